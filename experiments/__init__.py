@@ -1,0 +1,1 @@
+"""Experiments on the simulated cell, and the command line."""

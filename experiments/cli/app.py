@@ -1,0 +1,39 @@
+"""The entry point: gathers the commands and turns bad input into exit code 2."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from psom.errors import InputError
+
+COMMANDS = (
+    "reproduce", "sweep", "gui", "record", "plan", "detect", "fit", "adapt", "locate", "project",
+    "check", "export", "study", "benchmark",
+)  # fmt: skip
+
+app = typer.Typer(
+    help="Recalibrate a robot's cameras from one observation, with hierarchical PSOMs.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback()(lambda: None)
+for name in COMMANDS:
+    if find_spec(f"psom.experiments.cli.{name}"):
+        app.command(name)(getattr(import_module(f"psom.experiments.cli.{name}"), name))
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(f"psom: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"psom: {where}{error.strerror or error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Parameterized Self-Organizing Maps."""

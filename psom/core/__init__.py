@@ -1,0 +1,1 @@
+"""The mathematics of PSOMs. Nothing here knows of cameras or robots."""

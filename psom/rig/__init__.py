@@ -1,0 +1,1 @@
+"""Cameras and a robot, real or simulated, as seen through a recording."""

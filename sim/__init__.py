@@ -1,0 +1,1 @@
+"""The simulated cell: a Puma 560 and cameras on tripods."""

@@ -1,0 +1,28 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def run_psom():
+    """Run the command in a new process, as a user would."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "psom.experiments.cli", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def measured_data():
+    if "PSOM_DATA" not in os.environ:
+        pytest.skip("PSOM_DATA does not name the folder with the measured data sets")
+    return Path(os.environ["PSOM_DATA"])
