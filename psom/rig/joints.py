@@ -1,0 +1,63 @@
+"""Joint angles as a smooth function of position."""
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.psom import PSOM
+from psom.rig.recording import JOINTS, POSITION, Recording
+from psom.rig.robot_grid import RobotGrid, find_grid
+from psom.rig.smooth import MAX_NODES, fit_smooth
+
+TURN_DEG = 360.0
+
+
+def unwrap(position_mm: Floats, joints_deg: Floats) -> Floats:
+    """Joints (n, J) without jumps of a whole turn, on the turn that most rows were given in."""
+    result = joints_deg.copy()
+    for angles in result.T:
+        known = np.isfinite(angles)
+        if known.any() and np.ptp(angles[known]) > TURN_DEG / 2:
+            angles[known] = _unwrapped(position_mm[known], angles[known])
+    return result
+
+
+def _unwrapped(position_mm: Floats, angles: Floats) -> Floats:
+    """Cut the circle where no angle lies, if that leaves them nearer to a linear trend."""
+    around = np.sort(angles % TURN_DEG)
+    gaps = np.diff(around, append=around[0] + TURN_DEG)
+    turns = np.floor((angles - around[gaps.argmax()] - gaps.max() / 2) / TURN_DEG)
+    values, counts = np.unique(turns, return_counts=True)
+    choices = np.column_stack([angles, angles - TURN_DEG * (turns - values[counts.argmax()])])
+    design = np.column_stack([position_mm - position_mm.mean(axis=0), np.ones(len(angles))])
+    misses = choices - design @ np.linalg.lstsq(design, choices)[0]
+    return choices[:, np.square(misses).sum(axis=0).argmin()]
+
+
+def joint_map(recording: Recording) -> PSOM | None:
+    """Position to joints on the densest lattice that the rows allow, seen by a camera or not."""
+    if recording.joints_deg is None:
+        return None
+    known = np.isfinite(recording.joints_deg).all(axis=1)
+    if not known.any():
+        return None
+    position_mm = recording.position_mm[known]
+    joints_deg = unwrap(position_mm, recording.joints_deg[known])
+    grid = find_grid(position_mm)
+    small = max(grid.lattice.shape) <= MAX_NODES
+    weights = grid.exact_weights(position_mm, joints_deg) if small else None
+    if weights is None:
+        grid = grid.covering(position_mm).resampled(_richest_shape(grid, position_mm))
+        smooth = fit_smooth(grid.lattice, grid.coordinates(position_mm), joints_deg)
+        weights = smooth.at(grid.lattice.grid())
+    return PSOM(grid.lattice, {POSITION: grid.positions_mm(), JOINTS: weights})
+
+
+def _richest_shape(grid: RobotGrid, position_mm: Floats) -> list[int]:
+    """Enough nodes to use every distinct position."""
+    count = np.ceil(len(np.unique(position_mm, axis=0)) ** (1 / grid.span.ndim) - 1e-9)
+    return [int(min(max(nodes, count), MAX_NODES)) for nodes in grid.lattice.shape]
+
+
+def joints_at(joints: PSOM, position_mm: Floats) -> Floats:
+    """Joint angles (..., J) in degrees at positions (..., 3), from a `joint_map`."""
+    return joints.complete({POSITION: position_mm}, want=[JOINTS])[JOINTS]

@@ -1,0 +1,167 @@
+"""The lattice behind a recording's positions, in whatever frame and order they come."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from math import prod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psom.arrays import Floats, Integers
+from psom.core.lattice import Lattice
+from psom.errors import InputError
+from psom.rig.grid_levels import find_levels, neighbour_directions, node_indices
+
+_FLAT = 0.01  # a cloud thinner than this share of its length has no extent that way
+_POINT_MM = 1e-6
+_SCATTERED_NODES = 3
+_ALIGNING_STEPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """A volume, plane or line: p = origin_mm + coordinates @ axes, with orthonormal axes."""
+
+    origin_mm: Floats
+    axes: Floats
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    def coordinates(self, position_mm: ArrayLike) -> Floats:
+        """(..., ndim) in mm along the axes."""
+        return (np.asarray(position_mm, dtype=np.float64) - self.origin_mm) @ self.axes.T
+
+    def positions(self, coordinates: Floats) -> Floats:
+        return self.origin_mm + coordinates @ self.axes
+
+
+def span_of(position_mm: Floats) -> Span:
+    """The principal axes along which positions (n, 3) extend, about their mean."""
+    origin_mm = position_mm.mean(axis=0)
+    offsets = position_mm - origin_mm
+    variances, directions = np.linalg.eigh(offsets.T @ offsets / len(offsets))
+    extended = variances > max(_FLAT**2 * variances[-1], _POINT_MM**2)
+    return Span(origin_mm, directions.T[extended][::-1])
+
+
+@dataclass(frozen=True, eq=False)
+class RobotGrid:
+    """A lattice whose nodes are in mm along the span's axes.
+
+    `regular` is False for scattered points, whose lattice merely covers their box.
+    """
+
+    span: Span
+    lattice: Lattice
+    regular: bool
+
+    def coordinates(self, position_mm: ArrayLike) -> Floats:
+        """Lattice coordinates (..., ndim) of positions (..., 3)."""
+        return self.span.coordinates(position_mm)
+
+    def positions_mm(self) -> Floats:
+        """The nodes' positions (*shape, 3)."""
+        return self.span.positions(self.lattice.grid())
+
+    def node_of(self, position_mm: Floats) -> Integers:
+        """The flat C index of the node at each position (n, 3), or -1 where there is none."""
+        if not self.regular:
+            return np.full(len(position_mm), -1)
+        return node_indices(tuple(self.lattice.nodes), self.coordinates(position_mm))
+
+    def node_means(self, position_mm: Floats, values: Floats) -> Floats:
+        """The mean (*shape, size) of the values (n, size) near each node; NaN where none is."""
+        nodes = self.node_of(position_mm)
+        known = np.isfinite(values) & (nodes >= 0)[:, None]
+        sums, counts = np.zeros((2, prod(self.lattice.shape), values.shape[1]))
+        np.add.at(sums, nodes, np.where(known, values, 0))
+        np.add.at(counts, nodes, known)
+        return (sums / np.where(counts, counts, np.nan)).reshape(*self.lattice.shape, -1)
+
+    def exact_weights(self, position_mm: Floats, values: Floats) -> Floats | None:
+        """`node_means` if the rows lie exactly on the nodes and fill them all, else None."""
+        nodes = self.node_of(position_mm)
+        offsets_mm = self.positions_mm().reshape(-1, 3)[nodes] - position_mm
+        if nodes.min() < 0 or np.abs(offsets_mm).max() > _POINT_MM:
+            return None
+        means = self.node_means(position_mm, values)
+        return None if np.isnan(means).any() else means
+
+    def covering(self, position_mm: Floats) -> "RobotGrid":
+        """The same grid, with its bounds widened to hold these positions."""
+        corners = np.vstack([self.coordinates(position_mm), np.transpose(self.lattice.bounds)])
+        bounds = np.column_stack([corners.min(axis=0), corners.max(axis=0)])
+        return replace(self, lattice=Lattice(self.lattice.nodes, self.lattice.window, bounds))
+
+    def resampled(self, shape: Sequence[int]) -> "RobotGrid":
+        """The same box on Chebyshev-Lobatto nodes, which suit a polynomial of high degree."""
+        nodes = [
+            low + (high - low) * (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+            for (low, high), count in zip(self.lattice.bounds, shape, strict=True)
+        ]
+        return RobotGrid(self.span, Lattice(nodes), regular=False)
+
+
+def find_grid(position_mm: Floats, window: int | None = None) -> RobotGrid:
+    """The grid of positions (n, 3), which may repeat, skip nodes and lie a little off them.
+
+    `window` makes the lattice that of a Local PSOM.
+    """
+    span = span_of(position_mm)
+    if span.ndim == 0:
+        raise InputError("All rows hold the same position. Move the robot over its workspace.")
+    upright = _upright(span)
+    if (found := _aligned(upright, position_mm)) is None:
+        directions = neighbour_directions(span.coordinates(position_mm))
+        found = _aligned(_in_robot_order(span, directions @ span.axes), position_mm)
+    if found is not None:
+        return RobotGrid(found[0], Lattice(found[1], window), regular=True)
+    return _box(min(upright, span, key=lambda s: _box_size(s, position_mm)), position_mm)
+
+
+def _upright(span: Span) -> Span:
+    """The span with its axes as near as can be to the robot's axes that lie most within it."""
+    kept = np.sort(np.argsort(-np.linalg.norm(span.axes, axis=0), kind="stable")[: span.ndim])
+    return Span(span.origin_mm, _nearest_rotation(span.axes.T[kept]) @ span.axes)
+
+
+def _nearest_rotation(matrix: Floats) -> Floats:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right
+
+
+def _in_robot_order(span: Span, axes: Floats) -> Span:
+    """Axes ordered and signed like the robot's own, so that the rows' order does not show."""
+    rows = np.arange(len(axes))
+    columns = max(permutations(range(3), len(axes)), key=lambda c: np.abs(axes[rows, c]).sum())
+    signed = axes * np.where(axes[rows, columns] < 0, -1, 1)[:, None]
+    return Span(span.origin_mm, signed[np.argsort(columns)])
+
+
+def _aligned(span: Span, position_mm: Floats) -> tuple[Span, tuple[Floats, ...]] | None:
+    """The span turned so that the points lie nearest to a grid, and that grid's levels."""
+    for steps_left in range(_ALIGNING_STEPS, -1, -1):
+        coordinates = span.coordinates(position_mm)
+        if (levels := find_levels(coordinates)) is None:
+            return None
+        nodes = node_indices(levels, coordinates)
+        nominal = Lattice(levels).grid().reshape(-1, span.ndim)[nodes[nodes >= 0]]
+        actual = coordinates[nodes >= 0]
+        if not steps_left or np.abs(actual - nominal).max() < _POINT_MM:
+            break
+        turn = _nearest_rotation((nominal - nominal.mean(axis=0)).T @ actual)
+        span = Span(span.origin_mm, turn @ span.axes)
+    return span, levels
+
+
+def _box_size(span: Span, position_mm: Floats) -> float:
+    return float(np.ptp(span.coordinates(position_mm), axis=0).prod())
+
+
+def _box(span: Span, position_mm: Floats) -> RobotGrid:
+    along = span.coordinates(position_mm).T
+    nodes = [np.linspace(values.min(), values.max(), _SCATTERED_NODES) for values in along]
+    return RobotGrid(span, Lattice(nodes), regular=False)
