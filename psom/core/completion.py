@@ -1,0 +1,72 @@
+"""The answer to a query or to a batch of them."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from psom.arrays import Flags, Floats
+from psom.core.kernel.search import IS_AMBIGUOUS, IS_CONVERGED, IS_INSIDE, Found
+from psom.core.table import Selection
+from psom.errors import unknown_name
+
+
+class Completion(Mapping[str, Floats]):
+    """The variables (..., size) at each query's best match, and how the search went.
+
+    A query that could not be answered has NaN everywhere, and all its flags are false.
+    """
+
+    __slots__ = ("_found", "_selection", "_shape", "_values")
+
+    def __init__(
+        self, selection: Selection, values: Floats, found: Found, shape: tuple[int, ...]
+    ) -> None:
+        self._selection, self._values, self._found, self._shape = selection, values, found, shape
+
+    @property
+    def coordinates(self) -> Floats:
+        """The best match s*, (..., axes)."""
+        return self._found.coordinates.reshape(*self._shape, self._found.coordinates.shape[1])
+
+    @property
+    def residual(self) -> Floats:
+        """The distance |(w(s*) - x) / sigma| over the known components."""
+        return self._found.residual.reshape(self._shape)[()]
+
+    @property
+    def converged(self) -> Flags:
+        """Whether a minimum was found, with or without a residual."""
+        return self._flag(IS_CONVERGED)
+
+    @property
+    def inside(self) -> Flags:
+        """Whether the match lies within the lattice's bounds, so that nothing is extrapolated."""
+        return self._flag(IS_INSIDE)
+
+    @property
+    def ambiguous(self) -> Flags:
+        """Whether the search met another place that fits equally well."""
+        return self._flag(IS_AMBIGUOUS)
+
+    def with_residual(self, residual: Floats) -> "Completion":
+        """The same matches, with the residuals of the answered queries replaced."""
+        found = self._found._replace(residual=np.where(self.converged, residual, np.nan).ravel())
+        return Completion(self._selection, self._values, found, self._shape)
+
+    def _flag(self, column: int) -> Flags:
+        return self._found.flags[:, column].reshape(self._shape)[()]
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._selection.spans:
+            raise unknown_name("completed variable", name, self._selection.spans)
+        return self._selection.variable(name, self._values, len(self._found.residual), self._shape)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._selection.spans)
+
+    def __len__(self) -> int:
+        return len(self._selection.spans)
+
+    def __repr__(self) -> str:
+        converged = f"{self.converged.sum()} of {self.converged.size} converged"
+        return f"Completion({', '.join(self)}; {converged})"

@@ -1,0 +1,175 @@
+"""Investment learning: Meta-PSOMs that supply the weights of a T-PSOM.
+
+In the investment phase, a T-PSOM is learned in each context of a lattice, and `Factor.invest` makes
+a Meta-PSOM of their weights. In the adaptation phase, `Hierarchy.adapt` finds the context whose
+T-PSOM would have made the observations, and returns that T-PSOM.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psom.arrays import Floats
+from psom.core.batches import Batch
+from psom.core.completion import Completion
+from psom.core.lattice import Lattice
+from psom.core.psom import PSOM, Variables
+from psom.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Factor:
+    """One independent part of the context, such as the place of one camera.
+
+    Attributes:
+        meta: the Meta-PSOM. Each of its variables holds a T-PSOM variable's weights, flattened.
+        owns: the variables of the T-PSOM that change with this part of the context.
+    """
+
+    meta: PSOM
+    owns: tuple[str, ...]
+
+    def __init__(self, meta: PSOM, owns: Sequence[str]) -> None:
+        for name in set(owns) - set(meta.variables):
+            raise unknown_name("variable", name, meta.variables)
+        if not owns:
+            raise InputError("A factor must own at least one variable.")
+        vars(self).update(meta=meta, owns=tuple(owns))
+
+    @classmethod
+    def invest(cls, contexts: Lattice, prototypes: Sequence[PSOM], owns: Sequence[str]) -> "Factor":
+        """Learn from one T-PSOM per node of the context lattice, listed in C order."""
+        if len(prototypes) != math.prod(contexts.shape):
+            raise InputError(f"{contexts} needs a T-PSOM per node, not {len(prototypes)} in all.")
+        for prototype in prototypes:
+            if prototype.lattice != prototypes[0].lattice:
+                raise InputError("The T-PSOMs of all contexts must share one lattice.")
+            for name in set(owns) - set(prototype.variables):
+                raise unknown_name("variable", name, prototype.variables)
+        weights = {
+            name: np.reshape([each.weights[name] for each in prototypes], (*contexts.shape, -1))
+            for name in owns
+        }
+        return cls(PSOM(contexts, weights), owns)
+
+    def observer(self, base: PSOM, at: ArrayLike) -> PSOM:
+        """What each context would show at the T-PSOM coordinates `at`, (points, axes).
+
+        Its variables are the owned ones, with the values at all points joined end to end.
+        """
+        return self._observer(base.lattice.basis(np.atleast_2d(at)))
+
+    def _observer(self, basis: Floats) -> PSOM:
+        shape, weights = self.meta.lattice.shape, self.meta.weights
+        seen = {
+            name: basis @ weights[name].reshape(*shape, basis.shape[1], -1) for name in self.owns
+        }
+        return PSOM(self.meta.lattice, {name: seen[name].reshape(*shape, -1) for name in seen})
+
+    def weights_at(self, context: ArrayLike, base: PSOM) -> dict[str, Floats]:
+        """The owned weights of the T-PSOM at one point of the context lattice."""
+        flat = self.meta.evaluate(context, self.owns)
+        return {name: values.reshape(*base.lattice.shape, -1) for name, values in flat.items()}
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Hierarchy:
+    """A base T-PSOM, and named factors that each own some of its variables."""
+
+    KIND: ClassVar[str] = "hierarchy"
+
+    base: PSOM
+    factors: Mapping[str, Factor]
+
+    def __init__(self, base: PSOM, factors: Mapping[str, Factor]) -> None:
+        owners: dict[str, str] = {}
+        for label, factor in factors.items():
+            for name in factor.owns:
+                if name not in base.variables:
+                    raise unknown_name("variable", name, base.variables)
+                if owners.setdefault(name, label) != label:
+                    raise InputError(f"Factors {owners[name]!r} and {label!r} both own {name!r}.")
+                if factor.meta.weights[name].shape[-1] != base.weights[name].size:
+                    raise InputError(f"Factor {label!r} does not fit the base's {name!r} in size.")
+        vars(self).update(base=base, factors=MappingProxyType(dict(factors)))
+
+    def contexts(
+        self, observations: Variables, sigma: Variables | None = None
+    ) -> dict[str, Completion]:
+        """Where each observed factor now is on its context lattice.
+
+        Args:
+            observations: one (size,) or several (count, size) per variable. The variables that no
+                factor owns say where each was made. NaN marks what was not observed.
+            sigma: the uncertainty of variables, as in `PSOM.complete`.
+        """
+        sigma = sigma or {}
+        for name in {*observations, *sigma} - set(self._sizes):
+            raise unknown_name("variable", name, self._sizes)
+        batch = Batch(observations, self._sizes)
+        values = dict(zip(observations, batch.parts, strict=True))
+        fixed = {name: values[name] for name in values if name not in self._owned}
+        at = self.base.complete(fixed, want=(), sigma=sigma)
+        if not at.converged.all():
+            raise InputError(f"{list(fixed)} do not say where each observation was made.")
+        basis = self.base.lattice.basis(at.coordinates)
+
+        contexts = {}
+        for label, factor in self.factors.items():
+            seen = {name: values[name].ravel() for name in factor.owns if name in values}
+            if all(np.isnan(part).all() for part in seen.values()):
+                continue
+            repeated = {
+                name: np.resize(sigma[name], seen[name].shape) for name in seen if name in sigma
+            }
+            contexts[label] = factor._observer(basis).complete(seen, sigma=repeated)
+        return contexts
+
+    def adapt(self, observations: Variables, sigma: Variables | None = None) -> PSOM:
+        """The T-PSOM of the observed context. An unobserved factor keeps the base's weights.
+
+        Takes the arguments of `contexts`, and raises if they do not settle a factor's context.
+        """
+        weights: dict[str, Floats] = {}
+        for label, context in self.contexts(observations, sigma).items():
+            if not context.converged or context.ambiguous:
+                raise InputError(
+                    f"The observations do not settle the context of {label!r}: several fit "
+                    "equally well. Observe another point."
+                )
+            weights.update(self.factors[label].weights_at(context.coordinates, self.base))
+        if not weights:
+            raise InputError(f"Nothing to adapt to: none of {sorted(self._owned)} was observed.")
+        return self.base.replace(weights)
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {name: values.shape[-1] for name, values in self.base.weights.items()}
+
+    @cached_property
+    def _owned(self) -> set[str]:
+        return {name for factor in self.factors.values() for name in factor.owns}
+
+    def state(self) -> dict[str, Any]:
+        factors = {
+            label: {"meta": factor.meta.state(), "owns": list(factor.owns)}
+            for label, factor in self.factors.items()
+        }
+        return {"base": PSOM.state(self.base), "factors": factors}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Hierarchy":
+        factors = {
+            label: Factor(PSOM.from_state(factor["meta"]), factor["owns"])
+            for label, factor in state["factors"].items()
+        }
+        return cls(PSOM.from_state(state["base"]), factors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.base, dict(self.factors))

@@ -1,0 +1,128 @@
+"""What the search learns about a map before its first query: seeds, and whether it can fold."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats, Integers
+from psom.core.kernel.lanes import LANES
+from psom.core.kernel.search import Shortcut
+from psom.core.kernel.seeds import Seeds, pack
+from psom.core.lattice import Lattice
+from psom.core.table import Selection, WeightTable
+
+NO_SHORTCUT = Shortcut(np.empty((0, 0)), -1.0)
+
+_SEED_BUDGET = 4096
+_FEWEST_SEEDS = 48
+_SEEDS_PER_GAP = 3
+_SMOOTH_BEND = 0.25
+_LEAST_STRETCH = 0.3
+
+
+class SeedGrid(NamedTuple):
+    shape: Integers
+    coordinates: Floats  # (seeds, axes)
+    points: Floats  # The same, in the kernel's units.
+    spacing: float
+
+
+class Survey(NamedTuple):
+    """The input components of a map, sampled on a grid that resolves its bends."""
+
+    grid: SeedGrid
+    values: Floats  # (seeds, components)
+    seeds: Seeds
+    largest: float  # Of the weighted values.
+
+
+def survey(lattice: Lattice, table: WeightTable, inputs: Selection, weights: Floats) -> Survey:
+    rows = inputs.wanted[:, 0]
+    if math.prod(lattice.shape) < _SEED_BUDGET:
+        grid = _between_nodes(lattice)
+        values = np.empty((len(grid.points), len(rows)))
+        side_by_side = inputs.wanted * (1, 0, 0) + (0, 0, len(rows))
+        table.write(side_by_side, grid.coordinates, values.ravel(), 0, len(values), False)
+    else:
+        nodes = table.components[rows].T.reshape(*lattice.shape, len(rows))
+        axes, nodes = _thinned(list(lattice.nodes), nodes, weights)
+        grid, values = _seed_grid(lattice, axes), nodes.reshape(-1, len(rows)).copy()
+    packed = np.empty((-(-len(values) // LANES) * (len(rows) + 1), LANES))
+    largest = pack(values, weights, grid.shape, packed)
+    return Survey(grid, values, Seeds(grid.points, packed, grid.spacing), largest)
+
+
+def _seed_grid(lattice: Lattice, axes: list[Floats]) -> SeedGrid:
+    coordinates = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+    centre, half_width = lattice.compiled.box.T
+    shape = np.array([len(axis) for axis in axes])
+    return SeedGrid(shape, coordinates, (coordinates - centre) / half_width, 2 / (shape.min() - 1))
+
+
+@lru_cache(maxsize=32)
+def _between_nodes(lattice: Lattice) -> SeedGrid:
+    """Seeds out to the bounds, denser than the nodes where the budget allows."""
+    fewest, most = (round(total ** (1 / lattice.ndim)) for total in (_FEWEST_SEEDS, _SEED_BUDGET))
+    axes = []
+    for nodes, (low, high) in zip(lattice.nodes, lattice.bounds, strict=True):
+        gaps = len(nodes) - 1
+        count = max(len(nodes), fewest, min(most, _SEEDS_PER_GAP * gaps + 1))
+        knots = [min(low, nodes[0]), *nodes[1:-1], max(high, nodes[-1])]
+        axes.append(np.interp(np.linspace(0, gaps, count), range(gaps + 1), knots))
+    return _seed_grid(lattice, axes)
+
+
+def _thinned(axes: list[Floats], values: Floats, weights: Floats) -> tuple[list[Floats], Floats]:
+    """Drop every other node of a large lattice for as long as the map is smooth between them."""
+    bent: set[int] = set()
+    while values[..., 0].size > _SEED_BUDGET and len(bent) < len(axes):
+        axis = max(set(range(len(axes))) - bent, key=lambda index: len(axes[index]))
+        steps = np.diff(np.moveaxis(values, axis, 0) * weights, axis=0)
+        steps /= np.diff(axes[axis]).reshape(-1, *[1] * len(axes))
+        bends = np.linalg.norm(np.diff(steps, axis=0), axis=-1)
+        if (
+            len(axes[axis]) < 5
+            or bends.max() > _SMOOTH_BEND * np.linalg.norm(steps, axis=-1).mean()
+        ):
+            bent.add(axis)
+            continue
+        kept = [*range(0, len(axes[axis]) - 1, 2), len(axes[axis]) - 1]
+        axes[axis], values = axes[axis][kept], values.take(kept, axis)
+    return axes, values
+
+
+def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: Survey) -> Shortcut:
+    """An affine start and a residual below which a match has no rival, if the map cannot fold.
+
+    Let Q R be the map's affine fit. If the symmetric part of Q' J R^-1 has eigenvalues of at least
+    m > 0 at all seeds, the map is monotone and so one-to-one. With curvature k, the cost is then
+    convex around any match whose residual is well below m^2 / k.
+    """
+    grid, values = surveyed.grid, surveyed.values * weights
+    ndim, centre, mean = len(grid.shape), grid.points.mean(axis=0), values.mean(axis=0)
+    slope = np.linalg.lstsq(grid.points - centre, values - mean)[0].T
+    if np.linalg.matrix_rank(slope) < ndim:
+        return NO_SHORTCUT
+    directions, stretch = np.linalg.qr(slope)
+    unstretch = np.linalg.inv(stretch)
+    blocks = table.evaluate(grid.coordinates, inputs.spans, slopes=True).values()
+    jacobians = np.concatenate(list(blocks), axis=1) * weights[:, None] * table.grid.box[:, 1]
+    jacobians = jacobians @ unstretch
+    turned = directions.T @ jacobians
+    least = np.linalg.eigvalsh(turned + turned.transpose(0, 2, 1)).min() / 2
+    if least < _LEAST_STRETCH:
+        return NO_SHORTCUT
+    jacobians = jacobians.reshape(*grid.shape, -1)
+    points = (grid.points @ stretch.T).reshape(*grid.shape, ndim)
+    curvature = max(
+        np.max(
+            np.linalg.norm(np.diff(jacobians, axis=axis), axis=-1)
+            / np.linalg.norm(np.diff(points, axis=axis), axis=-1)
+        )
+        for axis in range(ndim)
+    )
+    inverse = unstretch @ directions.T
+    start = np.ascontiguousarray(np.column_stack([inverse * weights, centre - inverse @ mean]))
+    return Shortcut(start, float(least**2 / (4 * max(curvature, 1e-300))))
