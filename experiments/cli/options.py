@@ -1,0 +1,84 @@
+"""Options and kinds of output that several commands share."""
+
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from psom.errors import InputError
+
+if TYPE_CHECKING:
+    from psom.rig.tables.options import TableOptions
+
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="OLD=NEW",
+        help="Rename a column, as in 'field.x=x_m' or 'pt1_cam*_X=cam*_u'; 'OLD=' drops it. "
+        "May be repeated.",
+    ),
+]
+LengthUnit = Annotated[
+    str | None,
+    typer.Option("--length-unit", metavar="m|cm|mm", help="For lengths whose names have no unit."),
+]
+AngleUnit = Annotated[
+    str | None,
+    typer.Option("--angle-unit", metavar="rad|deg", help="For joints whose names have no unit."),
+]
+PixelOrigin = Annotated[
+    int,
+    typer.Option("--pixel-origin", metavar="0|1", help="The number of the top-left pixel."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `fit` or `adapt`.")]
+Observations = Annotated[
+    Path, typer.Argument(metavar="OBSERVATIONS", help="Rows of a position with its pixels.")
+]
+TableOutput = Annotated[
+    Path | None,
+    typer.Option("--out", "-o", metavar="FILE", help="Write the CSV here, not to stdout."),
+]
+
+
+def table_options(
+    column: list[str] | None, length_unit: str | None, angle_unit: str | None, pixel_origin: int
+) -> "TableOptions":
+    from psom.rig.tables.options import TableOptions
+
+    columns = {}
+    for rule in column or ():
+        old, equals, new = rule.rpartition("=")
+        if not equals:
+            raise InputError(f"--column takes OLD=NEW, such as 'field.x=x_m', not {rule!r}.")
+        columns[old.strip()] = new.strip()
+    length_unit, angle_unit = (unit and unit.lower() for unit in (length_unit, angle_unit))
+    return TableOptions(columns, length_unit, angle_unit, pixel_origin)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """Print strict JSON: arrays become lists, and NaN and infinity become null."""
+    print(json.dumps(_plain(result), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def report_doubts(doubts: Iterable[str]) -> None:
+    """Print each reason not to trust the result, and exit with 1 if there is any."""
+    reasons = list(doubts)
+    for reason in reasons:
+        typer.echo(f"psom: {reason}", err=True)
+    if reasons:
+        raise typer.Exit(1)

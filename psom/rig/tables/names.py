@@ -1,0 +1,62 @@
+"""What a column's name says that it holds."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from psom.rig.recording import JOINTS, POSITION
+
+SETUP = "setup"
+PIXELS = "pixels"
+LONE_CAMERA = "camera"
+
+_LENGTH = r"(?:_?(?P<unit>mm|cm|m))?"
+_PATTERNS = [
+    (SETUP, r"set[-_]?up"),
+    (POSITION, rf"(?P<part>[xyz]){_LENGTH}"),
+    (JOINTS, r"(?:q|j|joint)_?(?P<part>\d{1,3})(?:_?(?P<unit>deg|rad))?"),
+    (PIXELS, r"(?P<part>[uv])(?:_?(?P<number>\d+))?(?:_px)?"),
+    (PIXELS, rf"(?P<part>depth)(?:_?(?P<number>\d+))?{_LENGTH}"),
+    (PIXELS, r"(?P<camera>.+?)_(?P<part>[uv])(?:_px)?"),
+    (PIXELS, rf"(?P<camera>.+?)_(?P<part>depth){_LENGTH}"),
+]
+
+
+class Meaning(NamedTuple):
+    """A variable, the part of it (such as "x", "3" or "u"), and the camera and unit if named."""
+
+    variable: str
+    part: str
+    camera: str
+    unit: str | None
+
+
+def meaning_of(name: str) -> Meaning | None:
+    """Read a name in any letter case. `x_mm`, `X (mm)` and `x [mm]` are the same."""
+    words = re.sub(r"[\s_.()\[\]]+", "_", name.replace("°", " deg")).strip("_#%")
+    for variable, pattern in _PATTERNS:
+        if match := re.fullmatch(pattern, words, re.IGNORECASE):
+            found = {key: text for key, text in match.groupdict().items() if text}
+            part, unit = found.get("part", ""), found.get("unit", "").lower()
+            camera = f"cam{found['number']}" if "number" in found else found.get("camera", "")
+            if not part.islower():
+                camera = camera.lower()  # The capitals of `LEFT_U` are not the camera's own.
+            if variable == PIXELS:
+                camera = camera or LONE_CAMERA
+            return Meaning(variable, part.lower(), camera, unit or None)
+    return None
+
+
+def match_name(pattern: str, name: str) -> re.Match[str] | None:
+    """Match in any letter case; each `*` of the pattern captures any text."""
+    return re.fullmatch("(.*)".join(map(re.escape, pattern.split("*"))), name, re.IGNORECASE)
+
+
+def renamed(name: str, columns: Mapping[str, str]) -> str:
+    """The name after the first rule of `TableOptions.columns` that matches it."""
+    for old, new in columns.items():
+        if match := match_name(old, name):
+            for text in match.groups():
+                new = new.replace("*", text, 1)
+            return new
+    return name

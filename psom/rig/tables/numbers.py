@@ -1,0 +1,91 @@
+"""Cells to numbers, with either decimal mark and no guess between them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from psom.arrays import Floats
+from psom.errors import InputError
+from psom.rig.tables.cells import LINE
+from psom.rig.tables.header import Header
+
+MAX_MAGNITUDE = 1e9
+
+_BLANKS = ["", "-", "--", "–", "?", "na", "n/a", "#n/a", "#nv", "<na>", "-nan(ind)", "null", "none"]
+_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_MARK_NAMES = {".": "point", ",": "comma"}
+
+
+class Numbers:
+    """Reads the blocks of one file, and holds them all to one decimal mark."""
+
+    def __init__(self, header: Header, source: str) -> None:
+        self._header, self._source = header, source
+        self._first_use: dict[str, str] = {}
+
+    def read(self, cells: pl.DataFrame, places: Sequence[int]) -> dict[int, Floats]:
+        """The values of the columns at `places`; NaN for a blank."""
+        names = [str(place) for place in places]
+        numbers = cells.select(pl.col(names).cast(pl.Float64, strict=False))
+        untidy = [
+            name
+            for name in names
+            if numbers[name].has_nulls() and (numbers[name].is_null() & (cells[name] != "")).any()
+        ]
+        if untidy:
+            cells = cells.with_columns(
+                pl.col(untidy).str.strip_chars().str.replace("\u2212", "-", literal=True)
+            )
+            tidy = pl.col(untidy).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            numbers = numbers.with_columns(cells.select(tidy))
+            for name in untidy:
+                unread = cells.filter(numbers[name].is_null())
+                is_blank = pl.col(name).str.to_lowercase().is_in(_BLANKS)
+                self.refuse(unread.filter(~is_blank), name, "is not a number")
+            self._note_mark(cells, untidy, ",")
+        self._note_mark(cells, names, ".")
+
+        values = {place: numbers[str(place)].to_numpy() for place in places}
+        for place, column in values.items():
+            if (huge := np.abs(column) > MAX_MAGNITUDE).any():
+                cause = f"is past the limit of {MAX_MAGNITUDE:g}"
+                self.refuse(cells.filter(huge), str(place), cause)
+        return values
+
+    def refuse(self, rows: pl.DataFrame, name: str, cause: str) -> None:
+        """Raise for the cell in column `name` of the first of `rows`, if there is one."""
+        if not rows.is_empty():
+            raise InputError(f"{self._source}, {self._cell(rows, name)} {cause}.")
+
+    def _cell(self, rows: pl.DataFrame, name: str) -> str:
+        column, cell = self._header.names[int(name)], rows[name][0] or ""
+        return f"line {rows[LINE][0]}, column {column!r}: {cell[:40]!r}"
+
+    def _note_mark(self, cells: pl.DataFrame, names: list[str], mark: str) -> None:
+        if mark in self._first_use:
+            return
+        marked = {
+            name: rows
+            for name in names
+            if len(rows := cells.select(LINE, name).filter(pl.col(name).str.contains(f"[{mark}]")))
+        }
+        if not marked:
+            return
+        name = min(marked, key=lambda name: marked[name][LINE][0])
+        for other, use in self._first_use.items():
+            cause = f"has a decimal {_MARK_NAMES[mark]}, but {use} has a {_MARK_NAMES[other]}"
+            self.refuse(marked[name], name, f"{cause}. Use one, and no thousands separator")
+        self._first_use[mark] = self._cell(marked[name], name)
+        if (mark == ".") == (self._header.separator == ";"):
+            self._refuse_thousands(cells, marked, mark)
+
+    def _refuse_thousands(
+        self, cells: pl.DataFrame, marked: dict[str, pl.DataFrame], mark: str
+    ) -> None:
+        """`1,024` among whole numbers is ambiguous, unless another cell shows what the mark is."""
+        if all(rows[name].str.contains(_MAYBE_THOUSANDS).all() for name, rows in marked.items()):
+            for name, rows in marked.items():
+                if cells[name].str.contains(r"^[-+]?\d+$").any():
+                    cause = f"is ambiguous: the {_MARK_NAMES[mark]} may mark thousands or decimals"
+                    self.refuse(rows, name, f"{cause}. Save numbers with no thousands separator")

@@ -1,0 +1,42 @@
+"""What the user can say about a table that its header does not."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from psom.errors import InputError, unknown_name
+
+MM_PER_UNIT = {"m": 1000.0, "cm": 10.0, "mm": 1.0}
+DEG_PER_UNIT = {"rad": math.degrees(1), "deg": 1.0}
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How to read a table.
+
+    Attributes:
+        columns: new names for columns, such as `{"field.x": "x_m"}`. A `*` stands for any text and
+            is carried over, as in `{"pt1_cam*_X": "cam*_u"}`. An empty new name drops the column.
+        length_unit: "m", "cm" or "mm", for positions and depths whose names have no unit.
+        angle_unit: "rad" or "deg", for joints whose names have no unit.
+        pixel_origin: 1 if the file calls the top-left pixel (1, 1), as MATLAB does.
+    """
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    length_unit: str | None = None
+    angle_unit: str | None = None
+    pixel_origin: int = 0
+
+    def __post_init__(self) -> None:
+        if self.length_unit not in (None, *MM_PER_UNIT):
+            raise unknown_name("length unit", self.length_unit, MM_PER_UNIT)
+        if self.angle_unit not in (None, *DEG_PER_UNIT):
+            raise unknown_name("angle unit", self.angle_unit, DEG_PER_UNIT)
+        if self.pixel_origin not in (0, 1):
+            raise InputError(f"The pixel origin is 0 or 1, not {self.pixel_origin}.")
+        for old, new in self.columns.items():
+            if new.count("*") > old.count("*"):
+                raise InputError(f"--column '{old}={new}' has more * after the = than before it.")
+
+
+DEFAULT_OPTIONS = TableOptions()

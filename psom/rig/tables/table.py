@@ -1,0 +1,81 @@
+"""The one path by which every table is read: a block at a time, so memory stays bounded."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from psom.arrays import Floats, Integers
+from psom.files import PathLike
+from psom.rig.tables.cells import LINE, cells_of, text_blocks
+from psom.rig.tables.columns import Column, Columns
+from psom.rig.tables.header import MAX_HEADER_LINE, find_header
+from psom.rig.tables.numbers import Numbers
+from psom.rig.tables.options import TableOptions
+from psom.text import open_text
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows: their lines, each variable as (rows, size), and all cells as text."""
+
+    lines: Integers
+    values: dict[str, Floats]
+    cells: pl.DataFrame
+
+
+class Table:
+    """An open table. Look variables up in `columns`, then read them once with `blocks`."""
+
+    def __init__(self, texts: Iterator[str], options: TableOptions, source: str) -> None:
+        first = next(texts, "")
+        self.source = source
+        self.header = find_header(first.split("\n", MAX_HEADER_LINE), options.columns, source)
+        self.columns = Columns(self.header, options, source)
+        self.numbers = Numbers(self.header, source)
+        below = first.split("\n", self.header.last_line)[self.header.last_line :]
+        self._texts = chain(below, texts)
+
+    def blocks(self, variables: Mapping[str, list[Column]]) -> Iterator[Block]:
+        places = [column.place for columns in variables.values() for column in columns]
+        line = self.header.last_line + 1
+        for text in self._texts:
+            cells = cells_of(text, line, self.header, places, self.source)
+            line += text.count("\n") + 1
+            cells = _without_spacers(cells, places)
+            if cells.is_empty():
+                continue
+            numbers = self.numbers.read(cells, places)
+            values = {name: _converted(numbers, columns) for name, columns in variables.items()}
+            yield Block(cells[LINE].to_numpy().astype(np.int64), values, cells)
+
+
+@contextmanager
+def open_table(path: PathLike, options: TableOptions) -> Iterator[Table]:
+    with open_text(path) as stream:
+        yield Table(text_blocks(stream, str(path)), options, str(path))
+
+
+def _converted(numbers: Mapping[int, Floats], columns: list[Column]) -> Floats:
+    values = np.empty((len(numbers[columns[0].place]), len(columns)))
+    for index, (place, scale, offset) in enumerate(columns):
+        values[:, index] = numbers[place] * scale + offset
+    return values
+
+
+def _without_spacers(cells: pl.DataFrame, places: list[int]) -> pl.DataFrame:
+    """Drop rows of bare separators if some other column, such as a time, marks the real rows.
+
+    Without such a column they cannot be told from a frame in which nothing was detected.
+    """
+    others = [name for name in cells.columns if name != LINE and int(name) not in places]
+    if not others:
+        return cells
+    filled = cells.select(pl.exclude(LINE).str.strip_chars().fill_null("") != "")
+    real = filled.select(pl.any_horizontal(pl.all())).to_series()
+    if real.all() or not any((filled[name] == real).all() for name in others):
+        return cells
+    return cells.filter(real)

@@ -1,0 +1,91 @@
+"""Writing CSV that is either whole or absent, and in which labels stay text."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TextIO
+
+import numpy as np
+import polars as pl
+
+from psom.arrays import Floats
+from psom.files import PathLike, replacing
+from psom.text import spreadsheet_text
+
+Destination = PathLike | TextIO | None
+DECIMALS = 4
+
+_COPY_CHARACTERS = 1 << 20
+
+
+def position_columns(position_mm: Floats) -> dict[str, Floats]:
+    return dict(zip(("x_mm", "y_mm", "z_mm"), position_mm.T, strict=True))
+
+
+def joint_columns(joints_deg: Floats | None) -> dict[str, Floats]:
+    angles = () if joints_deg is None else joints_deg.T
+    return {f"q{number}_deg": angle for number, angle in enumerate(angles, start=1)}
+
+
+def pixel_columns(pixels: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {
+        f"{camera}_{part}": values
+        for camera, seen in pixels.items()
+        for part, values in zip(("u", "v", "depth_mm"), seen.T, strict=False)
+    }
+
+
+def write_table(
+    columns: Mapping[str, Any], destination: Destination = None, decimals: int = DECIMALS
+) -> None:
+    """Write named columns as CSV to a path, an open text stream, or by default stdout."""
+    with whole_output(destination) as file:
+        append_rows(file, columns, decimals)
+
+
+def append_rows(file: IO[bytes], columns: Mapping[str, Any], decimals: int = DECIMALS) -> None:
+    """Add rows to a CSV file, after the header if it is still empty. NaN becomes a blank."""
+    cells = [_cells(spreadsheet_text(name), values, decimals) for name, values in columns.items()]
+    pl.DataFrame(cells).write_csv(file, include_header=file.tell() == 0)
+
+
+def _cells(name: str, values: Any, decimals: int) -> pl.Series:
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+        # Rounding first is far quicker than formatting to a precision. Adding 0 turns -0 into 0.
+        return pl.Series(name, values.round(decimals) + 0.0, nan_to_null=True)
+    column = pl.Series(name, values, strict=False)
+    if column.dtype.is_float():
+        return _cells(name, column.to_numpy(), decimals)
+    if column.dtype == pl.String:
+        labels = column.drop_nulls().unique()
+        return column.replace({label: spreadsheet_text(label) or None for label in labels})
+    return column
+
+
+@contextmanager
+def whole_output(destination: Destination) -> Iterator[IO[bytes]]:
+    """A scratch file whose content reaches `destination` only if the block succeeds."""
+    if isinstance(destination, str | os.PathLike):
+        with replacing(destination) as scratch, scratch.open("wb") as file:
+            yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder, "table.csv")
+        with scratch.open("wb") as file:
+            yield file
+        with scratch.open(encoding="utf-8", newline="") as text:
+            _copy(text, destination or sys.stdout)
+
+
+def _copy(text: TextIO, stream: TextIO) -> None:
+    try:
+        shutil.copyfileobj(text, stream, _COPY_CHARACTERS)
+        stream.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has enough. Python would flush once more on exit.
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), stream.fileno())

@@ -1,0 +1,55 @@
+"""Users' text: read in the encoding it was saved in, and kept as text in spreadsheets."""
+
+import io
+import os
+import re
+from typing import TextIO
+
+import chardet
+
+from psom.errors import InputError
+from psom.files import PathLike
+
+MAX_TEXT_CHARACTERS = 16_000_000
+
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_SAMPLE_BYTES = 1 << 20
+_FORMULA = re.compile(r"'*(?:[=@#\t\r]|[+-](?![\d.]+$))")
+
+
+def open_text(path: PathLike) -> TextIO:
+    """Open a file or pipe saved as UTF-8, UTF-16 or Windows-1252. Lines end in "\\n".
+
+    The start of the file decides the encoding. A later byte that does not fit it reads as an
+    escape such as `\\xe4`, so it can never pass for a digit or for another letter.
+    """
+    stream = io.BufferedReader(io.FileIO(os.fspath(path)), _SAMPLE_BYTES)
+    encoding = chardet.detect(
+        stream.peek(), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=False
+    )["encoding"]
+    if encoding is None:
+        stream.close()
+        raise InputError(
+            f"{path} is not a text file. Save a spreadsheet as CSV, and unpack an archive."
+        )
+    encoding = "utf-8" if encoding == "ascii" else encoding
+    return io.TextIOWrapper(stream, encoding, errors="backslashreplace")
+
+
+def read_text(path: PathLike) -> str:
+    """The whole of a small text file; see `open_text`."""
+    with open_text(path) as stream:
+        text = stream.read(MAX_TEXT_CHARACTERS + 1)
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise InputError(f"{path} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+    return text
+
+
+def spreadsheet_text(label: str) -> str:
+    """A CSV cell that is taken for neither a formula nor a comment: `=1+1` becomes `'=1+1`."""
+    return f"'{label}" if _FORMULA.match(label) else label
+
+
+def plain_text(cell: str) -> str:
+    """The inverse of `spreadsheet_text`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
