@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from psom.rig.recording import JOINTS, POSITION
+from psom.text import plain_text
 
 SETUP = "setup"
 PIXELS = "pixels"
@@ -33,7 +34,7 @@ class Meaning(NamedTuple):
 
 def meaning_of(name: str) -> Meaning | None:
     """Read a name in any letter case. `x_mm`, `X (mm)` and `x [mm]` are the same."""
-    words = re.sub(r"[\s_.()\[\]]+", "_", name.replace("°", " deg")).strip("_#%")
+    words = re.sub(r"[\s_.()\[\]]+", "_", plain_text(name).replace("°", " deg")).strip("_#%")
     for variable, pattern in _PATTERNS:
         if match := re.fullmatch(pattern, words, re.IGNORECASE):
             found = {key: text for key, text in match.groupdict().items() if text}
