@@ -82,3 +82,8 @@ def report_doubts(doubts: Iterable[str]) -> None:
         typer.echo(f"psom: {reason}", err=True)
     if reasons:
         raise typer.Exit(1)
+
+
+def point_text(position_mm: Iterable[float]) -> str:
+    """A position as messages show it, such as `(725, 0, 572.5) mm`."""
+    return f"({', '.join(f'{round(value, 1) + 0.0:g}' for value in position_mm)}) mm"

@@ -67,9 +67,11 @@ def read_recording(
         raise InputError(f"{path} has a header but no rows.")
     whole = Recording.join(parts)
     lines = np.concatenate([part.lines for part in parts])
-    return Recording(
-        whole.position_mm, whole.pixels, whole.joints_deg, whole.setup, lines, str(path)
-    )
+    # A form's joint columns may have been left empty.
+    joints_deg = whole.joints_deg
+    if joints_deg is not None and np.isnan(joints_deg).all():
+        joints_deg = None
+    return Recording(whole.position_mm, whole.pixels, joints_deg, whole.setup, lines, str(path))
 
 
 def write_recording(recording: Recording, destination: Destination = None) -> None:

@@ -19,8 +19,6 @@ from psom.text import spreadsheet_text
 Destination = PathLike | TextIO | None
 DECIMALS = 4
 
-_COPY_CHARACTERS = 1 << 20
-
 
 def position_columns(position_mm: Floats) -> dict[str, Floats]:
     return dict(zip(("x_mm", "y_mm", "z_mm"), position_mm.T, strict=True))
@@ -73,17 +71,19 @@ def whole_output(destination: Destination) -> Iterator[IO[bytes]]:
         with replacing(destination) as scratch, scratch.open("wb") as file:
             yield file
         return
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder, "table.csv")
-        with scratch.open("wb") as file:
-            yield file
-        with scratch.open(encoding="utf-8", newline="") as text:
-            _copy(text, destination or sys.stdout)
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        _copy(file, destination or sys.stdout)
 
 
-def _copy(text: TextIO, stream: TextIO) -> None:
+def _copy(file: IO[bytes], stream: TextIO) -> None:
     try:
-        shutil.copyfileobj(text, stream, _COPY_CHARACTERS)
+        stream.flush()
+        if hasattr(stream, "buffer"):
+            shutil.copyfileobj(file, stream.buffer)  # UTF-8, whatever the locale.
+        else:
+            stream.write(file.read().decode())
         stream.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has enough. Python would flush once more on exit.

@@ -1,0 +1,71 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from psom.errors import InputError
+from psom.rig.planning import plan
+from psom.rig.tables.recordings import read_recording
+from psom.rig.tables.writing import write_table
+
+CENTRE, SIZE = (725, 0, 572), (300, 400, 400)
+
+
+def test_poses_fill_the_box_and_each_is_one_step_from_the_last():
+    poses = plan(CENTRE, SIZE).poses_mm
+    expected = itertools.product([575, 725, 875], [-200, 0, 200], [372, 572, 772])
+    assert sorted(map(tuple, poses)) == sorted(expected)
+    steps = np.abs(np.diff(poses, axis=0)) / np.divide(SIZE, 2)
+    np.testing.assert_allclose(steps.sum(axis=1), 1)
+
+
+def test_the_papers_box_gets_the_papers_tripods():
+    places = plan(CENTRE, SIZE).places_mm
+    for name, side in [("left", -1), ("right", 1)]:
+        middle = places[name].mean(axis=0) - CENTRE
+        np.testing.assert_allclose(middle, [884, side * 884, 200], atol=2)
+        assert len(np.unique(places[name], axis=0)) == 9
+        assert np.ptp(places[name][:, 0]) == pytest.approx(1000 * np.sqrt(2), abs=3)
+
+
+def test_cameras_stand_beyond_the_box_wherever_it_is():
+    places = plan((0, -600, 100), SIZE, ["a", "b", "c"], distance_mm=2000).places_mm
+    np.testing.assert_allclose(places["b"].mean(axis=0)[:2], [0, -2600], atol=0.1)
+
+
+def test_a_plane_and_a_fixed_camera():
+    result = plan(CENTRE, (300, 400, 0), ["top"], nodes=4, tripod_nodes=1)
+    assert result.poses_mm.shape == (16, 3)
+    assert set(result.poses_mm[:, 2]) == {572}
+    assert result.setups == ["place1"]
+
+
+def test_the_form_reads_back_as_a_recording(tmp_path):
+    write_table(plan(CENTRE, SIZE, ["top"], joint_nodes=5, depth=True).form(), tmp_path / "f.csv")
+    form = read_recording(tmp_path / "f.csv")
+    assert len(form) == 9 * 27 + 125
+    assert len(form.by_setup()) == 9
+    assert form.joints_deg is None
+    assert form.cameras == ("top",)
+    assert form.pixels["top"].shape[1] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"size_mm": (300, 0, 0)}, "two and a 0 for a plane"),
+        ({"size_mm": (300, -1, 4)}, "positive"),
+        ({"centre_mm": (0, np.nan, 0)}, "finite"),
+        ({"cameras": ["only"]}, "One camera cannot cover a volume"),
+        ({"cameras": ["a", "A"]}, "same name"),
+        ({"cameras": ["a", ""]}, "cannot be called ''"),
+        ({"cameras": ["a", "joints"]}, "cannot be called 'joints'"),
+        ({"nodes": 1000}, "from 3 to 12"),
+        ({"joint_nodes": 3}, "joint nodes must be from 4"),
+        ({"tripod_nodes": 2}, "tripod nodes"),
+        ({"distance_mm": 1.25}, "at least the box's diagonal"),
+    ],
+)
+def test_impossible_plans(arguments, message):
+    with pytest.raises(InputError, match=message):
+        plan(**{"centre_mm": CENTRE, "size_mm": SIZE, **arguments})
