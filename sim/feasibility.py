@@ -1,0 +1,57 @@
+"""Why a layout cannot be built or used, found without rendering."""
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.sighting import Sighting
+from psom.sim.kinematics import UnreachableError, point_text
+from psom.sim.simulation import Simulation
+from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
+
+_PROBE_NODES = 3
+
+
+def infeasibility(simulation: Simulation) -> str | None:
+    """The first reason against the cell, or None.
+
+    The corners, edges and middles of the workspace are tried from those of each tripod's area, so
+    the answer does not depend on the seed or on where the nodes lie.
+    """
+    commanded_mm = simulation.from_unit(unit_nodes((_PROBE_NODES,) * 3)).reshape(-1, 3)
+    if simulation.cell.reference_mm is not None:
+        commanded_mm = np.vstack([commanded_mm, simulation.cell.reference_mm])
+    try:
+        joints_deg = simulation.arm.joints_deg(commanded_mm)
+    except UnreachableError as error:
+        return f"pose unreachable: {str(error).removeprefix('Unreachable pose: ').rstrip('.')}"
+    for name, grid in simulation.grids.items():
+        if reason := inside_reach(simulation, name, _nearest_to_robot_mm(grid)):
+            return reason
+
+    setups = [
+        Setup("probe", dict.fromkeys(simulation.grids, Tripod((outward, sideways))))
+        for outward, sideways in unit_nodes((_PROBE_NODES,) * 2).reshape(-1, 2)
+    ]
+    light_mm = simulation.arm.light_mm(commanded_mm)
+    _, sightings = simulation.project(setups, light_mm, joints_deg)
+    for name, codes in sightings.items():
+        for row in np.flatnonzero(codes != Sighting.SEEN):
+            where = point_text(commanded_mm[row % len(commanded_mm)])
+            return f"light {Sighting(codes[row]).text}: camera {name}, at {where}"
+    return None
+
+
+def inside_reach(simulation: Simulation, camera: str, centre_mm: Floats) -> str | None:
+    """The reason if the outstretched arm could come too near a tripod that stands here."""
+    needed_mm = simulation.arm.reach_mm + simulation.cell.robot.clearance_mm
+    distance_mm = np.hypot(*centre_mm[:2])
+    if distance_mm >= needed_mm:
+        return None
+    return (
+        f"tripod inside the robot's reach: camera {camera} comes within {distance_mm:.0f} mm "
+        f"of the robot's axis and needs {needed_mm:.0f} mm"
+    )
+
+
+def _nearest_to_robot_mm(grid: TripodGrid) -> Floats:
+    return grid.centre_mm(np.clip(grid.place_of(np.zeros(2)), -1, 1))

@@ -1,0 +1,56 @@
+"""A simulated recording with the truth behind it, and the faults of a real detector."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from psom.arrays import Flags, Floats, Integers
+from psom.rig.recording import Recording
+from psom.rig.sighting import Sighting
+from psom.sim.kinematics import point_text
+from psom.sim.sections import DetectionSettings
+
+DRAWS_PER_DETECTION = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """Learners get `recording`. The rest, per camera and row, is for scoring and messages.
+
+    Attributes:
+        true_pixels: (rows, 2), the exact image of the light.
+        sightings: (rows,) Sighting codes; the pixel is blank unless the code is SEEN.
+        outliers: (rows,) which detections were thrown far off.
+    """
+
+    recording: Recording
+    true_pixels: Mapping[str, Floats]
+    sightings: Mapping[str, Integers]
+    outliers: Mapping[str, Flags]
+
+    def first_problem(self) -> str | None:
+        """The first light that a camera could not see, in words. Lost detections do not count."""
+        for camera, codes in self.sightings.items():
+            for row in np.flatnonzero((codes != Sighting.SEEN) & (codes != Sighting.LOST)):
+                where = point_text(self.recording.position_mm[row])
+                return f"light {Sighting(codes[row]).text}: camera {camera}, at {where}"
+        return None
+
+
+def with_faults(
+    pixels: Floats, sightings: Integers, draws: Floats, settings: DetectionSettings
+) -> tuple[Floats, Integers, Flags]:
+    """Pixels with noise, outliers and blanks, their sightings, and which are outliers.
+
+    `draws` is (rows, DRAWS_PER_DETECTION), uniform over [0, 1).
+    """
+    outlier_draw, direction, lost_draw = draws[:, 2], 2 * np.pi * draws[:, 3], draws[:, 4]
+    lost = (sightings == Sighting.SEEN) & (lost_draw < settings.lost_rate)
+    sightings = np.where(lost, Sighting.LOST, sightings)
+    outliers = (sightings == Sighting.SEEN) & (outlier_draw < settings.outlier_rate)
+    pixels = pixels + settings.noise_px * (2 * draws[:, :2] - 1)
+    thrown = direction[outliers]
+    pixels[outliers] += settings.outlier_px * np.stack([np.cos(thrown), np.sin(thrown)], axis=-1)
+    pixels[sightings != Sighting.SEEN] = np.nan
+    return pixels, sightings, outliers

@@ -1,0 +1,125 @@
+"""The tables of a cell file and the values that each key may take. Defaults are in cell.toml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+from psom.sim.toml_settings import Section
+
+MAX_LENGTH_MM = 100_000
+MAX_NODES = 20
+MAX_IMAGE_PX = 8192
+CAMERA_NAMES = ("left", "right", "cam3", "cam4", "cam5", "cam6", "cam7", "cam8")
+
+
+def _within(low: float, high: float) -> Any:
+    return Field(strict=True, ge=low, le=high)
+
+
+def _for_each_of(axes: int) -> BeforeValidator:
+    return BeforeValidator(
+        lambda value: value if isinstance(value, list | tuple) else [value] * axes
+    )
+
+
+def _auto_or_point(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return handler(value)
+    except ValueError:
+        raise ValueError('it should be "auto" or [x, y, z] in mm') from None
+
+
+_any_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Offset = Annotated[float, _within(-MAX_LENGTH_MM, MAX_LENGTH_MM)]
+Length = Annotated[float, _within(1, MAX_LENGTH_MM)]
+Angle = Annotated[float, _within(-360, 360)]
+Rate = Annotated[float, _within(0, 1)]
+Nodes = Annotated[int, _within(2, MAX_NODES)]
+Window = Annotated[int, _within(0, MAX_NODES)]
+ImageSide = Annotated[int, _within(64, MAX_IMAGE_PX)]
+PixelOffset = Annotated[float, _within(-MAX_IMAGE_PX, MAX_IMAGE_PX)]
+Point = tuple[Offset, Offset, Offset]
+Spacing = Annotated[Literal["even", "chebyshev"], _any_case]
+
+
+class RobotSettings(Section):
+    tool_mm: Annotated[float, _within(100, 1000)]
+    light_radius_mm: Annotated[float, _within(2, 20)]
+    error_mm: Annotated[float, _within(0, 50)]
+    error_seed: Annotated[int, _within(0, 2**32)]
+    clearance_mm: Annotated[float, _within(0, MAX_LENGTH_MM)]
+    joint_nodes: Nodes
+
+
+class WorkspaceSettings(Section):
+    centre_mm: Point
+    size_mm: Annotated[tuple[Length, Length, Length], _for_each_of(3)]
+    nodes: Annotated[tuple[Nodes, Nodes, Nodes], _for_each_of(3)]
+
+
+class CameraSettings(Section):
+    bearing_deg: Angle
+    distance_mm: Length
+    height_mm: Offset
+    grid_size_mm: Annotated[tuple[Length, Length], _for_each_of(2)]
+    nodes: Annotated[tuple[Nodes, Nodes], _for_each_of(2)]
+    focal_px: Annotated[float, _within(50, 100_000)]
+    image_px: tuple[ImageSide, ImageSide]
+    principal_offset_px: tuple[PixelOffset, PixelOffset]
+    k1: Annotated[float, _within(-2, 2)]
+    k2: Annotated[float, _within(-2, 2)]
+    p1: Annotated[float, _within(-0.05, 0.05)]
+    p2: Annotated[float, _within(-0.05, 0.05)]
+    twist_deg: Angle
+    landmark_offset_mm: Point
+    landmark_offset_px: tuple[PixelOffset, PixelOffset]
+
+
+class CamerasSettings(CameraSettings):
+    """The shared values, and the full settings of each camera that differs from them."""
+
+    count: Annotated[int, _within(2, len(CAMERA_NAMES))]
+    left: CameraSettings | None = None
+    right: CameraSettings | None = None
+    cam3: CameraSettings | None = None
+    cam4: CameraSettings | None = None
+    cam5: CameraSettings | None = None
+    cam6: CameraSettings | None = None
+    cam7: CameraSettings | None = None
+    cam8: CameraSettings | None = None
+
+
+class DetectionSettings(Section):
+    source: Annotated[Literal["rendered", "analytic"], _any_case]
+    noise_px: Annotated[float, _within(0, 100)]
+    outlier_rate: Rate
+    outlier_px: Annotated[float, _within(0, MAX_IMAGE_PX)]
+    lost_rate: Rate
+
+
+class TripodErrors(Section):
+    aim_deg: Annotated[float, _within(0, 45)]
+    height_mm: Annotated[float, _within(0, 1000)]
+    twist_deg: Annotated[float, _within(0, 180)]
+
+
+class ErrorSettings(Section):
+    training: TripodErrors
+    new: TripodErrors
+
+
+class ExperimentSettings(Section):
+    setups: Annotated[int, _within(1, 10_000)]
+    points: Annotated[int, _within(1, 100_000)]
+    observations: Annotated[int, _within(1, 1000)]
+    reference_offset_mm: Annotated[
+        Literal["auto"] | Point, _any_case, WrapValidator(_auto_or_point)
+    ]
+
+
+class LearningSettings(Section):
+    skill_spacing: Spacing
+    skill_window: Window
+    meta_spacing: Spacing
+    meta_window: Window

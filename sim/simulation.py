@@ -1,0 +1,184 @@
+"""The cell at work: set-ups, points, and the recordings that its cameras make of them."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psom.arrays import Floats, Integers
+from psom.errors import InputError
+from psom.rig.camera import Camera
+from psom.rig.recording import Recording
+from psom.rig.sighting import Sighting
+from psom.sim.arm import Arm
+from psom.sim.observed import DRAWS_PER_DETECTION, Observed, with_faults
+from psom.sim.sections import TripodErrors
+from psom.sim.settings import MAX_ROWS, Cell
+from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
+
+
+class Simulation:
+    """A cell and a seed.
+
+    Each kind of random draw has its own stream and is made in unit coordinates. Cells with the
+    same seed therefore meet the same draws, and asking for more keeps the earlier ones.
+    `processes` render images (None: one per core); no result depends on their number.
+    """
+
+    def __init__(self, cell: Cell, seed: int = 0, processes: int | None = 1) -> None:
+        self.cell, self.seed, self.processes = cell, seed, processes
+        self._centre_mm = np.array(cell.workspace.centre_mm)
+        self.workspace_mm = self.from_unit([[-1], [1]])
+        self.grid_mm = self.from_unit(unit_nodes(cell.workspace.nodes, cell.learning.skill_spacing))
+        self.arm = Arm(cell.robot, self.workspace_mm)
+        self.grids = {
+            name: TripodGrid(settings, self._centre_mm, cell.learning.meta_spacing)
+            for name, settings in cell.camera_settings().items()
+        }
+        self.camera_names = tuple(self.grids)
+
+    def from_unit(self, unit: ArrayLike) -> Floats:
+        """Positions (..., 3) from coordinates that run from -1 to 1 across the workspace."""
+        return self._centre_mm + np.multiply(unit, self.cell.workspace.size_mm) / 2
+
+    def stream(self, *names: object) -> np.random.Generator:
+        """The random stream of this seed and these names, from its start."""
+        digest = hashlib.blake2b(repr((int(self.seed), *names)).encode(), digest_size=16).digest()
+        return np.random.default_rng(int.from_bytes(digest))
+
+    def home_setup(self) -> Setup:
+        """Every camera in the middle of its grid, set up without error."""
+        return Setup("home", {name: Tripod() for name in self.grids})
+
+    def training_setups(self) -> list[Setup]:
+        """Each camera visits its nodes. One with fewer nodes than another starts over."""
+        tours = {}
+        for name, grid in self.grids.items():
+            random = self.stream("training", name)
+            errors = self.cell.errors.training
+            tours[name] = [_tripod(place, errors, random) for place in grid.node_places()]
+        return [
+            Setup(
+                f"train{stop + 1}", {name: tour[stop % len(tour)] for name, tour in tours.items()}
+            )
+            for stop in range(max(map(len, tours.values())))
+        ]
+
+    def random_setups(self, count: int | None = None) -> list[Setup]:
+        """New set-ups, with each camera anywhere in its grid."""
+        streams = {name: self.stream("new", name) for name in self.grids}
+        return [
+            Setup(
+                f"new{index + 1}",
+                {
+                    name: _tripod(random.uniform(-1, 1, 2), self.cell.errors.new, random)
+                    for name, random in streams.items()
+                },
+            )
+            for index in range(self.cell.experiment.setups if count is None else count)
+        ]
+
+    def random_points(
+        self, setup: Setup, count: int | None = None, purpose: str = "test"
+    ) -> Floats:
+        """Positions (count, 3), uniform in the workspace."""
+        size = (self.cell.experiment.points if count is None else count, 3)
+        return self.from_unit(self.stream("points", purpose, setup.label).uniform(-1, 1, size))
+
+    def cameras(self, setup: Setup) -> dict[str, Camera]:
+        """The true cameras. They are for scoring and drawing, never for a learner."""
+        return {name: grid.camera(setup.tripods[name]) for name, grid in self.grids.items()}
+
+    def investment(self, dense_joints: bool = False) -> Observed:
+        """The robot's grid seen from every training set-up, then any `joint_rows`."""
+        setups = self.training_setups()
+        seen = self.observe(setups, self.grid_mm.reshape(-1, 3), "investment")
+        if not dense_joints:
+            return seen
+        extra = self.joint_rows(setups[0].label)
+        return Observed(
+            Recording.join([seen.recording, extra]),
+            {name: np.vstack([seen.true_pixels[name], extra.pixels[name]]) for name in self.grids},
+            {
+                name: np.pad(codes, (0, len(extra)), constant_values=Sighting.LOST)
+                for name, codes in seen.sightings.items()
+            },
+            {name: np.pad(thrown, (0, len(extra))) for name, thrown in seen.outliers.items()},
+        )
+
+    def joint_rows(self, label: str = "") -> Recording:
+        """Positions and joints on the denser lattice, with blank pixels: no camera is needed."""
+        position_mm = self.from_unit(unit_nodes((self.cell.robot.joint_nodes,) * 3)).reshape(-1, 3)
+        blank = dict.fromkeys(self.grids, np.full((len(position_mm), 2), np.nan))
+        return Recording(position_mm, blank, self.arm.joints_deg(position_mm), label)
+
+    def observe(
+        self,
+        setups: Setup | Sequence[Setup],
+        positions_mm: ArrayLike,
+        purpose: str = "test",
+        faults: bool = True,
+    ) -> Observed:
+        """Send the light to positions (N, 3), or (set-ups, N, 3), and detect it in each set-up.
+
+        Rows come set-up by set-up. `purpose` names the stream of the detection noise, and
+        `faults=False` leaves out outliers and lost detections. Raises UnreachableError.
+        """
+        setups = [setups] if isinstance(setups, Setup) else setups
+        commanded_mm = np.atleast_2d(np.asarray(positions_mm, dtype=float))
+        shape = (len(setups), commanded_mm.shape[-2])
+        if shape[0] * shape[1] > MAX_ROWS:
+            raise InputError(f"{shape[0] * shape[1]:,} poses are past the limit of {MAX_ROWS:,}.")
+        joints_deg = self.arm.joints_deg(commanded_mm)
+        light_mm = np.broadcast_to(self.arm.light_mm(commanded_mm), (*shape, 3))
+        true_pixels, sightings = self.project(setups, light_mm, joints_deg)
+        found = true_pixels
+        if self.cell.detection.source == "rendered":
+            from psom.sim.rendered import detect_all  # Only this source needs PyBullet.
+
+            found, sightings = detect_all(self, setups, light_mm)
+
+        detection = self.cell.detection
+        if not faults:
+            detection = detection.model_copy(update={"outlier_rate": 0.0, "lost_rate": 0.0})
+        pixels, outliers = {}, {}
+        for name in self.grids:
+            streams = (self.stream("noise", purpose, setup.label, name) for setup in setups)
+            draws = np.vstack(
+                [random.random((shape[1], DRAWS_PER_DETECTION)) for random in streams]
+            )
+            pixels[name], sightings[name], outliers[name] = with_faults(
+                found[name], sightings[name], draws, detection
+            )
+        recording = Recording(
+            np.broadcast_to(commanded_mm, (*shape, 3)).reshape(-1, 3),
+            pixels,
+            np.broadcast_to(joints_deg, (*shape, 6)).reshape(-1, 6),
+            np.repeat([setup.label for setup in setups], shape[1]),
+            source="the simulated recording",
+        )
+        return Observed(recording, true_pixels, sightings, outliers)
+
+    def project(
+        self, setups: Sequence[Setup], light_mm: Floats, joints_deg: Floats
+    ) -> tuple[dict[str, Floats], dict[str, Integers]]:
+        """Per camera, the exact pixels (rows, 2) and sightings of lights at (set-ups, N, 3)."""
+        pixels, in_frame, to_eye_mm = {}, [], []
+        for name, grid in self.grids.items():
+            cameras = [grid.camera(setup.tripods[name]) for setup in setups]
+            to_eye_mm.append(np.array([[camera.centre_mm] for camera in cameras]) - light_mm)
+            local_mm = -to_eye_mm[-1] @ np.array([camera.world2cam.T for camera in cameras])
+            depth_mm = np.where(local_mm[..., 2:] > 0, local_mm[..., 2:], np.nan)
+            pixels[name] = grid.lens.pixels(local_mm[..., :2] / depth_mm).reshape(-1, 2)
+            in_frame.append(grid.in_frame(local_mm, self.cell.robot.light_radius_mm))
+        hidden = self.arm.hides_light(joints_deg, np.array(to_eye_mm))
+        codes = np.where(hidden, Sighting.HIDDEN, Sighting.SEEN)
+        codes = np.where(in_frame, codes, Sighting.OUT_OF_FRAME).reshape(len(self.grids), -1)
+        return pixels, dict(zip(self.grids, codes, strict=True))
+
+
+def _tripod(place: Floats, errors: TripodErrors, random: np.random.Generator) -> Tripod:
+    height, twist = random.normal(size=2).tolist()
+    tripod = Tripod(tuple(place.tolist()), height * errors.height_mm, twist * errors.twist_deg)
+    return tripod.bumped(errors.aim_deg, random.uniform(0, 360))
