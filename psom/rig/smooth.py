@@ -13,7 +13,7 @@ from psom.core.lattice import Lattice
 MAX_NODES = 7  # per axis; a higher degree only follows noise
 _DECAYS = (0.15, 0.4)
 _NOISE_SHARES = np.logspace(-12, 2, 15)
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Smooth:
     def at(self, coordinates: Floats) -> Floats:
         """Values (..., size) at coordinates (..., ndim)."""
         flat = coordinates.reshape(-1, coordinates.shape[-1])
-        values = [self.terms.at(flat[rows]) @ self.coefficients for rows in _chunks(len(flat))]
+        values = [self.terms.at(flat[rows]) @ self.coefficients for rows in chunks(len(flat))]
         return np.concatenate(values).reshape(*coordinates.shape[:-1], -1)
 
 
@@ -62,7 +62,7 @@ def fit_smooth(lattice: Lattice, coordinates: Floats, samples: Floats) -> Smooth
     terms = Polynomials(lattice.bounds, np.minimum(lattice.shape, MAX_NODES).tolist())
     count = len(terms.degrees)
     gram, moments = np.zeros((count, count)), np.zeros((count, centred.shape[1]))
-    for rows in _chunks(len(centred)):
+    for rows in chunks(len(centred)):
         design = terms.at(coordinates[rows])
         gram += design.T @ design
         moments += design.T @ centred[rows]
@@ -72,7 +72,8 @@ def fit_smooth(lattice: Lattice, coordinates: Floats, samples: Floats) -> Smooth
     return Smooth(terms, coefficients)
 
 
-def _chunks(rows: int) -> list[slice]:
+def chunks(rows: int) -> list[slice]:
+    """Slices that keep a design matrix small, however many rows there are."""
     return [slice(start, start + _CHUNK_ROWS) for start in range(0, rows, _CHUNK_ROWS)]
 
 

@@ -45,5 +45,5 @@ def test_a_blank_is_filled_and_the_other_weights_stay():
 def test_the_window_makes_a_local_psom():
     recording = Rig().record(grid_mm((6, 6, 6)))
     skill = direct(recording, find_grid(recording.position_mm, window=3))
-    assert skill.lattice.window == 3
+    assert skill.lattice.window == (3, 3, 3)
     assert mean_error_mm(skill, Rig()) < 2

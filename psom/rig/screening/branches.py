@@ -1,0 +1,70 @@
+"""An elbow or wrist that reached some positions in another configuration than the rest."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from psom.arrays import Floats
+from psom.rig.joints import TURN_DEG, unwrap
+from psom.rig.screening.ledger import Ledger
+
+_LEAST_JUMP_DEG = 40.0
+_CLEAR_JUMP = 4.0  # standard deviations of the larger group about the trend
+_USUAL_RATES = 2.0  # a step between neighbours at more than so many median rates may be a jump
+_CELLS = 30  # per axis; rows in one cell count as visits to one position
+_NEIGHBOURS = 6
+_MOST_SET_ASIDE = 0.04
+
+
+def check_joints(ledger: Ledger) -> None:
+    """Unwrap the joints. Set aside a stray row's, and raise if more rows are on another branch."""
+    if ledger.joints_deg is None or ledger.jointed.sum() <= _NEIGHBOURS:
+        return
+    budget = max(_MOST_SET_ASIDE * ledger.jointed.sum(), 1)
+    given_deg = ledger.joints_deg.copy()
+    while True:
+        rows = np.flatnonzero(ledger.jointed)
+        position_mm = ledger.position_mm[rows]
+        ledger.joints_deg[rows] = joints_deg = unwrap(position_mm, given_deg[rows])
+        rest_deg = joints_deg - position_mm @ _slopes(position_mm, joints_deg)
+        jumps = {joint: jump for joint, rest in enumerate(rest_deg.T) if (jump := _jump(rest))}
+        if not jumps:
+            break
+        odd = rows[max(jumps.values(), key=lambda jump: jump[0])[1]]
+        sizes = ", ".join(f"q{joint + 1} by {size:.0f}°" for joint, (size, _) in jumps.items())
+        budget -= len(odd)
+        if budget < 0:
+            raise ledger.refusal(
+                f"the elbow or wrist changed branch: in {ledger.lines(odd)} the joints jump "
+                f"({sizes}). Record all poses in one arm configuration, or leave the joints out."
+            )
+        ledger.joints_deg[odd] = np.nan
+        ledger.name(odd, None, f"joints on another branch ({sizes}); the pixels are kept")
+    if (turned := np.abs(ledger.joints_deg - given_deg) > TURN_DEG / 2).any():
+        names = ", ".join(f"q{joint + 1}" for joint in np.flatnonzero(turned.any(axis=0)))
+        ledger.notes.append(
+            f"Unwrapped {names} by whole turns in {ledger.lines(turned.any(axis=1))}."
+        )
+
+
+def _slopes(position_mm: Floats, joints_deg: Floats) -> Floats:
+    """The linear trend (3, J), from the steps between neighbours that hold no jump."""
+    cell_mm = np.ptp(position_mm, axis=0).max() / _CELLS
+    kept = np.unique(np.round(position_mm / cell_mm), axis=0, return_index=True)[1]
+    position_mm, joints_deg = position_mm[kept], joints_deg[kept]
+    near = KDTree(position_mm).query(position_mm, min(_NEIGHBOURS + 1, len(kept)))[1][:, 1:]
+    steps_mm = (position_mm[near] - position_mm[:, None]).reshape(-1, 3)
+    steps_deg = (joints_deg[near] - joints_deg[:, None]).reshape(len(steps_mm), -1)
+    sizes_deg = np.abs(steps_deg).max(axis=1)
+    rates = sizes_deg / np.linalg.norm(steps_mm, axis=1)
+    usual = (rates <= _USUAL_RATES * np.median(rates)) | (sizes_deg < _LEAST_JUMP_DEG)
+    return np.linalg.lstsq(steps_mm[usual], steps_deg[usual], rcond=1e-2)[0]
+
+
+def _jump(rest_deg: Floats) -> tuple[float, np.typing.NDArray[np.intp]] | None:
+    """If the angles form two groups far apart: the distance, and the smaller group's indices."""
+    order = rest_deg.argsort()
+    gaps = np.diff(rest_deg[order])
+    smaller, larger = sorted(np.split(order, [gaps.argmax() + 1]), key=len)
+    if gaps.max() < max(_LEAST_JUMP_DEG, _CLEAR_JUMP * rest_deg[larger].std()):
+        return None
+    return float(abs(rest_deg[smaller].mean() - rest_deg[larger].mean())), smaller

@@ -1,0 +1,115 @@
+"""The working copy of a recording, with a note of everything that was taken out of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Flags, Floats, Integers
+from psom.errors import InputError
+from psom.rig.recording import Recording
+from psom.rig.resection import is_seen
+
+_LISTED_RUNS = 6
+
+
+class SetAside(NamedTuple):
+    """A line of the file, the camera concerned (None for the row or its joints), and why."""
+
+    line: int
+    camera: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        camera = "" if self.camera is None else f", {self.camera}"
+        return f"line {self.line}{camera}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """What one camera saw in one set-up. `rows` index the whole recording, in its order."""
+
+    camera: str
+    setup: str
+    rows: Integers
+    position_mm: Floats
+    pixels: Floats
+
+    @property
+    def spread_px(self) -> float:
+        return radius(self.pixels[:, :2])
+
+
+def radius(points: Floats) -> float:
+    """The median distance of points (n, size) from their middle, which outliers do not move."""
+    return float(np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1)))
+
+
+class Ledger:
+    def __init__(self, recording: Recording) -> None:
+        self.original = recording
+        self.position_mm = recording.position_mm
+        self.pixels = {name: seen.copy() for name, seen in recording.pixels.items()}
+        self.joints_deg = None if recording.joints_deg is None else recording.joints_deg.copy()
+        self.set_aside: list[SetAside] = []
+        self.notes: list[str] = []
+
+    @property
+    def seen(self) -> Flags:
+        """The rows in which some camera still has a detection."""
+        return np.any([is_seen(pixels) for pixels in self.pixels.values()], axis=0)
+
+    @property
+    def jointed(self) -> Flags:
+        if self.joints_deg is None:
+            return np.zeros(len(self.original), dtype=bool)
+        return np.isfinite(self.joints_deg).all(axis=1)
+
+    def setups(self) -> dict[str, Integers]:
+        """The seen rows of each set-up that has any."""
+        rows = np.flatnonzero(self.seen)
+        labels = self.original.setup[rows]
+        return {str(label): rows[labels == label] for label in np.unique(labels)}
+
+    def views(self) -> list[View]:
+        views = []
+        for setup, setup_rows in self.setups().items():
+            for camera, pixels in self.pixels.items():
+                rows = setup_rows[is_seen(pixels[setup_rows])]
+                views.append(View(camera, setup, rows, self.position_mm[rows], pixels[rows]))
+        return views
+
+    def name(self, rows: Integers | Flags | int, camera: str | None, reason: str) -> None:
+        lines = np.atleast_1d(self.original.lines[rows])
+        self.set_aside += [SetAside(int(line), camera, reason) for line in lines]
+
+    def drop_detections(self, rows: Integers | Flags | int, camera: str, reason: str) -> None:
+        self.pixels[camera][rows] = np.nan
+        self.name(rows, camera, reason)
+
+    def drop_rows(self, rows: Integers | Flags | int, reason: str) -> None:
+        for values in (*self.pixels.values(), self.joints_deg):
+            if values is not None:
+                values[rows] = np.nan
+        self.name(rows, None, reason)
+
+    def remaining(self) -> Recording:
+        whole = self.original
+        joints_deg = self.joints_deg if self.jointed.any() else None
+        edited = Recording(
+            self.position_mm, self.pixels, joints_deg, whole.setup, whole.lines, whole.source
+        )
+        return edited[self.seen | self.jointed]
+
+    def lines(self, rows: Integers | Flags) -> str:
+        """Such as "lines 2-10, 14 and 5 more"."""
+        lines = np.unique(self.original.lines[rows])
+        runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)
+        listed = [f"{r[0]}-{r[-1]}" if len(r) > 1 else f"{r[0]}" for r in runs[:_LISTED_RUNS]]
+        more = sum(map(len, runs[_LISTED_RUNS:]))
+        plural = "s" if len(lines) > 1 else ""
+        return f"line{plural} {', '.join(listed)}" + (f" and {more} more" if more else "")
+
+    def refusal(self, cause: str, setup: str = "") -> InputError:
+        where = f", set-up {setup!r}" if setup else ""
+        return InputError(f"{self.original.source}{where}: {cause}")

@@ -1,0 +1,102 @@
+"""Pixels that were written in the wrong column or the wrong row."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Flags, Floats, Integers
+from psom.errors import InputError
+from psom.rig.resection import fit_dlt, is_seen, robust_dlt
+from psom.rig.screening.ledger import Ledger, View
+
+_FITS = 0.06  # of the pixels' radius: a miss that distortion and robot error can explain
+_MOST_UNEXPLAINED = 0.12
+_SUBSETS, _SUBSET_ROWS, _JUDGES = 200, 7, 256
+
+
+class Mixup(NamedTuple):
+    """A mistake, and the view's u and v (n, 2) as they would be with it undone."""
+
+    cause: str
+    undone: Floats
+    mutual: bool
+    """Undoing it twice changes nothing, so only a minority of the rows can be called wrong."""
+
+
+def possible_mixups(ledger: Ledger, view: View) -> list[Mixup]:
+    whole = ledger.original
+    mixups = [Mixup(f"u and v of camera {view.camera!r} are swapped", view.pixels[:, 1::-1], True)]
+    for other in ledger.pixels:
+        if other != view.camera:
+            cause = f"cameras {view.camera!r} and {other!r} are swapped"
+            mixups.append(Mixup(cause, whole.pixels[other][view.rows, :2], True))
+    for step, side in ((1, "before"), (-1, "after")):
+        cause = (
+            f"the pixels of camera {view.camera!r} are one row out of step with the poses "
+            f"(each belongs to the row {side})"
+        )
+        undone = np.roll(whole.pixels[view.camera][:, :2], -step, axis=0)[view.rows]
+        mixups.append(Mixup(cause, undone, False))
+    return mixups
+
+
+def fits_better_throughout(view: View, mixup: Mixup) -> bool:
+    """A row's lag on a fine grid or a slow path looks like a few outliers, or like noise."""
+    known = is_seen(mixup.undone)
+    known[[0, -1]] = False  # their neighbours may belong to another set-up
+    with suppress(InputError):
+        position_mm = view.position_mm[known]
+        as_given, undone = (
+            np.mean((fit_dlt(position_mm, pixels).project(position_mm) - pixels) ** 2)
+            for pixels in (view.pixels[known, :2], mixup.undone[known])
+        )
+        enough = known.sum() > 2 * _SUBSET_ROWS
+        return bool(enough and undone < min(as_given / 9, (_FITS * view.spread_px) ** 2))
+    return False
+
+
+def mixed_up_rows(view: View, mixup: Mixup) -> Flags | None:
+    """The rows that need the mistake undone, if one camera then fits nearly all of them."""
+    both = np.stack([view.pixels[:, :2], mixup.undone])
+    judges = np.sort(np.random.default_rng(0).permutation(len(view.rows))[:_JUDGES])
+    position_mm, tolerance = view.position_mm, _FITS * view.spread_px
+
+    def misses(rows: Integers, choice: Floats, at: Integers | slice) -> Floats:
+        with suppress(InputError):
+            predicted = fit_dlt(position_mm[rows], choice[rows]).project(position_mm[at])
+            return np.nan_to_num(np.linalg.norm(both[:, at] - predicted, axis=-1), nan=np.inf)
+        return np.full(both[:, at].shape[:2], np.inf)
+
+    rows, choice = min(
+        _starts(position_mm, both, judges),
+        key=lambda start: np.minimum(misses(*start, judges).min(axis=0), 2 * tolerance).sum(),
+    )
+    for widened in (3, 2, 1, 1):
+        found = misses(rows, choice, slice(None))
+        choice = np.where((found[1] < found[0])[:, None], both[1], both[0])
+        rows = np.flatnonzero(found.min(axis=0) < widened * tolerance)
+    as_given, undone = found < tolerance
+    wrong = undone & ~as_given
+    if mixup.mutual and wrong.sum() > np.sum(as_given & ~undone):
+        wrong = as_given & ~undone
+    unexplained = np.sum(~as_given & ~undone)
+    explains = unexplained <= _MOST_UNEXPLAINED * len(wrong) and wrong.sum() > max(unexplained, 1)
+    return wrong if explains else None
+
+
+def _starts(
+    position_mm: Floats, both: Floats, judges: Integers
+) -> Iterator[tuple[Integers, Floats]]:
+    """Rows that may all be right, or all be wrong, with the pixels to take for them."""
+    random = np.random.default_rng(0)
+    for choice in both:
+        with suppress(InputError):
+            predicted = robust_dlt(position_mm[judges], choice[judges]).project(position_mm[judges])
+            ranked = judges[np.linalg.norm(predicted - choice[judges], axis=1).argsort()]
+            yield ranked[: max(len(judges) // 2, _SUBSET_ROWS)], choice
+        for half in np.array_split(judges, 2):
+            yield half, choice
+        for _ in range(_SUBSETS):
+            yield random.permutation(judges)[:_SUBSET_ROWS], choice

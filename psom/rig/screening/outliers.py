@@ -1,0 +1,78 @@
+"""Detections that lie far from where the camera's other detections put them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Flags, Floats
+from psom.rig.resection import resect, robust_dlt
+from psom.rig.robot_grid import RobotGrid
+from psom.rig.screening.geometry import POSITIONS_NEEDED
+from psom.rig.screening.ledger import View, radius
+from psom.rig.single.correction import fit_correction
+from psom.rig.single.departures import Departures
+
+_SUSPECT_MEDIANS = 4.0
+_GROSS_MEDIANS = 6.0  # 7 standard deviations of a 2-D miss
+_GROSS_DEPTH_MEDIANS = 10.0  # the same for a 1-D miss
+_LEAST_GROSS_PX = 3.0
+_LEAST_GROSS_SHARE = 0.02  # of the pixels' or the positions' radius
+_ABSURD_MEDIANS, _ABSURD_SHARE = 20.0, 0.5
+_ROUNDS = 6
+_DEGREE = 4
+
+
+class Outliers(NamedTuple):
+    """Per row of a view: whether its (pixel, depth) is gross, and what the other rows predict."""
+
+    gross: Flags
+    predicted: Floats
+    noise_px: float
+
+
+def find_outliers(view: View, grid: RobotGrid) -> Outliers:
+    """Judge each row by a camera with distortion and smooth errors, fitted to the others.
+
+    A miss counts in units of the prediction's own uncertainty, so a corner of the grid, which
+    the other rows predict poorly, is not blamed for that.
+    """
+    size = view.pixels.shape[1]
+    camera = resect(view.position_mm, view.pixels)
+    departures = Departures({view.camera: camera}, {view.camera: size}, grid, _DEGREE)
+    least = np.array(
+        [_LEAST_GROSS_SHARE * view.spread_px, _LEAST_GROSS_SHARE * radius(view.position_mm)]
+    )
+    least[0] = min(least[0], _LEAST_GROSS_PX)
+    rough = _lengths(
+        view.pixels - robust_dlt(view.position_mm, view.pixels).project(view.position_mm)
+    )
+    gross = (rough > _SUSPECT_MEDIANS * _median(rough)) & (rough > least)
+    # A mistyped position may lie where every prediction is uncertain.
+    absurd = (rough > _ABSURD_MEDIANS * _median(rough)) & (
+        rough > [_ABSURD_SHARE * view.spread_px, np.inf]
+    )
+    if np.sum(~gross[:, 0]) < POSITIONS_NEEDED[grid.span.ndim]:
+        gross[:] = absurd[:] = False
+    for _ in range(_ROUNDS):
+        trusted = np.where(gross[:, [0, 0, 1][:size]] | gross[:, :1], np.nan, view.pixels)
+        correction = fit_correction(departures, view.position_mm, trusted)
+        misses = correction.misses(view.position_mm, view.pixels, np.isfinite(trusted))
+        scores = _lengths(misses.values / np.sqrt(np.einsum("nii->ni", misses.covariance)))
+        limits = _median(np.where(gross, 0, scores)) * [_GROSS_MEDIANS, _GROSS_DEPTH_MEDIANS]
+        far = (scores > np.maximum(limits, _GROSS_MEDIANS)) & (_lengths(misses.values) > least)
+        # An outlier in the fit drags its neighbours' scores up: take only the worst at a time.
+        worst = scores >= 0.8 * np.where(gross, 0, scores).max(axis=0)
+        before, gross = gross, absurd | far & (gross | worst)
+        if np.array_equal(before, gross):
+            break
+    return Outliers(gross, view.pixels - misses.values, float(correction.noise[0]))
+
+
+def _lengths(misses: Floats) -> Floats:
+    """(n, 2): the lengths of the pixel's miss and of the depth's, with 0 for a blank."""
+    squares = np.nan_to_num(misses) ** 2
+    return np.sqrt(np.column_stack([squares[:, :2].sum(axis=1), squares[:, 2:].sum(axis=1)]))
+
+
+def _median(lengths: Floats) -> Floats:
+    return np.array([np.median(part[part > 0]) if part.any() else 0.0 for part in lengths.T])

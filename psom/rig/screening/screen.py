@@ -1,0 +1,64 @@
+"""From a recording as it came to one that can be fitted, or to the reason why it cannot."""
+
+from dataclasses import dataclass
+
+from psom.arrays import Flags
+from psom.rig.recording import Recording
+from psom.rig.robot_grid import find_grid
+from psom.rig.screening.blanks import drop_blanks, refuse_past_limits
+from psom.rig.screening.branches import check_joints
+from psom.rig.screening.detections import check_detections
+from psom.rig.screening.geometry import refuse_poor_geometry
+from psom.rig.screening.labelling import mirrored_cameras, refuse_swapped_cameras
+from psom.rig.screening.ledger import Ledger, SetAside
+from psom.rig.screening.units import refuse_mixed_angles, refuse_mixed_depth, refuse_mixed_lengths
+
+
+@dataclass(frozen=True, eq=False)
+class Screened:
+    """A recording that can be fitted.
+
+    Attributes:
+        recording: the usable rows, with outliers blank and joints unwrapped.
+        set_aside: every row, detection or set of joints that is not used, in the file's order.
+        notes: what else the user should know.
+        mirrored: the cameras whose image is mirrored in every set-up.
+    """
+
+    recording: Recording
+    set_aside: tuple[SetAside, ...]
+    notes: tuple[str, ...]
+    mirrored: tuple[str, ...]
+
+
+def screen(recording: Recording) -> Screened:
+    """Check a recording of one set-up or many.
+
+    Raises:
+        InputError: with the cause, if no fit of it could work.
+    """
+    refuse_past_limits(recording)
+    ledger = Ledger(recording)
+    drop_blanks(ledger)
+    refuse_mixed_lengths(ledger)
+    refuse_mixed_angles(ledger)
+    refuse_poor_geometry(ledger)
+    seen = ledger.seen
+    grid = find_grid(ledger.position_mm[seen])
+    for view in ledger.views():
+        refuse_mixed_depth(ledger, view)
+        check_detections(ledger, view, grid)
+    _drop_joints_of_wrong_positions(ledger, seen & ~ledger.seen)
+    mirrored = mirrored_cameras(ledger, grid.span)
+    refuse_swapped_cameras(ledger)
+    check_joints(ledger)
+    set_aside = sorted(ledger.set_aside, key=lambda entry: entry.line)
+    return Screened(ledger.remaining(), tuple(set_aside), tuple(ledger.notes), tuple(mirrored))
+
+
+def _drop_joints_of_wrong_positions(ledger: Ledger, rejected: Flags) -> None:
+    """Where every camera disagrees with a row, its position is the likelier mistake."""
+    if (rejected & ledger.jointed).any():
+        ledger.drop_rows(
+            rejected & ledger.jointed, "no camera confirms the position; joints unused"
+        )
