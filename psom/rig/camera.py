@@ -77,3 +77,14 @@ class Camera:
         """Pixels (..., 2) of world points (..., 3) in front of the camera."""
         local_mm = self.to_camera_frame(world_mm)
         return self.lens.pixels(local_mm[..., :2] / local_mm[..., 2:])
+
+    def state(self) -> dict[str, Floats]:
+        return {
+            "lens": np.array(self.lens),
+            "world2cam": self.world2cam,
+            "centre_mm": self.centre_mm,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Floats]) -> "Camera":
+        return cls(Lens(*state["lens"].tolist()), state["world2cam"], state["centre_mm"])
