@@ -1,0 +1,74 @@
+"""One look for all figures: colour-blind-safe colours, and labels that stay plain text."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+from matplotlib.figure import Figure
+
+from psom.files import replacing
+
+# Okabe and Ito's palette. Markers and dashes differ too, so that grey print stays readable.
+BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9",
+)  # fmt: skip
+BLACK, GREY, PALE = "#000000", "#767676", "#E4E4E4"
+COLOURS = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, BLACK, GREY)
+HEAT = "viridis_r"
+PAGE_WIDTH_IN = 7.2
+
+METHOD_STYLES: dict[str, dict[str, Any]] = {
+    "direct": {"color": GREEN, "marker": "D"},
+    "meta": {"color": ORANGE, "marker": "s"},
+    "geometric": {"color": BLUE, "marker": "o"},
+    "dlt": {"color": PURPLE, "marker": "v"},
+    "pnp": {"color": VERMILION, "marker": "^"},
+    "one_observation_limit": {"color": SKY, "marker": "x"},
+    "noise_floor": {"color": GREY, "marker": "."},
+}
+
+_SETTINGS: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 9,
+    "font.size": 8.5,
+    "grid.color": PALE,
+    "image.cmap": HEAT,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+    "svg.hashsalt": "psom",
+    "text.parse_math": False,
+}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+@contextmanager
+def drawing(height_in: float = 3.0, width_in: float = PAGE_WIDTH_IN) -> Iterator[Figure]:
+    """A new figure in the project's style. It needs no display and leaves pyplot alone."""
+    with matplotlib.rc_context(_SETTINGS):
+        yield Figure((width_in, height_in), layout="constrained")
+
+
+def figure_bytes(figure: Figure, kind: str = "svg") -> bytes:
+    """The figure as an "svg", "pdf" or "png" file. The same figure gives the same bytes."""
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(_SETTINGS):
+        figure.savefig(buffer, format=kind, metadata=_UNDATED.get(kind))
+    figure.set_layout_engine("none")  # Laying out is half the cost of saving another kind.
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: Path) -> bytes:
+    """Write the kind of file that the suffix names, and return its content."""
+    content = figure_bytes(figure, path.suffix[1:])
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+    return content

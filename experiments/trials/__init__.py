@@ -1,0 +1,1 @@
+"""Methods, baselines and their scoring on simulated set-ups."""

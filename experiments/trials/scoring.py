@@ -1,0 +1,134 @@
+"""Errors of a skill on test points, and their summary over set-ups. Only this sees the truth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from psom.arrays import Flags, Floats
+from psom.core.metrics import confidence_interval, nrms
+from psom.core.psom import PSOM
+from psom.experiments.trials.skills import PsomSkill, Skill
+from psom.rig.recording import Recording
+from psom.rig.resection import is_seen
+from psom.sim.arm import Arm
+
+TO_POSITION = "pixels_to_position"
+TO_PIXELS = "position_to_pixels"
+TO_JOINTS = "pixels_to_joints"
+UNITS = {TO_POSITION: "mm", TO_PIXELS: "px", TO_JOINTS: "mm"}
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """One method in one set-up and direction.
+
+    Attributes:
+        truth, miss: (N, size); a dropped point has NaN in `miss`.
+        detected: (N,) whether the cameras saw enough of the point to ask for it.
+        refusal: why the method gave no skill, or "".
+        doubted: whether the method warned against its own result.
+    """
+
+    truth: Floats
+    miss: Floats
+    detected: Flags
+    refusal: str = ""
+    doubted: bool = False
+
+    @property
+    def errors(self) -> Floats:
+        """The Euclidean errors of the points that were not dropped."""
+        errors = np.linalg.norm(self.miss, axis=1)
+        return errors[np.isfinite(errors)]
+
+    @property
+    def mean(self) -> float:
+        errors = self.errors
+        return float(errors.mean()) if len(errors) else np.nan
+
+
+def score(
+    model: Skill | PSOM | str, test: Recording, arm: Arm, direction: str = TO_POSITION
+) -> Score:
+    """Score a model on one set-up's test points. A text is a refusal, which drops them all.
+
+    Positions are compared with the commanded ones and pixels with the detected ones, as on a real
+    robot. Joints are judged by where they really put the light.
+    """
+    views = np.sum([is_seen(pixels) for pixels in test.pixels.values()], axis=0)
+    detected = views >= (len(test.cameras) if direction == TO_PIXELS else 2)
+    if direction == TO_PIXELS:
+        truth = np.hstack(list(test.pixels.values()))
+    else:
+        truth = arm.light_mm(test.position_mm) if direction == TO_JOINTS else test.position_mm
+    if isinstance(model, str):
+        return Score(truth, np.full_like(truth, np.nan), detected, refusal=model)
+    skill = PsomSkill(model) if isinstance(model, PSOM) else model
+    doubted = isinstance(skill, PsomSkill) and bool(getattr(skill.model, "doubts", ()))
+    return Score(truth, _estimate(skill, test, arm, direction) - truth, detected, doubted=doubted)
+
+
+def _estimate(skill: Skill, test: Recording, arm: Arm, direction: str) -> Floats:
+    if direction == TO_POSITION:
+        return skill.locate(test.pixels)
+    if direction == TO_PIXELS:
+        pixels = skill.project(test.position_mm)
+        return np.hstack([pixels[name] for name in test.cameras])
+    joints_deg = skill.joints_deg(test.pixels)
+    if joints_deg is None:
+        return arm.light_mm(skill.locate(test.pixels))
+    return arm.reached_mm(joints_deg)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Scores pooled over set-ups. Figures are NaN where nothing was answered.
+
+    Attributes:
+        ci_low, ci_high: the 95% interval of the mean, over set-ups.
+        points, dropped: how many test points were scored, and how many were not.
+        unanswered: the dropped points that the cameras did see, so that the method is to blame.
+        axes: the mean absolute error of each component.
+        refused, doubted: numbers of set-ups.
+        setup_means: the mean error of each set-up, for paired comparisons.
+    """
+
+    mean: float
+    nrms: float
+    ci_low: float
+    ci_high: float
+    points: int
+    dropped: int
+    unanswered: int
+    axes: tuple[float, ...]
+    refused: int
+    doubted: int
+    first_refusal: str
+    setup_means: tuple[float, ...]
+
+
+def summarise(scores: Sequence[Score]) -> Summary:
+    """Pool the scores of one method and direction. Every set-up weighs the same in the mean."""
+    miss = np.concatenate([each.miss for each in scores])
+    kept = np.isfinite(miss).all(axis=1)
+    truth = np.concatenate([each.truth for each in scores])[kept]
+    detected = np.concatenate([each.detected for each in scores])
+    setup_means = np.array([each.mean for each in scores])
+    answered = setup_means[np.isfinite(setup_means)]
+    refusals = [each.refusal for each in scores if each.refusal]
+    low, high = confidence_interval(answered)
+    return Summary(
+        mean=float(answered.mean()) if kept.any() else np.nan,
+        nrms=nrms(truth + miss[kept], truth) if kept.sum() > 1 else np.nan,
+        ci_low=low,
+        ci_high=high,
+        points=int(kept.sum()),
+        dropped=int((~kept).sum()),
+        unanswered=int((detected & ~kept).sum()),
+        axes=tuple(np.abs(miss[kept]).mean(axis=0).tolist()) if kept.any() else (),
+        refused=len(refusals),
+        doubted=sum(each.doubted for each in scores),
+        first_refusal=refusals[0] if refusals else "",
+        setup_means=tuple(setup_means.tolist()),
+    )

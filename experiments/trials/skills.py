@@ -1,0 +1,93 @@
+"""The three mappings of Table 1, as a PSOM or a set of camera models gives them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.psom import PSOM
+from psom.rig.camera import Camera
+from psom.rig.joints import joints_at
+from psom.rig.recording import JOINTS, POSITION
+
+Pixels = Mapping[str, Floats]
+
+_TRIANGULATION_STEPS = 3
+
+
+class Skill(Protocol):
+    """What is scored. NaN stands for a query that has no answer."""
+
+    def locate(self, pixels: Pixels) -> Floats:
+        """Positions (N, 3)."""
+
+    def project(self, position_mm: Floats) -> Pixels:
+        """Pixels (N, 2) per camera."""
+
+    def joints_deg(self, pixels: Pixels) -> Floats | None:
+        """Joints (N, 6), or None for the exact inverse kinematics of the located position."""
+
+
+@dataclass(frozen=True, eq=False)
+class PsomSkill:
+    """A T-PSOM. With a `joint_map`, joints come from that and not from its own lattice."""
+
+    model: PSOM
+    joint_map: PSOM | None = None
+
+    def locate(self, pixels: Pixels) -> Floats:
+        return self.model.complete(pixels, want=[POSITION])[POSITION]
+
+    def project(self, position_mm: Floats) -> Pixels:
+        return self.model.complete({POSITION: position_mm})
+
+    def joints_deg(self, pixels: Pixels) -> Floats:
+        if self.joint_map is not None:
+            return joints_at(self.joint_map, self.locate(pixels))
+        return self.model.complete(pixels, want=[JOINTS])[JOINTS]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSkill:
+    """A baseline's own two functions, and a `joint_map` unless it is told the kinematics."""
+
+    locator: Callable[[Pixels], Floats]
+    projector: Callable[[Floats], Pixels]
+    joint_map: PSOM | None
+
+    def locate(self, pixels: Pixels) -> Floats:
+        return self.locator(pixels)
+
+    def project(self, position_mm: Floats) -> Pixels:
+        return self.projector(position_mm)
+
+    def joints_deg(self, pixels: Pixels) -> Floats | None:
+        return None if self.joint_map is None else joints_at(self.joint_map, self.locate(pixels))
+
+
+def intersect(cameras: Mapping[str, Camera], pixels: Pixels) -> Floats:
+    """The positions (N, 3) with the least error in the images. NaN with fewer than two views.
+
+    Each pixel coordinate is a plane through the point. Dividing its equation by the point's depth
+    and scaling it by the lens turns the distance from that plane into pixels.
+    """
+    views = []
+    for name, camera in cameras.items():
+        ideal = camera.lens.ideal(pixels[name])
+        normals = camera.world2cam[:2] - ideal[..., None] * camera.world2cam[2]
+        views.append(np.nan_to_num(camera.lens.jacobian(ideal) @ normals))
+    planes = np.stack(views, axis=1)
+    centres_mm = np.array([camera.centre_mm for camera in cameras.values()])
+    forward = np.array([camera.world2cam[2] for camera in cameras.values()])
+    solvable = planes.any(axis=(2, 3)).sum(axis=1) >= 2
+    squares = planes[solvable].mT @ planes[solvable]
+    depth_mm = np.ones(squares.shape[:2])
+    position_mm = np.full((len(planes), 3), np.nan)
+    for _ in range(_TRIANGULATION_STEPS):
+        weighted = squares / depth_mm[..., None, None] ** 2
+        target = (weighted @ centres_mm[..., None]).sum(axis=1)
+        position_mm[solvable] = np.linalg.solve(weighted.sum(axis=1), target)[..., 0]
+        depth_mm = ((position_mm[solvable, None] - centres_mm) * forward).sum(axis=-1)
+    return position_mm
