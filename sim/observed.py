@@ -2,16 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
+from psom.rig.camera import Camera
 from psom.rig.recording import Recording
 from psom.rig.sighting import Sighting
 from psom.sim.kinematics import point_text
 from psom.sim.sections import DetectionSettings
 
 DRAWS_PER_DETECTION = 5
+
+
+class View(NamedTuple):
+    """One camera in one place, and the poses (N, 6) and position errors (N, 3) that it sees."""
+
+    camera: Camera
+    image_px: tuple[int, int]
+    joints_deg: Floats
+    miss_mm: Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from psom.rig.camera import Camera
 from psom.rig.recording import Recording
 from psom.rig.sighting import Sighting
 from psom.sim.arm import Arm
-from psom.sim.observed import DRAWS_PER_DETECTION, Observed, with_faults
+from psom.sim.observed import DRAWS_PER_DETECTION, Observed, View, with_faults
 from psom.sim.sections import TripodErrors
 from psom.sim.settings import MAX_ROWS, Cell
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
@@ -135,9 +135,7 @@ class Simulation:
         true_pixels, sightings = self.project(setups, light_mm, joints_deg)
         found = true_pixels
         if self.cell.detection.source == "rendered":
-            from psom.sim.rendered import detect_all  # Only this source needs PyBullet.
-
-            found, sightings = detect_all(self, setups, light_mm)
+            found, sightings = self._render(setups, commanded_mm, sightings)
 
         detection = self.cell.detection
         if not faults:
@@ -159,6 +157,32 @@ class Simulation:
             source="the simulated recording",
         )
         return Observed(recording, true_pixels, sightings, outliers)
+
+    def views(self, setups: Sequence[Setup], commanded_mm: Floats) -> list[View]:
+        """What there is to render of (N, 3) or (set-ups, N, 3), camera by camera."""
+        commanded_mm = np.broadcast_to(commanded_mm, (len(setups), *commanded_mm.shape[-2:]))
+        joints_deg = self.arm.joints_deg(commanded_mm)
+        miss_mm = self.arm.light_mm(commanded_mm) - commanded_mm
+        return [
+            View(grid.camera(setup.tripods[name]), grid.settings.image_px, joints, miss)
+            for name, grid in self.grids.items()
+            for setup, joints, miss in zip(setups, joints_deg, miss_mm, strict=True)
+        ]
+
+    def _render(
+        self, setups: Sequence[Setup], commanded_mm: Floats, expected: dict[str, Integers]
+    ) -> tuple[dict[str, Floats], dict[str, Integers]]:
+        from psom.sim.rendered import detect  # Only this source needs PyBullet.
+
+        pixels, codes = detect(self.cell.robot, self.views(setups, commanded_mm), self.processes)
+        codes = codes.reshape(len(self.grids), -1)
+        # An empty image does not say why it is empty; the geometry supplies that word.
+        causes = np.array(list(expected.values()))
+        codes = np.where((codes == Sighting.NO_LIGHT) & (causes != Sighting.SEEN), causes, codes)
+        return (
+            dict(zip(self.grids, pixels.reshape(len(self.grids), -1, 2), strict=True)),
+            dict(zip(self.grids, codes, strict=True)),
+        )
 
     def project(
         self, setups: Sequence[Setup], light_mm: Floats, joints_deg: Floats

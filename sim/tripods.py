@@ -95,7 +95,7 @@ class TripodGrid:
         cx_px, cy_px = (middle_px + settings.principal_offset_px).tolist()
         distortion = (settings.k1, settings.k2, settings.p1, settings.p2)
         self.lens = Lens(settings.focal_px, settings.focal_px, cx_px, cy_px, *distortion)
-        self.fold_radius = _fold_radius(self.lens)
+        self.fold_radius = fold_radius(self.lens)
         self.landmark_mm = workspace_centre_mm + settings.landmark_offset_mm
         self.landmark_px = middle_px + settings.landmark_offset_px
         self._landmark_ideal = self.lens.ideal(self.landmark_px)
@@ -142,7 +142,7 @@ class TripodGrid:
         return inside[..., 0] & inside[..., 1] & self.in_lens(ideal)
 
 
-def _fold_radius(lens: Lens) -> float:
+def fold_radius(lens: Lens) -> float:
     """The least r at which r (1 + k1 r^2 + k2 r^4) stops growing."""
     roots = np.roots([5 * lens.k2, 3 * lens.k1, 1])
     return math.sqrt(min((r2.real for r2 in roots if not r2.imag and r2.real > 0), default=np.inf))

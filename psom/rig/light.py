@@ -1,0 +1,115 @@
+"""Finding one small light in an image, to a fraction of a pixel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from psom.errors import InputError
+from psom.rig.sighting import Sighting
+from psom.rig.spot import Box, Spot
+
+Image = NDArray[np.float32]
+
+_LEAST_LEVELS = 12.0  # Rounding and JPEG blocks stay below this in an image of whole numbers.
+_LEAST_SIGMAS = 8.0
+_RIVAL_SHARE = 0.5
+_BRIGHTEST_SHARE = 0.9
+_HOT_PIXEL_RATIO = 6.0
+_NOISE_SAMPLES = 20_000
+_MOST_SPOTS = 200
+_TOUCHING = np.ones((3, 3), dtype=bool)
+
+
+class Detection(NamedTuple):
+    """The light's centre, with (0, 0) in the middle of the top-left pixel. NaN unless SEEN."""
+
+    sighting: Sighting
+    u_px: float = np.nan
+    v_px: float = np.nan
+    radius_px: float = np.nan
+
+
+def brightness(image: ArrayLike) -> Image:
+    """(rows, columns) from a grey or colour image. The brightest channel suits any light."""
+    pixels = np.asarray(image)
+    if pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4):
+        pixels = np.maximum.reduce([*np.moveaxis(pixels[..., :3], 2, 0)])
+    if pixels.ndim != 2 or min(pixels.shape) < 3:
+        raise InputError(f"An image is rows by columns, grey or RGB, not of shape {pixels.shape}.")
+    if not np.isfinite(pixels).all():
+        raise InputError("The image holds values that are not numbers.")
+    return pixels.astype(np.float32)
+
+
+def find_light(image: ArrayLike, largest_px: int | None = None) -> Detection:
+    """The one compact spot that stands out from its surroundings, or why there is none.
+
+    Args:
+        image: (rows, columns), or with 3 or 4 channels, of any number type.
+        largest_px: anything wider counts as background. By default a fifth of the shorter side,
+            and 41 at least.
+    """
+    grey = brightness(image)
+    size_px = largest_px or max(41, min(grey.shape) // 5)
+    smooth = _smoothed(grey)
+    floor = smooth.min() if size_px >= max(grey.shape) else ndimage.grey_opening(smooth, size_px)
+    contrast = smooth - floor
+    level, sigma = _level_and_noise(contrast)
+    contrast -= level
+    least = max(_LEAST_SIGMAS * sigma, _LEAST_LEVELS * (np.asarray(image).dtype.kind in "iu"))
+    if not (strongest := contrast.max()) > least:
+        return Detection(Sighting.NO_LIGHT)
+
+    labels, count = ndimage.label(contrast > _RIVAL_SHARE * strongest, _TOUCHING)
+    if count > _MOST_SPOTS:
+        return Detection(Sighting.SEVERAL_LIGHTS)
+    boxes: list[Box] = ndimage.find_objects(labels)
+    spots = [Spot(box, labels[box] == label) for label, box in enumerate(boxes, start=1)]
+    compact = [spot for spot in spots if spot.is_compact()]
+    if len(compact) < len(spots):
+        # Among lamps, edges and other clutter, only what is as bright as they are is a light.
+        brightest = _BRIGHTEST_SHARE * smooth.max()
+        compact = [spot for spot in compact if smooth[spot.box][spot.mask].max() >= brightest]
+    if len(compact) != 1:
+        return Detection(Sighting.SEVERAL_LIGHTS if compact else Sighting.NO_LIGHT)
+    if fault := compact[0].fault(contrast):
+        return Detection(fault)
+    return Detection(Sighting.SEEN, *compact[0].centre_px(grey), compact[0].radius_px)
+
+
+def _smoothed(grey: Image) -> Image:
+    """The 3x3 binomial mean. Hot pixels, which have no bright neighbour, are mended in place."""
+    padded = np.empty((grey.shape[0] + 2, grey.shape[1] + 2), dtype=np.float32)
+    padded[1:-1, 1:-1] = grey
+    _mirror_border(padded)
+    sides = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+    high = np.maximum(np.maximum(sides[0], sides[1]), np.maximum(sides[2], sides[3]))
+    low = np.minimum(
+        np.minimum(padded[:-2, :-2], padded[2:, 2:]), np.minimum(padded[:-2, 2:], padded[2:, :-2])
+    )
+    hot = grey - high > _HOT_PIXEL_RATIO * np.abs(high - low)
+    if hot.any():
+        grey[hot] = high[hot]
+        padded[1:-1, 1:-1] = grey
+        _mirror_border(padded)
+    rows = padded[:-2] + padded[2:] + 2 * padded[1:-1]
+    return (rows[:, :-2] + rows[:, 2:] + 2 * rows[:, 1:-1]) / 16
+
+
+def _mirror_border(padded: Image) -> None:
+    padded[0, 1:-1], padded[-1, 1:-1] = padded[2, 1:-1], padded[-3, 1:-1]
+    padded[:, 0], padded[:, -1] = padded[:, 2], padded[:, -3]
+
+
+def _level_and_noise(contrast: Image) -> tuple[Any, Any]:
+    """The typical value, and the spread between nearby pixels, which scenery hardly raises."""
+    stride = max(1, round((contrast.size / _NOISE_SAMPLES) ** 0.5))
+    steps = contrast[::stride, 2::stride] - contrast[::stride, :-2:stride]
+    return _median(contrast[::stride, ::stride]), 1.15 * _median(np.abs(steps))
+
+
+def _median(values: Image) -> Any:
+    """The upper median; several times quicker than NumPy's own on a small window."""
+    return np.partition(values, values.size // 2, axis=None)[values.size // 2]

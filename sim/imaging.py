@@ -1,0 +1,144 @@
+"""Images from PyBullet's CPU renderer, through our cameras and in OpenCV's pixel convention."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psom.arrays import Floats
+from psom.rig.camera import Camera, Lens
+from psom.sim.bullet import METRES_PER_MM, Client
+from psom.sim.tripods import fold_radius
+
+Colours = NDArray[np.uint8]
+
+_NEAR_M, _FAR_M = 0.02, 400.0
+_SUN = (2.0, -1.0, 3.0)
+_WIDEST_RAY = 50.0
+_RAY_SAMPLES = 4096
+
+
+class Lighting(NamedTuple):
+    ambient: float
+    diffuse: float
+    backdrop: tuple[int, int, int]
+
+
+class Shot(NamedTuple):
+    """What the renderer gave: (rows, columns, 4) of RGBA, and its depth buffer."""
+
+    rgba: Colours
+    depth: NDArray[np.float32]
+
+    def colours(self, lighting: Lighting) -> Colours:
+        """(rows, columns, 3), with the backdrop where the renderer leaves white."""
+        rgb = self.rgba[..., :3].copy()
+        rgb[self.is_empty()] = lighting.backdrop
+        return rgb
+
+    def is_empty(self) -> NDArray[np.bool_]:
+        return self.depth > 1 - 1e-6
+
+    def depth_mm(self) -> Floats:
+        metres = _FAR_M * _NEAR_M / (_FAR_M - (_FAR_M - _NEAR_M) * self.depth.astype(float))
+        return metres / METRES_PER_MM
+
+
+class Viewpoint:
+    """A camera's pose in a PyBullet world."""
+
+    def __init__(self, client: Client, camera: Camera, lighting: Lighting) -> None:
+        self._client, self._camera, self._lighting = client, camera, lighting
+        world2eye = np.eye(4)
+        world2eye[:3, :3] = camera.world2cam * [[1], [-1], [-1]]  # OpenGL looks along -z, y up.
+        world2eye[:3, 3] = -world2eye[:3, :3] @ camera.centre_mm * METRES_PER_MM
+        self._view = world2eye.T.ravel().tolist()
+
+    def shoot(self, ideal2sample: Floats, columns: int, rows: int) -> Shot:
+        """A pinhole image whose sample (column, row) lies at `ideal2sample @ (x/z, y/z, 1)`."""
+        (a, b, c), (d, e, f) = ideal2sample.tolist()
+        across, down, span = 2 / columns, 2 / rows, _NEAR_M - _FAR_M
+        # The renderer samples each pixel at its bottom-left corner, hence the row's extra 1.
+        projection = (
+            *(a * across, -d * down, 0, 0),
+            *(-b * across, e * down, 0, 0),
+            *(1 - c * across, (f + 1) * down - 1, (_FAR_M + _NEAR_M) / span, -1),
+            *(0, 0, 2 * _FAR_M * _NEAR_M / span, 0),
+        )
+        _, _, rgba, depth, _ = self._client.getCameraImage(
+            columns,
+            rows,
+            self._view,
+            projection,
+            lightDirection=_SUN,
+            lightAmbientCoeff=self._lighting.ambient,
+            lightDiffuseCoeff=self._lighting.diffuse,
+            lightSpecularCoeff=0,
+            renderer=self._client.ER_TINY_RENDERER,
+            flags=self._client.ER_NO_SEGMENTATION_MASK,
+        )
+        # A PyBullet built without NumPy gives flat tuples.
+        return Shot(
+            np.asarray(rgba, dtype=np.uint8).reshape(rows, columns, 4),
+            np.asarray(depth, dtype=np.float32).reshape(rows, columns),
+        )
+
+    def image(self, image_px: tuple[int, int]) -> Colours:
+        """The whole frame (rows, columns, 3), with the lens's distortion."""
+        lens = self._camera.lens
+        if not any(lens[4:]):
+            pinhole = np.array([[lens.fx_px, 0, lens.cx_px], [0, lens.fy_px, lens.cy_px]])
+            return self.shoot(pinhole, *image_px).colours(self._lighting)
+        ideal2sample, size, samples = _warp(lens, image_px)
+        straight = self.shoot(ideal2sample, *size).colours(self._lighting).reshape(-1, 3)
+        return np.vstack([straight, np.zeros((1, 3), np.uint8)]).take(samples, axis=0)
+
+
+def scaled(camera: Camera, scale: float) -> Camera:
+    """The same view with `scale` times as many pixels along each side."""
+    fx_px, fy_px, cx_px, cy_px, *distortion = camera.lens
+    cx_px, cy_px = ((centre + 0.5) * scale - 0.5 for centre in (cx_px, cy_px))
+    lens = Lens(fx_px * scale, fy_px * scale, cx_px, cy_px, *distortion)
+    return Camera(lens, camera.world2cam, camera.centre_mm)
+
+
+def sampling(bounds: Floats, pitch: float) -> tuple[Floats, int, int]:
+    """The arguments of `shoot` for samples `pitch` apart over (low, high) of the plane z = 1."""
+    columns, rows = (np.ceil((bounds[1] - bounds[0]) / pitch) + 1).astype(int).tolist()
+    return np.column_stack([np.eye(2), -bounds[0]]) / pitch, columns, rows
+
+
+def rays(lens: Lens, pixels: Floats) -> Floats:
+    """Points (..., 2) on the plane z = 1 behind pixels; the widest ray where none reaches them."""
+    bent = (pixels - (lens.cx_px, lens.cy_px)) / (lens.fx_px, lens.fy_px)
+    radius = np.tan(np.linspace(0, np.arctan(min(fold_radius(lens), _WIDEST_RAY)), _RAY_SAMPLES))
+    bent_radius = radius * (1 + radius**2 * (lens.k1 + radius**2 * lens.k2))
+    ideal = np.zeros_like(bent)
+    for _ in range(4 if lens.p1 or lens.p2 else 1):  # Tangential terms are a small correction.
+        radial = bent - (Lens(1, 1, 0, 0, 0, 0, lens.p1, lens.p2).pixels(ideal) - ideal)
+        length = np.maximum(np.hypot(radial[..., :1], radial[..., 1:]), 1e-12)
+        ideal = radial * np.interp(length, bent_radius, radius) / length
+    return ideal
+
+
+@lru_cache(maxsize=32)
+def field_of_view(lens: Lens, image_px: tuple[int, int]) -> Floats:
+    """The corners (low, high) of the part of the plane z = 1 that the frame shows."""
+    across, down = (np.linspace(-0.5, side - 0.5, 33) for side in image_px)
+    ideal = rays(lens, np.stack(np.meshgrid(across, down), axis=-1)).reshape(-1, 2)
+    return np.array([ideal.min(axis=0), ideal.max(axis=0)])
+
+
+@lru_cache(maxsize=16)
+def _warp(
+    lens: Lens, image_px: tuple[int, int]
+) -> tuple[Floats, tuple[int, int], NDArray[np.intp]]:
+    """A pinhole image to render, and which of its samples each pixel shows; -1 for none."""
+    ideal2sample, columns, rows = sampling(field_of_view(lens, image_px), 1 / lens.fx_px)
+    pixels = np.stack(np.meshgrid(*map(np.arange, image_px)), axis=-1).astype(float)
+    ideal = rays(lens, pixels)
+    nearest = np.rint(ideal @ ideal2sample[:, :2].T + ideal2sample[:, 2]).astype(np.intp)
+    samples = np.ravel_multi_index((nearest[..., 1], nearest[..., 0]), (rows, columns), "clip")
+    reached = np.abs(lens.pixels(ideal) - pixels).max(axis=-1) < 1
+    return ideal2sample, (columns, rows), np.where(reached, samples, -1)
