@@ -11,6 +11,8 @@ import typer
 from psom.errors import InputError
 
 if TYPE_CHECKING:
+    from psom.rig.calibration import Calibration
+    from psom.rig.streaming import Summary
     from psom.rig.tables.options import TableOptions
 
 Columns = Annotated[
@@ -35,6 +37,13 @@ PixelOrigin = Annotated[
     typer.Option("--pixel-origin", metavar="0|1", help="The number of the top-left pixel."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="A TOML file that overrides the default cell."),
+]
+Seed = Annotated[
+    int, typer.Option("--seed", metavar="N", min=0, help="The same seed gives the same draws.")
+]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `fit` or `adapt`.")]
 Observations = Annotated[
     Path, typer.Argument(metavar="OBSERVATIONS", help="Rows of a position with its pixels.")
@@ -60,6 +69,19 @@ def table_options(
     return TableOptions(columns, length_unit, angle_unit, pixel_origin)
 
 
+def load_calibration(path: Path) -> "Calibration":
+    """The model of one set-up in a file, or an error that says what the file holds instead."""
+    from psom.models import load
+    from psom.rig.model_kinds import PLAIN, as_calibration
+
+    calibration = as_calibration(load(path), str(path))
+    if calibration.method == PLAIN:
+        report_notes(
+            [f"{path} is a plain PSOM, read as mm, degrees and pixels with 1 px of noise."]
+        )
+    return calibration
+
+
 def print_json(result: dict[str, Any]) -> None:
     """Print strict JSON: arrays become lists, and NaN and infinity become null."""
     print(json.dumps(_plain(result), indent=2))
@@ -75,13 +97,29 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def report_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        typer.echo(note, err=True)
+
+
 def report_doubts(doubts: Iterable[str]) -> None:
     """Print each reason not to trust the result, and exit with 1 if there is any."""
     reasons = list(doubts)
-    for reason in reasons:
-        typer.echo(f"psom: {reason}", err=True)
+    report_notes(f"psom: {reason}" for reason in reasons)
     if reasons:
         raise typer.Exit(1)
+
+
+def report_rows(summary: "Summary") -> None:
+    """Count the rows by status unless all are ok, then report the doubts."""
+    if set(summary.counts) != {"ok"}:
+        counts = ", ".join(f"{count:,} {status}" for status, count in summary.counts.items())
+        report_notes([f"{counted(sum(summary.counts.values()), 'row')}: {counts}."])
+    report_doubts(summary.doubts)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def point_text(position_mm: Iterable[float]) -> str:
