@@ -1,0 +1,62 @@
+"""`psom reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from psom.errors import InputError, unknown_name
+from psom.experiments.cli.cell_options import Config, Seed
+from psom.experiments.cli.options import report_doubts
+
+_FURTHER_TABLES = ("8.2", "8.3", "9.2")
+_TABLES = {
+    "1": ("1",),
+    **{name: (name,) for name in _FURTHER_TABLES},
+    "all": ("1", *_FURTHER_TABLES),
+}
+
+
+def reproduce(
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="DIR", help="For tables, figures and the report.")
+    ] = Path("psom-out"),
+    seed: Seed = 0,
+    seeds: Annotated[
+        int, typer.Option(metavar="COUNT", help="Pool this many seeds, from --seed on.")
+    ] = 1,
+    config: Config = None,
+    table: Annotated[
+        str,
+        typer.Option(metavar="|".join(_TABLES), help="The others are from Walter's 1996 book."),
+    ] = "1",
+) -> None:
+    """Run the paper's experiment in simulation, and print our Table 1 beside theirs."""
+    if table.lower() not in _TABLES:
+        raise unknown_name("table", table, _TABLES)
+    names = _TABLES[table.lower()]
+    if "1" not in names and (config or seeds != 1):
+        raise InputError(f"--config and --seeds apply to Table 1 only, not to table {table}.")
+    doubts = _table1(out, seed, seeds, config) if "1" in names else ()
+    for name in names:
+        if name in _FURTHER_TABLES:
+            from psom.experiments.further.tables import reproduce_further
+
+            typer.echo(f"Table {name}: working", err=True)
+            typer.echo("\n" * (name != names[0]) + reproduce_further(name, out, seed))
+    report_doubts(doubts)
+
+
+def _table1(out: Path, seed: int, seeds: int, config: Path | None) -> tuple[str, ...]:
+    from psom.experiments.report.terminal import progress_on_stderr
+    from psom.experiments.table1.reproduce import OUTPUTS, reproduce
+    from psom.files import refuse_overwriting
+    from psom.sim.settings import load_cell
+
+    cell = load_cell(config)
+    refuse_overwriting([out / name for name in OUTPUTS], [config])
+    with progress_on_stderr() as progress:
+        result = reproduce(cell, out, seed, seeds, progress)
+    typer.echo(result.text())
+    typer.echo(f"Wrote {out / 'table1.csv'}, {out / 'report.html'} and the figures.", err=True)
+    return result.doubts

@@ -1,0 +1,54 @@
+"""Tables on stdout and progress on stderr."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from psom.experiments.report.page import Table
+
+# Called with the stage's name, the steps done, and the steps in all.
+Reporter = Callable[[str, int, int], None]
+
+_LOG_LINES_A_STAGE = 10
+
+
+def quiet(stage: str, done: int, total: int) -> None:
+    """The Reporter that shows nothing."""
+
+
+@contextmanager
+def progress_on_stderr() -> Iterator[Reporter]:
+    """A bar on a terminal, and a few plain lines in a log."""
+    console = Console(stderr=True, markup=False, highlight=False)
+    if not console.is_terminal:
+        shown: dict[str, int] = {}
+
+        def log(stage: str, done: int, total: int) -> None:
+            tenth = done * _LOG_LINES_A_STAGE // total
+            if shown.get(stage) != tenth:
+                shown[stage] = tenth
+                console.out(f"{stage}: {done}/{total}")
+
+        yield log
+        return
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )
+
+
+def table_text(table: Table) -> str:
+    """Aligned plain text that is never cut or wrapped, whatever the terminal's width."""
+    widths = [max(map(len, cells)) for cells in zip(table.columns, *table.rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell.ljust(width) if index in table.text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in (table.columns, ["-" * width for width in widths], *table.rows)
+    ]
+    return "\n".join([table.caption, *lines] if table.caption else lines)

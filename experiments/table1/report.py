@@ -1,0 +1,70 @@
+"""The files that `psom reproduce` writes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from psom.experiments.report.exhibit import write_exhibits
+from psom.experiments.report.page import Answer, Block, Heading, Text, write_page
+from psom.experiments.report.wording import number, settings_table
+from psom.experiments.table1.figures import beside_the_paper, error_arrows
+from psom.experiments.table1.study_figures import Studies
+from psom.experiments.table1.table import PUBLISHED, Table1
+from psom.experiments.trials.scoring import TO_POSITION, Score
+from psom.experiments.trials.trial import Trial
+from psom.rig.tables.writing import write_table
+
+_CAVEAT = (
+    "Walter and Ritter (1995) measured a real robot with real cameras. This is a simulation in "
+    "which many settings are assumed, so a smaller error is not a better result than theirs."
+)
+_DEFINITIONS = (
+    "Errors are Euclidean; the pixel error spans all cameras' coordinates, and the joint error is "
+    "how far the arm really ends up from its target. NRMS is the RMS error over the RMS distance "
+    "of the true values from their mean. Errors along x, y and z are mean absolute values in mm. "
+    "Intervals are Student's, over set-ups."
+)
+
+
+def write_results(
+    out: Path,
+    table: Table1,
+    trial: Trial,
+    scores: Mapping[tuple[str, str], Sequence[Score]],
+    studies: Studies,
+) -> None:
+    bars, arrows = beside_the_paper(table), error_arrows(scores, trial.simulation)
+    blocks: list[Block] = [
+        Answer(_answer(table), [*table.doubts, _CAVEAT]),
+        Heading("Table 1"),
+        table.beside_the_paper(),
+        Text(_DEFINITIONS),
+        Heading("Baselines and variants"),
+        table.with_baselines(),
+        *map(Text, table.notes),
+        bars.picture,
+        Heading("Where the errors lie"),
+        arrows.picture,
+        Heading("What the error depends on"),
+        Text(f"Pixels to position: {studies.conditions}. The numbers are in studies.csv."),
+        *(exhibit.picture for exhibit in studies.exhibits),
+        Heading("Settings"),
+        settings_table(
+            table.cell, "Stated by the paper, derived from its figures, assumed, or changed by you."
+        ),
+    ]
+    write_table(table.columns(), out / "table1.csv", decimals=5)
+    write_table(studies.columns, out / "studies.csv")
+    write_exhibits([bars, arrows, *studies.exhibits], out / "figures")
+    write_page(out / "report.html", "Investment learning with hierarchical PSOMs: Table 1", blocks)
+
+
+def _answer(table: Table1) -> str:
+    direct, meta, geometric = (
+        number(table.rows[name, TO_POSITION].mean) for name in ("direct", "meta", "geometric")
+    )
+    return (
+        f"After the cameras move, one observation locates a point to {meta} mm with the Meta-PSOM "
+        f"(paper: {PUBLISHED['meta', TO_POSITION][0]} mm) and to {geometric} mm with the geometric "
+        f"learner. Learning afresh from {table.observations['direct']} gives {direct} mm "
+        f"(paper: {PUBLISHED['direct', TO_POSITION][0]} mm)."
+    )

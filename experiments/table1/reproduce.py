@@ -1,0 +1,140 @@
+"""The paper's experiment from end to end."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+from psom.errors import InputError
+from psom.experiments.report.folder import check_writable
+from psom.experiments.report.terminal import Reporter, quiet
+from psom.experiments.table1.table import MAIN_METHODS, Table1, methods_of
+from psom.experiments.trials.scoring import TO_POSITION, UNITS, Score, Summary, summarise
+from psom.experiments.trials.trial import Trial
+from psom.files import PathLike
+from psom.rig.recording import Recording
+from psom.sim.feasibility import infeasibility
+from psom.sim.settings import MAX_ROWS, Cell, load_cell
+
+MAX_SEEDS = 1000
+OUTPUTS = ("table1.csv", "studies.csv", "report.html")
+
+Scores = dict[tuple[str, str], list[Score]]
+
+
+def reproduce(
+    cell: Cell | None = None,
+    out: PathLike | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    progress: Reporter = quiet,
+) -> Table1:
+    """Table 1 with its baselines, pooled over `seeds` seeds from `seed` on.
+
+    With `out`, that folder gets the `OUTPUTS`, and figures/ as SVG and PDF.
+    """
+    cell = cell or load_cell()
+    _check_size(cell, seed, seeds)
+    trial = Trial(cell, seed)
+    trial.simulation.arm.joints_deg(trial.simulation.grid_mm)  # Refuses a box out of reach at once.
+    if out is not None:
+        check_writable(Path(out), OUTPUTS)
+    methods, all_seeds = methods_of(cell), range(seed, seed + seeds)
+
+    # This process learns for the first seed, while others find its test points and do the rest.
+    jobs = [delayed(_test_points)(cell, seed)]
+    jobs += [delayed(_studies)(cell, seed)] if out is not None else []
+    jobs += [delayed(_scores_of_seed)(cell, later) for later in all_seeds[1:]]
+    results = Parallel(n_jobs=-1, return_as="generator", pre_dispatch="all", batch_size=1)(jobs)
+    with threadpool_limits(1):
+        for done, method in enumerate(methods.values()):
+            progress("Learning", done, len(methods))
+            trial.skills(method)
+        progress("Testing seeds", 0, seeds)
+        trial.tests, unseen = next(results)
+        scores, problem = _scores(trial), trial.problem or unseen
+    progress("Testing seeds", 1, seeds)
+    studies = next(results) if out is not None else None
+    for done, (more, unseen) in enumerate(results, start=2):
+        for key, pooled in scores.items():
+            pooled.extend(more[key])
+        problem = problem or unseen
+        progress("Testing seeds", done, seeds)
+
+    rows = {key: summarise(pooled) for key, pooled in scores.items()}
+    table = Table1(
+        cell,
+        all_seeds,
+        rows,
+        {name: trial.observation_count(method) for name, method in methods.items()},
+        {name: method.told for name, method in methods.items()},
+        _notes(rows, problem or infeasibility(trial.simulation)),
+        _doubts(rows, problem),
+    )
+    if out is not None and studies is not None:
+        from psom.experiments.table1.report import write_results
+
+        progress("Writing the report", 0, 1)
+        write_results(Path(out), table, trial, scores, studies)
+    return table
+
+
+def _check_size(cell: Cell, seed: int, seeds: int) -> None:
+    if seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise InputError(f"The number of seeds must be from 1 to {MAX_SEEDS:,}, not {seeds}.")
+    points = seeds * cell.experiment.setups * cell.experiment.points
+    if points > MAX_ROWS:
+        raise InputError(f"{seeds} seeds make {points:,} test points; the limit is {MAX_ROWS:,}.")
+
+
+def _test_points(cell: Cell, seed: int) -> tuple[list[Recording], str | None]:
+    trial = Trial(cell, seed)
+    return trial.tests, trial.problem
+
+
+def _studies(cell: Cell, seed: int) -> Any:
+    from psom.experiments.table1.study_figures import run_studies  # Matplotlib is slow to load.
+
+    with threadpool_limits(1):
+        return run_studies(cell, seed)
+
+
+def _scores(trial: Trial) -> Scores:
+    return {
+        (name, direction): trial.scores(method, direction)
+        for name, method in methods_of(trial.cell).items()
+        for direction in UNITS
+    }
+
+
+def _scores_of_seed(cell: Cell, seed: int) -> tuple[Scores, str | None]:
+    trial = Trial(cell, seed)
+    with threadpool_limits(1):
+        return _scores(trial), trial.problem
+
+
+def _notes(rows: Mapping[tuple[str, str], Summary], flaw: str | None) -> tuple[str, ...]:
+    notes = [f"The cell has a flaw: {flaw}."] if flaw else []
+    notes += [
+        f"{name} refused {row.refused} of {len(row.setup_means)} set-ups: {row.first_refusal}"
+        for (name, direction), row in rows.items()
+        if row.refused and direction == TO_POSITION
+    ]
+    return tuple(notes)
+
+
+def _doubts(rows: Mapping[tuple[str, str], Summary], problem: str | None) -> tuple[str, ...]:
+    doubts = [
+        f"{name} answered no test point."
+        for name in MAIN_METHODS
+        if not rows[name, TO_POSITION].points
+    ]
+    if problem and (dropped := rows["noise_floor", TO_POSITION].dropped):
+        doubts.append(
+            f"{dropped} test points were not seen, so the means flatter this cell ({problem})."
+        )
+    return tuple(doubts)

@@ -1,0 +1,68 @@
+"""The methods by name, with how many observations each gets and what it is told."""
+
+import re
+from dataclasses import dataclass
+
+from psom.errors import InputError, unknown_name
+from psom.experiments.trials.baselines import PNP_POINTS, has_opencv
+from psom.rig.resection import points_needed
+
+LEARNERS = ("meta", "geometric")
+MAX_OBSERVATIONS = 1000
+
+_TOLD = {
+    "direct": "nothing",
+    "meta": "training recording",
+    "geometric": "training recording",
+    "noise_floor": "true cameras, robot",
+    "one_observation_limit": "true lenses, constraints, robot",
+    "dlt": "nothing",
+    "pnp": "true lenses",
+}
+_FEWEST_OBSERVATIONS = {"meta": 1, "geometric": 1, "dlt": points_needed(3), "pnp": PNP_POINTS}
+_NAME = re.compile(r"(?P<family>.*?)(_(?P<count>\d{1,9}))?(?P<dense>_dense_joints)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Method:
+    """A family, such as `geometric`, and the variant that a name such as `geometric_4` picks.
+
+    Attributes:
+        count: the number of observations, or None for the family's usual one.
+        dense_joints: whether joints come from the denser lattice, past the paper's data budget.
+    """
+
+    family: str
+    count: int | None = None
+    dense_joints: bool = False
+
+    @staticmethod
+    def named(name: str) -> "Method":
+        parts = _NAME.fullmatch(name.strip().lower())
+        assert parts is not None
+        family, count = parts["family"], parts["count"] and int(parts["count"])
+        if family not in _TOLD:
+            raise unknown_name("method", name, _TOLD)
+        if family == "pnp" and not has_opencv():
+            raise InputError(f'The method {name} needs OpenCV: pip install ".[opencv]"')
+        if parts["dense"] and family not in LEARNERS:
+            raise InputError(f"{name}: only {' and '.join(LEARNERS)} take dense joints.")
+        if count is not None and family not in _FEWEST_OBSERVATIONS:
+            raise InputError(f"{name}: {family} takes no number of observations.")
+        if count is not None and not _FEWEST_OBSERVATIONS[family] <= count <= MAX_OBSERVATIONS:
+            least = _FEWEST_OBSERVATIONS[family]
+            raise InputError(f"{name}: {family} takes {least} to {MAX_OBSERVATIONS} observations.")
+        return Method(family, count, bool(parts["dense"]))
+
+    @property
+    def name(self) -> str:
+        count = "" if self.count is None else f"_{self.count}"
+        return f"{self.family}{count}{'_dense_joints' * self.dense_joints}"
+
+    @property
+    def told(self) -> str:
+        """What it knows beside its observations of the new set-up."""
+        return _TOLD[self.family] + ", dense joints" * self.dense_joints
+
+    def works_with(self, count: int) -> bool:
+        return count >= _FEWEST_OBSERVATIONS[self.family]
