@@ -38,6 +38,9 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         or max(rows.sum() for rows in mended.values()) > max(_MOST_MIXED_UP * len(gross), 2)
     ):
         raise _diagnosis(ledger, view, outliers, move)
+    size = view.pixels.shape[1]
+    ledger.predicted[view.camera][view.rows, :size] = outliers.predicted
+    ledger.per_mm[view.camera][view.rows, :size] = outliers.per_mm @ grid.span.axes
     for index in np.flatnonzero(gross):
         reason = f"outlier, {misses_px[index]:.1f} px from where the other rows put it"
         causes = [f"; it fits if {cause}" for cause, rows in mended.items() if rows[index]]

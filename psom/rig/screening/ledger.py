@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError
@@ -45,12 +46,25 @@ def radius(points: Floats) -> float:
     return float(np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1)))
 
 
+def line_ranges(numbers: ArrayLike, most_runs: int | None = None) -> str:
+    """Such as "lines 2-10, 14"."""
+    lines = np.unique(numbers)
+    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)[:most_runs]
+    listed = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
+    more = len(lines) - sum(map(len, runs))
+    plural = "s" if len(lines) > 1 else ""
+    return f"line{plural} {', '.join(listed)}" + (f" and {more} more" if more else "")
+
+
 class Ledger:
     def __init__(self, recording: Recording) -> None:
         self.original = recording
         self.position_mm = recording.position_mm
         self.pixels = {name: seen.copy() for name, seen in recording.pixels.items()}
         self.joints_deg = None if recording.joints_deg is None else recording.joints_deg.copy()
+        # What each camera's other rows predict for a row, and how that changes with position.
+        self.predicted = {name: np.full_like(seen, np.nan) for name, seen in self.pixels.items()}
+        self.per_mm = {name: np.zeros((*seen.shape, 3)) for name, seen in self.pixels.items()}
         self.set_aside: list[SetAside] = []
         self.notes: list[str] = []
 
@@ -93,22 +107,17 @@ class Ledger:
                 values[rows] = np.nan
         self.name(rows, None, reason)
 
-    def remaining(self) -> Recording:
+    def edited(self, rows: Flags) -> Recording:
         whole = self.original
         joints_deg = self.joints_deg if self.jointed.any() else None
         edited = Recording(
             self.position_mm, self.pixels, joints_deg, whole.setup, whole.lines, whole.source
         )
-        return edited[self.seen | self.jointed]
+        return edited[rows]
 
     def lines(self, rows: Integers | Flags) -> str:
         """Such as "lines 2-10, 14 and 5 more"."""
-        lines = np.unique(self.original.lines[rows])
-        runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)
-        listed = [f"{r[0]}-{r[-1]}" if len(r) > 1 else f"{r[0]}" for r in runs[:_LISTED_RUNS]]
-        more = sum(map(len, runs[_LISTED_RUNS:]))
-        plural = "s" if len(lines) > 1 else ""
-        return f"line{plural} {', '.join(listed)}" + (f" and {more} more" if more else "")
+        return line_ranges(self.original.lines[rows], _LISTED_RUNS)
 
     def refusal(self, cause: str, setup: str = "") -> InputError:
         where = f", set-up {setup!r}" if setup else ""

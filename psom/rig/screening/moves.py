@@ -94,7 +94,7 @@ class _Equations:
         return float(np.sum(before[~moved] ** 2) + np.sum(after[moved] ** 2))
 
     def steps(self, moved: Flags) -> Floats:
-        """How far (n, 2) each row's pixel lies under one pose from where it does under the other."""
+        """How far (n, 2) each row's pixel shifts from one pose to the other."""
         return np.subtract(*self.misses(moved))
 
     def best_run(self) -> Flags:

@@ -15,7 +15,7 @@ from psom.rig.single.departures import Departures
 _SUSPECT_MEDIANS = 4.0
 _GROSS_MEDIANS = 6.0  # 7 standard deviations of a 2-D miss
 _GROSS_DEPTH_MEDIANS = 10.0  # the same for a 1-D miss
-_LEAST_GROSS_PX = 3.0
+_LEAST_GROSS_PX = 5.0
 _LEAST_GROSS_SHARE = 0.02  # of the pixels' or the positions' radius
 _ABSURD_MEDIANS, _ABSURD_SHARE = 20.0, 0.5
 _ROUNDS = 6
@@ -28,6 +28,7 @@ class Outliers(NamedTuple):
     gross: Flags
     predicted: Floats
     noise_px: float
+    per_mm: Floats
 
 
 def find_outliers(view: View, grid: RobotGrid) -> Outliers:
@@ -65,7 +66,7 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
         before, gross = gross, absurd | far & (gross | worst)
         if np.array_equal(before, gross):
             break
-    return Outliers(gross, view.pixels - misses.values, float(correction.noise[0]))
+    return Outliers(gross, view.pixels - misses.values, float(correction.noise[0]), misses.per_mm)
 
 
 def _lengths(misses: Floats) -> Floats:

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from psom.arrays import Flags
 from psom.rig.recording import Recording
+from psom.rig.residuals import Residuals, residuals_of
 from psom.rig.robot_grid import find_grid
 from psom.rig.screening.blanks import drop_blanks, refuse_past_limits
 from psom.rig.screening.branches import check_joints
@@ -23,12 +26,14 @@ class Screened:
         set_aside: every row, detection or set of joints that is not used, in the file's order.
         notes: what else the user should know.
         mirrored: the cameras whose image is mirrored in every set-up.
+        residuals: of the rows with pixels, each camera and set-up judged by itself.
     """
 
     recording: Recording
     set_aside: tuple[SetAside, ...]
     notes: tuple[str, ...]
     mirrored: tuple[str, ...]
+    residuals: Residuals
 
 
 def screen(recording: Recording) -> Screened:
@@ -53,7 +58,23 @@ def screen(recording: Recording) -> Screened:
     refuse_swapped_cameras(ledger)
     check_joints(ledger)
     set_aside = sorted(ledger.set_aside, key=lambda entry: entry.line)
-    return Screened(ledger.remaining(), tuple(set_aside), tuple(ledger.notes), tuple(mirrored))
+    return Screened(
+        ledger.edited(ledger.seen | ledger.jointed),
+        tuple(set_aside),
+        tuple(ledger.notes),
+        tuple(mirrored),
+        _residuals(ledger),
+    )
+
+
+def _residuals(ledger: Ledger) -> Residuals:
+    rows = ledger.seen
+    sizes = {camera: pixels.shape[1] for camera, pixels in ledger.pixels.items()}
+    predicted, per_mm = (
+        np.hstack([table[camera][rows, :size] for camera, size in sizes.items()])
+        for table in (ledger.predicted, ledger.per_mm)
+    )
+    return residuals_of(ledger.edited(rows), predicted, per_mm)
 
 
 def _drop_joints_of_wrong_positions(ledger: Ledger, rejected: Flags) -> None:

@@ -2,16 +2,16 @@
 
 The departures' coefficients get a Gaussian prior, so the fit is a ridge regression, and leaving
 a row out has a closed form. The prior's strengths are those under which the left-out rows are
-most probable.
+most probable; where several come close, their fits are averaged.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.special import softmax
 
 from psom.arrays import Flags, Floats
 from psom.rig.single.departures import DEPTH, LENS, OWN, PINHOLE, ROBOT, Departures
@@ -55,6 +55,12 @@ class Correction:
         parts = (self.departures.at(position_mm[rows]) for rows in chunks(len(position_mm)))
         return np.concatenate([at.nominal + at.features @ self.coefficients for at in parts])
 
+    def draws(self, position_mm: Floats, random: np.random.Generator) -> Floats:
+        """What the true components may be, without noise: an independent draw at each position."""
+        at = self.departures.at(position_mm)
+        offsets = random.normal(size=(len(position_mm), len(self.root))) @ self.root.T
+        return at.nominal + np.einsum("nip,np->ni", at.features, self.coefficients + offsets)
+
     def misses(self, position_mm: Floats, observed: Floats, fitted: Flags) -> Misses:
         """`fitted` (n, components) marks the values that took part in the fit."""
         parts = []
@@ -75,12 +81,12 @@ def fit_correction(departures: Departures, position_mm: Floats, observed: Floats
     steps: _Steps = _START
     for _ in range(2 if observed.shape[1] > 2 else 1):
         ridge = _Ridge(rows, noise / noise[0])
-        steps = _climb(cache(ridge.score), steps, set(departures.kinds.tolist()))
-        coefficients, lower, values, covariance = ridge.solve(steps)
+        steps = _climb(ridge.score, steps, set(departures.kinds.tolist()))
+        _, lower, values, covariance = ridge.solve(steps)
         noise = rows.noise(ridge.scale, values**2 / np.einsum("nii->ni", covariance))
     noise_px = np.sqrt(np.mean((noise / ridge.scale) ** 2))
     root = solve_triangular(lower, noise_px * np.eye(len(lower)), lower=True).T
-    return Correction(departures, coefficients, root, noise_px * ridge.scale)
+    return Correction(departures, ridge.average(), root, noise_px * ridge.scale)
 
 
 def _left_out(rest: Floats, spread: Floats, fitted: Flags) -> tuple[Floats, Floats]:
@@ -100,8 +106,10 @@ class _Rows:
         self.grams, self.moments = np.zeros((size, terms, terms)), np.zeros((size, terms))
         for rows in chunks(self.count):
             features, rest = self._known(position_mm[rows], observed[rows])
-            by_component = features.swapaxes(0, 1)
-            self.grams += by_component.mT @ by_component
+            for gram, part in zip(self.grams, features.swapaxes(0, 1), strict=True):
+                used = np.flatnonzero(part.any(axis=0))  # other cameras' features are zero
+                own = part[:, used]
+                gram[np.ix_(used, used)] += own.T @ own
             self.moments += np.einsum("nip,ni->ip", features, rest)
         seen = np.flatnonzero(np.isfinite(observed).any(axis=1))
         judges = np.sort(np.random.default_rng(0).permutation(seen)[: _JUDGED_VALUES // size])
@@ -132,6 +140,7 @@ class _Ridge:
         self.gram = np.tensordot(scale**-2, rows.grams, 1)
         self.moments = scale**-2 @ rows.moments
         self.features, self.rest = rows.features / scale[:, None], rows.rest / scale
+        self._tried: dict[_Steps, tuple[float, Floats]] = {}
 
     def solve(self, steps: _Steps) -> tuple[Floats, Floats, Floats, Floats]:
         """Coefficients, the normal matrix's Cholesky factor, and the judges' misses left out."""
@@ -149,11 +158,19 @@ class _Ridge:
 
     def score(self, steps: _Steps) -> float:
         """The log density of the left-out rows, at the noise level that suits them best."""
-        *_, values, covariance = self.solve(steps)
-        squares = np.sum(values * np.linalg.solve(covariance, values[..., None])[..., 0])
-        count = self.rows.known.sum()
-        spread = np.linalg.slogdet(covariance)[1].sum()
-        return float(-count * np.log(abs(squares) + count * _LEAST_NOISE**2) - spread) / 2
+        if steps not in self._tried:
+            coefficients, _, values, covariance = self.solve(steps)
+            squares = np.sum(values * np.linalg.solve(covariance, values[..., None])[..., 0])
+            count = self.rows.known.sum()
+            spread = np.linalg.slogdet(covariance)[1].sum()
+            score = -count * np.log(abs(squares) + count * _LEAST_NOISE**2) - spread
+            self._tried[steps] = float(score) / 2, coefficients
+        return self._tried[steps][0]
+
+    def average(self) -> Floats:
+        """The coefficients of all the strengths scored so far, weighted by their densities."""
+        scores, coefficients = zip(*self._tried.values(), strict=True)
+        return softmax(scores) @ np.array(coefficients)
 
 
 def _climb(score: Callable[[_Steps], float], steps: _Steps, kinds: set[int]) -> _Steps:

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import factorial
 
 from psom.arrays import Floats, Integers
 from psom.rig.camera import Camera
 from psom.rig.robot_grid import RobotGrid
-from psom.rig.smooth import Polynomials
 
 LENS, ROBOT, OWN, DEPTH, PINHOLE = range(5)
 
@@ -87,9 +87,12 @@ class Departures:
             name: slice(end - sizes[name], end) for name, end in zip(cameras, ends, strict=True)
         }
         ndim = grid.span.ndim
-        self._terms = Polynomials(grid.lattice.bounds, [degree + 1] * ndim)
-        degrees = self._terms.degrees
-        self._affine, self._curved = degrees < 2, (degrees >= 2) & (degrees <= degree)
+        powers = np.indices([degree + 1] * ndim).reshape(ndim, -1)
+        self._powers = powers[:, powers.sum(axis=0) <= degree]
+        degrees = self._powers.sum(axis=0)
+        # With these weights, equal priors on the terms of one degree favour no direction.
+        self._weights = np.sqrt(factorial(degrees) / factorial(self._powers).prod(axis=0))
+        self._affine, self._curved = degrees < 2, degrees >= 2
         self._mm_per_px = np.mean([v.distance_mm / abs(v.camera.lens.fx_px) for v in self._views])
         curved = degrees[self._curved] - 2
         self._robot_axes = ndim if len(cameras) > 1 else 0  # one camera's own terms do as well
@@ -100,8 +103,17 @@ class Departures:
         self.kinds: Integers = np.concatenate([np.full(len(part), kind) for kind, part in parts])
         self.orders: Floats = np.concatenate([part for _, part in parts])
 
+    def _terms(self, position_mm: Floats) -> Floats:
+        """The monomials (n, terms) of coordinates that run from -1 to 1 over the box."""
+        low, high = self.grid.lattice.bounds.T
+        unit = (2 * self.grid.coordinates(position_mm) - low - high) / (high - low)
+        terms = self._weights
+        for along, powers in zip(unit.T, self._powers, strict=True):
+            terms = terms * np.vander(along, powers.max() + 1, increasing=True)[:, powers]
+        return terms
+
     def at(self, position_mm: Floats) -> Linearised:
-        terms = self._terms.at(self.grid.coordinates(position_mm))
+        terms = self._terms(position_mm)
         curved = terms[:, self._curved]
         views = [view.linearised(position_mm, terms[:, self._affine]) for view in self._views]
         nominal, per_mm = (np.concatenate([view[i] for view in views], axis=1) for i in (0, 1))

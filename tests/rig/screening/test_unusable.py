@@ -111,7 +111,7 @@ def test_pixels_out_of_step(recording, step, side, start):
 def test_a_camera_that_moved_part_way(start, move):
     carried = moved_rig((0, 100), (0, 300), k1=-0.15, robot_error_mm=1).record(grid_mm())
     after = carried.pixels["right"] if move == "carried" else ONE.pixels["right"] + [12, -4]
-    message = refusal(changed(ONE, right=where(ROWS >= start, after, ONE.pixels["right"])))
+    message = refusal(changed(ONE, right=where(start <= ROWS, after, ONE.pixels["right"])))
     assert "camera 'right' moved part-way" in message
     assert any(f"from line {start + 1 + off} on" in message for off in (-1, 0, 1))
 

@@ -1,0 +1,82 @@
+"""`psom fit`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from psom.errors import InputError
+from psom.experiments.cli import options
+from psom.files import refuse_overwriting, replacing
+
+if TYPE_CHECKING:
+    from psom.rig.fit import Fit
+
+
+def fit(
+    recording: Annotated[
+        Path, typer.Argument(metavar="RECORDING", help="Rows of a position with its pixels.")
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL", help="The file to write.")],
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="One set-up: regularised or direct. Several: geometric or meta.  "
+            "[default: the better on held-out data]",
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write an HTML page of the residuals.")
+    ] = None,
+    as_json: options.AsJson = False,
+    column: options.Columns = None,
+    length_unit: options.LengthUnit = None,
+    angle_unit: options.AngleUnit = None,
+    pixel_origin: options.PixelOrigin = 0,
+) -> None:
+    """Learn a model from a recording of one set-up, or of several to adapt from."""
+    from psom.rig.tables.recordings import read_recording
+
+    refuse_overwriting([out, report], [recording])
+    if report is not None and report.resolve() == out.resolve():
+        raise InputError(f"{out} cannot be both the model and the report.")
+    rows = read_recording(
+        recording, options.table_options(column, length_unit, angle_unit, pixel_origin)
+    )
+
+    from psom.experiments.fitting.summary import as_data
+    from psom.models import save
+    from psom.rig.fit import fit as fit_recording
+
+    result = fit_recording(rows, method and method.lower())
+    with ExitStack() as unless_saving_fails:
+        if report is not None:
+            from psom.experiments.fitting.report import write_report
+
+            write_report(result, unless_saving_fails.enter_context(replacing(report)))
+        save(result.model, out)
+    _tell_about_rows(result)
+    if as_json:
+        options.print_json(as_data(result))
+    else:
+        _print_result(result)
+    typer.echo(f"Wrote {out}" + (f" and {report}." if report else "."), err=True)
+    options.report_doubts(result.doubts)
+
+
+def _tell_about_rows(result: "Fit") -> None:
+    from psom.experiments.fitting.summary import set_aside_groups
+
+    for lines, camera, reason in set_aside_groups(result):
+        typer.echo(f"Set aside {lines}{camera and ', '}{camera}: {reason}.", err=True)
+    for note in result.notes:
+        typer.echo(note, err=True)
+
+
+def _print_result(result: "Fit") -> None:
+    from psom.experiments.fitting.summary import accuracy, headline
+
+    worst = [f"  {row}" for row in result.worst_rows]
+    print(headline(result), *accuracy(result), "Worst rows:", *worst, *result.model.notes, sep="\n")

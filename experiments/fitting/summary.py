@@ -1,0 +1,85 @@
+"""A fit in words and as plain data."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+from psom.rig.calibration import Calibration
+from psom.rig.fit import Fit
+from psom.rig.screening.ledger import line_ranges
+
+
+def headline(result: Fit) -> str:
+    rows = result.residuals.rows
+    setups = len(set(rows.setup.tolist()))
+    source = "one set-up" if setups == 1 else f"{setups} set-ups"
+    return (
+        f"Fitted {len(rows):,} rows of {source}, seen by {', '.join(rows.cameras)}, "
+        f"with the {result.method} method."
+    )
+
+
+def accuracy(result: Fit) -> list[str]:
+    """Sentences on the held-out error and, for one set-up, on whether more poses would help."""
+    model = result.model
+    others = [
+        f"{method}: {length_text(score)}"
+        for method, score in result.scores.items()
+        if method != result.method
+    ]
+    held_out = length_text(result.held_out_mm) + (f" ({', '.join(others)})" if others else "")
+    if not isinstance(model, Calibration):
+        count = model.observations_needed
+        observations = "one observation" if count == 1 else f"{count} observations"
+        return [f"Held-out error, from {observations} in a set-up left out: {held_out}."]
+    floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
+    return [
+        f"Held-out error, on rows left out: {held_out}.",
+        f"Expected error inside the workspace: {length_text(model.expected_mm)}.",
+        f"More poses would help: {floor}."
+        if result.more_poses_help
+        else f"More poses would gain little: {floor}.",
+    ]
+
+
+def set_aside_groups(result: Fit) -> list[tuple[str, str, str]]:
+    """The lines, the camera and the reason, with the lines of one camera and reason together."""
+    groups = defaultdict(list)
+    for line, camera, reason in result.set_aside:
+        groups[camera or "", reason].append(line)
+    return [(line_ranges(lines), camera, reason) for (camera, reason), lines in groups.items()]
+
+
+def as_data(result: Fit) -> dict[str, Any]:
+    """What `psom fit --json` prints."""
+    model, rows = result.model, result.residuals.rows
+    if isinstance(model, Calibration):
+        own: dict[str, Any] = {
+            "expected_mm": model.expected_mm,
+            "floor_mm": result.floor_mm,
+            "more_poses_help": result.more_poses_help,
+        }
+    else:
+        own = {
+            "reference_mm": model.reference_mm,
+            "observations_needed": model.observations_needed,
+            "points_mm": model.points_mm,
+            "keep": {camera: keep._asdict() for camera, keep in model.keep.items()},
+        }
+    return {
+        "method": result.method,
+        "held_out_mm": result.held_out_mm,
+        **own,
+        "scores_mm": dict(result.scores),
+        "rows": len(rows),
+        "setups": len(set(rows.setup.tolist())),
+        "cameras": rows.cameras,
+        "worst_rows": [row._asdict() for row in result.worst_rows],
+        "set_aside": [entry._asdict() for entry in result.set_aside],
+        "notes": [*result.notes, *model.notes],
+        "doubts": result.doubts,
+    }
+
+
+def length_text(length_mm: float | None) -> str:
+    return "unknown" if length_mm is None or math.isnan(length_mm) else f"{length_mm:.3g} mm"

@@ -1,0 +1,128 @@
+"""One set-up's calibration: the better of two fits, with the error to expect of it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.lattice import Lattice
+from psom.rig.calibration import Calibration
+from psom.rig.direct import seen_rows
+from psom.rig.joints import joint_map, joints_at
+from psom.rig.recording import JOINTS, POSITION, Recording
+from psom.rig.residuals import Residuals, by_camera, noise_of, stacked
+from psom.rig.robot_grid import RobotGrid, find_grid
+from psom.rig.single.cameras import fit_camera
+from psom.rig.single.candidates import Candidate, interpolated, regularised
+from psom.rig.smooth import MAX_NODES
+
+REGULARISED, DIRECT = METHODS = ("regularised", "direct")
+
+_LOCAL_WINDOW = 4
+# Leaving a node out hides the direct PSOM's error between nodes, so it must win clearly.
+_CLEAR_WIN = 0.8
+_PROBES = 1000
+_USELESS_SHARE = 0.03  # of the workspace's diagonal
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """The fit of one set-up.
+
+    Attributes:
+        scores: the mean held-out error in mm of each method that was tried.
+        floor_mm: the mean error that the detections' noise would leave to a perfect model.
+    """
+
+    model: Calibration
+    residuals: Residuals
+    scores: dict[str, float]
+    floor_mm: float
+
+
+def calibrate(recording: Recording, method: str | None = None) -> Calibrated:
+    """Fit one screened set-up by one of METHODS; by default the better on held-out rows."""
+    rows, random = seen_rows(recording), np.random.default_rng(0)
+    grid = _grid(rows.position_mm)
+    probes_mm = _probes_mm(grid, rows.position_mm, random)
+    cameras = {name: fit_camera(rows.position_mm, seen) for name, seen in rows.pixels.items()}
+    smooth, correction, noise = regularised(rows, grid, cameras, probes_mm)
+    candidates = {REGULARISED: smooth}
+    if method != REGULARISED:
+        candidates[DIRECT] = interpolated(rows, grid)
+    scores = {name: candidate.residuals.mean_mm for name, candidate in candidates.items()}
+    camera_like = not scores.get(DIRECT, np.inf) < _CLEAR_WIN * scores[REGULARISED]
+    method = method or (REGULARISED if camera_like else DIRECT)
+    chosen = candidates[method]
+
+    modelled = chosen.pixels_at(probes_mm)
+    if method == DIRECT and not camera_like:
+        # Only the held-out misses are to go by. A prediction holds about as much noise as a row.
+        noise = noise_of(rows, stacked(chosen.residuals.misses)) / np.sqrt(2)
+        true = modelled + noise * random.normal(size=modelled.shape)
+    else:
+        true = correction.draws(probes_mm, random)
+    jitter = noise * random.normal(size=true.shape)
+    spread = noise_of(rows, true + jitter - modelled)
+    noise_px, model_px = (_rms_px(rows, part) for part in (spread, true - modelled))
+    sigma = by_camera(rows, spread / noise_px)
+
+    def mean_error_mm(pixels: Floats) -> float:
+        found = chosen.skill.complete(by_camera(rows, pixels), [POSITION], sigma)[POSITION]
+        errors_mm = np.linalg.norm(found - probes_mm, axis=1)
+        return float(np.nan_to_num(errors_mm, nan=_diagonal_mm(grid)).mean())
+
+    expected_mm, joints = mean_error_mm(true + jitter), joint_map(recording)
+    weights = dict(chosen.skill.weights)
+    if joints is not None:
+        nodes_mm = weights.pop(POSITION)
+        weights = {POSITION: nodes_mm, JOINTS: joints_at(joints, nodes_mm), **weights}
+    model = Calibration(
+        chosen.skill.lattice,
+        weights,
+        method=method,
+        expected_mm=expected_mm,
+        noise_px=noise_px,
+        model_px=model_px,
+        sigma=sigma,
+        joint_map=joints,
+        cameras=cameras,
+        doubts=_doubts(chosen, expected_mm),
+    )
+    return Calibrated(model, chosen.residuals, scores, mean_error_mm(modelled + jitter))
+
+
+def _grid(position_mm: Floats) -> RobotGrid:
+    """One polynomial through many nodes would swing between them, so those get a window."""
+    grid = find_grid(position_mm)
+    windows = [count if count <= MAX_NODES else _LOCAL_WINDOW for count in grid.lattice.shape]
+    return replace(grid, lattice=Lattice(grid.lattice.nodes, windows))
+
+
+def _probes_mm(grid: RobotGrid, position_mm: Floats, random: np.random.Generator) -> Floats:
+    """Points across the workspace. Scattered rows need not fill their box."""
+    if grid.regular:
+        low, high = grid.lattice.bounds.T
+        return grid.span.positions(random.uniform(low, high, (_PROBES, len(low))))
+    first, second = random.choice(np.unique(position_mm, axis=0), (2, _PROBES))
+    return first + random.beta(0.5, 0.5, (_PROBES, 1)) * (second - first)
+
+
+def _rms_px(rows: Recording, components: Floats) -> float:
+    pixels = [part[..., :2] for part in by_camera(rows, components).values()]
+    return float(np.sqrt(np.mean(np.square(pixels))))
+
+
+def _diagonal_mm(grid: RobotGrid) -> float:
+    return float(np.linalg.norm(np.diff(grid.lattice.bounds)))
+
+
+def _doubts(chosen: Candidate, expected_mm: float) -> list[str]:
+    size_mm = _diagonal_mm(chosen.grid)
+    if expected_mm <= _USELESS_SHARE * size_mm:
+        return []
+    return [
+        f"The expected error is {expected_mm:.3g} mm in a workspace {size_mm:.0f} mm across. "
+        "Either the pixels are very noisy, or the cameras cannot see one direction of movement: "
+        "they stand too close together, face each other, or see a plane edge-on."
+    ]
