@@ -1,0 +1,1 @@
+"""The learners that turn several set-ups into a model that adapts from few observations."""

@@ -1,0 +1,139 @@
+"""From uncertain pixels to the error in mm, and to the points that reduce it most."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.learners.estimate import AIM, HEIGHT, PLACE, RIGID, TWIST, Learner, Outlook
+
+_POINTS = 4
+_MOST_POINTS = 6
+_ENOUGH = 1.75  # times the error of perfect cameras
+_FOLD_PENALTY = 3.0
+_TOLERATED = 0.75  # of the error, added in quadrature: a quarter more
+
+
+class Plan(NamedTuple):
+    """What to observe, and how exactly each camera's (aim, height, twist) must be kept."""
+
+    points_mm: Floats
+    needed: int
+    tolerances: dict[str, Floats]
+    strict: dict[str, Floats]  # The tolerances for one observation, were every constraint kept.
+
+
+def mm_per_noise(per_mm: Sequence[Floats]) -> list[Floats]:
+    """Each camera's block (..., ndim, size) of the pseudo-inverse of slopes (..., size, ndim)."""
+    slopes = np.concatenate(per_mm, axis=-2)
+    normal = slopes.mT @ slopes
+    inverse = np.linalg.solve(normal + 1e-12 * np.eye(normal.shape[-1]), slopes.mT)
+    return np.split(inverse, np.cumsum([each.shape[-2] for each in per_mm])[:-1], axis=-1)
+
+
+def mean_length(covariance: Floats) -> float:
+    """The mean length of Gaussian vectors with covariances (..., n, n), to about 2%."""
+    total = np.trace(covariance, axis1=-2, axis2=-1)
+    lopsided = np.sum(covariance**2, axis=(-2, -1)) / total**2
+    return float(np.mean(np.sqrt(total) * (1 - 0.245 * lopsided + 0.043 * lopsided**3)))
+
+
+def best_candidate(spreads: Iterable[Floats], probes: int) -> int:
+    """The candidate whose observation most shrinks spreads (sites, size, k), in noise units."""
+    gains = []
+    for spread in spreads:
+        flat, seen = spread[:probes].reshape(-1, spread.shape[-1]), spread[probes:]
+        gains.append(_gain(flat.T @ flat, seen, seen))
+    return int(np.sum(gains, axis=0).argmax())
+
+
+def plan(learner: Learner) -> Plan:
+    """Choose points one by one, each for the least mean error over the cameras' typical places."""
+    probes = len(learner.sites.probes)
+    outlooks = {}
+    for index, (name, eye) in enumerate(learner.eyes.items()):
+        outlook, noise = learner.outlook(name), np.hypot(eye.noise, eye.model_error)[:, None]
+        # Cameras move independently, so their places are paired in a different order for each.
+        order = np.resize(np.random.default_rng(index).permutation(len(outlook.per_mm)), 16)
+        outlooks[name] = outlook._replace(
+            per_mm=outlook.per_mm[order] / noise, per_change=outlook.per_change[order] / noise
+        )
+    inverses = mm_per_noise([outlook.per_mm for outlook in outlooks.values()])
+    floor = np.sum([np.sum(each**2, axis=(1, 2, 3)) for each in inverses], axis=0) / probes
+    beliefs = {
+        name: _Belief(outlook, inverse, probes)
+        for (name, outlook), inverse in zip(outlooks.items(), inverses, strict=True)
+    }
+    folded = np.any([belief.folded() for belief in beliefs.values()], axis=0)
+    chosen: list[int] = []
+    needed, tolerances = 0, {}
+    while len(chosen) < min(max(_POINTS, needed + 1) if needed else _MOST_POINTS, len(folded)):
+        left = [belief.left(chosen, loose=needed > 0) for belief in beliefs.values()]
+        errors = np.sqrt(floor[:, None] + np.sum(left, axis=0))
+        scores = errors.mean(axis=0) * np.where(folded & (not chosen), _FOLD_PENALTY, 1)
+        scores[chosen] = np.inf
+        chosen.append(int(scores.argmin()))
+        if not needed:
+            tolerances = _tolerances(beliefs, chosen, errors[:, chosen[-1]].mean())
+            needed = len(chosen) * int(scores.min() <= _ENOUGH * np.sqrt(floor).mean())
+    strict = _tolerances(beliefs, chosen[:1], _ENOUGH * np.sqrt(floor).mean(), rigid=True)
+    return Plan(learner.sites.candidates_mm[chosen], needed or len(chosen), tolerances, strict)
+
+
+def _tolerances(
+    beliefs: Mapping[str, "_Belief"], chosen: list[int], error_mm: float, rigid: bool = False
+) -> dict[str, Floats]:
+    allowed_mm = _TOLERATED * error_mm / np.sqrt(len(beliefs))
+    result = {}
+    for name, belief in beliefs.items():
+        harm = belief.harm(chosen, rigid)
+        per_unit = np.array([harm[part].mean() for part in (AIM, HEIGHT, TWIST)])
+        result[name] = allowed_mm / np.where(per_unit > 0, per_unit, np.nan)
+    return result
+
+
+class _Belief:
+    """One camera's changes at each typical place, as a linear Gaussian problem."""
+
+    def __init__(self, outlook: Outlook, inverse: Floats, probes: int) -> None:
+        self._outlook, self._seen = outlook, outlook.per_change[:, probes:]
+        moved_mm = inverse @ outlook.per_change[:, :probes]
+        moved_mm = moved_mm.reshape(len(moved_mm), -1, moved_mm.shape[-1])
+        self._metric = moved_mm.mT @ moved_mm / probes
+
+    def folded(self) -> Floats:
+        """Per candidate, whether two places share one pixel: the map turns over between them."""
+        along = self._seen[..., PLACE]
+        if along.shape[-2:] != (2, 2):
+            return np.zeros(along.shape[1])
+        areas = np.linalg.det(along)
+        return areas.min(axis=0) * areas.max(axis=0) <= 0
+
+    def left(self, chosen: list[int], loose: bool) -> Floats:
+        """The squared error (places, candidates) in mm after one more observation."""
+        covariance, _ = self._after(chosen, self._outlook.loose if loose else self._outlook.kept)
+        before = np.sum(self._metric * covariance, axis=(1, 2))
+        gain = _gain(self._metric[:, None], self._seen @ covariance[:, None], self._seen)
+        return np.maximum(before[:, None] - gain, 0)
+
+    def harm(self, chosen: list[int], rigid: bool) -> Floats:
+        """The error in mm per unit of each change that the observations fail to reveal."""
+        prior_sd = self._outlook.kept.copy()
+        if rigid:
+            prior_sd[: PLACE.start] = RIGID
+        covariance, information = self._after(chosen, prior_sd)
+        missed = np.eye(covariance.shape[-1]) - covariance @ information
+        return np.sqrt(np.abs(np.sum(missed * (self._metric @ missed), axis=1))).mean(axis=0)
+
+    def _after(self, chosen: list[int], prior_sd: Floats) -> tuple[Floats, Floats]:
+        rows = self._seen[:, chosen]
+        rows = rows.reshape(len(rows), len(chosen) * rows.shape[2], len(prior_sd))
+        information = rows.mT @ rows
+        return np.linalg.inv(information + np.diag(prior_sd**-2)), information
+
+
+def _gain(metric: Floats, shared: Floats, seen: Floats) -> Floats:
+    """The Kalman update's drop in trace(metric C), where `shared` is seen @ C."""
+    surprise = shared @ seen.mT + np.eye(seen.shape[-2])
+    return np.sum(np.linalg.inv(surprise) * (shared @ metric @ shared.mT), axis=(-2, -1))

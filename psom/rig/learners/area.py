@@ -1,0 +1,77 @@
+"""The region in which a camera stood during training."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.learners.pose import Poses, unit
+
+_STILL = 0.015  # of the distance: places that spread less are one place
+_THIN = 0.15  # of the widest spread
+_TURNS = np.radians(np.arange(0, 90, 0.5))
+_MARGIN = 0.1  # of the longest side
+_LEAST_MARGIN = 0.02  # of the distance
+
+
+class Area(NamedTuple):
+    """The smallest rectangle around the places, measured from the middle of the workspace.
+
+    Attributes:
+        axes: (3, 3) rows: the rectangle's two sides and its normal.
+        half_mm: (3,) half the extent along each of them.
+        ndim: along how many of the axes the camera really moved.
+    """
+
+    middle_mm: Floats
+    axes: Floats
+    half_mm: Floats
+    ndim: int
+
+    @classmethod
+    def around(cls, poses: Poses) -> "Area":
+        centres_mm = poses.centres_mm
+        offsets_mm = centres_mm - centres_mm.mean(axis=0)
+        variances, directions = np.linalg.eigh(offsets_mm.T @ offsets_mm / len(offsets_mm))
+        spreads_mm, axes = np.sqrt(np.abs(variances[::-1])), directions.T[::-1].copy()
+        still_mm = _STILL * np.linalg.norm(centres_mm, axis=1).mean()
+        ndim = int(np.sum(spreads_mm > max(still_mm, _THIN * spreads_mm[0])))
+        if ndim >= 2:
+            sides = np.stack([np.cos(_TURNS), np.sin(_TURNS), -np.sin(_TURNS), np.cos(_TURNS)], 1)
+            turned = sides.reshape(-1, 2, 2) @ axes[:2]
+            axes[:2] = turned[np.ptp(turned @ offsets_mm.T, axis=2).prod(axis=1).argmin()]
+        else:  # The places define no floor, so take the camera to be about upright.
+            right, down, _ = poses.rotation.mean(axis=0)
+            axes[0] = axes[0] if ndim else unit(right)
+            axes[1] = unit(np.cross(axes[0], down if abs(axes[0] @ down) < 0.9 else right))
+            axes[2] = np.cross(axes[0], axes[1])
+        along_mm = centres_mm @ axes.T
+        low_mm, high_mm = along_mm.min(axis=0), along_mm.max(axis=0)
+        return cls((low_mm + high_mm) / 2 @ axes, axes, (high_mm - low_mm) / 2, ndim)
+
+    @property
+    def distance_mm(self) -> float:
+        """The typical distance from the workspace."""
+        return float(np.sqrt(self.middle_mm @ self.middle_mm + self.half_mm @ self.half_mm / 3))
+
+    @property
+    def margin_mm(self) -> float:
+        """How far past the outermost places still counts as inside."""
+        return float(max(2 * _MARGIN * self.half_mm.max(), _LEAST_MARGIN * self.distance_mm))
+
+    def places(self, centres_mm: Floats) -> Floats:
+        """Coordinates (..., 3) in mm along the axes."""
+        return (centres_mm - self.middle_mm) @ self.axes.T
+
+    def centres_mm(self, places: Floats) -> Floats:
+        """The inverse of `places`; coordinates that are left out are zero."""
+        return self.middle_mm + places @ self.axes[: places.shape[-1]]
+
+    def beyond_mm(self, places: Floats) -> Floats:
+        """How far places (..., k) lie outside, along each of the first k axes."""
+        return np.maximum(np.abs(places) - self.half_mm[: places.shape[-1]], 0)
+
+    def spread_over(self, count: int, ndim: int, reach: float = 1.0) -> Floats:
+        """The places (count ** ndim, ndim) at the middles of equal cells, in C order."""
+        cells = (np.indices([count] * ndim).reshape(ndim, count**ndim).T + 0.5) / count
+        return (2 * cells - 1) * reach * self.half_mm[:ndim]

@@ -1,0 +1,132 @@
+"""From a recording of several set-ups to an investment, by the learner that does best."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from psom.core.metrics import distances
+from psom.core.psom import PSOM
+from psom.errors import InputError, unknown_name
+from psom.rig.direct import direct, seen_rows
+from psom.rig.investment import METHODS, Investment, adapt
+from psom.rig.joints import joint_map
+from psom.rig.learners.accuracy import plan
+from psom.rig.learners.estimate import Lattices, Learner
+from psom.rig.learners.keep import Keep
+from psom.rig.learners.meta_grid import learn_meta, with_spacing
+from psom.rig.learners.sites import Sites
+from psom.rig.recording import JOINTS, POSITION, Recording
+from psom.rig.resection import is_seen
+from psom.rig.robot_grid import RobotGrid, find_grid
+
+MAX_SETUPS = 2000
+
+_FOLDS = 9
+_WORST_MEDIANS = 8.0  # an outlier among the held-out rows is not the learner's error
+_UNKEPT = 1.5  # times the tolerance
+
+_Without = Callable[[str], Learner]
+
+
+def invested(
+    recording: Recording, method: str | None, lattices: Lattices, held_out: bool
+) -> Investment:
+    if method is not None and method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    rows = _checked(recording)
+    grid = find_grid(rows.position_mm)
+    if grid.span.ndim < 2:
+        raise InputError(f"{rows.source}: the positions lie on one line; a camera needs a plane.")
+    spacing = lattices.skill_spacing if grid.regular else "even"
+    grid = replace(grid, lattice=with_spacing(grid.lattice, spacing, lattices.skill_window))
+    sites, robot = Sites.of(grid, rows), _robot(rows, grid)
+    denser = len(rows) < len(recording) or not grid.regular
+    dense = joint_map(recording) if denser else None
+
+    options, scores = {}, {}
+    for each in [method] if method else METHODS if held_out else METHODS[:1]:
+        learner, without = _learned(each, rows, grid, robot, sites, lattices)
+        options[each] = _described(each, learner, dense)
+        if held_out:
+            scores[each] = _held_out_mm(options[each], rows, without)
+    best = min(options, key=lambda each: np.nan_to_num(scores.get(each, 0), nan=np.inf))
+    return replace(options[best], scores=scores)
+
+
+def _checked(recording: Recording) -> Recording:
+    if not recording.cameras:
+        raise InputError(f"{recording.source} has no camera.")
+    rows = seen_rows(recording)
+    for row in np.flatnonzero(np.isnan(rows.position_mm).any(axis=1)):
+        raise InputError(f"{rows.source}, row {rows.lines[row]}: the position is blank.")
+    if not 2 <= (count := len(np.unique(rows.setup))) <= MAX_SETUPS:
+        raise InputError(
+            f"{rows.source} has pixels from {count:,} set-up{'s' * (count != 1)}. Learning to "
+            f"adapt takes 2 to {MAX_SETUPS:,}; nine are usual."
+        )
+    return rows
+
+
+def _robot(rows: Recording, grid: RobotGrid) -> PSOM:
+    """The part of the T-PSOM that no camera changes."""
+    weights = direct(rows, grid).weights
+    return PSOM(grid.lattice, {key: weights[key] for key in (POSITION, JOINTS) if key in weights})
+
+
+def _learned(
+    method: str, rows: Recording, grid: RobotGrid, robot: PSOM, sites: Sites, lattices: Lattices
+) -> tuple[Learner, _Without]:
+    """The learner, and a function that learns it again without one set-up."""
+
+    def meta(some: Recording) -> Learner:
+        return learn_meta(some, grid, robot, sites, lattices)
+
+    return meta(rows), lambda label: meta(rows[rows.setup != label])
+
+
+def _described(method: str, learner: Learner, dense: PSOM | None) -> Investment:
+    chosen = plan(learner)
+    keep, notes = {}, []
+    for name in learner.eyes:
+        landmark_mm, landmark_px, scatter = learner.landmark(name)
+        aim, height, twist = chosen.tolerances[name].tolist()
+        keep[name] = Keep(landmark_mm, landmark_px, aim, height, twist, scatter)
+        if not learner.eyes[name].area.ndim:
+            notes.append(f"Camera {name!r} never moved in training, so leave it where it is.")
+            continue
+        notes.append(keep[name].text(name))
+        if unkept := keep[name].unkept(_UNKEPT * chosen.strict[name]):
+            notes.append(f"In training, camera {name!r} varied its {' and its '.join(unkept)}.")
+    if chosen.needed > 1:
+        notes.append(
+            f"One observation is not enough for this rig. Adapt from at least {chosen.needed}."
+        )
+    return Investment(method, learner, chosen.points_mm, chosen.needed, keep, dense, tuple(notes))
+
+
+def _held_out_mm(investment: Investment, rows: Recording, without: _Without) -> float:
+    """Learn without a set-up, adapt to its advised points, and locate its other points."""
+    errors = list(_held_out_errors(investment, rows, without))
+    return float(np.mean(errors)) if errors else np.nan
+
+
+def _held_out_errors(investment: Investment, rows: Recording, without: _Without) -> Iterator[float]:
+    labels = np.unique(rows.setup)
+    for label in labels[np.unique(np.linspace(0, len(labels) - 1, _FOLDS).round().astype(int))]:
+        setup = rows[rows.setup == label]
+        seen = np.all([is_seen(pixels) for pixels in setup.pixels.values()], axis=0)
+        advised = investment.points_mm[: investment.observations_needed, None]
+        apart_mm = np.where(seen, distances(setup.position_mm, advised), np.inf)
+        observed = np.isin(np.arange(len(setup)), apart_mm.argmin(axis=1))
+        if apart_mm.min(axis=1).max() > investment.learner.sites.size_mm / 3:
+            continue
+        try:
+            fold = replace(investment, learner=without(str(label)))
+        except InputError:  # Too few set-ups are left to learn from.
+            continue
+        calibration, tests = adapt(fold, setup[observed]), setup[seen & ~observed]
+        found = calibration.complete(tests.pixels, POSITION, calibration.sigma)[POSITION]
+        errors = np.nan_to_num(distances(found, tests.position_mm), nan=fold.learner.sites.size_mm)
+        if len(errors):
+            yield float(np.minimum(errors, _WORST_MEDIANS * np.median(errors)).mean())

@@ -1,0 +1,89 @@
+"""What the learners tell their users."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from psom.arrays import Floats, Integers
+from psom.rig.learners.estimate import Estimate
+from psom.rig.recording import Recording
+
+
+def numbers(values: Floats, digits: int = 1) -> str:
+    return "(" + ", ".join(f"{value:z.{digits}f}" for value in values) + ")"
+
+
+def doubts(name: str, estimate: Estimate, rows: Recording) -> tuple[str, ...]:
+    """The gravest reason not to trust a camera, if there is one."""
+    these = "the observation" if len(rows) == 1 else f"the {len(rows)} observations"
+    if estimate.misfit:
+        worst = rows.lines[np.linalg.norm(estimate.misses, axis=1).argmax()]
+        return (
+            f"No place of camera {name!r} explains {these}; row {worst} misses most. A position "
+            "or pixel is wrong, the cameras are swapped, or the camera's aim or lens has changed.",
+        )
+    if estimate.ambiguous:
+        return (f"Camera {name!r} has two solutions: different places explain {these}.",)
+    if estimate.outside_mm:
+        return (
+            f"Camera {name!r} seems to stand {estimate.outside_mm:.0f} mm outside the trained "
+            "area, or is off its aim.",
+        )
+    return ()
+
+
+def vague(name: str, expected_mm: float) -> str:
+    return (
+        f"What was observed cannot tell the places of camera {name!r} apart well enough: expect "
+        f"errors of {expected_mm:.1f} mm."
+    )
+
+
+def changes(name: str, estimate: Estimate) -> list[str]:
+    if not estimate.gave_way or estimate.misfit:
+        return []
+    return [f"The {estimate.gave_way} of camera {name!r} has changed, and was fitted afresh."]
+
+
+def next_step(unchecked: Sequence[str], doubtful: bool, next_mm: Floats) -> str:
+    point = f"{numbers(next_mm)} mm"
+    if doubtful:
+        return f"Observe {point} next, and adapt again with all the rows."
+    return (
+        f"Assumed, not checked, for {' and '.join(map(repr, unchecked))}: the landmark is on its "
+        "pixel, and the height and twist are as in training. So few observations always fit. "
+        f"To verify, also observe {point} and adapt again with all the rows."
+    )
+
+
+def set_aside(name: str, lines: Integers) -> str:
+    rows = f"row{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+    return f"Set aside for camera {name!r}, as the other observations contradict it: {rows}."
+
+
+def unmoved(name: str) -> str:
+    return f"Camera {name!r} still fits its earlier, better calibration, and keeps it."
+
+
+def outside_but_placed(name: str, outside_mm: float) -> str:
+    return (
+        f"Camera {name!r} stands {outside_mm:.0f} mm outside the trained area, but there are "
+        "enough observations to place it."
+    )
+
+
+def never_placed(source: str, name: str) -> str:
+    return (
+        f"{source} has no pixel for camera {name!r}, and a model of several set-ups does not know "
+        "where it stands now. Observe with every camera once; after that, adapt the adapted "
+        "model, and blank pixels leave a camera as it was."
+    )
+
+
+def far_away(source: str, line: int, away_mm: float) -> str:
+    if np.isnan(away_mm):
+        return f"{source}, row {line}: the position is blank."
+    return (
+        f"{source}, row {line}: the position lies {away_mm:,.0f} mm outside the trained "
+        "workspace. Check its unit and its frame."
+    )

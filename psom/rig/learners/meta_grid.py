@@ -1,0 +1,135 @@
+"""The investment phase of `meta`: a T-PSOM per set-up, put in order on each camera's lattice."""
+
+import math
+
+import numpy as np
+
+from psom.arrays import Floats, Integers
+from psom.core.hierarchy import Factor, Hierarchy
+from psom.core.lattice import Lattice
+from psom.core.psom import PSOM
+from psom.rig.direct import direct
+from psom.rig.grid_levels import find_levels, node_indices
+from psom.rig.learners.estimate import Lattices
+from psom.rig.learners.meta import Meta, MetaEye
+from psom.rig.learners.sites import Sites
+from psom.rig.learners.views import Views
+from psom.rig.recording import Recording
+from psom.rig.resection import fit_dlt
+from psom.rig.robot_grid import RobotGrid
+from psom.rig.smooth import fit_smooth
+
+_ON_NODE = 0.12  # of the spacing: what the rough places of an exact grid may be off by
+_SCATTERED_NODES = 5
+_STILL_MM = 1.0
+
+
+def learn_meta(
+    recording: Recording, grid: RobotGrid, robot: PSOM, sites: Sites, lattices: Lattices
+) -> Meta:
+    """`robot` is the T-PSOM without cameras."""
+    factors, eyes, usual = {}, {}, {}
+    for name in recording.cameras:
+        views = Views.of(recording, name, grid.span, fit_dlt)
+        prototypes = [direct(rows, grid) for rows in views.rows]
+        weights = np.array([each.weights[name].ravel() for each in prototypes])
+        contexts, at_nodes = _ordered(views, grid, weights, lattices)
+        factors[name] = Factor(PSOM(contexts, {name: at_nodes}), [name])
+        usual[name] = factors[name].weights_at(np.zeros(contexts.ndim), robot)[name]
+
+        area = views.area
+        if area.ndim:
+            half_mm = np.abs(contexts.bounds).max(axis=1)
+            area = area._replace(half_mm=np.append(half_mm, area.half_mm[area.ndim :]))
+        noise = views.noise(sites.bounds)
+        # Interpolation averages the noise of the weights: by about 0.8 along each axis.
+        inherited = noise * 0.8 ** ((grid.span.ndim + contexts.ndim) / 2)
+        model_error = np.hypot(inherited, _interpolation_error(views, contexts, grid, sites))
+        eyes[name] = MetaEye(noise, model_error, area, *_landmark(name, prototypes))
+    return Meta(Hierarchy(robot.replace(usual), factors), sites, eyes)
+
+
+def with_spacing(lattice: Lattice, spacing: str, window: int) -> Lattice:
+    """The same nodes, with the bounds that Chebyshev nodes imply, and as a Local PSOM."""
+    bounds = lattice.bounds
+    if spacing == "chebyshev":
+        reach = 1 / np.cos(np.pi / (2 * np.array(lattice.shape)))[:, None]
+        middle = bounds.mean(axis=1, keepdims=True)
+        bounds = middle + (bounds - middle) * reach
+    return Lattice(lattice.nodes, window or None, bounds)
+
+
+def _ordered(
+    views: Views, grid: RobotGrid, weights: Floats, lattices: Lattices
+) -> tuple[Lattice, Floats]:
+    """The lattice of a camera's places, in mm, and the T-PSOM weights at its nodes."""
+    area = views.area
+    if not area.ndim:  # A lattice needs two nodes, and for a camera that never moved they agree.
+        return Lattice([[-_STILL_MM, _STILL_MM]]), np.tile(weights.mean(axis=0), (2, 1))
+    places = area.places(views.poses.centres_mm)[:, : area.ndim]
+    levels = find_levels(places)
+    if levels is not None and (nodes := _full_grid(levels, places)) is not None:
+        evened = [_evened(axis, lattices.meta_spacing) for axis in levels]
+        contexts = with_spacing(Lattice(evened), lattices.meta_spacing, lattices.meta_window)
+        means = [weights[nodes == node].mean(axis=0) for node in range(math.prod(contexts.shape))]
+        return contexts, np.reshape(means, (*contexts.shape, -1))
+
+    # Off a grid, stand-in cameras carry the large, curved part of the change to the nodes.
+    box = area.half_mm[: area.ndim]
+    contexts = Lattice.chebyshev([_SCATTERED_NODES] * area.ndim).scaled(-box, box)
+    nodes_mm = grid.positions_mm().reshape(-1, 3)
+    rest = weights - _stand_in(views, views.poses.centres_mm, nodes_mm)
+    trend = fit_smooth(contexts, places, rest).at(contexts.grid())
+    centres_mm = area.centres_mm(contexts.grid().reshape(-1, area.ndim))
+    return contexts, trend + _stand_in(views, centres_mm, nodes_mm).reshape(trend.shape)
+
+
+def _full_grid(levels: tuple[Floats, ...], places: Floats) -> Integers | None:
+    """The node of each place, if every place is on a node and every node has a place."""
+    nodes, points = node_indices(levels, places), Lattice(levels).grid().reshape(-1, len(levels))
+    spacing_mm = np.array([np.diff(axis).min() for axis in levels])
+    if nodes.min() < 0 or len(set(nodes)) < len(points):
+        return None
+    return nodes if (np.abs(places - points[nodes]) <= _ON_NODE * spacing_mm).all() else None
+
+
+def _evened(levels: Floats, spacing: str) -> Floats:
+    """The published nodes if the measured levels are near them, else the levels."""
+    family = Lattice.chebyshev if spacing == "chebyshev" else Lattice.regular
+    unit = family([len(levels)]).nodes[0]
+    ideal = (levels[0] + levels[-1]) / 2 + unit / unit[-1] * (levels[-1] - levels[0]) / 2
+    return ideal if np.abs(ideal - levels).max() <= _ON_NODE * np.diff(ideal).min() else levels
+
+
+def _stand_in(views: Views, centres_mm: Floats, position_mm: Floats) -> Floats:
+    seen = views.optics.values(views.stand_ins(centres_mm), position_mm - views.span.origin_mm)
+    return seen.reshape(len(seen), -1)
+
+
+def _interpolation_error(views: Views, contexts: Lattice, grid: RobotGrid, sites: Sites) -> Floats:
+    """What both lattices lose between their nodes, measured on noise-free stand-in cameras."""
+    area, probes = views.area, len(sites.probes)
+    nodes = area.centres_mm(contexts.grid().reshape(-1, contexts.ndim))
+    weights = _stand_in(views, nodes, grid.positions_mm().reshape(-1, 3))
+    basis = grid.lattice.basis(sites.probes)
+    seen = basis @ weights.reshape(len(weights), basis.shape[1], -1)
+    meta = PSOM(contexts, {"seen": seen.reshape(*contexts.shape, -1)})
+    places = area.spread_over(4, contexts.ndim)
+    truth = _stand_in(views, area.centres_mm(places), sites.positions_mm[:probes])
+    # An error along the manifold only shifts the context, and does no harm.
+    nearest = meta.complete({"seen": truth}, start=places)["seen"]
+    errors = np.where(np.isfinite(nearest), nearest, meta.evaluate(places)["seen"]) - truth
+    variance = np.mean(errors.reshape(len(places), probes, -1) ** 2, axis=1)
+    variance[:, :2] = variance[:, :2].mean(axis=1, keepdims=True)
+    return np.sqrt(variance).mean(axis=0)
+
+
+def _landmark(name: str, prototypes: list[PSOM]) -> tuple[Floats, Floats, float]:
+    """The position whose image differs least between the set-ups, its pixel and its scatter."""
+    pixels = np.stack([each.weights[name][..., :2] for each in prototypes], axis=-2)
+    usual = pixels.mean(axis=-2)
+    drift = (pixels - usual[..., None, :]).reshape(*usual.shape[:-1], -1)
+    joined = prototypes[0].replace({name: usual, "drift of " + name: drift})
+    middle = joined.lattice.bounds.mean(axis=1)
+    hit = joined.complete({"drift of " + name: np.zeros(drift.shape[-1])}, start=middle)
+    return hit["position"], hit[name], float(hit.residual / np.sqrt(drift.shape[-1]))

@@ -1,0 +1,113 @@
+"""One camera's part of a recording, set-up by set-up, with a first guess of where it stood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.errors import InputError
+from psom.rig.camera import Lens
+from psom.rig.learners.area import Area
+from psom.rig.learners.pose import Optics, Poses, nearest_rotation, unit
+from psom.rig.recording import Recording
+from psom.rig.resection import Dlt, is_seen, points_needed, resect
+from psom.rig.robot_grid import Span, span_of
+from psom.rig.smooth import Polynomials
+
+LEAST_NOISE = 0.005  # px, or mm of depth; keeps the weights finite on exact data
+
+_LENS_VIEWS = 3
+_PERSPECTIVE_WEIGHT = 0.1
+_OVERHEAD = np.cos(np.radians(15))
+_SPARE_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """The set-ups in which a camera saw enough points to be placed: their rows and DLTs."""
+
+    name: str
+    span: Span
+    rows: list[Recording]
+    dlts: list[Dlt]
+
+    @classmethod
+    def of(
+        cls, recording: Recording, name: str, span: Span, fit: Callable[[Floats, Floats], Dlt]
+    ) -> "Views":
+        pixels, rows = recording.pixels[name], []
+        seen = is_seen(pixels)
+        for label in np.unique(recording.setup):
+            mine = seen & (recording.setup == label)
+            position_mm = recording.position_mm[mine]
+            if mine.sum() >= points_needed(span.ndim) and span_of(position_mm).ndim == span.ndim:
+                rows.append(Recording(position_mm, {name: pixels[mine]}, setup=label))
+        if len(rows) < 2:
+            raise InputError(
+                f"{recording.source}: camera {name!r} saw {points_needed(span.ndim)} or more "
+                f"well-spread positions in {len(rows)} of the set-ups. It needs at least two."
+            )
+        return cls(name, span, rows, [fit(each.position_mm, each.pixels[name]) for each in rows])
+
+    @cached_property
+    def optics(self) -> Optics:
+        """Without distortion."""
+        some = self.rows[:: max(len(self.rows) // _LENS_VIEWS, 1)]
+        lenses = [resect(each.position_mm, each.pixels[self.name]).lens for each in some]
+        typical = np.sort(lenses, axis=0)[len(lenses) // 2]
+        return Optics(Lens(*typical.tolist()), () if self.dlts[0].depth is None else (1.0, 0.0))
+
+    @cached_property
+    def poses(self) -> Poses:
+        """Each DLT's pose under the shared lens, which makes their distances comparable."""
+        fx, fy, cx, cy = self.optics.lens[:4]
+        matrices = np.linalg.inv([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]) @ np.array(
+            [dlt.matrix for dlt in self.dlts]
+        )
+        shift = matrices @ np.append(self.span.origin_mm, 1)
+        turn = matrices[..., :3] @ self.span.axes.T @ self.span.axes
+        along = unit(shift)[:, :, None] * (unit(shift)[:, None] @ turn)
+        scale = np.linalg.svd(turn - along, compute_uv=False)[:, :1]
+        if self.span.ndim == 3:  # Two rows fix the rotation, and the third is by far the noisiest.
+            turn = turn - (1 - _PERSPECTIVE_WEIGHT) * along
+        return Poses(nearest_rotation(turn), shift / scale)
+
+    @cached_property
+    def area(self) -> Area:
+        return Area.around(self.poses)
+
+    def stand_ins(self, centres_mm: Floats) -> Poses:
+        """Roughly the poses that this camera would have at other places, facing the workspace."""
+        up = self.area.axes[2]
+        if np.abs(unit(self.poses.centres_mm) @ up).max() > _OVERHEAD:
+            up = self.poses.rotation[:, 1].mean(axis=0)
+        offsets = self.poses.rotation @ _facing(self.poses.centres_mm, up).mT
+        rotation = nearest_rotation(offsets.mean(axis=0)) @ _facing(centres_mm, up)
+        return Poses(rotation, -(rotation @ centres_mm[..., None])[..., 0])
+
+    def noise(self, bounds: Floats) -> Floats:
+        """Per component, the scatter that neither a DLT nor a smooth departure explains."""
+        position_mm = np.vstack([each.position_mm for each in self.rows])
+        terms = Polynomials(bounds, [4] * self.span.ndim)
+        ends = np.cumsum([len(each) for each in self.rows])[:-1]
+        designs = np.split(terms.at(self.span.coordinates(position_mm)), ends)
+        degrees, variances = terms.degrees, []
+        for rows, dlt, design in zip(self.rows, self.dlts, designs, strict=True):
+            misses = np.nan_to_num(rows.pixels[self.name] - dlt.project(rows.position_mm))
+            for degree in (3, 2, 1):
+                smooth = design[:, degrees <= degree]
+                fitted, _, rank, _ = np.linalg.lstsq(smooth, misses, 1e-6)
+                if len(rows) - rank >= _SPARE_SHARE * len(rows):
+                    break
+            variances.append(np.sum((misses - smooth @ fitted) ** 2, axis=0) / (len(rows) - rank))
+        variance = np.mean(variances, axis=0)
+        variance[:2] = variance[:2].mean()
+        return np.maximum(np.sqrt(variance), LEAST_NOISE)
+
+
+def _facing(centres_mm: Floats, up: Floats) -> Floats:
+    forward = -unit(centres_mm)
+    right = unit(np.cross(forward, up))
+    return np.stack([right, np.cross(forward, right), forward], axis=1)
