@@ -10,13 +10,14 @@ from psom.errors import InputError
 from psom.rig.calibration import Calibration
 from psom.rig.learners.adapting import adapted
 from psom.rig.learners.estimate import Lattices, Learner
+from psom.rig.learners.geometric import Geometric
 from psom.rig.learners.keep import Keep
 from psom.rig.learners.meta import Meta
 from psom.rig.recording import Recording
 
 __all__ = ["METHODS", "Investment", "Keep", "Lattices", "adapt", "invest"]
 
-_LEARNERS: dict[str, Any] = {"meta": Meta}
+_LEARNERS: dict[str, Any] = {"geometric": Geometric, "meta": Meta}
 METHODS = tuple(_LEARNERS)
 _AS_PUBLISHED = Lattices()
 

@@ -13,6 +13,7 @@ from psom.rig.investment import METHODS, Investment, adapt
 from psom.rig.joints import joint_map
 from psom.rig.learners.accuracy import plan
 from psom.rig.learners.estimate import Lattices, Learner
+from psom.rig.learners.geometric_fit import GeometricFit
 from psom.rig.learners.keep import Keep
 from psom.rig.learners.meta_grid import learn_meta, with_spacing
 from psom.rig.learners.sites import Sites
@@ -82,7 +83,10 @@ def _learned(
     def meta(some: Recording) -> Learner:
         return learn_meta(some, grid, robot, sites, lattices)
 
-    return meta(rows), lambda label: meta(rows[rows.setup != label])
+    if method == "meta":
+        return meta(rows), lambda label: meta(rows[rows.setup != label])
+    fit = GeometricFit.of(rows, grid, robot, sites)
+    return fit.learner(), lambda label: fit.without(label).learner()
 
 
 def _described(method: str, learner: Learner, dense: PSOM | None) -> Investment:

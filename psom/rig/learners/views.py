@@ -1,5 +1,6 @@
 """One camera's part of a recording, set-up by set-up, with a first guess of where it stood."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ from psom.rig.smooth import Polynomials
 LEAST_NOISE = 0.005  # px, or mm of depth; keeps the weights finite on exact data
 
 _LENS_VIEWS = 3
+_SQUARE = 0.04  # pixels that seem this near to square are first taken to be
 _PERSPECTIVE_WEIGHT = 0.1
 _OVERHEAD = np.cos(np.radians(15))
 _SPARE_SHARE = 0.1
@@ -56,8 +58,10 @@ class Views:
         """Without distortion."""
         some = self.rows[:: max(len(self.rows) // _LENS_VIEWS, 1)]
         lenses = [resect(each.position_mm, each.pixels[self.name]).lens for each in some]
-        typical = np.sort(lenses, axis=0)[len(lenses) // 2]
-        return Optics(Lens(*typical.tolist()), () if self.dlts[0].depth is None else (1.0, 0.0))
+        fx, fy, cx, cy = np.sort(lenses, axis=0)[len(lenses) // 2, :4].tolist()
+        aspect = float(np.median([abs(lens.fy_px / lens.fx_px) for lens in lenses]))
+        fy = math.copysign(fx if abs(aspect - 1) < _SQUARE else fx * aspect, fy)
+        return Optics(Lens(fx, fy, cx, cy), () if self.dlts[0].depth is None else (1.0, 0.0))
 
     @cached_property
     def poses(self) -> Poses:
