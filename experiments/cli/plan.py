@@ -52,10 +52,10 @@ def plan(
     out: TableOutput = None,
 ) -> None:
     """List the poses and tripod places to record, as a CSV to fill in."""
-    from psom.rig import planning
+    from psom import rig
     from psom.rig.tables.writing import write_table
 
-    result = planning.plan(
+    result = rig.plan(
         centre_mm or _EXAMPLE_CENTRE_MM,
         size_mm,
         [name.strip() for name in cameras.split(",")],

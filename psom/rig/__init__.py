@@ -1,1 +1,62 @@
-"""Cameras and a robot, real or simulated, as seen through a recording."""
+"""Cameras and a robot, real or simulated, as seen through a recording.
+
+Each command is one of these functions: `plan`, `fit`, `adapt`, `locate` and `locate_file`,
+`project` and `project_file`, `check` and `export`. They are imported on first use.
+"""
+
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from psom.lazy import exporter
+
+if TYPE_CHECKING:
+    from psom.rig.calibration import Calibration as Calibration
+    from psom.rig.checking import check as check
+    from psom.rig.exporting import export as export
+    from psom.rig.fit import Fit as Fit
+    from psom.rig.fit import fit as fit
+    from psom.rig.investment import Investment as Investment
+    from psom.rig.investment import adapt as adapt
+    from psom.rig.locate import locate as locate
+    from psom.rig.locate import project as project
+    from psom.rig.model_kinds import as_calibration as as_calibration
+    from psom.rig.planning import plan as plan
+    from psom.rig.recording import Recording as Recording
+    from psom.rig.streaming import locate_file as locate_file
+    from psom.rig.streaming import project_file as project_file
+    from psom.rig.tables.options import TableOptions as TableOptions
+    from psom.rig.tables.recordings import read_recording as read_recording
+    from psom.rig.tables.recordings import write_recording as write_recording
+
+_MODULES = {
+    "Calibration": "calibration",
+    "Fit": "fit",
+    "Investment": "investment",
+    "Recording": "recording",
+    "TableOptions": "tables.options",
+    "adapt": "investment",
+    "as_calibration": "model_kinds",
+    "check": "checking",
+    "export": "exporting",
+    "fit": "fit",
+    "locate": "locate",
+    "locate_file": "streaming",
+    "plan": "planning",
+    "project": "locate",
+    "project_file": "streaming",
+    "read_recording": "tables.recordings",
+    "write_recording": "tables.recordings",
+}
+__all__ = [*_MODULES]
+__getattr__ = exporter(__name__, _MODULES)
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the module `locate` or `fit` would otherwise hide the function of that name.
+        if name not in _MODULES or not isinstance(value, ModuleType):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

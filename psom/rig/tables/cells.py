@@ -74,6 +74,37 @@ def cells_of(
     return cells.drop(_TEXT, str(width))
 
 
+def regular_cells(
+    block: str, lines: range, header: Header, parsed: Sequence[int]
+) -> pl.DataFrame | None:
+    """As `cells_of` but quicker, or None unless every line is one full row and nothing else.
+
+    The places in `parsed` come as numbers, and must hold plain ones with a decimal point.
+    """
+    rows, width = len(lines), len(header.names)
+    asides = (*COMMENT_MARKS, header.text, ' "', "\x1a")
+    if header.separator == SPACES or block.count(header.separator) != rows * (width - 1):
+        return None
+    if any(aside[0] in block and aside in block for aside in asides):
+        return None
+    try:
+        cells = pl.read_csv(
+            block.encode(),
+            has_header=False,
+            separator=header.separator,
+            schema={str(at): pl.Float64 if at in parsed else pl.String for at in range(width)},
+            empty_string_is_null=False,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    # A separator inside quotes could make up for a short row in the count above.
+    quoted = '"' in block and any(
+        column.str.contains(header.separator, literal=True).any()
+        for column in cells.select(pl.col(pl.String))
+    )
+    return cells.with_row_index(LINE, lines.start) if len(cells) == rows and not quoted else None
+
+
 def _lines(block: str, first_line: int) -> pl.DataFrame:
     lines = pl.Series(_TEXT, [block]).str.split("\n")[0].alias(_TEXT)
     return lines.to_frame().with_row_index(LINE, first_line)

@@ -61,22 +61,33 @@ class Columns:
         self._refuse_idle_flag(unit, "--angle-unit", set(places))
         return [self._scaled(by_number[n], DEG_PER_UNIT, unit, "--angle-unit") for n in numbers]
 
-    def pixels(self, cameras: Mapping[str, int] | None = None) -> dict[str, list[Column]]:
-        """Per camera u, v and perhaps depth. Given a model's `cameras`, those of them present."""
+    def pixels(
+        self, cameras: Mapping[str, int] | None = None, needed: int = 0
+    ) -> dict[str, list[Column]]:
+        """Per camera u, v and perhaps depth.
+
+        Given a model's `cameras` and sizes: those present, which must fill `needed` columns.
+        """
         spelling: dict[str, str] = {}
-        for found in self._meanings.values():
-            if found.variable == PIXELS:
-                spelling.setdefault(found.camera.casefold(), found.camera)
+        for meaning in self._meanings.values():
+            if meaning.variable == PIXELS:
+                spelling.setdefault(meaning.camera.casefold(), meaning.camera)
         parts = {name: self._places(PIXELS, folded) for folded, name in spelling.items()}
         if len(parts) == 2 and set(parts.get(LONE_CAMERA, ())) == {"depth"}:
             depth = parts.pop(LONE_CAMERA)
             parts = {name: depth | places for name, places in parts.items()}
         if cameras is not None:
             parts = self._of_model(parts, cameras)
-        return {name: self._camera(name, places) for name, places in parts.items()}
-
-    def no_pixels(self, cameras: list[str]) -> InputError:
-        return self._lacking([f"{name}_{part}" for name in cameras for part in "uv"])
+        found = {name: self._camera(name, places) for name, places in parts.items()}
+        if cameras is not None and sum(map(len, found.values())) < needed:
+            raise self._lacking(
+                [
+                    f"{name}_{part}"
+                    for name, size in cameras.items()
+                    for part in ("u", "v", "depth_mm")[len(found.get(name, ())) : size]
+                ]
+            )
+        return found
 
     def _of_model(
         self, parts: dict[str, dict[str, int]], cameras: Mapping[str, int]
@@ -92,7 +103,7 @@ class Columns:
         # A stranger beside a missing camera is more likely a misspelling than an extra.
         absent = [name for name in cameras if name not in found]
         if absent and (not found or any("u" in places for places in by_folded.values())):
-            raise self.no_pixels(absent)
+            raise self._lacking([f"{name}_{part}" for name in absent for part in "uv"])
         return found
 
     def _camera(self, name: str, places: dict[str, int]) -> list[Column]:

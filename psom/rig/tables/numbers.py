@@ -24,6 +24,10 @@ class Numbers:
         self._header, self._source = header, source
         self._first_use: dict[str, str] = {}
 
+    @property
+    def has_decimal_point(self) -> bool:
+        return "." in self._first_use
+
     def read(self, cells: pl.DataFrame, places: Sequence[int]) -> dict[int, Floats]:
         """The values of the columns at `places`; NaN for a blank."""
         names = [str(place) for place in places]
@@ -31,7 +35,8 @@ class Numbers:
         untidy = [
             name
             for name in names
-            if numbers[name].has_nulls() and (numbers[name].is_null() & (cells[name] != "")).any()
+            if numbers[name].null_count() > cells[name].null_count()
+            and (numbers[name].is_null() & (cells[name] != "")).any()
         ]
         if untidy:
             cells = cells.with_columns(
@@ -59,7 +64,7 @@ class Numbers:
             raise InputError(f"{self._source}, {self._cell(rows, name)} {cause}.")
 
     def _cell(self, rows: pl.DataFrame, name: str) -> str:
-        column, cell = self._header.names[int(name)], rows[name][0] or ""
+        column, cell = self._header.names[int(name)], str(rows[name][0] or "")
         return f"line {rows[LINE][0]}, column {column!r}: {cell[:40]!r}"
 
     def _note_mark(self, cells: pl.DataFrame, names: list[str], mark: str) -> None:

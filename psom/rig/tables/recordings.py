@@ -103,7 +103,7 @@ def _recording(
 ) -> Recording:
     """The rows of a block that hold any number."""
     pixels, position_mm = pixels_in(block, sizes), block.values[POSITION]
-    filled = ~np.isnan(np.hstack(list(block.values.values()))).all(axis=1)
+    filled = np.isfinite(np.hstack(list(block.values.values()))).sum(axis=1) > 0
     for column, values in zip(position, position_mm.T, strict=True):
         lacking = block.cells.filter(filled & np.isnan(values))
         table.numbers.refuse(lacking, str(column.place), "is blank, but a row needs its position")

@@ -10,7 +10,7 @@ import polars as pl
 
 from psom.arrays import Floats, Integers
 from psom.files import PathLike
-from psom.rig.tables.cells import LINE, cells_of, text_blocks
+from psom.rig.tables.cells import LINE, cells_of, regular_cells, text_blocks
 from psom.rig.tables.columns import Column, Columns
 from psom.rig.tables.header import MAX_HEADER_LINE, find_header
 from psom.rig.tables.numbers import Numbers
@@ -20,7 +20,7 @@ from psom.text import open_text
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows: their lines, each variable as (rows, size), and all cells as text."""
+    """Consecutive rows: their lines, each variable as (rows, size), and all their cells."""
 
     lines: Integers
     values: dict[str, Floats]
@@ -43,8 +43,11 @@ class Table:
         places = [column.place for columns in variables.values() for column in columns]
         line = self.header.last_line + 1
         for text in self._texts:
-            cells = cells_of(text, line, self.header, places, self.source)
-            line += text.count("\n") + 1
+            lines = range(line, line := line + text.count("\n") + 1)
+            parsed = places if self.numbers.has_decimal_point else []
+            cells = regular_cells(text, lines, self.header, parsed)
+            if cells is None:
+                cells = cells_of(text, lines.start, self.header, places, self.source)
             cells = _without_spacers(cells, places)
             if cells.is_empty():
                 continue
@@ -72,9 +75,9 @@ def _without_spacers(cells: pl.DataFrame, places: list[int]) -> pl.DataFrame:
     Without such a column they cannot be told from a frame in which nothing was detected.
     """
     others = [name for name in cells.columns if name != LINE and int(name) not in places]
-    if not others:
+    if not others or cells[str(places[0])].cast(pl.Float64, strict=False).null_count() == 0:
         return cells
-    filled = cells.select(pl.exclude(LINE).str.strip_chars().fill_null("") != "")
+    filled = cells.select(pl.exclude(LINE).cast(pl.String).str.strip_chars().fill_null("") != "")
     real = filled.select(pl.any_horizontal(pl.all())).to_series()
     if real.all() or not any((filled[name] == real).all() for name in others):
         return cells

@@ -1,0 +1,45 @@
+"""`psom adapt`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from psom.experiments.cli import options
+
+
+def adapt(
+    model: options.Model,
+    observations: options.Observations,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="NEW", help="The adapted model.")],
+    as_json: options.AsJson = False,
+    column: options.Columns = None,
+    length_unit: options.LengthUnit = None,
+    angle_unit: options.AngleUnit = None,
+    pixel_origin: options.PixelOrigin = 0,
+) -> None:
+    """Recalibrate moved cameras from one observation or more.
+
+    Blank pixels leave a camera as it was. Exits with 1 if the result must not be trusted, and
+    names the best point to observe next.
+    """
+    from psom import load, rig, save
+    from psom.files import refuse_overwriting
+    from psom.rig.model_kinds import adaptable, camera_sizes
+
+    refuse_overwriting([out], [model, observations])
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
+    earlier = adaptable(load(model), str(model))
+    rows = rig.read_recording(observations, reading, camera_sizes(earlier))
+    result = rig.adapt(earlier, rows)
+    save(result, out)
+    if as_json:
+        fields = ("expected_mm", "method", "next_mm", "doubts", "notes")
+        options.print_json({name: getattr(result, name) for name in fields})
+    else:
+        typer.echo(
+            f"Adapted from {options.counted(len(rows), 'observation')} with the {result.method} "
+            f"learner. Expected error: {result.expected_mm:.2f} mm."
+        )
+    options.report_notes(result.notes)
+    options.report_doubts(result.doubts)

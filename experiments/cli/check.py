@@ -1,0 +1,56 @@
+"""`psom check`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from psom.experiments.cli import options
+
+if TYPE_CHECKING:
+    from psom.rig.checking import Check
+
+
+def check(
+    model: options.Model,
+    observations: options.Observations,
+    tolerance: Annotated[
+        float, typer.Option(metavar="MM", help="The largest mean error that passes.")
+    ],
+    as_json: options.AsJson = False,
+    column: options.Columns = None,
+    length_unit: options.LengthUnit = None,
+    angle_unit: options.AngleUnit = None,
+    pixel_origin: options.PixelOrigin = 0,
+) -> None:
+    """Is the model still right, and which camera moved?
+
+    Give fresh observations, not those that it was adapted from. Exits with 1 if it fails.
+    """
+    from psom import rig
+    from psom.rig.model_kinds import camera_sizes
+
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
+    calibration = options.load_calibration(model)
+    rows = rig.read_recording(observations, reading, camera_sizes(calibration))
+    result = rig.check(calibration, rows, tolerance)
+    if as_json:
+        cameras = {name: camera._asdict() for name, camera in result.cameras.items()}
+        options.print_json(vars(result) | {"cameras": cameras, "moved": result.moved})
+    else:
+        typer.echo(_text(result))
+    options.report_notes(result.notes)
+    raise typer.Exit(0 if result.passed else 1)
+
+
+def _text(result: "Check") -> str:
+    count = int((result.errors_mm >= 0).sum())
+    lines = [
+        f"{'PASS' if result.passed else 'FAIL'}: mean error {result.mean_mm:.2f} mm over "
+        f"{options.counted(count, 'observation')}; the tolerance is {result.tolerance_mm:g} mm."
+    ]
+    if count > 1:
+        lines.append(f"Worst: {result.worst_mm:.2f} mm on line {result.worst_line}.")
+    for name in result.moved:
+        camera = result.cameras[name]
+        lines.append(f"Moved: {name}, off by {camera.miss_px:.1f} px or {camera.miss_mm:.1f} mm.")
+    return "\n".join(lines)

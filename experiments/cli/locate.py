@@ -1,0 +1,29 @@
+"""`psom locate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from psom.experiments.cli import options
+
+
+def locate(
+    model: options.Model,
+    pixels: Annotated[Path, typer.Argument(metavar="PIXELS", help="Rows of each camera's u, v.")],
+    out: options.TableOutput = None,
+    column: options.Columns = None,
+    length_unit: options.LengthUnit = None,
+    pixel_origin: options.PixelOrigin = 0,
+) -> None:
+    """Turn pixels into positions and joints, as CSV.
+
+    Each row gets a status: ok, or the reason to doubt it. Exits with 1 if the rows as a whole show
+    that the model no longer fits the cameras.
+    """
+    from psom.files import refuse_overwriting
+    from psom.rig.streaming import locate_file
+
+    refuse_overwriting([out], [model, pixels])
+    reading = options.table_options(column, length_unit, None, pixel_origin)
+    options.report_rows(locate_file(options.load_calibration(model), pixels, out, reading))

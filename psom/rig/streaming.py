@@ -1,0 +1,103 @@
+"""`locate` and `project` from file to file, a block at a time, so that memory stays bounded."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from psom.arrays import Floats
+from psom.errors import InputError
+from psom.files import PathLike
+from psom.rig.calibration import Calibration
+from psom.rig.locate import STATUSES, Verdict, locate, project
+from psom.rig.model_kinds import camera_sizes
+from psom.rig.recording import POSITION
+from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
+from psom.rig.tables.recordings import pixels_in
+from psom.rig.tables.table import open_table
+from psom.rig.tables.writing import (
+    Destination,
+    append_rows,
+    joint_columns,
+    pixel_columns,
+    position_columns,
+    whole_output,
+)
+
+
+class Summary(NamedTuple):
+    """How many rows got each status, and why the rows as a whole must not be trusted."""
+
+    counts: dict[str, int]
+    doubts: tuple[str, ...]
+
+
+class _Rows(NamedTuple):
+    columns: Mapping[str, Floats]
+    code: NDArray[np.uint8]
+    verdict: Verdict = Verdict()
+
+
+def locate_file(
+    calibration: Calibration,
+    path: PathLike,
+    destination: Destination = None,
+    options: TableOptions = DEFAULT_OPTIONS,
+) -> Summary:
+    """Write position, joints, residual and status for each row of a file of pixels, in order.
+
+    `destination` is a path, an open text stream, or by default stdout. It gets all rows or none.
+    """
+    sizes = camera_sizes(calibration)
+    with open_table(path, options) as table:
+        seen = table.columns.pixels(sizes, needed=calibration.lattice.ndim)
+
+        def rows() -> Iterator[_Rows]:
+            for block in table.blocks(seen):
+                hit = locate(calibration, pixels_in(block, sizes))
+                columns = position_columns(hit.position_mm) | joint_columns(hit.joints_deg)
+                yield _Rows(columns | {"residual_px": hit.residual_px}, hit.code, hit.verdict)
+
+        return _write(calibration, rows(), table.source, destination)
+
+
+def project_file(
+    calibration: Calibration,
+    path: PathLike,
+    destination: Destination = None,
+    options: TableOptions = DEFAULT_OPTIONS,
+) -> Summary:
+    """Write each camera's pixels and a status for each row of a file of positions, in order.
+
+    The pixels count from `options.pixel_origin`. `destination` is as for `locate_file`.
+    """
+    with open_table(path, options) as table:
+        wanted = {POSITION: table.columns.position()}
+
+        def rows() -> Iterator[_Rows]:
+            for block in table.blocks(wanted):
+                hit = project(calibration, block.values[POSITION])
+                origin = np.array([options.pixel_origin, options.pixel_origin, 0])
+                pixels = {name: at + origin[: at.shape[1]] for name, at in hit.pixels.items()}
+                yield _Rows(pixel_columns(pixels), hit.code)
+
+        return _write(calibration, rows(), table.source, destination)
+
+
+def _write(
+    calibration: Calibration, blocks: Iterable[_Rows], source: str, destination: Destination
+) -> Summary:
+    counts, verdict = np.zeros(len(STATUSES), dtype=np.int64), Verdict()
+    statuses = pl.Series(STATUSES, dtype=pl.Enum(STATUSES))
+    with whole_output(destination) as file:
+        for rows in blocks:
+            columns: dict[str, Any] = {**rows.columns, "status": statuses.gather(rows.code)}
+            append_rows(file, columns)
+            counts += np.bincount(rows.code, minlength=len(STATUSES))
+            verdict += rows.verdict
+        if not counts.any():
+            raise InputError(f"{source} has a header but no rows.")
+    found = {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
+    return Summary(found, (*calibration.doubts, *filter(None, [verdict.doubt])))
