@@ -42,7 +42,8 @@ def draw_curve(axes: Axes, x: Sequence[float], summaries: Sequence[Summary], nam
 def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     """Ticks that read 1, 2, 5, 10 and not as powers of ten, however narrow the range."""
     subs = (1.0, 2.0, 5.0) if high / low < 300 else (1.0,)
-    axis.set_major_locator(LogLocator(subs=subs) if high / low > 8 else MaxNLocator(6))
+    narrow = MaxNLocator(6, steps=[1, 2, 5, 10])
+    axis.set_major_locator(LogLocator(subs=subs) if high / low > 8 else narrow)
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(NullLocator())
 
@@ -57,24 +58,24 @@ def log_errors(axes: Axes, along: str = "y") -> None:
     axes.set_axisbelow(True)
 
 
-def heat_scale(errors: Floats) -> ScalarMappable:
-    """One logarithmic colour scale for these errors. NaN is pale grey."""
+def heat_scale(errors: Floats) -> LogNorm:
+    """One logarithmic colour scale for these errors."""
     known = np.maximum(errors[np.isfinite(errors)], _SMALLEST_ERROR)
     low, high = (known.min(), known.max()) if known.size else (1.0, 1.0)
-    colours = matplotlib.colormaps[HEAT].with_extremes(bad=PALE)
-    return ScalarMappable(LogNorm(low, max(high, low * 1.05), clip=True), colours)
+    return LogNorm(low, max(high, low * 1.05))
 
 
-def draw_colour_bar(figure: Figure, scale: ScalarMappable, axes: Any, label: str) -> None:
-    bar = figure.colorbar(scale, ax=axes, label=label, aspect=30, pad=0.02)
-    plain_log_ticks(bar.ax.yaxis, *scale.get_clim())
+def draw_colour_bar(figure: Figure, scale: LogNorm, axes: Any, label: str) -> None:
+    bar = figure.colorbar(ScalarMappable(scale, HEAT), ax=axes, label=label, aspect=30, pad=0.02)
+    plain_log_ticks(bar.ax.yaxis, *bar.mappable.get_clim())
 
 
-def draw_heat(axes: Axes, errors: Floats, scale: ScalarMappable, marks: Any = "") -> None:
+def draw_heat(axes: Axes, errors: Floats, scale: LogNorm, marks: Any = "") -> None:
     """Cells (rows, columns) at whole coordinates, with figures and marks if there is room."""
     rows, columns = errors.shape
     edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
-    axes.pcolormesh(*edges, errors, norm=scale.norm, cmap=scale.cmap)
+    colours = matplotlib.colormaps[HEAT].with_extremes(bad=PALE)
+    axes.pcolormesh(*edges, errors, norm=scale, cmap=colours)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     if errors.size > _MOST_LABELLED_CELLS:
@@ -83,7 +84,7 @@ def draw_heat(axes: Axes, errors: Floats, scale: ScalarMappable, marks: Any = ""
     for (row, column), error in np.ndenumerate(errors):
         known = np.isfinite(error)
         text = f"{error:.{2 if error < 10 else 1 if error < 100 else 0}f}" if known else "×"
-        colour = "white" if known and scale.norm(error) > 0.45 else "black"
+        colour = "white" if known and scale(float(error)) > 0.45 else "black"
         axes.text(
             column, row, text + marks[row, column], color=colour, ha="center", va="center",
             size=7.5 if columns <= 6 else 5.5, in_layout=False,

@@ -1,5 +1,6 @@
 """Tables on stdout and progress on stderr."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from psom.experiments.report.page import Table
 # Called with the stage's name, the steps done, and the steps in all.
 Reporter = Callable[[str, int, int], None]
 
-_LOG_LINES_A_STAGE = 10
+_LOG_EVERY_S = 3.0
 
 
 def quiet(stage: str, done: int, total: int) -> None:
@@ -23,12 +24,12 @@ def progress_on_stderr() -> Iterator[Reporter]:
     """A bar on a terminal, and a few plain lines in a log."""
     console = Console(stderr=True, markup=False, highlight=False)
     if not console.is_terminal:
-        shown: dict[str, int] = {}
+        logged_at: dict[str, float] = {}
 
         def log(stage: str, done: int, total: int) -> None:
-            tenth = done * _LOG_LINES_A_STAGE // total
-            if shown.get(stage) != tenth:
-                shown[stage] = tenth
+            now = time.monotonic()
+            if done == total or stage not in logged_at or now - logged_at[stage] > _LOG_EVERY_S:
+                logged_at[stage] = now
                 console.out(f"{stage}: {done}/{total}")
 
         yield log

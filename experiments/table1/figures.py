@@ -76,10 +76,12 @@ def error_arrows(
             outcome = "refused" if result.refusal else f"mean {result.mean:.2f} mm"
             panels[0, column].set_title(f"{name}, {outcome}", y=1)
             panels[1, column].set_xlabel("y (mm)")
+        panels[0, 0].invert_yaxis()  # As seen from above, with the robot at the top.
         panels[0, 0].set_ylabel("x (mm)")
         panels[1, 0].set_ylabel("z (mm)")
     caption = (
-        f"Position errors over the workspace, drawn {times:g} times their size, in the set-up "
-        "where meta has its median error. Arrows that agree show a bias, scattered ones noise."
+        f"Position errors from above and from the front, {times:g} times their size, in the "
+        "set-up where meta has its median error. Arrows that agree show a bias, scattered "
+        "ones noise."
     )
     return Exhibit.of(figure, "error-arrows", caption)

@@ -127,6 +127,7 @@ def _reference_points(references: ReferenceMap) -> Exhibit:
                 panels[row, round(z)].add_artist(box).set_clip_on(False)
         panels[0, 0].set_xticks(range(len(y_mm)), map(value_text, y_mm))
         panels[0, 0].set_yticks(range(len(x_mm)), map(value_text, x_mm))
+        panels[0, 0].invert_yaxis()  # As seen from above, with the robot at the top.
         for axes in panels[-1]:
             axes.set_xlabel("y (mm)")
         draw_colour_bar(figure, scale, panels, _ERROR)

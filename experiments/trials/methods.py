@@ -40,7 +40,7 @@ class Method:
     def named(name: str) -> "Method":
         parts = _NAME.fullmatch(name.strip().lower())
         assert parts is not None
-        family, count = parts["family"], parts["count"] and int(parts["count"])
+        family, count = parts["family"], int(parts["count"]) if parts["count"] else None
         if family not in _TOLD:
             raise unknown_name("method", name, _TOLD)
         if family == "pnp" and not has_opencv():
@@ -63,6 +63,10 @@ class Method:
     def told(self) -> str:
         """What it knows beside its observations of the new set-up."""
         return _TOLD[self.family] + ", dense joints" * self.dense_joints
+
+    @property
+    def is_learner(self) -> bool:
+        return self.family in LEARNERS
 
     def works_with(self, count: int) -> bool:
         return count >= _FEWEST_OBSERVATIONS[self.family]

@@ -10,7 +10,7 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.experiments.trials import baselines
-from psom.experiments.trials.methods import LEARNERS, Method
+from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_POSITION, Score, score
 from psom.experiments.trials.skills import PsomSkill, Skill
 from psom.rig.direct import direct
@@ -67,7 +67,7 @@ class Trial:
     def observation_count(self, method: Method) -> int:
         if method.count is not None:
             return method.count
-        if method.family in LEARNERS:
+        if method.is_learner:
             return self.cell.experiment.observations
         whole_grid = self.simulation.grid_mm[..., 0].size
         return {"noise_floor": 0, "one_observation_limit": 1}.get(method.family, whole_grid)
@@ -78,7 +78,7 @@ class Trial:
             return [Recording(np.empty((0, 3)), {})] * len(self.setups)
         if method.count is None and method.family in ("direct", "dlt", "pnp"):
             return self.scans
-        learner = method.family if method.family in LEARNERS else "geometric"
+        learner = method.family if method.is_learner else "geometric"
         points_mm = self.points_mm(learner, self.observation_count(method))
         key = points_mm.tobytes()
         if key not in self._observations:
@@ -159,5 +159,5 @@ class Trial:
 def _or_refusal(learn: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return learn(*arguments)
-    except InputError as error:
+    except (InputError, np.linalg.LinAlgError) as error:
         return str(error)

@@ -1,0 +1,1 @@
+"""Sweeps over the cell's settings: where to put the cameras."""

@@ -1,0 +1,186 @@
+"""Reading a sweep file. Everything that can be wrong with it is refused here, before any work."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from psom.errors import InputError, unknown_name
+from psom.experiments.sweep.layouts import Settings, Sweep
+from psom.experiments.sweep.values import Bounds, entries, listed
+from psom.experiments.trials.methods import Method
+from psom.experiments.trials.scoring import TO_POSITION, UNITS
+from psom.files import PathLike
+from psom.sim.sections import CAMERA_NAMES
+from psom.sim.settings import Cell, load_cell
+from psom.sim.toml_settings import Section, flatten, read_toml, validated
+from psom.text import read_text
+
+MAX_LAYOUTS = 100_000
+MAX_LISTED = 10_000
+BUILT_IN = "placement"
+
+_MAX_LABEL = 200
+_BUDGET = 200
+_SMALLEST_BUDGET = 20
+
+
+class _File(Section):
+    title: str = "Where to put the cameras"
+    methods: Annotated[
+        list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+    ] = Field(default=["direct", "meta"], min_length=1)
+    rank_by: str = ""
+    direction: str = TO_POSITION
+    seed: Annotated[int, Field(strict=True, ge=0, le=2**62)] = 0
+    cell: str = ""
+    fixed: dict[str, Any] = Field(default={})
+    grid: dict[str, Any] = Field(default={})
+    one_at_a_time: dict[str, Any] = Field(default={})
+    layouts: list[dict[str, Any]] = Field(default=[], max_length=MAX_LISTED)
+    search: dict[str, Any] = Field(default={})
+
+
+def examples() -> dict[str, Path]:
+    """The sweep files that come with psom, by name."""
+    folder = Path(str(files("psom.assets").joinpath("sweeps")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def load_sweep(path: PathLike | None = None) -> Sweep:
+    """The sweep in a TOML file, or the built-in example. Raises InputError naming the cause."""
+    path = examples()[BUILT_IN] if path is None else Path(path)
+    source, tables = str(path), read_toml(path)
+    file = validated(_File, tables, source)
+    cell_path = path.parent / file.cell if file.cell else None
+    real = load_cell(cell_path).with_overrides(_settings(file.fixed, f"{source}, [fixed]"), source)
+    keeps_source = "detection.source" in flatten(file.fixed)
+    cell = real if keeps_source else real.with_overrides({"detection.source": "analytic"})
+
+    bounds = dict(file.search)
+    budget = bounds.pop("budget", _BUDGET)
+    if type(budget) is not int or budget < _SMALLEST_BUDGET:
+        raise InputError(f"{source}: search.budget must be a whole number from {_SMALLEST_BUDGET}.")
+    methods, rank_by = _methods(file, source)
+    sweep = Sweep(
+        title=_label(file.title, f"{source}: the title"),
+        methods=methods,
+        rank_by=rank_by,
+        direction=file.direction.lower(),
+        seed=file.seed,
+        cell=cell,
+        real_source=real.detection.source,
+        listed=tuple(
+            _listed(table, f"{source}, layout {number}")
+            for number, table in enumerate(file.layouts, start=1)
+        ),
+        grid=_varied(file.grid, f"{source}, [grid]"),
+        one_at_a_time=_varied(file.one_at_a_time, f"{source}, [one_at_a_time]"),
+        search={
+            key: Bounds.of(written, _is_whole(cell, key), f"{source}, [search]: {key}")
+            for key, written in _settings(bounds, f"{source}, [search]").items()
+        },
+        budget=budget if bounds else 0,
+        text=read_text(path),
+        inputs=(path, cell_path) if cell_path else (path,),
+    )
+    _check(sweep, source)
+    _check_values(sweep, source)
+    return sweep
+
+
+def _methods(file: _File, source: str) -> tuple[tuple[str, ...], str]:
+    try:
+        methods = {method.name: method for method in map(Method.named, file.methods)}
+        learners = [name for name, method in methods.items() if method.is_learner]
+        rank_by = Method.named(file.rank_by).name if file.rank_by else [*learners, *methods][0]
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    if rank_by not in methods:
+        raise InputError(f"{source}: rank_by is {rank_by}, which is not among the methods.")
+    return tuple(methods), rank_by
+
+
+def _label(label: Any, what: str) -> str:
+    text = " ".join(str(label).split())
+    if len(text) > _MAX_LABEL or any(ord(each) < 32 or 127 <= ord(each) < 160 for each in text):
+        raise InputError(f"{what} must be plain text of at most {_MAX_LABEL} characters.")
+    return text
+
+
+def _settings(tables: Mapping[str, Any], where: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in entries(tables):
+        if key in (*_File.model_fields, "method"):
+            name = "methods" if key == "method" else key
+            raise InputError(f"{where}: write `{name} = ...` at the top, above the first table.")
+        if key in settings:
+            raise InputError(f"{where}: {key} appears twice.")
+        settings[key] = value
+    return settings
+
+
+def _varied(tables: Mapping[str, Any], where: str) -> dict[str, tuple[Any, ...]]:
+    return {key: listed(each, f"{where}: {key}") for key, each in _settings(tables, where).items()}
+
+
+def _listed(table: Mapping[str, Any], where: str) -> tuple[str, Settings]:
+    settings = dict(table)
+    return _label(settings.pop("label", ""), f"{where}: the label"), _settings(settings, where)
+
+
+def _is_whole(cell: Cell, key: str) -> bool:
+    default = cell.flat().get(".".join(part for part in key.split(".") if part not in CAMERA_NAMES))
+    return isinstance(default[0] if isinstance(default, list) else default, int)
+
+
+def _check(sweep: Sweep, source: str) -> None:
+    if sweep.direction not in UNITS:
+        raise InputError(f"{source}: {unknown_name('direction', sweep.direction, UNITS)}")
+    if not (sweep.keys or sweep.listed):
+        raise InputError(
+            f"{source} varies nothing. Give a [grid], [one_at_a_time], [[layouts]] or [search]."
+        )
+    for key in sweep.grid:
+        if key in sweep.one_at_a_time or any(key in settings for _, settings in sweep.listed):
+            raise InputError(f"{source}: {key} is varied in [grid] and in another table too.")
+    if (count := sweep.count + sweep.budget) > MAX_LAYOUTS:
+        raise InputError(f"{source} asks for {count:,} layouts; the limit is {MAX_LAYOUTS:,}.")
+
+
+def _check_values(sweep: Sweep, source: str) -> None:
+    """Refuse a key or value that no cell takes. One that only clashes with others gives a row."""
+    searched = {
+        key: [bounds.value(share + 0 * bounds.low.ravel()) for share in (0, 1)]
+        for key, bounds in sweep.search.items()
+    }
+    starts = [settings for _, settings in sweep.listed]
+    corners = [{key: values[end] for key, values in sweep.grid.items()} for end in (0, -1)]
+    for number, settings in enumerate(starts, start=1):
+        _check_somewhere(sweep.cell, settings, corners, f"{source}, layout {number}")
+    for table, varied in (
+        ("grid", sweep.grid),
+        ("one_at_a_time", sweep.one_at_a_time),
+        ("search", searched),
+    ):
+        ends = [{key: values[end] for key, values in varied.items()} for end in (0, -1)]
+        company = corners if table == "one_at_a_time" else [*ends, *starts]
+        for key, values in varied.items():
+            for value in values:
+                _check_somewhere(sweep.cell, {key: value}, company, f"{source}, [{table}]")
+
+
+def _check_somewhere(
+    cell: Cell, settings: Settings, company: Sequence[Settings], where: str
+) -> None:
+    errors = []
+    for others in ({}, *company):
+        try:
+            cell.with_overrides({**others, **settings}, where)
+        except InputError as error:
+            errors.append(error)
+        else:
+            return
+    raise errors[0]

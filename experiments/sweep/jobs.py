@@ -1,0 +1,109 @@
+"""Scoring one layout: the unit of work that is stored, and sent to other processes or machines."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from threadpoolctl import ThreadpoolController
+
+from psom.errors import InputError
+from psom.experiments.trials.methods import Method
+from psom.experiments.trials.scoring import Summary, summarise
+from psom.experiments.trials.trial import Trial
+from psom.sim.feasibility import infeasibility
+from psom.sim.settings import load_cell
+
+_CODE = ("psom.core", "psom.rig", "psom.sim", "psom.experiments.trials")
+_ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyBullet scene.
+
+
+@cache
+def code_digest() -> str:
+    """Changes whenever the code or the robot that a result depends on does."""
+    paths = [Path(__file__), *sorted(Path(str(files("psom.assets"))).glob("*.urdf"))]
+    for package in _CODE:
+        paths += sorted(Path(import_module(package).__path__[0]).rglob("*.py"))
+    text = "".join(path.read_text(encoding="utf-8") for path in paths)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+class Job(NamedTuple):
+    """Everything that an outcome depends on. `settings` is a whole cell, by dotted key."""
+
+    settings: Mapping[str, Any]
+    methods: tuple[str, ...]
+    direction: str
+    seed: int
+    code: str
+
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Per method a summary and its number of observations, or why the layout is infeasible."""
+
+    reason: str = ""
+    summaries: Mapping[str, Summary] = field(default_factory=dict)
+    observations: Mapping[str, int] = field(default_factory=dict)
+    reference_mm: Mapping[str, list[float]] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars)
+
+    @staticmethod
+    def from_json(text: str) -> "Outcome":
+        parts = json.loads(text)
+        summaries = {
+            name: Summary(**{key: _tupled(value) for key, value in each.items()})
+            for name, each in parts.pop("summaries").items()
+        }
+        return Outcome(summaries=summaries, **parts)
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def run_job(job: Job) -> tuple[str, Outcome]:
+    """The job's key and outcome."""
+    if job.code != code_digest():
+        raise InputError("A worker has another version of psom. Install the same one everywhere.")
+    with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
+        try:
+            return job.key(), _outcome(job)
+        except InputError as error:
+            return job.key(), Outcome(str(error).rstrip("."))
+
+
+@cache
+def _thread_pools() -> Any:
+    import_module("scipy.linalg")  # It brings a pool of its own.
+    return ThreadpoolController()
+
+
+def _outcome(job: Job) -> Outcome:
+    trial = Trial(load_cell().with_overrides(job.settings, "impossible settings"), job.seed)
+    if reason := infeasibility(trial.simulation):
+        return Outcome(reason)
+    methods = {name: Method.named(name) for name in job.methods}
+    summaries = {
+        name: summarise(trial.scores(method, job.direction)) for name, method in methods.items()
+    }
+    if trial.problem:
+        return Outcome(trial.problem)
+    counts = {name: trial.observation_count(method) for name, method in methods.items()}
+    references = {
+        name: trial.observations(method)[0].position_mm[0].tolist()
+        for name, method in methods.items()
+        if method.is_learner and summaries[name].points
+    }
+    return Outcome("", summaries, counts, references)

@@ -1,0 +1,61 @@
+"""The search for the best layout within bounds, by differential evolution."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import differential_evolution
+from scipy.stats.qmc import LatinHypercube
+
+from psom.arrays import Floats
+from psom.experiments.sweep.jobs import Outcome
+from psom.experiments.sweep.layouts import Layout, Sweep
+from psom.experiments.sweep.scorer import Scorer
+
+_GENERATIONS = 10
+_SMALLEST_POPULATION = 10
+_LARGEST_POPULATION = 100
+_UNANSWERED_COST = 1e6
+_INFEASIBLE_COST = 1e15
+
+
+def search(scorer: Scorer, advance: Callable[[int], None]) -> None:
+    """Enter up to `budget` layouts. Which ones depends on the sweep alone, not on the workers."""
+    sweep = scorer.sweep
+    axes = sum(bounds.low.size for bounds in sweep.search.values())
+    population = min(max(sweep.budget // _GENERATIONS, _SMALLEST_POPULATION), _LARGEST_POPULATION)
+    costs: dict[str, float] = {}
+
+    def generation(shares: Floats) -> Floats:
+        layouts = [_layout(sweep, column) for column in shares.T]
+        new = {layout.label: layout for layout in layouts if layout.label not in costs}
+        advance(len(layouts) - len(new))
+        for label, outcome in zip(new, scorer.enter(new.values(), advance), strict=True):
+            costs[label] = _cost(outcome, sweep.rank_by)
+        return np.array([costs[layout.label] for layout in layouts])
+
+    differential_evolution(
+        generation,
+        [(0, 1)] * axes,
+        maxiter=sweep.budget // population - 1,
+        init=LatinHypercube(axes, seed=sweep.seed).random(population),
+        seed=np.random.default_rng(sweep.seed),
+        atol=-np.inf,  # Equal costs mean that all are infeasible, not that it has converged.
+        polish=False,
+        updating="deferred",
+        vectorized=True,
+    )
+
+
+def _layout(sweep: Sweep, shares: Floats) -> Layout:
+    ends = np.cumsum([bounds.low.size for bounds in sweep.search.values()])
+    parts = zip(sweep.search.items(), np.split(shares, ends[:-1]), strict=True)
+    settings = {key: bounds.value(part) for (key, bounds), part in parts}
+    return Layout(sweep.describe(settings), settings, "search")
+
+
+def _cost(outcome: Outcome, method: str) -> float:
+    summary = outcome.summaries.get(method)
+    if summary is None or not math.isfinite(summary.mean):
+        return _INFEASIBLE_COST
+    return summary.mean + _UNANSWERED_COST * summary.unanswered
