@@ -1,6 +1,5 @@
 """Queries of any shape, order and float type, fed to the kernel in chunks and on all cores."""
 
-import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,7 +12,7 @@ from psom.arrays import Floats
 from psom.core.kernel.lanes import LANES
 from psom.errors import InputError
 
-# Work is counted in multiply-adds. A chunk takes about a millisecond, or is as long as fits a cache.
+# Work is counted in multiply-adds. A chunk takes about a millisecond, and fits a cache.
 _CHUNK_WORK = 30_000_000
 _MAX_CHUNK_ROWS = 16_384
 
@@ -25,35 +24,27 @@ class Batch:
 
     def __init__(self, arrays: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> None:
         parts: list[NDArray[Any]] = []
-        shapes = set()
+        shape, uneven = None, False
         for name, values in arrays.items():
-            part = np.asarray(values)
-            if part.shape[-1:] != (sizes[name],) and (part.ndim or sizes[name] != 1):
-                raise InputError(f"{name!r} has shape {part.shape}, not (..., {sizes[name]}).")
+            part, size = np.asarray(values), sizes[name]
+            full = part.shape or (1,)
+            if full[-1] != size:
+                raise InputError(f"{name!r} has shape {part.shape}, not (..., {size}).")
             if part.dtype.kind not in "fiub":
                 raise InputError(f"{name!r} must hold real numbers, with NaN for a missing one.")
-            parts.append(part)
-            shapes.add(part.shape[:-1])
-        if len(shapes) > 1:
-            try:
-                shapes = {np.broadcast_shapes(*shapes)}
-            except ValueError:
-                found = ", ".join(f"{name!r} {np.shape(arrays[name])}" for name in arrays)
-                raise InputError(f"The batches do not match: {found}.") from None
-            parts = [
-                np.broadcast_to(part, (*min(shapes), sizes[name]))
-                for name, part in zip(arrays, parts, strict=True)
-            ]
-        self.shape: tuple[int, ...] = shapes.pop()
-        self.count = math.prod(self.shape)
-        self.parts = [
-            part.reshape(self.count, sizes[name]) for name, part in zip(arrays, parts, strict=True)
-        ]
+            uneven |= shape is not None and shape != full[:-1]
+            shape = full[:-1]
+            parts.append(part if len(full) == 2 else part.reshape(-1, size))
+        if uneven:
+            shape, parts = _broadcast(arrays, sizes)
+        self.shape: tuple[int, ...] = shape or ()
+        self.count, self.parts = len(parts[0]), parts
 
     def rows(self, first: int, last: int) -> Floats:
-        """A float64 copy of some rows, with the arrays side by side."""
+        """Some rows as C-ordered float64, with the arrays side by side."""
         parts = self.parts if last - first == self.count else [p[first:last] for p in self.parts]
-        return np.ascontiguousarray(np.concatenate(parts, axis=1, dtype=np.float64))
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        return np.ascontiguousarray(joined, dtype=np.float64)
 
     def whole(self) -> Floats:
         """All rows in the shape of the batch, (..., total size)."""
@@ -61,16 +52,30 @@ class Batch:
         return rows.reshape(*self.shape, rows.shape[1])
 
 
+def _broadcast(
+    arrays: Mapping[str, ArrayLike], sizes: Mapping[str, int]
+) -> tuple[tuple[int, ...], list[NDArray[Any]]]:
+    try:
+        shape = np.broadcast_shapes(*(np.shape(values)[:-1] for values in arrays.values()))
+    except ValueError:
+        found = ", ".join(f"{name!r} {np.shape(values)}" for name, values in arrays.items())
+        raise InputError(f"The batches do not match: {found}.") from None
+    return shape, [
+        np.broadcast_to(values, (*shape, sizes[name])).reshape(-1, sizes[name])
+        for name, values in arrays.items()
+    ]
+
+
 def in_chunks(job: Callable[[int, int], None], count: int, work_per_row: int) -> None:
     """Call `job(first, last)` over all rows, on as many threads as numba is set to use."""
-    rows = min(_MAX_CHUNK_ROWS, (_CHUNK_WORK // work_per_row // LANES + 1) * LANES)
-    if count <= rows:
+    if count <= _MAX_CHUNK_ROWS and count * work_per_row <= _CHUNK_WORK:
         job(0, count)
         return
+    rows = min(_MAX_CHUNK_ROWS, (_CHUNK_WORK // work_per_row // LANES + 1) * LANES)
     firsts = range(0, count, rows)
     lasts = [*firsts[1:], count]
     threads = min(numba.get_num_threads(), len(firsts))
-    if threads == 1:
+    if threads <= 1:
         list(map(job, firsts, lasts))
         return
     with ThreadPoolExecutor(threads) as pool:

@@ -63,14 +63,27 @@ class Factor:
 
         Its variables are the owned ones, with the values at all points joined end to end.
         """
-        return self._observer(base.lattice.basis(np.atleast_2d(at)))
+        if base.lattice not in self._views:
+            self._views[base.lattice] = self._view(base.lattice)
+        seen = self._views[base.lattice].evaluate(at)
+        shape, contexts = self.meta.lattice.shape, math.prod(self.meta.lattice.shape)
+        for name, values in seen.items():
+            by_point = values.reshape(-1, contexts, values.shape[-1] // contexts)
+            seen[name] = by_point.swapaxes(0, 1).reshape(*shape, -1)
+        return PSOM(self.meta.lattice, seen)
 
-    def _observer(self, basis: Floats) -> PSOM:
-        shape, weights = self.meta.lattice.shape, self.meta.weights
-        seen = {
-            name: basis @ weights[name].reshape(*shape, basis.shape[1], -1) for name in self.owns
-        }
-        return PSOM(self.meta.lattice, {name: seen[name].reshape(*shape, -1) for name in seen})
+    def _view(self, lattice: Lattice) -> PSOM:
+        """The T-PSOMs of all contexts, side by side on their own lattice."""
+        nodes, weights = math.prod(lattice.shape), {}
+        for name in self.owns:
+            flat = self.meta.weights[name]
+            by_context = flat.reshape(-1, nodes, flat.shape[-1] // nodes)
+            weights[name] = by_context.swapaxes(0, 1).reshape(*lattice.shape, -1)
+        return PSOM(lattice, weights)
+
+    @cached_property
+    def _views(self) -> dict[Lattice, PSOM]:
+        return {}
 
     def weights_at(self, context: ArrayLike, base: PSOM) -> dict[str, Floats]:
         """The owned weights of the T-PSOM at one point of the context lattice."""
@@ -112,13 +125,14 @@ class Hierarchy:
         sigma = sigma or {}
         for name in {*observations, *sigma} - set(self._sizes):
             raise unknown_name("variable", name, self._sizes)
+        if not self._owned & set(observations):
+            return {}
         batch = Batch(observations, self._sizes)
         values = dict(zip(observations, batch.parts, strict=True))
         fixed = {name: values[name] for name in values if name not in self._owned}
         at = self.base.complete(fixed, want=(), sigma=sigma)
         if not at.converged.all():
             raise InputError(f"{list(fixed)} do not say where each observation was made.")
-        basis = self.base.lattice.basis(at.coordinates)
 
         contexts = {}
         for label, factor in self.factors.items():
@@ -128,7 +142,8 @@ class Hierarchy:
             repeated = {
                 name: np.resize(sigma[name], seen[name].shape) for name in seen if name in sigma
             }
-            contexts[label] = factor._observer(basis).complete(seen, sigma=repeated)
+            observer = factor.observer(self.base, at.coordinates)
+            contexts[label] = observer.complete(seen, sigma=repeated)
         return contexts
 
     def adapt(self, observations: Variables, sigma: Variables | None = None) -> PSOM:

@@ -17,6 +17,7 @@ from psom.errors import InputError
 MAX_AXES = 16
 MAX_NODES = 50_000_000
 MAX_POLYNOMIAL_NODES = 64
+MAX_PLANES = 200_000  # Of the last two axes, in one window. The kernel keeps factors for each.
 
 Window = int | Sequence[int] | None
 
@@ -156,5 +157,10 @@ def _widths(window: Window, shape: tuple[int, ...]) -> tuple[int, ...]:
         raise InputError(
             f"A polynomial through {max(widths)} nodes is past the limit of "
             f"{MAX_POLYNOMIAL_NODES}. Use a Local PSOM, with window=4 for example."
+        )
+    if math.prod(widths[:-2]) > MAX_PLANES:
+        raise InputError(
+            f"Polynomials through {widths} nodes are past the limit of {MAX_PLANES:,} nodes over "
+            "all but the last two axes. Use fewer nodes, or a Local PSOM."
         )
     return widths

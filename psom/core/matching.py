@@ -9,15 +9,15 @@ from psom.core.batches import Batch, in_chunks
 from psom.core.completion import Completion
 from psom.core.kernel.descent import Inputs
 from psom.core.kernel.layout import scratch
-from psom.core.kernel.search import SAME_PLACE, Found, Shortcut, search, search_rows
+from psom.core.kernel.search import SAME_PLACE, TIE_ROUNDINGS, Found, Problem, complete, search_rows
 from psom.core.lattice import Lattice
 from psom.core.survey import NO_SHORTCUT, shortcut, survey
 from psom.core.table import Selection, WeightTable
 
 _ROUNDING = 1e-12  # Relative to the largest weighted value.
-_NO_STARTS = np.empty((0, 0))
 _TYPICAL_STEPS = 8
-_QUERIES_WORTH_A_SHORTCUT = 2048
+_QUERIES_WORTH_A_SHORTCUT = 256
+_SCAN_WORTH_A_SHORTCUT = 3000  # Seeds times components.
 _MOST_STARTS = 4096
 
 
@@ -29,46 +29,31 @@ class Matcher:
     ) -> None:
         self._lattice, self._table, self._known, self.weights = lattice, table, known, weights
         self._survey = survey(lattice, table, known, weights)
-        seeds, size = len(self._survey.values), len(weights)
+        seeds = self._survey.seeds
         border_zone = 1 / (max(lattice.shape) - 1) if table.grid.local else 0.0
         rounding = _ROUNDING * self._survey.largest
-        self._inputs = Inputs(known.wanted[:, 0].copy(), weights, rounding, border_zone)
-        self._scratch_rows = table.scratch_rows + search_rows(lattice.ndim, size, seeds)
-        self._work = size * _TYPICAL_STEPS * table.work_per_component
-        self._large_batch = max(_QUERIES_WORTH_A_SHORTCUT, seeds)
+        self._inputs = Inputs(known.wanted, weights, rounding, border_zone)
+        self._problem = Problem(table.grid, table.padded, self._inputs, seeds, NO_SHORTCUT)
+        self._scratch_rows = table.scratch_rows + search_rows(seeds)
+        self._quick_to_scan = self._survey.values.size < _SCAN_WORTH_A_SHORTCUT
+        self._work = len(weights) * _TYPICAL_STEPS * 2 * table.grid.window_nodes
 
     @cached_property
-    def _shortcut(self) -> Shortcut:
-        return shortcut(self._table, self._known, self.weights, self._survey)
+    def _problem_with_shortcut(self) -> Problem:
+        found = shortcut(self._table, self._known, self.weights, self._survey)
+        return self._problem._replace(shortcut=found)
 
     def complete(self, batch: Batch, want: Selection, started: bool = False) -> Completion:
-        """Match each row of the batch. If `started`, the rows end with the coordinates to start at."""
-        table, count, size = self._table, batch.count, len(self.weights)
-        ndim, seeds = len(self._lattice.shape), self._survey.seeds
-        quick = self._shortcut if count >= self._large_batch and not started else NO_SHORTCUT
-        found = Found(
-            np.empty((count, ndim)), np.empty(count), np.empty((count, 3), dtype=np.bool_)
-        )
-        values = np.empty(count * len(want.wanted))
+        """Match each row of the batch. If `started`, the rows end with coordinates to start at."""
+        count = batch.count
+        plain = started or (count < _QUERIES_WORTH_A_SHORTCUT and self._quick_to_scan)
+        problem = self._problem if plain else self._problem_with_shortcut
+        flags, values = np.empty((count, 3), np.bool_), np.empty(count * want.size)
+        found = Found(np.empty((count, problem.seeds.ndim)), np.empty(count), flags)
 
         def job(first: int, last: int) -> None:
-            queries, starts = batch.rows(first, last), _NO_STARTS
-            if started:
-                queries, starts = queries[:, :size].copy(), queries[:, size:].copy()
-            part = found if last - first == count else Found(*(a[first:last] for a in found))
             memory = scratch(self._scratch_rows)
-            search(
-                table.grid,
-                table.components,
-                self._inputs,
-                seeds,
-                quick,
-                queries,
-                starts,
-                part,
-                memory,
-            )
-            table.write(want.wanted, part.coordinates, values, first, count, False)
+            complete(problem, batch.rows(first, last), want.wanted, found, values, first, memory)
 
         in_chunks(job, count, self._work)
         return Completion(want, values, found, batch.shape)
@@ -88,7 +73,7 @@ class Matcher:
         nudge = 0.01 * grid.spacing * half_width / (np.pi + np.arange(len(half_width)))
         starts = grid.coordinates[np.argsort(distances)[:_MOST_STARTS]] + nudge
         ends = self.from_starts(query, starts, self._table.select(()))
-        residual = np.round(ends.residual / (1e3 * self._inputs.rounding))
+        residual = np.round(ends.residual / (TIE_ROUNDINGS * self._inputs.rounding))
         order = np.lexsort((~ends.inside, residual))
         left, distinct = ends.coordinates[order[ends.converged[order]]], []
         same_place = max(SAME_PLACE, self._inputs.border_zone) * half_width

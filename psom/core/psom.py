@@ -132,14 +132,14 @@ class PSOM:
         matcher = matchers.get(key)
         if matcher is None:
             known = self._table.select(names)
-            if len(known.wanted) < self.lattice.ndim:
+            if known.size < self.lattice.ndim:
                 raise InputError(
-                    f"Too few inputs: {list(names)} hold {len(known.wanted)} components, and the "
+                    f"Too few inputs: {list(names)} hold {known.size} components, and the "
                     f"lattice has {self.lattice.ndim} axes. Give more, or a secondary goal `near`."
                 )
             if len(matchers) >= _CACHED_MATCHERS:
                 matchers.clear()
-            weights = np.ones(len(known.wanted)) if weights is None else weights
+            weights = np.ones(known.size) if weights is None else weights
             matcher = matchers[key] = Matcher(self.lattice, self._table, known, weights)
         return matcher
 

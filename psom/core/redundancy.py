@@ -33,8 +33,8 @@ def complete_near(
         raise InputError("`known` needs a variable, and none may be in both `known` and `near`.")
     names = (*known, *near)
     inputs, weights = table.select(names), table.input_weights(names, sigma)
-    size = len(table.select(known).wanted)
-    spreads = table.components[inputs.wanted[:, 0]].std(axis=1) * weights
+    size = table.select(known).size
+    spreads = table.at_nodes(inputs).std(axis=0) * weights
     balance = (np.linalg.norm(spreads[:size]) or 1) / (np.linalg.norm(spreads[size:]) or 1)
 
     batch = Batch({**known, **near}, table.sizes)

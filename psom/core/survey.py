@@ -39,26 +39,25 @@ class Survey(NamedTuple):
 
 
 def survey(lattice: Lattice, table: WeightTable, inputs: Selection, weights: Floats) -> Survey:
-    rows = inputs.wanted[:, 0]
     if math.prod(lattice.shape) < _SEED_BUDGET:
         grid = _between_nodes(lattice)
-        values = np.empty((len(grid.points), len(rows)))
-        side_by_side = inputs.wanted * (1, 0, 0) + (0, 0, len(rows))
-        table.write(side_by_side, grid.coordinates, values.ravel(), 0, len(values), False)
+        values = np.concatenate(list(table.evaluate(grid.coordinates, inputs.spans).values()), 1)
     else:
-        nodes = table.components[rows].T.reshape(*lattice.shape, len(rows))
+        nodes = table.at_nodes(inputs).reshape(*lattice.shape, inputs.size)
         axes, nodes = _thinned(list(lattice.nodes), nodes, weights)
-        grid, values = _seed_grid(lattice, axes), nodes.reshape(-1, len(rows)).copy()
-    packed = np.empty((-(-len(values) // LANES) * (len(rows) + 1), LANES))
-    largest = pack(values, weights, grid.shape, packed)
-    return Survey(grid, values, Seeds(grid.points, packed, grid.spacing), largest)
+        grid, values = _seed_grid(lattice, axes), nodes.reshape(-1, inputs.size).copy()
+    blocks, size, ndim = -(-len(values) // LANES), inputs.size, lattice.ndim
+    packed = np.empty(blocks * (size + ndim + 1) * LANES)
+    largest = pack(values, grid.points, weights, grid.shape, packed)
+    return Survey(grid, values, Seeds(packed, blocks, size, ndim, grid.spacing), largest)
 
 
 def _seed_grid(lattice: Lattice, axes: list[Floats]) -> SeedGrid:
     coordinates = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
     centre, half_width = lattice.compiled.box.T
     shape = np.array([len(axis) for axis in axes])
-    return SeedGrid(shape, coordinates, (coordinates - centre) / half_width, 2 / (shape.min() - 1))
+    spacing = 2 / (min(map(len, axes)) - 1)
+    return SeedGrid(shape, coordinates, (coordinates - centre) / half_width, spacing)
 
 
 @lru_cache(maxsize=32)

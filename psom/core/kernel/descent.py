@@ -5,90 +5,106 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats, Integers
+from psom.core.kernel.basis import place
 from psom.core.kernel.jit import compiled
-from psom.core.kernel.lanes import Lanes, Mask, any_lane, larger, load, splat, store, where
-from psom.core.kernel.layout import Grid, Stencil, take
-from psom.core.kernel.manifold import contract, place
+from psom.core.kernel.lanes import (
+    LANES,
+    Lanes,
+    Mask,
+    Rows,
+    after,
+    any_lane,
+    larger,
+    load,
+    splat,
+    store,
+    where,
+)
+from psom.core.kernel.layout import Grid, Stencil
+from psom.core.kernel.manifold import BEGIN, YES, contract
 
 MAX_STEPS = 300
 _TOLERANCE = 1e-9  # On the distance that is left to go, in half widths of the lattice.
 _NEARLY_THERE = 1e-4
 _FIRST_DAMPING = 1e-4
-_DEPENDENT_PIVOT = 1e-14
+_DEPENDENT_PIVOT = 1e-13
 _FREE_CROSSINGS = 8
-
-# The rows of `Descent.outcome`.
-LANE_NUMBER, COST, CONVERGED = range(3)
 
 
 class Inputs(NamedTuple):
     """The components that are known, and the scales on which they are judged."""
 
-    rows: Integers  # In the table of weights.
+    variables: Integers  # A selection, as in `manifold`.
     weights: Floats  # 1 / sigma.
     rounding: float  # Weighted values that differ by less are the same.
     border_zone: float  # How far the jump between two sub-grids may move a solution.
 
 
 class Descent(NamedTuple):
-    """Scratch rows of a descent. The caller sets `target`, `weight` and the stencil's point."""
+    """Scratch rows of a descent. The caller sets `target` and the stencil's point."""
 
-    target: Floats
-    weight: Floats
-    tangent: Floats  # Per component: the weighted miss, then its derivative along each axis.
-    normal: Floats  # The lower triangle of [miss, J]' [miss, J] at `point`.
-    factor: Floats
-    scale: Floats
-    step: Floats
-    point: Floats
-    outcome: Floats
+    target: Rows  # NaN where a component is missing.
+    values: Rows  # Per component: its value, then its derivative along each axis.
+    tangent: Rows  # The same for the weighted miss.
+    normal: Rows  # The lower triangle of [miss, J]' [miss, J] at `point`.
+    factor: Rows
+    scale: Rows
+    step: Rows
+    point: Rows
+    cost: Rows
+    converged: Rows
 
 
 def descent_rows(ndim: int, inputs: int) -> int:
-    return inputs * (ndim + 3) + (ndim + 1) ** 2 + ndim * (ndim + 3) + 3
+    return inputs * (2 * ndim + 3) + (ndim + 1) ** 2 + ndim * (ndim + 3) + 2
 
 
 @compiled
-def take_descent(ndim: int, inputs: int, rows: Floats) -> tuple[Descent, Floats]:
-    target, rows = take(rows, inputs)
-    weight, rows = take(rows, inputs)
-    tangent, rows = take(rows, inputs * (ndim + 1))
-    normal, rows = take(rows, (ndim + 1) * (ndim + 1))
-    factor, rows = take(rows, ndim * ndim)
-    scale, rows = take(rows, ndim)
-    step, rows = take(rows, ndim)
-    point, rows = take(rows, ndim)
-    outcome, rows = take(rows, np.int64(3))
-    for lane in range(outcome.shape[1]):
-        outcome[LANE_NUMBER, lane] = lane
-    return Descent(target, weight, tangent, normal, factor, scale, step, point, outcome), rows
+def take_descent(ndim: int, inputs: int, target: Rows) -> tuple[Descent, Rows]:
+    values = after(target, inputs)
+    tangent = after(values, inputs * (ndim + 1))
+    normal = after(tangent, inputs * (ndim + 1))
+    factor = after(normal, (ndim + 1) * (ndim + 1))
+    scale = after(factor, ndim * ndim)
+    step = after(scale, ndim)
+    point = after(step, ndim)
+    cost = after(point, ndim)
+    converged = after(cost, 1)
+    work = Descent(target, values, tangent, normal, factor, scale, step, point, cost, converged)
+    return work, after(converged, 1)
 
 
 @compiled
-def linearise(grid: Grid, table: Floats, inputs: Inputs, stencil: Stencil, work: Descent) -> Lanes:
+def _linearise(grid: Grid, table: Floats, inputs: Inputs, stencil: Stencil, work: Descent) -> Lanes:
     """Fill `work.tangent` at the stencil's point, and return the cost there."""
     pitch, cost = len(grid.shape) + 1, splat(0.0)
     place(grid, stencil)
-    for index in range(len(inputs.rows)):
-        contract(grid, table, inputs.rows[index], stencil, pitch > 0)
-        weight = load(work.weight, index)
-        miss = weight * (load(stencil.sums, 0) - load(work.target, index))
+    count = np.int64(LANES)
+    for index in range(len(inputs.variables)):
+        values = after(work.values, inputs.variables[index, BEGIN] * pitch)
+        strides = np.int64(1), pitch * count, count
+        contract(grid, table, inputs.variables[index], stencil, count, YES, values, strides)
+    for index in range(len(inputs.weights)):
+        target, values = load(work.target, index), after(work.values, index * pitch)
+        weight = where(target <= np.inf, inputs.weights[index], 0.0)
+        miss = where(target <= np.inf, weight * (load(values, 0) - target), 0.0)
         cost += miss * miss
         store(work.tangent, index * pitch, miss)
         for slot in range(1, pitch):
-            store(work.tangent, index * pitch + slot, weight * load(stencil.sums, slot))
+            store(work.tangent, index * pitch + slot, weight * load(values, slot))
     return cost
 
 
 @compiled
-def _accept(work: Descent, trial: Floats, accepted: Mask) -> None:
+def _accept(ndim: int, inputs: int, work: Descent, trial: Rows, accepted: Mask) -> None:
     """Move the accepted lanes to the trial point, with its normal equations."""
-    pitch = len(trial) + 1
+    pitch = ndim + 1
     for row in range(1, pitch):
         for column in range(row + 1):
             total = splat(0.0)
-            for begin in range(0, len(work.tangent), pitch):
-                total += load(work.tangent, begin + row) * load(work.tangent, begin + column)
+            for index in range(inputs):
+                tangent = after(work.tangent, index * pitch)
+                total += load(tangent, row) * load(tangent, column)
             slot = row * pitch + column
             store(work.normal, slot, where(accepted, total, load(work.normal, slot)))
         axis = row - 1
@@ -98,10 +114,9 @@ def _accept(work: Descent, trial: Floats, accepted: Mask) -> None:
 
 
 @compiled
-def _solve(work: Descent, damping: Lanes, floor: float) -> Mask:
+def _solve(ndim: int, work: Descent, damping: Lanes, floor: float) -> Mask:
     """Solve (J'J + damping * scale) step = J' miss by LDL'. Return the lanes of full rank."""
-    ndim, factor, step = len(work.step), work.factor, work.step
-    regular = damping >= 0.0
+    factor, step, regular = work.factor, work.step, damping >= 0.0
     for row in range(ndim):
         begin = (row + 1) * (ndim + 1)
         diagonal = load(work.normal, begin + 1 + row)
@@ -135,37 +150,37 @@ def descend(
     inputs: Inputs,
     stencil: Stencil,
     work: Descent,
-    count: int,
+    active: Mask,
     first_reach: float,
 ) -> None:
-    """Descend in the first `count` lanes. Results are left in `work.point` and `work.outcome`."""
-    ndim, active = len(grid.shape), load(work.outcome, LANE_NUMBER) < float(count)
-    cost, promised, converged = splat(np.inf), splat(1.0), splat(0.0)
+    """Descend in the active lanes. Leaves `point`, `cost`, `converged` and `tangent` in `work`."""
+    ndim, cost, promised, converged = len(grid.shape), splat(np.inf), splat(1.0), splat(0.0)
     damping, reach, last_length = splat(0.0), splat(first_reach), splat(0.0)
+    corner, noise = splat(0.0), 1e-3 * inputs.rounding
     for axis in range(ndim):
-        store(work.scale, axis, splat(0.0))
-        store(work.point, axis, load(stencil.point, axis))
+        store(work.scale, axis, 0.0)
 
     for steps in range(MAX_STEPS):
-        corner = load(stencil.corner, 0)
-        trial_cost = linearise(grid, table, inputs, stencil, work)
+        store(stencil.busy, 0, where(active, 1.0, 0.0))
+        trial_cost = _linearise(grid, table, inputs, stencil, work)
         gain = (cost - trial_cost) / promised
         if grid.local and steps < _FREE_CROSSINGS:
             # The jump at a border may raise the cost although the solution lies just beyond it.
             moved = load(stencil.corner, 0) - corner
             gain = where((moved * moved > 0.0) & (last_length < inputs.border_zone), 1.0, gain)
         accepted = active & (gain > 0.0)
-        _accept(work, stencil.point, accepted | (splat(steps) < 1.0))
+        _accept(ndim, len(inputs.weights), work, stencil.point, accepted | (splat(steps) < 1.0))
         cost = where(accepted, trial_cost, cost)
+        corner = where(accepted, load(stencil.corner, 0), corner)
         change = 2.0 * gain - 1.0  # Nielsen's rule for the damping.
         change = where(accepted, larger(1.0 - change * change * change, 0.2), 4.0)
         damping = change * where(change > 1.0, larger(damping, _FIRST_DAMPING), damping)
         reach = where(accepted, larger(2.0 * last_length, reach), reach)
 
-        regular = _solve(work, damping, inputs.rounding * inputs.rounding)
+        regular = _solve(ndim, work, damping, inputs.rounding * inputs.rounding)
         if steps == 0:
             # A polynomial map that is singular at an arbitrary point is singular everywhere.
-            active = accepted & regular
+            active = accepted & regular & (cost < np.inf)
             cost = where(active, cost, np.inf)
         length, downhill, braking = splat(0.0), splat(0.0), splat(0.0)
         for axis in range(ndim):
@@ -178,7 +193,9 @@ def descend(
 
         # Steps that shrink by a factor r leave length * r / (1 - r) to go.
         shrinking = length * length < _TOLERANCE * (last_length - length)
-        arrived = active & ((length < 0.01 * _TOLERANCE) | (shrinking & (length < _NEARLY_THERE)))
+        lost_in_rounding = promised * promised < noise * noise * cost
+        close = (shrinking | lost_in_rounding) & (length < _NEARLY_THERE)
+        arrived = active & ((length < 0.01 * _TOLERANCE) | close)
         for axis in range(ndim):
             point = load(work.point, axis)
             trial = where(active, point - part * load(work.step, axis), point)
@@ -189,5 +206,5 @@ def descend(
         active, last_length = active & ~arrived, part * length
         if not any_lane(active):
             break
-    store(work.outcome, COST, cost)
-    store(work.outcome, CONVERGED, converged)
+    store(work.cost, 0, cost)
+    store(work.converged, 0, converged)

@@ -2,10 +2,11 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import njit, typeof, types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,15 +16,34 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 
 
 def compiled(function: Function) -> Function:
-    """Compile a function that only other compiled functions call."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    """Compile a function into the compiled functions that call it."""
+    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
 def entry_point(function: Function) -> Function:
-    """Compile a function that Python calls, free of the GIL and cached on disk."""
+    """Compile a function that Python calls, free of the GIL and cached on disk.
+
+    Checking the arguments' types would cost more than a query does, so the first call fixes them.
+    Callers must always pass C-ordered arrays of the same dtype and number of dimensions.
+    """
     # Numba watches only the function's own file; the name makes an edit to any callee count.
     function.__qualname__ += f"_{zlib.crc32(_SOURCES):08x}"
-    try:
-        return njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:  # Neither the install nor the home folder can be written.
-        return njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    if dispatcher is function:  # NUMBA_DISABLE_JIT
+        return function
+    with suppress(RuntimeError):  # Neither the install nor the home folder can be written.
+        dispatcher.enable_caching()
+    machine_code = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal machine_code
+        if machine_code is None:
+            machine_code = dispatcher.compile(tuple(map(_type_of, arguments)))
+        return machine_code(*arguments)
+
+    return cast(Function, call)
+
+
+def _type_of(argument: Any) -> Any:
+    kind = typeof(argument)
+    return types.Array(kind.dtype, kind.ndim, "C") if isinstance(kind, types.Array) else kind

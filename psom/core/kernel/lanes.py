@@ -2,7 +2,7 @@
 
 The kernel reads like scalar code and is vectorised by construction, on any processor that LLVM
 knows. Each function's Python body states what its machine code does, and runs in its place under
-NUMBA_DISABLE_JIT=1. Lanes are stored in the rows of C-ordered (rows, LANES) arrays.
+NUMBA_DISABLE_JIT=1. Lanes are stored in `Rows`: a flat array, or once compiled a bare pointer.
 """
 
 import operator
@@ -19,18 +19,41 @@ from psom.arrays import Flags, Floats
 LANES = 16
 Lanes = Floats
 Mask = Flags
+Rows = Floats
+
+
+def as_rows(memory: Floats, first: int) -> Rows:
+    """The floats of a C-ordered array from `first` on."""
+    return memory.reshape(-1)[first:]
+
+
+def skip(rows: Rows, floats: int) -> Rows:
+    return rows[floats:]
+
+
+def after(rows: Rows, count: int) -> Rows:
+    return rows[count * LANES :]
+
+
+def load(rows: Rows, row: int) -> Lanes:
+    return after(rows, row)[:LANES].copy()
+
+
+def store(rows: Rows, row: int, value: Lanes | float) -> None:
+    after(rows, row)[:LANES] = value
+
+
+def get(rows: Rows, row: int, lane: int) -> float:
+    """One number. Lanes past the end of a row continue in the next rows."""
+    return float(rows[row * LANES + lane])
+
+
+def put(rows: Rows, row: int, lane: int, value: float) -> None:
+    rows[row * LANES + lane] = value
 
 
 def splat(value: float) -> Lanes:
     return np.full(LANES, value, dtype=np.float64)
-
-
-def load(rows: Floats, row: int) -> Lanes:
-    return rows[row].copy()
-
-
-def store(rows: Floats, row: int, value: Lanes) -> None:
-    rows[row] = value
 
 
 def gather(table: Floats, row: int, column: int, shift: Lanes) -> Lanes:
@@ -51,6 +74,10 @@ def any_lane(mask: Mask) -> bool:
     return bool(mask.any())
 
 
+def count_lanes(mask: Mask) -> int:
+    return int(mask.sum())
+
+
 _NUMBERS, _BITS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(1), LANES)
 _INT32 = ir.IntType(32)
 
@@ -59,10 +86,16 @@ class _Vector(types.Type):  # type: ignore[misc]
     """The numba type of lanes and of masks."""
 
 
-_lanes, _mask = _Vector("Lanes"), _Vector("Mask")
-register_model(_Vector)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS if kind == _mask else _NUMBERS)
-)
+class _Pointer(types.Type):  # type: ignore[misc]
+    """The numba type of rows."""
+
+
+_lanes, _mask, _rows = _Vector("Lanes"), _Vector("Mask"), _Pointer("Rows")
+_MACHINE_TYPES = {_lanes: _NUMBERS, _mask: _BITS, _rows: ir.DoubleType().as_pointer()}
+for _kind in _Vector, _Pointer:
+    register_model(_kind)(
+        lambda manager, kind: models.PrimitiveModel(manager, kind, _MACHINE_TYPES[kind])
+    )
 
 
 def _define(
@@ -70,18 +103,21 @@ def _define(
 ) -> None:
     """Teach numba a function: `typer` gives its result type and `emit` its instructions.
 
-    Numbers that `accepts` does not declare as integers reach `emit` spread over all lanes.
+    Numbers reach `emit` spread over all lanes, unless `accepts` says Integer or Number.
     """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # Most loops make a few trips only: unrolling them gains little and compiles slowly.
+        builder.function.attributes.add("optsize")
         operands = []
         for accepted, kind, value in zip(accepts, signature.args, values, strict=True):
             if accepted is types.Array:
                 value = context.make_array(kind)(context, builder, value)
             elif accepted is types.Integer:
                 value = context.cast(builder, value, kind, types.intp)
-            elif not isinstance(kind, _Vector):
-                value = _spread(builder, context.cast(builder, value, kind, types.float64))
+            elif isinstance(kind, types.Number | types.Boolean):
+                value = context.cast(builder, value, kind, types.float64)
+                value = value if accepted is types.Number else _spread(builder, value)
             operands.append(value)
         return emit(builder, *operands)
 
@@ -94,13 +130,33 @@ def _spread(builder: Any, number: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
 
-def _row(builder: Any, rows: Any, row: Any) -> Any:
-    start = builder.gep(rows.data, [builder.mul(row, row.type(LANES))])
-    return builder.bitcast(start, _NUMBERS.as_pointer())
+def _as_rows(builder: Any, memory: Any, first: Any) -> Any:
+    return builder.gep(memory.data, [first])
+
+
+def _skip(builder: Any, rows: Any, floats: Any) -> Any:
+    return builder.gep(rows, [floats])
+
+
+def _after(builder: Any, rows: Any, count: Any) -> Any:
+    return builder.gep(rows, [builder.mul(count, count.type(LANES))])
+
+
+def _load(builder: Any, rows: Any, row: Any) -> Any:
+    return builder.load(builder.bitcast(_after(builder, rows, row), _NUMBERS.as_pointer()), align=8)
 
 
 def _store(builder: Any, rows: Any, row: Any, value: Any) -> Any:
-    builder.store(value, _row(builder, rows, row), align=8)
+    builder.store(value, builder.bitcast(_after(builder, rows, row), _NUMBERS.as_pointer()), 8)
+    return cgutils.voidptr_t(None)
+
+
+def _get(builder: Any, rows: Any, row: Any, lane: Any) -> Any:
+    return builder.load(builder.gep(_after(builder, rows, row), [lane]))
+
+
+def _put(builder: Any, rows: Any, row: Any, lane: Any, value: Any) -> Any:
+    builder.store(value, builder.gep(_after(builder, rows, row), [lane]))
     return cgutils.voidptr_t(None)
 
 
@@ -122,6 +178,10 @@ def _larger(builder: Any, first: Any, second: Any) -> Any:
 def _any_lane(builder: Any, mask: Any) -> Any:
     bits = builder.bitcast(mask, ir.IntType(LANES))
     return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
+def _count_lanes(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(64)))
 
 
 def _define_binary(function: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:
@@ -146,19 +206,17 @@ _define_binary(operator.and_, _mask, _instruction("and_"))
 _define_binary(operator.or_, _mask, _instruction("or_"))
 _define_binary(larger, _lanes, _larger)
 _define(operator.invert, lambda m: _mask if m == _mask else None, _instruction("not_"), _Vector)
-_define(splat, lambda value: _lanes, lambda builder, value: value, types.Number)
+_define(splat, lambda value: _lanes, lambda builder, value: value, types.Any)
 _define(where, lambda m, a, b: _lanes, _instruction("select"), _Vector, types.Any, types.Any)
 _define(any_lane, lambda mask: types.boolean, _any_lane, _Vector)
-_define(
-    load,
-    lambda rows, row: _lanes,
-    lambda builder, rows, row: builder.load(_row(builder, rows, row), align=8),
-    *(types.Array, types.Integer),
-)
-_define(store, lambda rows, row, value: types.none, _store, types.Array, types.Integer, _Vector)
-_define(
-    gather,
-    lambda table, row, column, shift: _lanes,
-    _gather,
-    *(types.Array, types.Integer, types.Integer, _Vector),
-)
+_define(count_lanes, lambda mask: types.int64, _count_lanes, _Vector)
+
+_Index = types.Integer
+_define(as_rows, lambda memory, first: _rows, _as_rows, types.Array, _Index)
+_define(skip, lambda rows, floats: _rows, _skip, _Pointer, _Index)
+_define(after, lambda rows, count: _rows, _after, _Pointer, _Index)
+_define(load, lambda rows, row: _lanes, _load, _Pointer, _Index)
+_define(store, lambda rows, row, value: types.none, _store, _Pointer, _Index, types.Any)
+_define(get, lambda rows, row, lane: types.float64, _get, _Pointer, _Index, _Index)
+_define(put, lambda rows, row, lane, x: types.none, _put, _Pointer, _Index, _Index, types.Number)
+_define(gather, lambda table, row, column, x: _lanes, _gather, types.Array, _Index, _Index, _Vector)

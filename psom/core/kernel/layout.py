@@ -1,5 +1,6 @@
 """The lattice as the kernel reads it, and the scratch memory in which the kernel works."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.core.kernel.jit import compiled
-from psom.core.kernel.lanes import LANES
+from psom.core.kernel.lanes import LANES, Rows, after, as_rows, put
 
 _CACHE_LINE_FLOATS = 8
 
@@ -21,7 +22,10 @@ class Grid(NamedTuple):
     nodes: Floats
     borders: Floats  # From borders[axis, i] on, the window starts at node i.
     barycentric: Floats  # 1 / prod(a_j - a_k) over the window, at column start * window + j.
-    runs: Integers  # Where each run of nodes along the last axis starts, within a sub-grid.
+    planes: Integers  # Where each plane of the last two axes starts, within a sub-grid.
+    plane_window: tuple[int, int]  # A single axis makes a plane with one line.
+    line_nodes: int
+    window_nodes: int
     local: bool
 
 
@@ -32,7 +36,7 @@ def make_grid(nodes: Sequence[Floats], window: Sequence[int], bounds: Floats) ->
     borders = np.full((len(shape), 2 * max(shape)), np.inf)
     columns = max((count - width + 1) * width for count, width in zip(shape, window, strict=True))
     barycentric = np.zeros((len(shape), columns))
-    runs = np.zeros(1, dtype=np.int64)
+    planes = np.zeros(1, dtype=np.int64)
     for axis, (count, width) in enumerate(zip(shape, window, strict=True)):
         scaled[axis, :count] = (nodes[axis] - box[axis, 0]) / box[axis, 1]
         windows = scaled[axis, np.arange(count - width + 1)[:, None] + np.arange(width)]
@@ -41,23 +45,29 @@ def make_grid(nodes: Sequence[Floats], window: Sequence[int], bounds: Floats) ->
         # Odd windows change halfway between two nodes, even ones at a node.
         middles = windows[1:, width // 2 - 1] + windows[1:, (width - 1) // 2]
         borders[axis, 1 : len(windows)] = middles / 2
-        runs = (count * runs[:, None] + np.arange(width if axis < len(shape) - 1 else 1)).ravel()
-    local = shape != list(window)
-    return Grid(np.array(shape), np.array(window), box, scaled, borders, barycentric, runs, local)
+        leading = axis < len(shape) - 2
+        planes = (count * planes[:, None] + np.arange(width if leading else 1)).ravel()
+    tables = np.array(shape), np.array(window), box, scaled, borders, barycentric, planes
+    plane_window = (1, *window)[-2], window[-1]
+    return Grid(*tables, plane_window, shape[-1], math.prod(window), shape != list(window))
 
 
 class Stencil(NamedTuple):
     """Scratch rows for evaluating the manifold at one point per lane."""
 
-    point: Floats
-    corner: Floats  # The flat index of the sub-grid's first node.
-    basis: Floats  # Value and slope of each Lagrange factor, axis after axis.
-    sums: Floats  # Ends up as one component's value, then its derivative along each axis.
+    point: Rows
+    lane_numbers: Rows
+    busy: Rows  # 1 in the lanes whose values are needed, else 0.
+    corner: Rows  # The flat index of the sub-grid's first node.
+    sums: Rows  # A value, then its derivative along each axis.
+    factors: Rows  # Value and slope of each Lagrange factor of the last axis.
+    outer_factors: Rows  # The same for the axis before it.
+    plane_factors: Rows  # Per plane: the product of the other axes' factors, and its derivatives.
 
 
 def stencil_rows(grid: Grid) -> int:
     ndim = len(grid.shape)
-    return ndim + 1 + 2 * int(grid.window.sum()) + len(grid.runs) * (ndim + 1)
+    return 2 * ndim + 4 + 4 * int(grid.window.max()) + len(grid.planes) * max(ndim - 1, 1)
 
 
 def scratch(rows: int) -> Floats:
@@ -66,22 +76,21 @@ def scratch(rows: int) -> Floats:
 
 
 @compiled
-def take(rows: Floats, count: int) -> tuple[Floats, Floats]:
-    """Split off the first rows."""
-    return rows[:count], rows[count:]
-
-
-@compiled
-def take_stencil(grid: Grid, memory: Floats) -> tuple[Stencil, Floats]:
+def take_stencil(grid: Grid, memory: Floats) -> tuple[Stencil, Rows]:
     """Lay a stencil into `scratch` memory. Return it with the rows that are left."""
-    skip = -np.int64(memory.ctypes.data // 8) % _CACHE_LINE_FLOATS
-    size = len(memory) - _CACHE_LINE_FLOATS
-    rows = memory[skip : skip + size].reshape((size // LANES, LANES))
-    ndim, factors = len(grid.shape), 0
+    ndim, widest = len(grid.shape), 0
     for axis in range(ndim):
-        factors += grid.window[axis]
-    point, rows = take(rows, ndim)
-    corner, rows = take(rows, np.int64(1))
-    basis, rows = take(rows, 2 * factors)
-    sums, rows = take(rows, len(grid.runs) * (ndim + 1))
-    return Stencil(point, corner, basis, sums), rows
+        widest = max(widest, grid.window[axis])
+    point = as_rows(memory, -np.int64(memory.ctypes.data // 8) % _CACHE_LINE_FLOATS)
+    lane_numbers, busy, corner = after(point, ndim), after(point, ndim + 1), after(point, ndim + 2)
+    for lane in range(LANES):
+        put(lane_numbers, 0, lane, lane)
+    sums = after(corner, 1)
+    factors = after(sums, ndim + 1)
+    outer_factors = after(factors, 2 * widest)
+    plane_factors = after(outer_factors, 2 * widest)
+    rest = after(plane_factors, len(grid.planes) * max(ndim - 1, 1))
+    stencil = Stencil(
+        point, lane_numbers, busy, corner, sums, factors, outer_factors, plane_factors
+    )
+    return stencil, rest

@@ -1,97 +1,150 @@
 """The manifold w(s) = sum over nodes a of H(s, a) w_a, and its derivatives.
 
-H is a product of one Lagrange polynomial per axis, so the sum is contracted axis by axis. The
-polynomials stay in product form, which keeps full precision at high degree.
+The sum is contracted plane by plane, in registers. The lanes hold one component of many queries
+or, `across`, many components of one query, whichever wastes fewer of them.
 """
 
+import numpy as np
+
 from psom.arrays import Floats, Integers
+from psom.core.kernel.basis import place, read_point
 from psom.core.kernel.jit import compiled, entry_point
-from psom.core.kernel.lanes import LANES, gather, load, splat, store, where
+from psom.core.kernel.lanes import (
+    LANES,
+    Lanes,
+    Rows,
+    as_rows,
+    count_lanes,
+    get,
+    load,
+    put,
+    skip,
+    splat,
+    store,
+    where,
+)
 from psom.core.kernel.layout import Grid, Stencil, take_stencil
 
+# Numba would compile a function anew for each literal True or False that it is called with.
+YES, NO = np.True_, np.False_
 
-@compiled
-def place(grid: Grid, stencil: Stencil) -> None:
-    """Pick each lane's sub-grid, and compute the Lagrange factors at `stencil.point`."""
-    basis, corner, first = stencil.basis, splat(0.0), 0
-    for axis in range(len(grid.shape)):
-        width, position = grid.window[axis], load(stencil.point, axis)
-        spare, stride = grid.shape[axis] - width, 1
-        while stride <= spare:
-            stride *= 2
-        start = splat(0.0)
-        while stride > 1:
-            stride //= 2
-            border = gather(grid.borders, axis, stride, start)
-            start += where(position - border >= 0.0, stride, 0.0)
-        corner = corner * float(grid.shape[axis]) + start
+# The columns of a selection of variables, which has a row for each.
+COLUMN, SIZE, BEGIN = range(3)  # In the table; in components; among the selected components.
 
-        # Each factor is the product of the gaps to the nodes before it and to those after it.
-        product, slope = splat(1.0), splat(0.0)
-        for node in range(width):
-            store(basis, first + 2 * node, product)
-            store(basis, first + 2 * node + 1, slope)
-            knot = gather(grid.nodes, axis, node, start) if spare else splat(grid.nodes[axis, node])
-            slope = slope * (position - knot) + product
-            product *= position - knot
-        product, slope = splat(1.0), splat(0.0)
-        for node in range(width - 1, -1, -1):
-            if spare:
-                knot = gather(grid.nodes, axis, node, start)
-                scale = gather(grid.barycentric, axis, node, start * float(width))
-            else:
-                knot, scale = splat(grid.nodes[axis, node]), splat(grid.barycentric[axis, node])
-            row = first + 2 * node
-            before = load(basis, row)
-            store(basis, row, scale * before * product)
-            store(basis, row + 1, scale * (load(basis, row + 1) * product + before * slope))
-            slope = slope * (position - knot) + product
-            product *= position - knot
-        first += 2 * width
-    store(stencil.corner, 0, corner)
+_LOOP_OVERHEAD = 12  # In the time that one node takes.
 
 
 @compiled
-def contract(grid: Grid, table: Floats, component: int, stencil: Stencil, slopes: bool) -> None:
-    """Leave one component's value, and its derivatives if asked, at the top of `stencil.sums`."""
-    basis, sums, ndim = stencil.basis, stencil.sums, len(grid.shape)
-    weights, corner = table[component], load(stencil.corner, 0)
-    width, runs, pitch = grid.window[ndim - 1], len(grid.runs), ndim + 1
-    first = len(basis) - 2 * width
-    for run in range(runs):
-        value, slope, begin = splat(0.0), splat(0.0), grid.runs[run]
-        for node in range(width):
-            if grid.local:
-                weight = gather(table, component, begin + node, corner)
-            else:
-                weight = splat(weights[begin + node])
-            value += weight * load(basis, first + 2 * node)
-            if slopes:
-                slope += weight * load(basis, first + 2 * node + 1)
-        store(sums, run * pitch, value)
-        if slopes:
-            store(sums, run * pitch + ndim, slope)
+def _factor(rows: Rows, row: int, lane: int, across: bool) -> Lanes:
+    return splat(get(rows, row, lane)) if across else load(rows, row)
 
-    for axis in range(ndim - 2, -1, -1):
-        width = grid.window[axis]
-        first -= 2 * width
-        runs //= width
-        for run in range(runs):
-            value, slope, begin = splat(0.0), splat(0.0), run * width * pitch
-            for node in range(width):
-                term = load(sums, begin + node * pitch)
-                value += term * load(basis, first + 2 * node)
-                if slopes:
-                    slope += term * load(basis, first + 2 * node + 1)
-            store(sums, run * pitch, value)
-            if slopes:
-                store(sums, run * pitch + 1 + axis, slope)
-                for later in range(axis + 2, pitch):
-                    slope = splat(0.0)
-                    for node in range(width):
-                        term = load(sums, begin + node * pitch + later)
-                        slope += term * load(basis, first + 2 * node)
-                    store(sums, run * pitch + later, slope)
+
+@compiled
+def _contract(
+    grid: Grid, weights: Rows, pitch: int, stencil: Stencil, lane: int, slopes: bool, across: bool
+) -> None:
+    """Fill `stencil.sums` from the sub-grid at `weights`, whose nodes lie `pitch` floats apart."""
+    ndim, sums, products = len(grid.shape), stencil.sums, stencil.plane_factors
+    (lines, width), slots = grid.plane_window, max(ndim - 1, 1)
+    total, total_inner, total_outer = splat(0.0), splat(0.0), splat(0.0)
+    for plane in range(max(len(grid.planes), 1)):  # `max` spares each loop its test for no trips.
+        value, inner, outer = splat(0.0), splat(0.0), splat(0.0)
+        at = skip(weights, grid.planes[plane] * pitch)
+        for line in range(max(lines, 1)):
+            line_value, line_slope = splat(0.0), splat(0.0)
+            for node in range(max(width, 1)):
+                here = skip(at, node * pitch)
+                weight = load(here, 0) if across else splat(get(here, 0, 0))
+                line_value += weight * _factor(stencil.factors, 2 * node, lane, across)
+                line_slope += weight * _factor(stencil.factors, 2 * node + 1, lane, across)
+            at = skip(at, grid.line_nodes * pitch)
+            factor = _factor(stencil.outer_factors, 2 * line, lane, across)
+            value += line_value * factor
+            inner += line_slope * factor
+            outer += line_value * _factor(stencil.outer_factors, 2 * line + 1, lane, across)
+        product = _factor(products, plane * slots, lane, across)
+        total += value * product
+        total_inner += inner * product
+        total_outer += outer * product
+        for slot in range(1, slots if slopes else 1):
+            so_far = load(sums, slot) if plane else splat(0.0)
+            store(
+                sums, slot, so_far + value * _factor(products, plane * slots + slot, lane, across)
+            )
+    if slopes:  # Otherwise the compiler drops all that leads up to them.
+        store(sums, ndim - 1, total_outer)
+        store(sums, ndim, total_inner)
+    store(sums, 0, total)
+
+
+@compiled
+def _copy(sums: Rows, slots: int, count: int, out: Rows, per_slot: int, per_lane: int) -> None:
+    for slot in range(slots):
+        if per_lane == 1 and count == LANES:
+            store(skip(out, slot * per_slot), 0, load(sums, slot))
+        else:
+            for lane in range(count):
+                put(out, 0, slot * per_slot + lane * per_lane, get(sums, slot, lane))
+
+
+@compiled
+def contract(
+    grid: Grid,
+    table: Floats,
+    variable: Integers,
+    stencil: Stencil,
+    count: int,
+    slopes: bool,
+    out: Rows,
+    strides: tuple[int, int, int],
+) -> None:
+    """Write a variable's values, each with its derivatives if asked, for the first `count` lanes.
+
+    `strides` are those of `out` per lane, per component and per derivative. Lanes that are not
+    busy may be left as they were.
+    """
+    per_query, per_component, per_slot = strides
+    size, pitch, slots = variable[SIZE], table.shape[1], len(grid.shape) + 1 if slopes else 1
+    weights, work = as_rows(table, variable[COLUMN]), grid.window_nodes + _LOOP_OVERHEAD
+    cost_along = size * (work + slots * count * (per_query > 1))
+    cost_across = -(-size // LANES) * work + slots * size * (per_component > 1)
+    if not grid.local and cost_along <= cost_across * count_lanes(load(stencil.busy, 0) > 0.0):
+        for index in range(size):
+            _contract(grid, skip(weights, index), pitch, stencil, count, slopes, NO)
+            _copy(stencil.sums, slots, count, skip(out, index * per_component), per_slot, per_query)
+        return
+    for lane in range(count):
+        corner = skip(weights, int(get(stencil.corner, 0, lane)) * pitch)
+        for index in range(0, size if get(stencil.busy, 0, lane) else 0, LANES):
+            _contract(grid, skip(corner, index), pitch, stencil, lane, slopes, YES)
+            to = skip(out, lane * per_query + index * per_component)
+            _copy(stencil.sums, slots, min(LANES, size - index), to, per_slot, per_component)
+
+
+@compiled
+def write_values(
+    grid: Grid,
+    table: Floats,
+    wanted: Integers,
+    stencil: Stencil,
+    out: Floats,
+    query: int,
+    count: int,
+    total: int,
+    slopes: bool,
+) -> None:
+    """Write the first `count` lanes as queries `query` onwards. See `evaluate`."""
+    slots = len(grid.shape) + 1 if slopes else 1
+    store(stencil.busy, 0, where(load(stencil.lane_numbers, 0) < float(count), 1.0, 0.0))
+    place(grid, stencil)
+    for index in range(len(wanted)):
+        size = wanted[index, SIZE]
+        block = as_rows(out, (total * wanted[index, BEGIN] + query * size) * slots)
+        strides = size * slots, slots, np.int64(1)
+        if slopes:  # Two copies, so that plain values pay nothing for derivatives.
+            contract(grid, table, wanted[index], stencil, count, YES, block, strides)
+        else:
+            contract(grid, table, wanted[index], stencil, count, NO, block, strides)
 
 
 @entry_point
@@ -106,30 +159,14 @@ def evaluate(
     slopes: bool,
     memory: Floats,
 ) -> None:
-    """Write values, or derivatives, for queries `first` onwards of a batch of `total`.
+    """Write the values for queries `first` onwards of a batch of `total`.
 
-    `table` holds the weights, a row per component. `out` holds one C-ordered block per variable.
-    Each row of `wanted` gives a component's row in `table`, the row of `wanted` at which its
-    variable begins, and that variable's size.
+    `table` holds the weights, a row per node, and may be read up to LANES floats past the last.
+    `out` holds one C-ordered block per wanted variable. With `slopes`, each value is followed by
+    its derivatives along the scaled axes.
     """
     stencil, _ = take_stencil(grid, memory)
-    ndim = len(grid.shape)
     for block in range(0, len(coordinates), LANES):
         count = min(LANES, len(coordinates) - block)
-        for axis in range(ndim):
-            for lane in range(count):
-                stencil.point[axis, lane] = coordinates[block + lane, axis] - grid.box[axis, 0]
-            store(stencil.point, axis, load(stencil.point, axis) / grid.box[axis, 1])
-        place(grid, stencil)
-        for index in range(len(wanted)):
-            contract(grid, table, wanted[index, 0], stencil, slopes)
-            begin, size = wanted[index, 1], wanted[index, 2]
-            slot = total * begin + (first + block) * size + index - begin
-            if slopes:
-                for axis in range(ndim):
-                    for lane in range(count):
-                        slope = stencil.sums[1 + axis, lane] / grid.box[axis, 1]
-                        out[(slot + lane * size) * ndim + axis] = slope
-            else:
-                for lane in range(count):
-                    out[slot + lane * size] = stencil.sums[0, lane]
+        read_point(grid, coordinates, block, np.int64(0), stencil)
+        write_values(grid, table, wanted, stencil, out, first + block, count, total, slopes)

@@ -9,26 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
-from psom.core.kernel.descent import (
-    CONVERGED,
-    COST,
-    Descent,
-    Inputs,
-    descend,
-    descent_rows,
-    linearise,
-    take_descent,
-)
+from psom.core.kernel.basis import read_point
+from psom.core.kernel.descent import Descent, Inputs, descend, descent_rows, take_descent
 from psom.core.kernel.jit import compiled, entry_point
-from psom.core.kernel.lanes import LANES, load, store
-from psom.core.kernel.layout import Grid, Stencil, take, take_stencil
-from psom.core.kernel.seeds import Scan, Seeds, list_rivals, nearest_seed, pop_rival
+from psom.core.kernel.lanes import LANES, Rows, after, get, load, put, splat, store, where
+from psom.core.kernel.layout import Grid, take_stencil
+from psom.core.kernel.manifold import NO, write_values
+from psom.core.kernel.seeds import Seeds, best_seed, score_distances, score_rivals, start_at
 
 SAME_PLACE = 1e-4  # In half widths of the lattice.
+TIE_ROUNDINGS = 1e3
 _EDGE = 1 + 1e-7
 _TIE = 1e-7
-_TIE_ROUNDINGS = 1e3
-_OFF_SEED = 0.01  # Of the seeds' spacing: seeds often sit exactly on a fold or a saddle.
 _RIVALS_OF_EXACT_MATCH, _RIVALS = 8, 64
 
 # The columns of `Found.flags`.
@@ -48,178 +40,156 @@ class Shortcut(NamedTuple):
     safe_residual: float
 
 
-def search_rows(ndim: int, inputs: int, seeds: int) -> int:
-    return descent_rows(ndim, inputs) + 3 * -(-seeds // LANES) + inputs * (ndim + 1) + ndim + 2
+class Problem(NamedTuple):
+    """All that stays the same from query to query."""
+
+    grid: Grid
+    table: Floats
+    inputs: Inputs
+    seeds: Seeds
+    shortcut: Shortcut
+
+
+def search_rows(seeds: Seeds) -> int:
+    return descent_rows(seeds.ndim, seeds.size) + 1 + 2 * _RIVALS + seeds.blocks + 2
 
 
 @compiled
-def _pose(weights: Floats, query: Floats, work: Descent, lane: int) -> int:
-    """Put a query into a lane. Return how many of its components are known."""
-    known = 0
-    for index in range(len(query)):
-        present = query[index] == query[index]
-        work.target[index, lane] = query[index] if present else 0.0
-        work.weight[index, lane] = weights[index] if present else 0.0
-        known += present
-    return known
-
-
-@compiled
-def _start_at_seed(seeds: Seeds, seed: int, point: Floats, lane: int) -> None:
-    for axis in range(len(point)):
-        nudge = _OFF_SEED * seeds.spacing / (np.pi + axis)
-        point[axis, lane] = seeds.points[seed, axis] + nudge
-
-
-@compiled
-def _harvest(inputs: Inputs, work: Descent, owners: Floats, count: int, found: Found) -> None:
-    """Keep for each query the least residual; on a tie the match inside, then the more central."""
-    for lane in range(count):
-        query, residual = int(owners[lane]), np.sqrt(work.outcome[COST, lane])
-        converged, flags = work.outcome[CONVERGED, lane] > 0, found.flags[query]
-        extent = held_extent = apart = 0.0
-        for axis in range(len(work.point)):
-            new, held = work.point[axis, lane], found.coordinates[query, axis]
-            extent, held_extent = max(extent, abs(new)), max(held_extent, abs(held))
-            apart = max(apart, abs(new - held))
-        inside = extent <= _EDGE
-        tie = _TIE * residual + _TIE_ROUNDINGS * inputs.rounding
-        if not ((converged or inside) and residual < np.inf):
-            continue
-        if residual < found.residual[query] - tie:
-            flags[IS_AMBIGUOUS] = False
-        elif residual > found.residual[query] + tie or not converged:
-            continue
-        elif flags[IS_CONVERGED]:
+def _harvest(
+    ndim: int, inputs: Inputs, work: Descent, lane: int, found: Found, query: int, rival: bool
+) -> None:
+    """Keep the least residual; on a tie the match inside, then the more central."""
+    residual, converged = np.sqrt(get(work.cost, 0, lane)), get(work.converged, 0, lane) > 0
+    extent, flags, ambiguous = 0.0, found.flags, False
+    for axis in range(ndim):
+        extent = max(extent, abs(get(work.point, axis, lane)))
+    inside = extent <= _EDGE
+    if not (converged or inside):
+        residual = np.inf
+    tie = _TIE * residual + TIE_ROUNDINGS * inputs.rounding
+    if rival and not residual + tie < found.residual[query]:
+        if not converged or residual - tie > found.residual[query]:
+            return
+        if flags[query, IS_CONVERGED]:
+            held_extent = apart = 0.0
+            for axis in range(ndim):
+                held = found.coordinates[query, axis]
+                held_extent = max(held_extent, abs(held))
+                apart = max(apart, abs(get(work.point, axis, lane) - held))
             if apart <= max(SAME_PLACE, inputs.border_zone):
-                continue
-            if inside or not flags[IS_INSIDE]:
-                flags[IS_AMBIGUOUS] = inside == flags[IS_INSIDE]
+                return
+            ambiguous = inside == flags[query, IS_INSIDE]
             if extent >= held_extent:
-                continue
-        found.residual[query], flags[IS_CONVERGED], flags[IS_INSIDE] = residual, converged, inside
-        for axis in range(len(work.point)):
-            found.coordinates[query, axis] = work.point[axis, lane]
+                flags[query, IS_AMBIGUOUS] |= ambiguous
+                return
+    found.residual[query], flags[query, IS_CONVERGED] = residual, converged
+    flags[query, IS_INSIDE], flags[query, IS_AMBIGUOUS] = inside and converged, ambiguous
+    for axis in range(ndim):
+        found.coordinates[query, axis] = get(work.point, axis, lane)
+
+
+@compiled
+def _pose(size: int, queries: Floats, row: int, work: Descent, lane: int) -> None:
+    for index in range(size):
+        put(work.target, index, lane, queries[max(row, 0), index])
 
 
 @entry_point
-def search(
-    grid: Grid,
-    table: Floats,
-    inputs: Inputs,
-    seeds: Seeds,
-    shortcut: Shortcut,
+def complete(
+    problem: Problem,
     queries: Floats,
-    starts: Floats,
+    wanted: Integers,
     found: Found,
+    out: Floats,
+    first: int,
     memory: Floats,
 ) -> None:
-    """Find each query's best match; or, if `starts` has rows, the minimum below its start."""
-    ndim, size, blocks = len(grid.shape), len(inputs.rows), -(-len(seeds.points) // LANES)
+    """Match queries `first` onwards of a batch, and write their values as `evaluate` does.
+
+    If coordinates follow the inputs in each row, the match is the minimum below them.
+    """
+    grid, table, inputs, seeds, shortcut = problem
+    ndim, size = seeds.ndim, seeds.size
     stencil, rows = take_stencil(grid, memory)
-    work, rows = take_descent(ndim, size, rows)
-    scan = Scan(rows[:blocks], rows[blocks : 2 * blocks], rows[2 * blocks : 3 * blocks])
-    tangents, rows = take(rows[3 * blocks :], size * (ndim + 1))
-    points, rows = take(rows, ndim)
-    owners, doubted = rows[0], rows[1]
-    reach = 1.0 if len(shortcut.start) else seeds.spacing
+    work, known = take_descent(ndim, size, rows)
+    lane_numbers, owners, rivals = stencil.lane_numbers, after(known, 1), after(known, 1 + _RIVALS)
+    scores, started = after(rivals, _RIVALS), queries.shape[1] > size
 
-    count = 0
-    for query in range(len(queries)):
-        found.residual[query] = np.inf
-        for column in range(3):
-            found.flags[query, column] = False
-        known = _pose(inputs.weights, queries[query], work, count)
-        if len(starts):
-            for axis in range(ndim):
-                offset = starts[query, axis] - grid.box[axis, 0]
-                stencil.point[axis, count] = offset / grid.box[axis, 1]
-        elif len(shortcut.start) and known == size:
-            for axis in range(ndim):
-                start = shortcut.start[axis, size]
-                for index in range(size):
-                    start += shortcut.start[axis, index] * queries[query, index]
-                stencil.point[axis, count] = start
-        elif known >= ndim:
-            seed = nearest_seed(seeds, inputs.weights, queries[query], scan)
-            _start_at_seed(seeds, seed, stencil.point, count)
-        owners[count] = query
-        count += known >= ndim
-        if count == LANES or (count and query == len(queries) - 1):
-            descend(grid, table, inputs, stencil, work, count, reach)
-            _harvest(inputs, work, owners, count, found)
-            count = 0
+    for block in range(0, len(queries), LANES):
+        count = min(LANES, len(queries) - block)
+        for lane in range(LANES):
+            _pose(size, queries, block + min(lane, count - 1), work, lane)
+        present = splat(0.0)
+        for index in range(size):
+            present += where(load(work.target, index) <= np.inf, 1.0, 0.0)
+        store(known, 0, present)
+        active = (load(lane_numbers, 0) < float(count)) & (present >= float(ndim))
+        if started:
+            read_point(grid, queries, block, size, stencil)
+        else:
+            _start(problem, work, known, count, scores, stencil.point)
 
-    for query in range(0 if len(starts) else len(queries)):
-        known = _pose(inputs.weights, queries[query], work, count)
-        flags = found.flags[query]
-        alone = known == size and flags[IS_CONVERGED] and flags[IS_INSIDE]
-        if known >= ndim and not (alone and found.residual[query] < shortcut.safe_residual):
-            doubted[count] = query
-            for axis in range(ndim):
-                matched = found.residual[query] < np.inf
-                stencil.point[axis, count] = found.coordinates[query, axis] if matched else np.nan
-            count += 1
-        if count == LANES or (count and query == len(queries) - 1):
-            linearise(grid, table, inputs, stencil, work)
-            for row in range(len(tangents)):
-                store(tangents, row, load(work.tangent, row))
-            for axis in range(ndim):
-                store(points, axis, load(stencil.point, axis))
-            _challenge(
-                grid, table, inputs, seeds, queries, found,
-                stencil, work, scan, points, tangents, doubted[:count], owners,
-            )  # fmt: skip
-            count = 0
+        # The first round holds the queries in order, and later rounds their rivals.
+        reach, done, listed = 1.0 if len(shortcut.start) else seeds.spacing, -LANES, 0
+        while done < listed:
+            descend(grid, table, inputs, stencil, work, active, reach)
+            for lane in range(count if done < 0 else min(LANES, listed - done)):
+                owner = lane if done < 0 else int(get(owners, 0, done + lane))
+                query = first + block + owner
+                _harvest(ndim, inputs, work, lane, found, query, done >= 0)
+                if done >= 0 or started or get(known, 0, lane) < ndim:
+                    continue
+                residual = found.residual[query] if found.flags[query, IS_INSIDE] else np.inf
+                if residual < shortcut.safe_residual and get(known, 0, lane) == size:
+                    continue
+                if score_rivals(seeds, inputs.weights, work, lane, scores):
+                    exact = residual < TIE_ROUNDINGS * inputs.rounding
+                    for _ in range(_RIVALS_OF_EXACT_MATCH if exact else _RIVALS):
+                        seed = best_seed(seeds, scores)
+                        if not get(scores, 0, seed) < np.inf:
+                            break
+                        put(scores, 0, seed, np.inf)
+                        put(owners, 0, listed, lane)
+                        put(rivals, 0, listed, seed)
+                        listed += 1
+            reach, done = seeds.spacing, done + LANES
+            active = load(lane_numbers, 0) < float(listed - done)
+            for lane in range(min(LANES, listed - done)):
+                _pose(size, queries, block + int(get(owners, 0, done + lane)), work, lane)
+                start_at(seeds, int(get(rivals, 0, done + lane)), stencil.point, lane)
 
-    for query in range(len(queries)):
-        answered = found.flags[query, IS_CONVERGED]
-        for axis in range(ndim):
-            coordinate = grid.box[axis, 0] + grid.box[axis, 1] * found.coordinates[query, axis]
-            found.coordinates[query, axis] = coordinate if answered else np.nan
-        if not answered:
-            found.residual[query], found.flags[query, IS_INSIDE] = np.nan, False
+        for lane in range(count):
+            _finish(grid, found, first + block + lane, stencil.point, lane)
+        if len(wanted):
+            total = len(found.residual)
+            write_values(grid, table, wanted, stencil, out, first + block, count, total, NO)
 
 
 @compiled
-def _challenge(
-    grid: Grid,
-    table: Floats,
-    inputs: Inputs,
-    seeds: Seeds,
-    queries: Floats,
-    found: Found,
-    stencil: Stencil,
-    work: Descent,
-    scan: Scan,
-    points: Floats,
-    tangents: Floats,
-    doubted: Floats,
-    owners: Floats,
+def _start(
+    problem: Problem, work: Descent, known: Rows, count: int, scores: Rows, point: Rows
 ) -> None:
-    count = 0
-    for lane in range(len(doubted)):
-        query = int(doubted[lane])
-        residual = found.residual[query]
-        rivals = list_rivals(
-            seeds,
-            inputs.weights,
-            queries[query],
-            residual,
-            points[:, lane],
-            tangents[:, lane],
-            scan,
-        )
-        exact = residual < _TIE_ROUNDINGS * inputs.rounding and found.flags[query, IS_INSIDE]
-        for _ in range(min(rivals, _RIVALS_OF_EXACT_MATCH if exact else _RIVALS)):
-            _pose(inputs.weights, queries[query], work, count)
-            _start_at_seed(seeds, pop_rival(scan, rivals), stencil.point, count)
-            owners[count] = query
-            count += 1
-            if count == LANES:
-                descend(grid, table, inputs, stencil, work, count, seeds.spacing)
-                _harvest(inputs, work, owners, count, found)
-                count = 0
-    if count:
-        descend(grid, table, inputs, stencil, work, count, seeds.spacing)
-        _harvest(inputs, work, owners, count, found)
+    """Start from the affine fit where there is one, and else from the nearest seed."""
+    seeds, affine = problem.seeds, problem.shortcut.start
+    for axis in range(seeds.ndim):
+        start = splat(0.0)
+        if len(affine):
+            start = splat(affine[axis, seeds.size])
+            for index in range(seeds.size):
+                start += affine[axis, index] * load(work.target, index)
+        store(point, axis, start)
+    for lane in range(count):
+        if seeds.ndim <= get(known, 0, lane) < seeds.size + (len(affine) == 0):
+            score_distances(seeds, problem.inputs.weights, work.target, lane, scores)
+            start_at(seeds, best_seed(seeds, scores), point, lane)
+
+
+@compiled
+def _finish(grid: Grid, found: Found, query: int, point: Rows, lane: int) -> None:
+    """Put a query's match into its lane, and into the lattice's units. No match gives NaN."""
+    blank = 0.0 if found.flags[query, IS_CONVERGED] else np.nan
+    found.residual[query] += blank
+    for axis in range(len(grid.shape)):
+        scaled = found.coordinates[query, axis] + blank
+        put(point, axis, lane, scaled)
+        found.coordinates[query, axis] = grid.box[axis, 0] + grid.box[axis, 1] * scaled

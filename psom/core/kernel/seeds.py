@@ -1,6 +1,7 @@
 """Seeds: samples of the manifold on a grid, from which searches start.
 
 Each seed stands for the cell around it, and has a radius within which that cell's values lie.
+Here the lanes hold seeds, not queries, so that a single query is scanned at full speed.
 """
 
 from typing import NamedTuple
@@ -8,45 +9,47 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats, Integers
+from psom.core.kernel.descent import Descent
 from psom.core.kernel.jit import compiled, entry_point
-from psom.core.kernel.lanes import LANES, any_lane, load, splat, store, where
+from psom.core.kernel.lanes import (
+    LANES,
+    Rows,
+    after,
+    any_lane,
+    as_rows,
+    get,
+    load,
+    put,
+    splat,
+    store,
+    where,
+)
 
 _RADIUS_MARGIN = 1.3  # For the curvature within a cell.
 _LINEAR_ENOUGH = 0.5
-_FAR = 1e150
+_OFF_SEED = 0.01  # Of the spacing: seeds often sit exactly on a fold or a saddle.
 
 
 class Seeds(NamedTuple):
-    points: Floats  # (seeds, axes)
-    values: Floats  # Per block of LANES seeds: a row for each input component, then the radii.
+    packed: Floats  # Per block of LANES seeds, rows of: input components, coordinates, radii.
+    blocks: int
+    size: int
+    ndim: int
     spacing: float
 
 
-class Scan(NamedTuple):
-    """Scratch rows with an entry per seed."""
-
-    distances: Floats  # Squared.
-    rivals: Floats
-    promise: Floats
-
-
 @entry_point
-def pack(values: Floats, weights: Floats, shape: Integers, packed: Floats) -> float:
-    """Fill `Seeds.values` from (seeds, components). Return the largest weighted value."""
-    seeds, size = values.shape
-    largest = 0.0
-    for seed in range(len(packed) // (size + 1) * LANES):
-        begin, lane = seed // LANES * (size + 1), seed % LANES
-        if seed >= seeds:
-            for index in range(size):
-                packed[begin + index, lane] = _FAR
-            packed[begin + size, lane] = 0.0
-            continue
+def pack(values: Floats, points: Floats, weights: Floats, shape: Integers, packed: Floats) -> float:
+    """Fill `Seeds.packed` from a row per seed. Return the largest weighted value."""
+    (seeds, size), ndim, largest = values.shape, len(shape), 0.0
+    for slot in range(-(-seeds // LANES) * LANES):
+        rows = after(as_rows(packed, 0), slot // LANES * (size + ndim + 1))
+        seed, lane, diagonal, stride = min(slot, seeds - 1), slot % LANES, 0.0, seeds
         for index in range(size):
-            packed[begin + index, lane] = values[seed, index]
+            put(rows, index, lane, values[seed, index] if slot < seeds else np.inf)
             largest = max(largest, abs(values[seed, index] * weights[index]))
-        diagonal, stride = 0.0, seeds
-        for axis in range(len(shape)):
+        for axis in range(ndim):
+            put(rows, size + axis, lane, points[seed, axis])
             stride //= shape[axis]
             along = seed // stride % shape[axis]
             below = seed - stride if along > 0 else seed
@@ -56,87 +59,80 @@ def pack(values: Floats, weights: Floats, shape: Integers, packed: Floats) -> fl
                 down += ((values[below, index] - values[seed, index]) * weights[index]) ** 2
                 up += ((values[above, index] - values[seed, index]) * weights[index]) ** 2
             diagonal += max(down, up)
-        packed[begin + size, lane] = _RADIUS_MARGIN * np.sqrt(diagonal) / 2
+        put(rows, size + ndim, lane, _RADIUS_MARGIN * np.sqrt(diagonal) / 2)
     return largest
 
 
 @compiled
-def nearest_seed(seeds: Seeds, weights: Floats, query: Floats, scan: Scan) -> int:
-    """Fill `scan.distances`, and return the seed nearest to the query."""
-    size, least = len(query), splat(np.inf)
-    holder = splat(0.0)
-    for block in range(len(scan.distances)):
-        total = splat(0.0)
-        for index in range(size):
-            if query[index] == query[index]:
-                gap = load(seeds.values, block * (size + 1) + index) - query[index]
-                total += (gap * weights[index]) * (gap * weights[index])
-        store(scan.distances, block, total)
-        holder = where(total < least, block, holder)
-        least = where(total < least, total, least)
-    store(scan.rivals, 0, holder)
-    store(scan.promise, 0, least)
-    lane = 0
-    for other in range(1, LANES):
-        if scan.promise[0, other] < scan.promise[0, lane]:
-            lane = other
-    return min(int(scan.rivals[0, lane]) * LANES + lane, len(seeds.points) - 1)
+def _block(seeds: Seeds, block: int) -> Rows:
+    return after(as_rows(seeds.packed, 0), block * (seeds.size + seeds.ndim + 1))
 
 
 @compiled
-def _explained(
-    seeds: Seeds, weights: Floats, query: Floats, seed: int, point: Floats, tangent: Floats
-) -> bool:
-    """Whether the tangent at a match predicts the seed, so that a descent would only return."""
-    size, ndim = len(query), len(point)
-    change = error = 0.0
-    for index in range(size):
-        if query[index] == query[index]:
-            begin, predicted = index * (ndim + 1), 0.0
-            for axis in range(ndim):
-                predicted += tangent[begin + 1 + axis] * (seeds.points[seed, axis] - point[axis])
-            value = seeds.values[seed // LANES * (size + 1) + index, seed % LANES]
-            surprise = weights[index] * (value - query[index]) - tangent[begin] - predicted
-            change += predicted * predicted
-            error += surprise * surprise
-    return error <= _LINEAR_ENOUGH * _LINEAR_ENOUGH * change
+def start_at(seeds: Seeds, seed: int, point: Rows, lane: int) -> None:
+    rows = _block(seeds, seed // LANES)
+    for axis in range(seeds.ndim):
+        nudge = _OFF_SEED * seeds.spacing / (np.pi + axis)
+        put(point, axis, lane, get(rows, seeds.size + axis, seed % LANES) + nudge)
 
 
 @compiled
-def list_rivals(
-    seeds: Seeds,
-    weights: Floats,
-    query: Floats,
-    residual: float,
-    point: Floats,
-    tangent: Floats,
-    scan: Scan,
-) -> int:
-    """List the seeds whose cells could hold another match that is as good. Return their number."""
-    nearest = nearest_seed(seeds, weights, query, scan)
-    bound = min(residual, np.sqrt(scan.distances[nearest // LANES, nearest % LANES]))
-    size, count = len(query), 0
-    for block in range(len(scan.distances)):
-        radii = block * (size + 1) + size
-        limit = load(seeds.values, radii) + bound
-        if not any_lane(load(scan.distances, block) <= limit * limit):
-            continue
-        for lane in range(min(LANES, len(seeds.points) - block * LANES)):
-            seed = block * LANES + lane
-            promise = scan.distances[block, lane] / (seeds.values[radii, lane] + bound) ** 2
-            if promise <= 1 and not _explained(seeds, weights, query, seed, point, tangent):
-                scan.rivals[count // LANES, count % LANES] = seed
-                scan.promise[count // LANES, count % LANES] = promise
-                count += 1
-    return count
+def score_distances(seeds: Seeds, weights: Floats, target: Rows, lane: int, scores: Rows) -> None:
+    """Score each seed by its squared distance from one lane's target."""
+    for block in range(seeds.blocks):
+        rows, total = _block(seeds, block), splat(0.0)
+        for index in range(seeds.size):
+            known = get(target, index, lane)
+            if known == known:
+                gap = (load(rows, index) - known) * weights[index]
+                total += gap * gap
+        store(scores, block, total)
 
 
 @compiled
-def pop_rival(scan: Scan, count: int) -> int:
-    """Take the most promising of the listed rivals."""
-    row, lane = 0, 0
-    for other in range(1, count):
-        if scan.promise[other // LANES, other % LANES] < scan.promise[row, lane]:
-            row, lane = other // LANES, other % LANES
-    scan.promise[row, lane] = np.inf
-    return int(scan.rivals[row, lane])
+def best_seed(seeds: Seeds, scores: Rows) -> int:
+    """The seed with the least score. Uses the two rows after the scores."""
+    least, holder, spare = splat(np.inf), splat(0.0), after(scores, seeds.blocks)
+    for block in range(seeds.blocks):
+        score = load(scores, block)
+        holder = where(score < least, block, holder)
+        least = where(score < least, score, least)
+    store(spare, 0, least)
+    store(spare, 1, holder)
+    lowest, lane = np.inf, 0
+    for other in range(LANES):
+        lane = other if get(spare, 0, other) < lowest else lane
+        lowest = min(lowest, get(spare, 0, other))
+    return int(get(spare, 1, lane)) * LANES + lane
+
+
+@compiled
+def score_rivals(seeds: Seeds, weights: Floats, work: Descent, lane: int, scores: Rows) -> bool:
+    """Score the seeds whose cells could hold a match as good as the lane's; the others get inf.
+
+    A seed that the tangent at the match predicts is no rival: a descent would only return.
+    """
+    size, ndim, found = seeds.size, seeds.ndim, False
+    score_distances(seeds, weights, work.target, lane, scores)
+    bound = np.sqrt(min(get(work.cost, 0, lane), get(scores, 0, best_seed(seeds, scores))))
+    for block in range(seeds.blocks):
+        rows = _block(seeds, block)
+        limit = load(rows, size + ndim) + bound
+        rival = load(scores, block) <= limit * limit
+        if any_lane(rival) and get(work.converged, 0, lane) > 0:
+            change, error = splat(0.0), splat(0.0)
+            for index in range(size):
+                known, tangent = get(work.target, index, lane), index * (ndim + 1)
+                if known == known:
+                    predicted = splat(0.0)
+                    for axis in range(ndim):
+                        offset = load(rows, size + axis) - get(work.point, axis, lane)
+                        predicted += offset * get(work.tangent, tangent + 1 + axis, lane)
+                    miss = (load(rows, index) - known) * weights[index]
+                    surprise = miss - get(work.tangent, tangent, lane) - predicted
+                    change += predicted * predicted
+                    error += surprise * surprise
+            rival = rival & (error > _LINEAR_ENOUGH * _LINEAR_ENOUGH * change)
+        found |= any_lane(rival)
+        store(scores, block, where(rival, load(scores, block) / (limit * limit), np.inf))
+    return found
