@@ -19,9 +19,9 @@ STEM_MM = 30.0  # The light sits on a wire this long, too thin to hide it.
 _BODY = (
     (0, (0, 0, 0), (0, 0, 672), 115),
     (1, (0, 0, 0), (0, 0, 160), 105),
-    (2, (-520, 0, 235), (-300, 0, 235), 145),
-    (2, (-300, 0, 235), (0, 0, 235), 115),
-    (3, (-20, 0, -30), (-20, 0, 170), 95),
+    (2, (-550, 0, 242), (-330, 0, 242), 157),
+    (2, (-330, 0, 242), (0, 0, 242), 135),
+    (3, (-20, 0, -30), (-20, 0, 170), 115),
     (3, (0, 0, 170), (0, 0, 350), 70),
     (4, (0, -60, 0), (0, 0, 0), 52),
     (6, (0, 0, 0), (0, 0, 45), 30),
@@ -74,7 +74,7 @@ class Arm:
         `to_eye_mm` is (..., 3), and may have more leading axes than the joints.
         """
         tool_mm = self.settings.tool_mm
-        holder = (6, (0, 0, 0), (0, 0, tool_mm - STEM_MM - _HOLDER_RADIUS_MM), _HOLDER_RADIUS_MM)
+        holder = (6, (0, 0, 0), (0, 0, tool_mm - STEM_MM), _HOLDER_RADIUS_MM)
         frames = PUMA.frames(joints_deg)[..., :3, :]
         light_mm = frames[..., 6, :, 3] + tool_mm * frames[..., 6, :, 2]
         hidden = np.zeros(to_eye_mm.shape[:-1], dtype=bool)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from psom.arrays import Floats
 from psom.rig.camera import Camera, Lens
@@ -90,17 +91,9 @@ class Viewpoint:
         if not any(lens[4:]):
             pinhole = np.array([[lens.fx_px, 0, lens.cx_px], [0, lens.fy_px, lens.cy_px]])
             return self.shoot(pinhole, *image_px).colours(self._lighting)
-        ideal2sample, size, samples = _warp(lens, image_px)
-        straight = self.shoot(ideal2sample, *size).colours(self._lighting).reshape(-1, 3)
-        return np.vstack([straight, np.zeros((1, 3), np.uint8)]).take(samples, axis=0)
-
-
-def scaled(camera: Camera, scale: float) -> Camera:
-    """The same view with `scale` times as many pixels along each side."""
-    fx_px, fy_px, cx_px, cy_px, *distortion = camera.lens
-    cx_px, cy_px = ((centre + 0.5) * scale - 0.5 for centre in (cx_px, cy_px))
-    lens = Lens(fx_px * scale, fy_px * scale, cx_px, cy_px, *distortion)
-    return Camera(lens, camera.world2cam, camera.centre_mm)
+        arguments, samples = _warp(lens, image_px)
+        channels = np.moveaxis(self.shoot(*arguments).colours(self._lighting), -1, 0)
+        return np.dstack([ndimage.map_coordinates(each, samples, order=1) for each in channels])
 
 
 def sampling(bounds: Floats, pitch: float) -> tuple[Floats, int, int]:
@@ -130,15 +123,12 @@ def field_of_view(lens: Lens, image_px: tuple[int, int]) -> Floats:
     return np.array([ideal.min(axis=0), ideal.max(axis=0)])
 
 
-@lru_cache(maxsize=16)
-def _warp(
-    lens: Lens, image_px: tuple[int, int]
-) -> tuple[Floats, tuple[int, int], NDArray[np.intp]]:
-    """A pinhole image to render, and which of its samples each pixel shows; -1 for none."""
-    ideal2sample, columns, rows = sampling(field_of_view(lens, image_px), 1 / lens.fx_px)
+@lru_cache(maxsize=8)
+def _warp(lens: Lens, image_px: tuple[int, int]) -> tuple[tuple[Floats, int, int], Floats]:
+    """A pinhole image to shoot, and each pixel's (row, column) in it; -1 where no ray lands."""
+    bounds, pitch = field_of_view(lens, image_px), 1 / lens.fx_px
     pixels = np.stack(np.meshgrid(*map(np.arange, image_px)), axis=-1).astype(float)
     ideal = rays(lens, pixels)
-    nearest = np.rint(ideal @ ideal2sample[:, :2].T + ideal2sample[:, 2]).astype(np.intp)
-    samples = np.ravel_multi_index((nearest[..., 1], nearest[..., 0]), (rows, columns), "clip")
     reached = np.abs(lens.pixels(ideal) - pixels).max(axis=-1) < 1
-    return ideal2sample, (columns, rows), np.where(reached, samples, -1)
+    samples = np.moveaxis((ideal - bounds[0]) / pitch, -1, 0)[::-1]
+    return sampling(bounds, pitch), np.where(reached, samples, -1)

@@ -40,6 +40,22 @@ class Observed:
     sightings: Mapping[str, Integers]
     outliers: Mapping[str, Flags]
 
+    def with_rows(self, unseen: Recording) -> "Observed":
+        """These rows, then rows at which no camera looked."""
+        rows = (0, len(unseen))
+        return Observed(
+            Recording.join([self.recording, unseen]),
+            {
+                name: np.vstack([true, unseen.pixels[name]])
+                for name, true in self.true_pixels.items()
+            },
+            {
+                name: np.pad(codes, rows, constant_values=Sighting.LOST)
+                for name, codes in self.sightings.items()
+            },
+            {name: np.pad(thrown, rows) for name, thrown in self.outliers.items()},
+        )
+
     def first_problem(self) -> str | None:
         """The first light that a camera could not see, in words. Lost detections do not count."""
         for camera, codes in self.sightings.items():

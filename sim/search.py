@@ -26,7 +26,7 @@ _PITCH_PER_RADIUS = 1.3  # Under the square root of two, so a light of that size
 _MARGIN_PER_RADIUS = 8
 _FIRST_HALF_WINDOW_PX = 12
 _SAMPLES_PER_PX = 2
-_COVER_MM = 10.0  # Anything this far in front of the light and next to it in the image covers it.
+_COVER_MM = 20.0  # Anything this far in front of the light and next to it in the image covers it.
 
 
 class LightSearch:
@@ -57,7 +57,7 @@ class LightSearch:
         if self._seen_within is not None:
             radius = self._radius_px * pixel
             for margin in (_MARGIN_PER_RADIUS, 5 * _MARGIN_PER_RADIUS):
-                grown = self._seen_within + [[-margin * radius], [margin * radius]]
+                grown = self._seen_within + margin * radius * np.array([[-1], [1]])
                 yield grown.clip(*self._frame), max(_PITCH_PER_RADIUS * radius, pitch / 8)
         while pitch > 0.7 * pixel and area / pitch**2 < _MOST_SAMPLES:
             yield self._frame, pitch

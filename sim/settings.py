@@ -63,6 +63,9 @@ class Cell(Section):
         changes = {key.lower(): value for key, value in flatten(overrides).items()}
         return _build(self._written | changes, source)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Cell) and vars(self) == vars(other)
+
     def __hash__(self) -> int:
         return hash(tuple(vars(self).values()))
 

@@ -94,18 +94,7 @@ class Simulation:
         """The robot's grid seen from every training set-up, then any `joint_rows`."""
         setups = self.training_setups()
         seen = self.observe(setups, self.grid_mm.reshape(-1, 3), "investment")
-        if not dense_joints:
-            return seen
-        extra = self.joint_rows(setups[0].label)
-        return Observed(
-            Recording.join([seen.recording, extra]),
-            {name: np.vstack([seen.true_pixels[name], extra.pixels[name]]) for name in self.grids},
-            {
-                name: np.pad(codes, (0, len(extra)), constant_values=Sighting.LOST)
-                for name, codes in seen.sightings.items()
-            },
-            {name: np.pad(thrown, (0, len(extra))) for name, thrown in seen.outliers.items()},
-        )
+        return seen.with_rows(self.joint_rows(setups[0].label)) if dense_joints else seen
 
     def joint_rows(self, label: str = "") -> Recording:
         """Positions and joints on the denser lattice, with blank pixels: no camera is needed."""

@@ -3,23 +3,23 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from psom.errors import InputError
 from psom.rig.sighting import Sighting
-from psom.rig.spot import Box, Spot
-
-Image = NDArray[np.float32]
+from psom.rig.spot import TOUCHING, Image, Spot
 
 _LEAST_LEVELS = 12.0  # Rounding and JPEG blocks stay below this in an image of whole numbers.
 _LEAST_SIGMAS = 8.0
 _RIVAL_SHARE = 0.5
-_BRIGHTEST_SHARE = 0.9
+_SMALL_SHARE = 0.125
+_CLEARLY_BRIGHTER = 1.25
+_SATURATED_SHARE = 0.85
+_FULL_LEVELS = (1, 255, 1023, 4095, 16383, 65535, np.inf)
 _HOT_PIXEL_RATIO = 6.0
 _NOISE_SAMPLES = 20_000
 _MOST_SPOTS = 200
-_TOUCHING = np.ones((3, 3), dtype=bool)
 
 
 class Detection(NamedTuple):
@@ -62,21 +62,33 @@ def find_light(image: ArrayLike, largest_px: int | None = None) -> Detection:
     if not (strongest := contrast.max()) > least:
         return Detection(Sighting.NO_LIGHT)
 
-    labels, count = ndimage.label(contrast > _RIVAL_SHARE * strongest, _TOUCHING)
+    labels, count = ndimage.label(contrast > _RIVAL_SHARE * strongest, TOUCHING)
     if count > _MOST_SPOTS:
         return Detection(Sighting.SEVERAL_LIGHTS)
-    boxes: list[Box] = ndimage.find_objects(labels)
-    spots = [Spot(box, labels[box] == label) for label, box in enumerate(boxes, start=1)]
-    compact = [spot for spot in spots if spot.is_compact()]
-    if len(compact) < len(spots):
-        # Among lamps, edges and other clutter, only what is as bright as they are is a light.
-        brightest = _BRIGHTEST_SHARE * smooth.max()
-        compact = [spot for spot in compact if smooth[spot.box][spot.mask].max() >= brightest]
-    if len(compact) != 1:
-        return Detection(Sighting.SEVERAL_LIGHTS if compact else Sighting.NO_LIGHT)
-    if fault := compact[0].fault(contrast):
+    boxes = enumerate(ndimage.find_objects(labels), start=1)
+    spots = [Spot(contrast, box, labels[box] == label) for label, box in boxes]
+    if count == 1 and max(spots[0].mask.shape) < size_px and spots[0].is_at_edge():
+        return Detection(Sighting.CLIPPED)
+    lights = [spot for spot in spots if spot.is_compact() and spot.radius_px < size_px / 2]
+    if len(lights) > 1:
+        return Detection(Sighting.SEVERAL_LIGHTS)
+    # A small spot that stands alone needs no more proof. Any other could be part of the scenery.
+    alone = count == 1 and spots[0].radius_px < _SMALL_SHARE * size_px
+    if not lights or not (alone or _outshines(lights[0], smooth)):
+        return Detection(Sighting.NO_LIGHT)
+    if fault := lights[0].fault():
         return Detection(fault)
-    return Detection(Sighting.SEEN, *compact[0].centre_px(grey), compact[0].radius_px)
+    return Detection(Sighting.SEEN, *lights[0].centre_px(grey), lights[0].radius_px)
+
+
+def _outshines(spot: Spot, smooth: Image) -> bool:
+    """Whether it is clearly the brightest thing, or saturates an image of 8 to 16 bits."""
+    peak = smooth[spot.box][spot.mask].max()
+    elsewhere = smooth.copy()
+    elsewhere[spot.around] = 0
+    rival = elsewhere.max()
+    full = min(level for level in _FULL_LEVELS if level >= max(peak, rival))
+    return bool(peak > _CLEARLY_BRIGHTER * rival or peak > _SATURATED_SHARE * full)
 
 
 def _smoothed(grey: Image) -> Image:

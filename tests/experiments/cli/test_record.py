@@ -1,0 +1,68 @@
+import io
+
+import numpy as np
+import pytest
+
+from psom.rig.tables.recordings import read_recording
+from psom.sim.settings import load_cell
+from psom.sim.simulation import Simulation
+
+
+@pytest.fixture
+def analytic(tmp_path):
+    path = tmp_path / "cell.toml"
+    path.write_text('[detection]\nsource = "analytic"\n')
+    return path
+
+
+def test_by_default_the_investment_goes_to_stdout_and_nothing_else(run_psom):
+    ran = run_psom("record")
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert ran.stdout.splitlines()[0] == (
+        "setup,x_mm,y_mm,z_mm,q1_deg,q2_deg,q3_deg,q4_deg,q5_deg,q6_deg,left_u,left_v,right_u,right_v"
+    )
+    rows = np.loadtxt(io.StringIO(ran.stdout), str, delimiter=",", skiprows=1)
+    assert list(np.unique(rows[:, 0], return_counts=True)[1]) == [27] * 9
+    assert np.isfinite(rows[:, 1:].astype(float)).all()
+
+
+def test_rows_of_a_new_setup_come_from_its_cameras(run_psom, analytic, tmp_path):
+    out = tmp_path / "new.csv"
+    options = ("--seed", 4, "--setup", 3, "--at", "875, 0, 372", "--random", 5, "--bump", "left=1")
+    assert run_psom("record", "--config", analytic, "-o", out, *options).returncode == 0
+    recording, simulation = read_recording(out), Simulation(load_cell(analytic), 4)
+    assert len(recording) == 6
+    assert list(recording.position_mm[0]) == [875, 0, 372]
+    for name, camera in simulation.cameras(
+        simulation.random_setups(3)[2].bumped("left", 1)
+    ).items():
+        assert np.abs(camera.project(recording.position_mm) - recording.pixels[name]).max() < 0.801
+
+
+def test_its_images_give_the_recording_back_through_detect(run_psom, tmp_path):
+    made, images, found = tmp_path / "made.csv", tmp_path / "images", tmp_path / "found.csv"
+    assert run_psom("record", "--random", 3, "--images", images, "-o", made).returncode == 0
+    ran = run_psom("detect", images, "--cameras", "left,right", "--poses", made, "-o", found)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    made, found = read_recording(made), read_recording(found)
+    np.testing.assert_allclose(found.position_mm, made.position_mm, atol=1e-3)
+    for name in ("left", "right"):
+        np.testing.assert_allclose(found.pixels[name], made.pixels[name], atol=1.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--at", "1,2"), "--at takes X,Y,Z"),
+        (("--at", "3000,0,0"), "out of the arm's reach"),
+        (("--bump", "middle=1"), "Unknown camera 'middle'"),
+        (("--images", "."), "not empty"),
+        (("-o", "cell.toml"), "also an input"),
+    ],
+)
+def test_bad_input_touches_nothing(run_psom, analytic, tmp_path, options, cause):
+    before = analytic.read_text()
+    ran = run_psom("record", "--config", analytic, "-o", "out.csv", *options, cwd=tmp_path)
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert cause in ran.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == [before]

@@ -1,0 +1,147 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+from psom.errors import InputError
+from psom.rig.light import find_light
+from psom.rig.sighting import Sighting
+
+ROWS, COLUMNS = np.mgrid[:240, :320]
+
+
+def glow(u, v, sigma=2.0, peak=200.0):
+    return peak * np.exp(-((COLUMNS - u) ** 2 + (ROWS - v) ** 2) / (2 * sigma**2))
+
+
+def disc(u, v, radius, peak=200.0):
+    return peak * np.clip(radius + 0.5 - np.hypot(COLUMNS - u, ROWS - v), 0, 1)
+
+
+def photo(scene, random, noise=3.0):
+    return (scene + random.normal(0, noise, scene.shape)).round().clip(0, 255).astype(np.uint8)
+
+
+def jpeg(image, quality=70):
+    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(file))
+
+
+def clutter(random):
+    scene = np.full(ROWS.shape, 30.0)
+    for row, column, height, width in random.integers([0, 0, 8, 8], [220, 300, 90, 90], (12, 4)):
+        scene[row : row + height, column : column + width] = random.uniform(15, 100)
+    return ndimage.gaussian_filter(scene, 1)
+
+
+def hot(image, random, value=255):
+    image[random.integers(0, 240, 8), random.integers(0, 320, 8)] = value
+    return image
+
+
+def lamps():
+    scene = np.full(ROWS.shape, 25.0)
+    scene[:55, 250:] = 255  # a window
+    scene[222:228, 30:200] = 255  # a tube
+    return scene
+
+
+# Each gives an image with its light at (u, v), and the tolerance of the mean error in px.
+PICTURES = {
+    "tiny": (lambda u, v, r: photo(10 + glow(u, v, 0.7, 230), r, 1), 0.1),
+    "small disc": (lambda u, v, r: photo(20 + disc(u, v, 2), r), 0.06),
+    "large disc": (lambda u, v, r: photo(20 + disc(u, v, 18), r), 0.03),
+    "saturated": (lambda u, v, r: photo(20 + glow(u, v, 4, 3000), r), 0.03),
+    "dim and noisy": (lambda u, v, r: photo(60 + glow(u, v, 3, 70), r, 8), 0.3),
+    "slope": (lambda u, v, r: photo(10 + COLUMNS * 0.6 + glow(u, v, 2, 70), r), 0.15),
+    "vignette": (lambda u, v, r: photo(glow(160, 120, 110, 140) + glow(u, v, 2, 110), r), 0.1),
+    "clutter": (lambda u, v, r: photo(clutter(r) + glow(u, v, 2.5, 500), r), 0.1),
+    "lamps": (lambda u, v, r: photo(lamps() + glow(u, v, 2.5, 400), r), 0.05),
+    "hot pixels": (lambda u, v, r: hot(photo(20 + glow(u, v, 2, 70), r, 2), r), 0.1),
+    "streak": (
+        lambda u, v, r: photo(20 + sum(glow(u + d, v, 3, 25) for d in range(-7, 8)), r),
+        0.1,
+    ),
+    "reflection": (lambda u, v, r: photo(20 + glow(u, v) + glow(u + 30, v, 2, 60), r), 0.06),
+    "jpeg": (lambda u, v, r: jpeg(photo(40 + glow(u, v, 2.5), r)), 0.1),
+    "red jpeg": (
+        lambda u, v, r: jpeg(photo(70 + glow(u, v, 3, 180)[..., None] * [1, -0.3, -0.3], r)),
+        0.25,
+    ),
+    "blue": (lambda u, v, r: photo(50 + glow(u, v)[..., None] * [0, 0, 1], r), 0.06),
+    "12 bits in 16": (
+        lambda u, v, r: hot(r.poisson(300 + glow(u, v, 2, 2500)).astype(np.uint16), r, 65535),
+        0.05,
+    ),
+    "floats": (lambda u, v, r: glow(u, v, 2, 0.8) + r.normal(0.1, 0.005, ROWS.shape), 0.03),
+}
+
+
+@pytest.mark.parametrize("name", PICTURES)
+def test_the_centre_is_found_to_a_fraction_of_a_pixel(name):
+    picture, tolerance_px = PICTURES[name]
+    random = np.random.default_rng(0)
+    truth = random.uniform([40, 70], [230, 190], (20, 2))
+    found = [find_light(picture(u, v, random)) for u, v in truth]
+    assert [each.sighting.text for each in found] == ["ok"] * 20
+    errors_px = np.hypot(*(np.array(found)[:, 1:3] - truth).T)
+    assert errors_px.mean() < tolerance_px
+    assert errors_px.max() < 4 * tolerance_px
+
+
+BLANKS = {
+    "black": (lambda r: np.zeros((50, 60), np.uint8), Sighting.NO_LIGHT),
+    "white": (lambda r: np.full((50, 60, 3), 255, np.uint8), Sighting.NO_LIGHT),
+    "noise": (lambda r: photo(ROWS * 0 + 60.0, r, 15), Sighting.NO_LIGHT),
+    "dark noise": (lambda r: photo(ROWS * 0 - 2.0, r, 6), Sighting.NO_LIGHT),
+    "slope": (lambda r: photo(10 + COLUMNS * 0.5 + ROWS * 0.3, r), Sighting.NO_LIGHT),
+    "vignette": (lambda r: photo(glow(160, 120, 80, 200), r), Sighting.NO_LIGHT),
+    "jpeg": (lambda r: jpeg(photo(30 + COLUMNS * 0.2, r), 30), Sighting.NO_LIGHT),
+    "hot pixels": (lambda r: hot(photo(ROWS * 0 + 20.0, r, 2), r), Sighting.NO_LIGHT),
+    "lamps": (lambda r: photo(lamps(), r), Sighting.NO_LIGHT),
+    "two": (lambda r: photo(20 + glow(80, 90) + glow(200, 99, 2, 140), r), Sighting.SEVERAL_LIGHTS),
+    "two sizes": (
+        lambda r: photo(20 + disc(80, 90, 9) + glow(200, 99, 1.2), r),
+        Sighting.SEVERAL_LIGHTS,
+    ),
+    "two close": (lambda r: photo(20 + glow(80, 90) + glow(87, 90), r), Sighting.SEVERAL_LIGHTS),
+    "two touching": (
+        lambda r: photo(20 + np.maximum(disc(80, 90, 6), disc(88, 97, 6)), r),
+        Sighting.SEVERAL_LIGHTS,
+    ),
+    "left edge": (lambda r: photo(20 + glow(1.5, 90), r), Sighting.CLIPPED),
+    "bottom edge": (lambda r: photo(20 + disc(100, 234, 7), r), Sighting.CLIPPED),
+    "sliver": (lambda r: photo(20 + disc(100, -8, 10), r), Sighting.CLIPPED),
+    "corner": (lambda r: photo(20 + glow(319, 0, 3), r), Sighting.CLIPPED),
+    "half": (lambda r: photo(20 + disc(90, 90, 12) * (COLUMNS < 91), r), Sighting.PARTLY_HIDDEN),
+}
+
+
+@pytest.mark.parametrize("name", BLANKS)
+def test_a_blank_comes_with_its_reason(name):
+    picture, reason = BLANKS[name]
+    random = np.random.default_rng(0)
+    for _ in range(10):
+        found = find_light(picture(random))
+        assert found.sighting == reason
+        assert np.isnan([found.u_px, found.v_px]).all()
+
+
+def test_scenery_alone_is_rarely_taken_for_a_light():
+    random = np.random.default_rng(0)
+    found = [find_light(photo(clutter(random), random)).sighting for _ in range(200)]
+    assert found.count(Sighting.SEEN) <= 4
+
+
+def test_the_first_pixel_is_zero_and_u_runs_along_rows():
+    image = np.zeros((40, 60), np.uint8)
+    image[10:13, 30:34] = 255
+    assert find_light(image)[:3] == (Sighting.SEEN, pytest.approx(31.5), pytest.approx(11))
+
+
+@pytest.mark.parametrize("image", [np.zeros(9), np.zeros((9, 9, 5)), np.full((9, 9), np.nan)])
+def test_what_is_no_image_is_refused(image):
+    with pytest.raises(InputError, match="image"):
+        find_light(image)
