@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import sys
 from typing import TextIO
 
 import chardet
@@ -18,12 +19,14 @@ _FORMULA = re.compile(r"'*(?:[=@#\t\r]|[+-](?![\d.]+$))")
 
 
 def open_text(path: PathLike) -> TextIO:
-    """Open a file or pipe saved as UTF-8, UTF-16 or Windows-1252. Lines end in "\\n".
+    """Open a file or pipe saved as UTF-8, UTF-16 or Windows-1252; "-" is standard input.
 
-    The start of the file decides the encoding. A later byte that does not fit it reads as an
-    escape such as `\\xe4`, so it can never pass for a digit or for another letter.
+    Lines end in "\\n". The start of the file decides the encoding. A later byte that does not fit
+    it reads as an escape such as `\\xe4`, so it can never pass for a digit or for another letter.
     """
-    stream = io.BufferedReader(io.FileIO(os.fspath(path)), _SAMPLE_BYTES)
+    name = os.fspath(path)
+    file = io.FileIO(os.dup(sys.stdin.fileno()) if name == "-" else name)
+    stream = io.BufferedReader(file, _SAMPLE_BYTES)
     encoding = chardet.detect(
         stream.peek(), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=False
     )["encoding"]

@@ -39,7 +39,7 @@ def adapt(
     else:
         typer.echo(
             f"Adapted from {options.counted(len(rows), 'observation')} with the {result.method} "
-            f"learner. Expected error: {result.expected_mm:.2f} mm."
+            f"learner. Expected error: {options.mm(result.expected_mm)}."
         )
     options.report_notes(result.notes)
     options.report_doubts(result.doubts)

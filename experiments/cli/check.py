@@ -14,7 +14,10 @@ def check(
     model: options.Model,
     observations: options.Observations,
     tolerance: Annotated[
-        float, typer.Option(metavar="MM", help="The largest mean error that passes.")
+        float,
+        typer.Option(
+            metavar="MM", help="The largest mean error, or shift of a camera's view, that passes."
+        ),
     ],
     as_json: options.AsJson = False,
     column: options.Columns = None,
@@ -38,19 +41,21 @@ def check(
         options.print_json(vars(result) | {"cameras": cameras, "moved": result.moved})
     else:
         typer.echo(_text(result))
-    options.report_notes(result.notes)
+    options.report_notes([*result.notes, *calibration.doubts])
     raise typer.Exit(0 if result.passed else 1)
 
 
 def _text(result: "Check") -> str:
     count = int((result.errors_mm >= 0).sum())
     lines = [
-        f"{'PASS' if result.passed else 'FAIL'}: mean error {result.mean_mm:.2f} mm over "
+        f"{'PASS' if result.passed else 'FAIL'}: mean error {options.mm(result.mean_mm)} over "
         f"{options.counted(count, 'observation')}; the tolerance is {result.tolerance_mm:g} mm."
     ]
     if count > 1:
-        lines.append(f"Worst: {result.worst_mm:.2f} mm on line {result.worst_line}.")
+        lines.append(f"Worst: {options.mm(result.worst_mm)} on line {result.worst_line}.")
     for name in result.moved:
         camera = result.cameras[name]
-        lines.append(f"Moved: {name}, off by {camera.miss_px:.1f} px or {camera.miss_mm:.1f} mm.")
+        lines.append(
+            f"Moved: {name}, off by {camera.miss_px:.1f} px or {options.mm(camera.miss_mm)}."
+        )
     return "\n".join(lines)

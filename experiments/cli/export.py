@@ -49,7 +49,7 @@ def _text(result: "Export") -> str:
         [
             *(f"Wrote {path}" for path in result.files),
             _FRAMES,
-            f"Accuracy lost against the model: {result.loss_mm:.2f} mm on average, "
-            f"{result.worst_mm:.2f} mm at worst ({pixels}).",
+            f"Accuracy lost against the model: {options.mm(result.loss_mm)} on average, "
+            f"{options.mm(result.worst_mm)} at worst ({pixels}).",
         ]
     )

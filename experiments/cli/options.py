@@ -118,6 +118,11 @@ def report_rows(summary: "Summary") -> None:
     report_doubts(summary.doubts)
 
 
+def mm(length_mm: float) -> str:
+    """A length to three digits or so, whether the robot works in microns or in metres."""
+    return f"{length_mm:.0f} mm" if length_mm >= 100 else f"{round(length_mm, 4):.3g} mm"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

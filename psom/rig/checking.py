@@ -35,7 +35,8 @@ class Check:
     """The outcome of `check`.
 
     Attributes:
-        passed: the mean error is within the tolerance, and at least one row fixed a position.
+        passed: the mean error is within the tolerance, no camera has moved by more than that,
+            and at least one row fixed a position.
         errors_mm: per observation, from the located to the recorded position. Where the pixels
             fix no position it is the largest camera's miss, a lower bound; NaN if none saw it.
         worst_line: the line of the observation with the largest error.
@@ -94,12 +95,16 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
             f"workspace, first on line {observations.lines[~inside][0]}. The model can only "
             "extrapolate there. Are their unit and frame those of the recording?"
         )
-    if mean_mm > tolerance_mm and inside.any():
+    # Many steady cameras can hide a moved one in the mean.
+    largest_mm = max([mean_mm, *(camera.miss_mm for camera in cameras.values() if camera.moved)])
+    if largest_mm > tolerance_mm and inside.any():
         notes.append(_advice(calibration, cameras))
     elif not fixed.any():
         notes.append("No observation has enough pixels to fix a position, so it cannot pass.")
+    elif calibration.next_mm is not None and len(observations) < _ROWS_TO_COMPARE:
+        notes.append("This proves nothing if the model was adapted from the same observations.")
     return Check(
-        bool(mean_mm <= tolerance_mm and fixed.any()),
+        bool(largest_mm <= tolerance_mm and fixed.any()),
         tolerance_mm,
         mean_mm,
         float(errors_mm[worst]),
@@ -169,7 +174,7 @@ def _advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
     moved = [camera.moved for camera in cameras.values()]
     if not any(moved):
         expected_mm = calibration.expected_mm
-        own = f", whose expected error is {expected_mm:.2f} mm" if expected_mm > 0 else ""
+        own = f", whose expected error is {expected_mm:.3g} mm" if expected_mm > 0 else ""
         return (
             "No camera misses by more than its noise. Look at the worst row; otherwise the "
             f"tolerance is too tight for this model{own}."

@@ -18,10 +18,11 @@ MAX_TRIPOD_NODES = 5
 MAX_CAMERAS = 8
 MAX_JOINTS = 32
 
-# The proportions of Walter and Ritter's cell. A plane needs a steeper view than a volume.
+# The proportions of Walter and Ritter's cell, but for a steeper view: seen from the side, one point
+# of a flat box does not tell how far away a camera is.
 _DISTANCE_PER_DIAGONAL = 1.95
 _AREA_PER_DISTANCE = 0.8
-_RISE_PER_DISTANCE = {3: 0.16, 2: 0.7}
+_RISE_PER_DISTANCE = {3: 0.4, 2: 0.7}
 _STEREO_BEARING_DEG = 45.0
 _WIDEST_BEARING_DEG = 90.0
 
@@ -135,6 +136,8 @@ def _check_cameras(cameras: Sequence[str], ndim: int, depth: bool) -> None:
     _check_count("cameras", len(cameras), 1, MAX_CAMERAS)
     if len(cameras) == 1 and ndim == 3 and not depth:
         raise InputError("One camera cannot cover a volume. Add one, add depth, or plan a plane.")
+    if len(cameras) > 1 and ndim == 2:
+        raise InputError("A plane takes one camera, as in --cameras top. Several need a volume.")
     if len({name.casefold() for name in cameras}) < len(cameras):
         raise InputError(f"Two cameras have the same name: {', '.join(cameras)}.")
     for name in cameras:

@@ -56,6 +56,13 @@ def test_the_error_is_the_distance_in_the_robots_frame():
     assert "the robot's base" in failed.notes[-1]
 
 
+def test_steady_cameras_do_not_hide_a_moved_one():
+    rig = Rig({str(bearing): camera_at(bearing) for bearing in range(-75, 76, 30)})
+    result = check(calibrated(rig), bumped(rig, "15", 0.6).record(scattered_mm(5)), 6)
+    assert result.mean_mm < 6
+    assert (result.passed, result.moved) == (False, ("15",))
+
+
 def test_one_bad_row_is_named_and_blames_no_camera():
     rows = Rig().record(scattered_mm(8))
     left = rows.pixels["left"].copy()

@@ -19,11 +19,11 @@ def test_poses_fill_the_box_and_each_is_one_step_from_the_last():
     np.testing.assert_allclose(steps.sum(axis=1), 1)
 
 
-def test_the_papers_box_gets_the_papers_tripods():
+def test_the_papers_box_gets_the_papers_tripod_areas():
     places = plan(CENTRE, SIZE).places_mm
     for name, side in [("left", -1), ("right", 1)]:
         middle = places[name].mean(axis=0) - CENTRE
-        np.testing.assert_allclose(middle, [884, side * 884, 200], atol=2)
+        np.testing.assert_allclose(middle, [884, side * 884, 500], atol=2)
         assert len(np.unique(places[name], axis=0)) == 9
         assert np.ptp(places[name][:, 0]) == pytest.approx(1000 * np.sqrt(2), abs=3)
 
@@ -57,6 +57,7 @@ def test_the_form_reads_back_as_a_recording(tmp_path):
         ({"size_mm": (300, -1, 4)}, "positive"),
         ({"centre_mm": (0, np.nan, 0)}, "finite"),
         ({"cameras": ["only"]}, "One camera cannot cover a volume"),
+        ({"size_mm": (300, 400, 0)}, "A plane takes one camera"),
         ({"cameras": ["a", "A"]}, "same name"),
         ({"cameras": ["a", ""]}, "cannot be called ''"),
         ({"cameras": ["a", "joints"]}, "cannot be called 'joints'"),

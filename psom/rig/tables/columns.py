@@ -11,6 +11,7 @@ from psom.rig.tables.names import (
     PIXELS,
     SETUP,
     Meaning,
+    camera_key,
     match_name,
     meaning_of,
     renamed,
@@ -94,11 +95,11 @@ class Columns:
     ) -> dict[str, dict[str, int]]:
         by_folded = {name.casefold(): places for name, places in parts.items()}
         if len(cameras) == len(parts) == 1 and LONE_CAMERA in {*cameras, *parts}:
-            by_folded = {name.casefold(): next(iter(parts.values())) for name in cameras}
+            by_folded = {camera_key(name): next(iter(parts.values())) for name in cameras}
         found = {
             name: {part: places[part] for part in PIXEL_PARTS[:size] if part in places}
             for name, size in cameras.items()
-            if (places := by_folded.pop(name.casefold(), None))
+            if (places := by_folded.pop(camera_key(name), None))
         }
         # A stranger beside a missing camera is more likely a misspelling than an extra.
         absent = [name for name in cameras if name not in found]

@@ -12,6 +12,17 @@ PIXELS = "pixels"
 LONE_CAMERA = "camera"
 
 _LENGTH = r"(?:_?(?P<unit>mm|cm|m))?"
+_UNIT_WORDS = {
+    "mm": "millimet(?:er|re)s?",
+    "cm": "centimet(?:er|re)s?",
+    "m": "met(?:er|re)s?",
+    "deg": "degrees?",
+    "rad": "radians?",
+    "px": "pixels?",
+}
+_UNIT_WORD = re.compile(
+    f"_(?:{'|'.join(f'(?P<{unit}>{word})' for unit, word in _UNIT_WORDS.items())})$", re.IGNORECASE
+)
 _PATTERNS = [
     (SETUP, r"set[-_]?up"),
     (POSITION, rf"(?P<part>[xyz]){_LENGTH}"),
@@ -35,6 +46,7 @@ class Meaning(NamedTuple):
 def meaning_of(name: str) -> Meaning | None:
     """Read a name in any letter case. `x_mm`, `X (mm)` and `x [mm]` are the same."""
     words = re.sub(r"[\s_.()\[\]]+", "_", plain_text(name).replace("°", " deg")).strip("_#%")
+    words = _UNIT_WORD.sub(lambda word: f"_{word.lastgroup}", words)
     for variable, pattern in _PATTERNS:
         if match := re.fullmatch(pattern, words, re.IGNORECASE):
             found = {key: text for key, text in match.groupdict().items() if text}
@@ -46,6 +58,12 @@ def meaning_of(name: str) -> Meaning | None:
                 camera = camera or LONE_CAMERA
             return Meaning(variable, part.lower(), camera, unit or None)
     return None
+
+
+def camera_key(camera: str) -> str:
+    """What all spellings of a camera's name share, such as `Top Cam` and `top_cam`."""
+    meaning = meaning_of(f"{camera}_u")
+    return (meaning.camera if meaning else camera).casefold()
 
 
 def match_name(pattern: str, name: str) -> re.Match[str] | None:

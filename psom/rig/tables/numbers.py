@@ -14,6 +14,12 @@ MAX_MAGNITUDE = 1e9
 
 _BLANKS = ["", "-", "--", "–", "?", "na", "n/a", "#n/a", "#nv", "<na>", "-nan(ind)", "null", "none"]
 _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+# A decimal mark after them, or a mark that is never a decimal one, shows that they are thousands.
+_THOUSANDS = {
+    ",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+\.\d+$",
+    r"\.": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+,\d+$",
+    "['\u2019\u00a0\u202f]": "^[-+]?[1-9]\\d{0,2}(['\u2019\u00a0\u202f]\\d{3})+([.,]\\d+)?$",
+}
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -42,12 +48,11 @@ class Numbers:
             cells = cells.with_columns(
                 pl.col(untidy).str.strip_chars().str.replace("\u2212", "-", literal=True)
             )
-            tidy = pl.col(untidy).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-            numbers = numbers.with_columns(cells.select(tidy))
             for name in untidy:
-                unread = cells.filter(numbers[name].is_null())
-                is_blank = pl.col(name).str.to_lowercase().is_in(_BLANKS)
-                self.refuse(unread.filter(~is_blank), name, "is not a number")
+                if not _unread(cells, name).is_empty():
+                    cells = cells.with_columns(_without_thousands(cells[name]))
+                    self.refuse(_unread(cells, name), name, "is not a number")
+            numbers = numbers.with_columns(cells.select(map(_as_number, untidy)))
             self._note_mark(cells, untidy, ",")
         self._note_mark(cells, names, ".")
 
@@ -94,3 +99,19 @@ class Numbers:
                 if cells[name].str.contains(r"^[-+]?\d+$").any():
                     cause = f"is ambiguous: the {_MARK_NAMES[mark]} may mark thousands or decimals"
                     self.refuse(rows, name, f"{cause}. Save numbers with no thousands separator")
+
+
+def _as_number(name: str) -> pl.Expr:
+    return pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+
+
+def _unread(cells: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The rows whose cell is neither a number nor a blank."""
+    rows = cells.select(LINE, name).filter(_as_number(name).is_null())
+    return rows.filter(~pl.col(name).str.to_lowercase().is_in(_BLANKS))
+
+
+def _without_thousands(cells: pl.Series) -> pl.Series:
+    for mark, grouped in _THOUSANDS.items():
+        cells = cells.str.replace_all(mark, "").zip_with(cells.str.contains(grouped), cells)
+    return cells

@@ -24,7 +24,7 @@ from psom.rig.tables.writing import (
 )
 from psom.text import plain_text
 
-MAX_RECORDING_ROWS = 1_000_000
+MAX_RECORDING_ROWS = 100_000
 MAX_RECORDING_BYTES = 250_000_000
 MAX_LABEL_CHARACTERS = 200
 
@@ -44,7 +44,7 @@ def read_recording(
         cameras: a model's cameras, each with its size: 2, or 3 with depth. The result then has
             just these, blank where the file lacks them, and no joints.
     """
-    if (size := Path(path).stat().st_size) > MAX_RECORDING_BYTES:
+    if Path(path).is_file() and (size := Path(path).stat().st_size) > MAX_RECORDING_BYTES:
         raise InputError(
             f"{path} has {size:,} bytes; the limit for a recording is {MAX_RECORDING_BYTES:,}."
         )
@@ -67,10 +67,7 @@ def read_recording(
         raise InputError(f"{path} has a header but no rows.")
     whole = Recording.join(parts)
     lines = np.concatenate([part.lines for part in parts])
-    # A form's joint columns may have been left empty.
-    joints_deg = whole.joints_deg
-    if joints_deg is not None and np.isnan(joints_deg).all():
-        joints_deg = None
+    joints_deg = _without_spare_joints(whole.joints_deg)
     return Recording(whole.position_mm, whole.pixels, joints_deg, whole.setup, lines, str(path))
 
 
@@ -96,6 +93,13 @@ def pixels_in(block: Block, sizes: Mapping[str, int]) -> dict[str, Floats]:
         depth[depth == 0] = np.nan  # How depth cameras report no reading.
         pixels[name] = seen
     return pixels
+
+
+def _without_spare_joints(joints_deg: Floats | None) -> Floats | None:
+    """A form may have more joint columns than the robot has joints, or than were filled in."""
+    if joints_deg is None or not (filled := np.isfinite(joints_deg).any(axis=0)).any():
+        return None
+    return joints_deg[:, : np.flatnonzero(filled)[-1] + 1]
 
 
 def _recording(

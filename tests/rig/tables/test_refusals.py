@@ -49,7 +49,8 @@ def read(tmp_path):
         (HEAD + '1,2,3,4,5,"a\n1,2,3,4,5,b"\n', 'line 2: a " is never closed'),
         ("x_m y_m z_m u v time\n1 2 3 5 9\n", "Write nan for a blank"),
         (SEMI + "1,5;2;3;4;5\n1;2;3;1.024;5\n", "line 3, column 'left_u': '1.024' has a decimal"),
-        (SEMI + "1;2;3;1.024,5;5\n", "'1.024,5' is not a number"),
+        (SEMI + "1;2;3;1.02,5;5\n", "'1.02,5' is not a number"),
+        (SEMI + "1;2;3;1.024,5;1.024\n", "'1.024' has a decimal point"),
         (SEMI + "1;2;3;980;5\n1;2;3;1.024;5\n", "'1.024' is ambiguous"),
         (HEAD + '1,2,3,980,5\n1,2,3,"1,024",5\n', "line 3, column 'left_u': '1,024' is ambiguous"),
         ("setup," + HEAD + "a,1,2,3,4,5\n,1,2,3,4,5\n", "line 3, column 'setup': '' is blank"),
@@ -99,6 +100,11 @@ def test_a_misspelt_camera_is_not_taken_for_a_blank_one(read):
 
 def test_a_lone_camera_needs_no_name(read):
     assert read("x_m,y_m,z_m,u,v\n1,2,3,4,5\n", {"top": 2}).pixels["top"].tolist() == [[4, 5]]
+
+
+def test_a_models_camera_is_found_however_its_name_is_spelt(read):
+    pixels = read("x_m,y_m,z_m,top cam_u,Top_Cam_v\n1,2,3,4,5\n", {"Top Cam": 2}).pixels
+    assert pixels["Top Cam"].tolist() == [[4, 5]]
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

@@ -40,6 +40,12 @@ FORMS = {
     "space after comma": CLEAN.replace(",", ", "),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "quoted decimal comma": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+    "thousands with commas": CLEAN.replace("1010.125", '"1,010.125"'),
+    "thousands with points": CLEAN.replace(",", ";").replace(".", ",").replace("1010", "1.010"),
+    "thousands with spaces": CLEAN.replace("1010", "1\u00a0010"),
+    "units in words": with_header(
+        HEADER.replace("_mm", " (millimetres)").replace("deg", "Degrees").replace("_v", "_v_pixel")
+    ),
     "capitals": with_header(HEADER.upper()),
     "title case": with_header(HEADER.title()),
     "words": with_header("Set-up,X (mm),Y [mm],Z mm,Joint 1 (°),left u,left v,right.u,right.v"),
@@ -95,10 +101,10 @@ def test_as_windows_saves_it(read, encoding):
     assert_clean(read(FORMS["decimal comma"].replace("\n", "\r\n"), encoding))
 
 
-@pytest.mark.parametrize("form", ["comments", "note of two lines", "empty rows", "decimal comma"])
+@pytest.mark.parametrize("form", [form for form in FORMS if FORMS[form].count("Küche") == 2])
 def test_where_blocks_end_changes_nothing(read, form, monkeypatch):
     lines = read(FORMS[form]).lines
-    for size in range(FORMS[form].index("Küche"), len(FORMS[form]), 7):
+    for size in range(FORMS[form].index("Küche"), len(FORMS[form]), 29):
         monkeypatch.setattr(cells, "_BLOCK_CHARACTERS", size)
         assert_clean(recording := read(FORMS[form]))
         assert list(recording.lines) == list(lines)
@@ -127,6 +133,12 @@ def test_joints_are_ordered_by_number(read):
     order = [10, 2, 1, 3, 4, 5, 6, 7, 8, 9]
     text = "x_m,y_m,z_m," + ",".join(f"q{n}_deg" for n in order) + "\n0,0,0," + str(order)[1:-1]
     assert list(read(text).joints_deg[0]) == sorted(order)
+
+
+def test_joint_columns_left_empty_are_no_joints(read):
+    header = "x_m,y_m,z_m,q1_deg,q2_deg,q3_deg\n"
+    assert read(header + "0,0,0,1,2,\n").joints_deg.tolist() == [[1, 2]]
+    assert read(header + "0,0,0,,,\n").joints_deg is None
 
 
 def test_a_ros_export_is_mapped(read):
