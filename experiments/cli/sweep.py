@@ -38,6 +38,7 @@ def sweep(
 ) -> None:
     """Vary the cell and rank the layouts. With no file, run a quick example."""
     from psom.experiments.report.terminal import progress_on_stderr
+    from psom.experiments.sweep.answer import ranking_text
     from psom.experiments.sweep.file import examples, load_sweep
     from psom.experiments.sweep.run import run_sweep
 
@@ -54,7 +55,7 @@ def sweep(
     except KeyboardInterrupt:
         typer.echo("psom: stopped. Run the same command again to resume.", err=True)
         raise typer.Exit(130) from None
-    typer.echo(ranking.text())
+    typer.echo(ranking_text(ranking))
     if ranking.resumed:
         typer.echo(f"Reused {ranking.resumed:,} layouts that were scored already.", err=True)
     best = f" The best layout is {out / 'best-cell.toml'}." if ranking.winner else ""

@@ -1,6 +1,7 @@
 """One look for all figures: colour-blind-safe colours, and labels that stay plain text."""
 
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +45,7 @@ _SETTINGS: dict[Any, Any] = {
     "lines.markersize": 4,
     "pdf.fonttype": 42,
     "savefig.dpi": 150,
+    "svg.fonttype": "none",
     "svg.hashsalt": "psom",
     "text.parse_math": False,
 }
@@ -60,7 +62,8 @@ def drawing(height_in: float = 3.0, width_in: float = PAGE_WIDTH_IN) -> Iterator
 def figure_bytes(figure: Figure, kind: str = "svg") -> bytes:
     """The figure as an "svg", "pdf" or "png" file. The same figure gives the same bytes."""
     buffer = io.BytesIO()
-    with matplotlib.rc_context(_SETTINGS):
+    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # In an SVG the viewer finds a font.
         figure.savefig(buffer, format=kind, metadata=_UNDATED.get(kind))
     figure.set_layout_engine("none")  # Laying out is half the cost of saving another kind.
     return buffer.getvalue()

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from psom.experiments.report.page import Table
@@ -13,7 +15,7 @@ def number(value: float, decimals: int = 2) -> str:
 
 
 def interval(low: float, high: float) -> str:
-    return f"{low:.2f} to {high:.2f}" if math.isfinite(low) else "-"
+    return f"{low:z.2f} to {high:z.2f}" if math.isfinite(low) else "-"
 
 
 def value_text(value: Any) -> str:
@@ -23,6 +25,24 @@ def value_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.10g}"
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def name_and_unit(key: str) -> tuple[str, str]:
+    """A dotted key in words, such as ("left bearing", "deg") for cameras.left.bearing_deg."""
+    words = re.split("[._]", key)
+    unit = words.pop() if words[-1] in ("mm", "deg", "px") else ""
+    obvious = words[0] == "experiment" or (words[0] == "cameras" and unit)
+    return " ".join(words[1:] if obvious else words), unit
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    """Settings in words, such as `bearing 45 deg, distance 1500 mm`."""
+    parts = ((*name_and_unit(key), value_text(value)) for key, value in settings.items())
+    return ", ".join(f"{name} {value} {unit}".strip() for name, unit, value in parts)
+
+
+def seeds_text(seeds: range) -> str:
+    return f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
 
 
 def settings_table(cell: Cell, caption: str) -> Table:

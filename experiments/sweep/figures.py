@@ -25,7 +25,7 @@ _LEADERS = 12
 _MOST_SINGLE_CHANGES = 60
 _MOST_DOTS = 2000
 _MOST_PANELS = 6
-_LABEL_WIDTH = 48
+_LABEL_WIDTH = 52
 
 
 def leaders(ranking: Ranking) -> Exhibit:
@@ -78,7 +78,7 @@ def search_trail(ranking: Ranking, rows: Iterable[Row]) -> Exhibit:
         [row.outcome.summaries[sweep.rank_by].mean if row.rank else np.nan for row in tried]
     )
     labels = [
-        axis_label(sweep, key) + f", axis {axis + 1}" * bounds.low.ndim
+        axis_label(key) + f", axis {axis + 1}" * bounds.low.ndim
         for key, bounds in sweep.search.items()
         for axis in range(bounds.low.size)
     ]

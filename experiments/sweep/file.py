@@ -23,6 +23,7 @@ MAX_LISTED = 10_000
 BUILT_IN = "placement"
 
 _MAX_LABEL = 200
+_MAX_SEEDS = 100
 _BUDGET = 200
 _SMALLEST_BUDGET = 20
 
@@ -35,6 +36,7 @@ class _File(Section):
     rank_by: str = ""
     direction: str = TO_POSITION
     seed: Annotated[int, Field(strict=True, ge=0, le=2**62)] = 0
+    seeds: Annotated[int, Field(strict=True, ge=1, le=_MAX_SEEDS)] = 1
     cell: str = ""
     fixed: dict[str, Any] = Field(default={})
     grid: dict[str, Any] = Field(default={})
@@ -69,7 +71,7 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
         methods=methods,
         rank_by=rank_by,
         direction=file.direction.lower(),
-        seed=file.seed,
+        seeds=range(file.seed, file.seed + file.seeds),
         cell=cell,
         real_source=real.detection.source,
         listed=tuple(

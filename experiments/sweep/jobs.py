@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from psom.errors import InputError
 from psom.experiments.trials.methods import Method
-from psom.experiments.trials.scoring import Summary, summarise
+from psom.experiments.trials.scoring import Score, Summary, summarise
 from psom.experiments.trials.trial import Trial
 from psom.sim.feasibility import infeasibility
 from psom.sim.settings import load_cell
@@ -40,7 +40,7 @@ class Job(NamedTuple):
     settings: Mapping[str, Any]
     methods: tuple[str, ...]
     direction: str
-    seed: int
+    seeds: tuple[int, ...]
     code: str
 
     def key(self) -> str:
@@ -91,19 +91,19 @@ def _thread_pools() -> Any:
 
 
 def _outcome(job: Job) -> Outcome:
-    trial = Trial(load_cell().with_overrides(job.settings, "impossible settings"), job.seed)
-    if reason := infeasibility(trial.simulation):
-        return Outcome(reason)
+    cell = load_cell().with_overrides(job.settings, "impossible settings")
     methods = {name: Method.named(name) for name in job.methods}
-    summaries = {
-        name: summarise(trial.scores(method, job.direction)) for name, method in methods.items()
-    }
-    if trial.problem:
-        return Outcome(trial.problem)
+    scores: dict[str, list[Score]] = {name: [] for name in methods}
+    references = {}
+    for seed in job.seeds:
+        trial = Trial(cell, seed)
+        if seed == job.seeds[0] and (reason := infeasibility(trial.simulation)):
+            return Outcome(reason)
+        for name, method in methods.items():
+            scores[name] += trial.scores(method, job.direction)
+            if method.is_learner and name not in references and not scores[name][-1].refusal:
+                references[name] = trial.points_mm(method.family, 1)[0].tolist()
+        if trial.problem:
+            return Outcome(trial.problem)
     counts = {name: trial.observation_count(method) for name, method in methods.items()}
-    references = {
-        name: trial.observations(method)[0].position_mm[0].tolist()
-        for name, method in methods.items()
-        if method.is_learner and summaries[name].points
-    }
-    return Outcome("", summaries, counts, references)
+    return Outcome("", {name: summarise(each) for name, each in scores.items()}, counts, references)

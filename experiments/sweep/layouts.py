@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from psom.experiments.report.wording import value_text
+from psom.experiments.report.wording import describe
 from psom.experiments.sweep.values import Bounds
 from psom.sim.settings import Cell
 
@@ -42,7 +42,7 @@ class Sweep:
     methods: tuple[str, ...]
     rank_by: str
     direction: str
-    seed: int
+    seeds: range
     cell: Cell
     real_source: str
     listed: tuple[tuple[str, Settings], ...]
@@ -64,16 +64,6 @@ class Sweep:
         return tuple(dict.fromkeys([*listed, *self.one_at_a_time, *self.grid, *self.search]))
 
     @cached_property
-    def short_names(self) -> dict[str, str]:
-        """Each varied key without its first part, where that leaves it clear."""
-        tails = [key.partition(".")[2] for key in self.defaults]
-        return {
-            key: key if tails.count(tail) > 1 or "_" not in tail else tail
-            for key in self.keys
-            for tail in [key.partition(".")[2]]
-        }
-
-    @cached_property
     def _starts(self) -> list[tuple[str, Settings]]:
         singles: list[tuple[str, Settings]] = [
             ("", {key: value})
@@ -89,18 +79,17 @@ class Sweep:
         """The number of layouts, without those of the search."""
         return len(self._starts) * math.prod(map(len, self.grid.values()))
 
+    @property
+    def is_one_at_a_time(self) -> bool:
+        return bool(self.one_at_a_time) and not (self.grid or self.search or self.listed)
+
     def layouts(self) -> Iterator[Layout]:
         """Each listed or singly changed layout, at every point of the grid."""
         for label, start in self._starts:
             for values in product(*self.grid.values()):
                 point = dict(zip(self.grid, values, strict=True))
-                parts = (label or self.describe(start), self.describe(point))
+                parts = (label or describe(start), describe(point))
                 yield Layout(", ".join(filter(None, parts)) or DEFAULT_LABEL, {**start, **point})
-
-    def describe(self, settings: Settings) -> str:
-        return ", ".join(
-            f"{self.short_names[key]} = {value_text(settings[key])}" for key in settings
-        )
 
     def changes(self, settings: Settings) -> dict[str, Any]:
         """The settings that differ from the default layout's."""

@@ -17,7 +17,7 @@ from psom.experiments.report.marks import (
     log_errors,
 )
 from psom.experiments.report.style import drawing
-from psom.experiments.report.wording import value_text
+from psom.experiments.report.wording import name_and_unit, value_text
 from psom.experiments.sweep.layouts import Sweep
 from psom.experiments.sweep.store import Row
 from psom.experiments.trials.scoring import UNITS, Summary
@@ -46,10 +46,10 @@ def grid_figures(sweep: Sweep, rows: Iterable[Row]) -> Iterator[Exhibit]:
         yield _heat_maps(sweep, pair, errors[pair], f"heat-map-{number}")
 
 
-def axis_label(sweep: Sweep, key: str) -> str:
+def axis_label(key: str) -> str:
     """A setting's name with its unit in brackets, such as `bearing (deg)`."""
-    name, _, unit = sweep.short_names[key].rpartition("_")
-    return f"{name} ({unit})" if unit in ("mm", "deg", "px") else sweep.short_names[key]
+    name, unit = name_and_unit(key)
+    return f"{name} ({unit})" if unit else name
 
 
 def error_label(sweep: Sweep) -> str:
@@ -69,13 +69,13 @@ def _heat_maps(sweep: Sweep, pair: tuple[str, str], errors: Floats, name: str) -
         for axes, method, values in zip(panels.flat, sweep.methods, errors, strict=False):
             draw_heat(axes, values, scale)
             axes.set_title(method, y=1)
-            axes.set_xlabel(axis_label(sweep, pair[0]))
+            axes.set_xlabel(axis_label(pair[0]))
             _value_ticks(axes.xaxis, sweep.grid[pair[0]], _MOST_TICKS * 2 // (columns + 1))
             _value_ticks(axes.yaxis, sweep.grid[pair[1]], _MOST_TICKS)
         for axes in panels.flat[len(errors) :]:
             axes.set_visible(False)
         for axes in panels[:, 0]:
-            axes.set_ylabel(axis_label(sweep, pair[1]))
+            axes.set_ylabel(axis_label(pair[1]))
         draw_colour_bar(figure, scale, panels, error_label(sweep))
     others = " Each cell shows its best layout." if sweep.count > errors[0].size else ""
     caption = (
@@ -99,7 +99,7 @@ def _curves(sweep: Sweep, key: str, rows: Iterable[Row]) -> Exhibit:
             draw_curve(axes, [x for x, _ in places], summaries, method)
         if not numeric:
             _value_ticks(axes.xaxis, values, _MOST_TICKS)
-        axes.set(xlabel=axis_label(sweep, key), ylabel=error_label(sweep))
+        axes.set(xlabel=axis_label(key), ylabel=error_label(sweep))
         log_errors(axes)
         if best:
             figure.legend(loc="outside right center")

@@ -5,18 +5,19 @@ from pathlib import Path
 
 from psom.experiments.report.exhibit import KINDS, Exhibit, write_exhibits
 from psom.experiments.report.page import Block, Heading, Listing, Table, Text, write_page
-from psom.experiments.report.wording import settings_table
+from psom.experiments.report.wording import seeds_text, settings_table
+from psom.experiments.sweep.answer import answer, ranking_table
 from psom.experiments.sweep.figures import leaders, search_trail, single_changes
 from psom.experiments.sweep.jobs import code_digest
 from psom.experiments.sweep.maps import MOST_MAPS, grid_figures
 from psom.experiments.sweep.plan_view import plan_view
-from psom.experiments.sweep.ranking import Ranking, failure
+from psom.experiments.sweep.ranking import KEPT_ROWS, Ranking, failure
 from psom.experiments.sweep.store import Row
 from psom.experiments.sweep.tidy import write_sweep_csv
 from psom.files import replacing
 from psom.sim.settings import Cell, cell_toml
 
-_TABLE_ROWS = 20
+_TABLE_ROWS = 15
 _FIGURES = ("ranking", "curves", "search", *(f"heat-map-{n + 1}" for n in range(MOST_MAPS)))
 _BEST_CELL_HEAD = (
     "# The best layout of a sweep. `psom reproduce --config` and `psom gui --config` take it.\n\n"
@@ -31,8 +32,7 @@ def write_results(out: Path, ranking: Ranking, rows: Callable[[], Iterable[Row]]
     plan = plan_view(best, sweep.cell, reference_mm)
     ranks, maps = [], []
     if winner:
-        singles = sweep.one_at_a_time and not sweep.grid
-        ranks = [single_changes(ranking, rows()) if singles else leaders(ranking)]
+        ranks = [single_changes(ranking, rows()) if sweep.is_one_at_a_time else leaders(ranking)]
         maps = list(grid_figures(sweep, rows()))
         maps += [search_trail(ranking, rows())] if sweep.search else []
 
@@ -60,10 +60,10 @@ def _blocks(
     ranking: Ranking, ranks: list[Exhibit], plan: Exhibit, maps: list[Exhibit]
 ) -> Iterator[Block]:
     sweep = ranking.sweep
-    yield ranking.answer()
+    yield answer(ranking)
     if ranking.best:
         yield Heading("Ranking")
-        yield ranking.table(_TABLE_ROWS if sweep.grid or sweep.search else len(ranking.best))
+        yield ranking_table(ranking, _TABLE_ROWS if sweep.grid or sweep.search else KEPT_ROWS)
         yield Text(
             "The change against the default is paired, set-up by set-up, with its 95% interval. "
             "A layout whose points the method leaves unanswered ranks behind all complete ones. "
@@ -82,14 +82,14 @@ def _blocks(
         yield Heading("Layouts that are not feasible")
         yield Table(("Layout", "Reason"), cells, caption, (0, 1))
     yield Heading("Settings")
-    yield Text(_conditions(sweep.cell, sweep.seed))
+    yield Text(_conditions(sweep.cell, sweep.seeds))
     yield Listing("The sweep file", sweep.text)
     yield settings_table(sweep.cell, "The default layout, which each of the others changes.")
 
 
-def _conditions(cell: Cell, seed: int) -> str:
+def _conditions(cell: Cell, seeds: range) -> str:
     return (
-        f"Unless it says otherwise, each layout is scored on {cell.experiment.setups} new set-ups "
-        f"of {cell.experiment.points} points, with {cell.detection.source} pixels and seed {seed}. "
-        f"These are simulated figures. The code's digest is {code_digest()}."
+        f"Unless it says otherwise, each layout is scored on {cell.experiment.setups * len(seeds)} "
+        f"new set-ups of {cell.experiment.points} points, with {cell.detection.source} pixels and "
+        f"{seeds_text(seeds)}. These are simulated figures. The code's digest is {code_digest()}."
     )

@@ -13,7 +13,7 @@ from psom.experiments.sweep.layouts import Settings, Sweep
 from psom.experiments.sweep.scorer import Scorer
 
 _FRESH_SEEDS = {"analytic": range(1_000_000, 1_000_006), "rendered": range(2_000_000, 2_000_003)}
-_RENDERED_POINTS = 30
+_MOST_RENDERED = {"experiment.setups": 20, "experiment.points": 30}
 
 
 class Estimate(NamedTuple):
@@ -83,9 +83,9 @@ def _fresh_job(scorer: Scorer, settings: Settings, source: str, seed_offset: int
     job = scorer.job(settings)
     changed = {**job.settings, "detection.source": source}
     if source == "rendered":
-        changed["experiment.points"] = min(changed["experiment.points"], _RENDERED_POINTS)
+        changed |= {key: min(changed[key], most) for key, most in _MOST_RENDERED.items()}
     methods = (scorer.sweep.rank_by,)
-    return job._replace(settings=changed, methods=methods, seed=job.seed + seed_offset)
+    return job._replace(settings=changed, methods=methods, seeds=(job.seeds[0] + seed_offset,))
 
 
 def _means(outcomes: Sequence[Outcome], method: str) -> list[float]:

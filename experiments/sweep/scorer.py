@@ -25,7 +25,7 @@ class Scorer:
     def job(self, settings: Settings) -> Job:
         sweep = self.sweep
         whole = sweep.defaults | sweep.changes(settings)
-        return Job(whole, sweep.methods, sweep.direction, sweep.seed, code_digest())
+        return Job(whole, sweep.methods, sweep.direction, tuple(sweep.seeds), code_digest())
 
     def outcomes(self, jobs: Sequence[Job], advance: Callable[[int], None]) -> Iterator[Outcome]:
         """In the order of the jobs. `advance` is told how many more of them are done."""

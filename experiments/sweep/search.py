@@ -8,6 +8,7 @@ from scipy.optimize import differential_evolution
 from scipy.stats.qmc import LatinHypercube
 
 from psom.arrays import Floats
+from psom.experiments.report.wording import describe
 from psom.experiments.sweep.jobs import Outcome
 from psom.experiments.sweep.layouts import Layout, Sweep
 from psom.experiments.sweep.scorer import Scorer
@@ -38,8 +39,8 @@ def search(scorer: Scorer, advance: Callable[[int], None]) -> None:
         generation,
         [(0, 1)] * axes,
         maxiter=sweep.budget // population - 1,
-        init=LatinHypercube(axes, seed=sweep.seed).random(population),
-        seed=np.random.default_rng(sweep.seed),
+        init=LatinHypercube(axes, seed=sweep.seeds[0]).random(population),
+        seed=np.random.default_rng(sweep.seeds[0]),
         atol=-np.inf,  # Equal costs mean that all are infeasible, not that it has converged.
         polish=False,
         updating="deferred",
@@ -51,7 +52,7 @@ def _layout(sweep: Sweep, shares: Floats) -> Layout:
     ends = np.cumsum([bounds.low.size for bounds in sweep.search.values()])
     parts = zip(sweep.search.items(), np.split(shares, ends[:-1]), strict=True)
     settings = {key: bounds.value(part) for (key, bounds), part in parts}
-    return Layout(sweep.describe(settings), settings, "search")
+    return Layout(describe(settings), settings, "search")
 
 
 def _cost(outcome: Outcome, method: str) -> float:

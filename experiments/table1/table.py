@@ -7,7 +7,7 @@ from typing import Any
 
 from psom.experiments.report.page import Table
 from psom.experiments.report.terminal import table_text
-from psom.experiments.report.wording import interval, number
+from psom.experiments.report.wording import interval, number, seeds_text
 from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.methods import LEARNERS, Method
 from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, UNITS, Summary
@@ -60,10 +60,9 @@ class Table1:
     @property
     def conditions(self) -> str:
         experiment, seeds = self.cell.experiment, self.seeds
-        which = f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
         return (
             f"{experiment.setups * len(seeds)} new set-ups of {experiment.points} points, "
-            f"{self.cell.detection.source} pixels, {which}"
+            f"{self.cell.detection.source} pixels, {seeds_text(seeds)}"
         )
 
     def columns(self) -> dict[str, list[Any]]:

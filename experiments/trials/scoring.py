@@ -121,7 +121,7 @@ def summarise(scores: Sequence[Score]) -> Summary:
     return Summary(
         mean=float(answered.mean()) if kept.any() else np.nan,
         nrms=nrms(truth + miss[kept], truth) if kept.sum() > 1 else np.nan,
-        ci_low=low,
+        ci_low=float(np.maximum(low, 0)),
         ci_high=high,
         points=int(kept.sum()),
         dropped=int((~kept).sum()),
