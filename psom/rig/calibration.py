@@ -114,7 +114,7 @@ class Calibration(PSOM):
     def from_state(cls, state: dict[str, Any]) -> "Calibration":
         from psom.rig.investment import Investment  # It imports this module.
 
-        parts = {
+        parts: dict[str, Any] = {
             "lattice": Lattice.from_state(state["lattice"]),
             "joint_map": state["joint_map"] and PSOM.from_state(state["joint_map"]),
             "cameras": {name: Camera.from_state(each) for name, each in state["cameras"].items()},

@@ -34,6 +34,7 @@ class Investment:
         joint_map: position to joints on a denser lattice, if the recording has one.
         notes: the advice in words.
         scores: the mean error in mm on held-out set-ups, for each method that was tried.
+        optimism: by how much `expected_mm` is scaled up, to agree with those set-ups.
         doubts: why it must not be trusted.
     """
 
@@ -47,6 +48,7 @@ class Investment:
     joint_map: PSOM | None
     notes: tuple[str, ...]
     scores: Mapping[str, float] = field(default_factory=dict)
+    optimism: float = 1.0
     doubts: tuple[str, ...] = ()
 
     @property

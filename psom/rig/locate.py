@@ -22,7 +22,7 @@ OK, OUTSIDE, DISAGREE, AMBIGUOUS, NO_SOLUTION, MISSING = range(len(STATUSES))
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
 _ROW_SIGMAS = 4.0
 _NOISE_VARIANCES = 2.0  # what the mean squared residual may reach, from noise and from model error
-_MODEL_VARIANCES = 6.0
+_MODEL_VARIANCES = 4.0
 _FEW_ROWS = 2
 _FEW_SHARE = 0.25
 
@@ -56,7 +56,8 @@ class Verdict:
             return None
         return (
             f"{finding}, so the model no longer fits them: a camera has moved or is off its aim. "
-            "Adapt again from three or more observations."
+            "Observe four or more known points; `psom check` then names the camera, and "
+            "`psom adapt` corrects it."
         )
 
 
@@ -115,7 +116,7 @@ def project(calibration: Calibration, position_mm: ArrayLike) -> Projected:
     """The pixels at which each camera sees positions (..., 3)."""
     points_mm = np.asarray(position_mm, dtype=np.float64)
     hit = calibration.complete({POSITION: points_mm}, calibration.camera_names)
-    missing = ~np.isfinite(points_mm).all(axis=-1)
+    missing = np.asarray(~np.isfinite(points_mm).all(axis=-1))
     code = _codes(calibration.lattice, hit, missing, disagree=np.zeros_like(missing))
     nodes_mm = calibration.weights[POSITION].reshape(-1, 3)
     off_the_plane = hit.residual > _MARGIN / 5 * np.ptp(nodes_mm, axis=0).max()

@@ -10,7 +10,8 @@ from psom.rig.learners.estimate import AIM, HEIGHT, PLACE, RIGID, TWIST, Learner
 
 _POINTS = 4
 _MOST_POINTS = 6
-_ENOUGH = 1.75  # times the error of perfect cameras
+_GOOD, _POOR = 1.6, 2.2  # times the error of perfect cameras
+_SLACK = 1.2  # times the error of one observation, were every constraint kept
 _FOLD_PENALTY = 3.0
 _TOLERATED = 0.75  # of the error, added in quadrature: a quarter more
 
@@ -28,7 +29,8 @@ def mm_per_noise(per_mm: Sequence[Floats]) -> list[Floats]:
     """Each camera's block (..., ndim, size) of the pseudo-inverse of slopes (..., size, ndim)."""
     slopes = np.concatenate(per_mm, axis=-2)
     normal = slopes.mT @ slopes
-    inverse = np.linalg.solve(normal + 1e-12 * np.eye(normal.shape[-1]), slopes.mT)
+    ridge = 1e-12 * (1 + np.trace(normal, axis1=-2, axis2=-1))  # Cameras in line see no depth.
+    inverse = np.linalg.solve(normal + ridge[..., None, None] * np.eye(normal.shape[-1]), slopes.mT)
     return np.split(inverse, np.cumsum([each.shape[-2] for each in per_mm])[:-1], axis=-1)
 
 
@@ -66,28 +68,42 @@ def plan(learner: Learner) -> Plan:
         for (name, outlook), inverse in zip(outlooks.items(), inverses, strict=True)
     }
     folded = np.any([belief.folded() for belief in beliefs.values()], axis=0)
+
+    def errors_mm(chosen: list[int], prior: str) -> Floats:
+        left = [belief.left(chosen, prior) for belief in beliefs.values()]
+        errors = np.sqrt(floor[:, None] + np.sum(left, axis=0)).mean(axis=0)
+        errors[chosen] = np.inf
+        return errors if chosen else errors * np.where(folded, _FOLD_PENALTY, 1)
+
+    def extend(chosen: list[int], prior: str) -> float:
+        errors = errors_mm(chosen, prior)
+        chosen.append(int(errors.argmin()))
+        return float(errors.min())
+
+    ideal: list[int] = []
     chosen: list[int] = []
-    needed, tolerances = 0, {}
-    while len(chosen) < min(max(_POINTS, needed + 1) if needed else _MOST_POINTS, len(folded)):
-        left = [belief.left(chosen, loose=needed > 0) for belief in beliefs.values()]
-        errors = np.sqrt(floor[:, None] + np.sum(left, axis=0))
-        scores = errors.mean(axis=0) * np.where(folded & (not chosen), _FOLD_PENALTY, 1)
-        scores[chosen] = np.inf
-        chosen.append(int(scores.argmin()))
-        if not needed:
-            tolerances = _tolerances(beliefs, chosen, errors[:, chosen[-1]].mean())
-            needed = len(chosen) * int(scores.min() <= _ENOUGH * np.sqrt(floor).mean())
-    strict = _tolerances(beliefs, chosen[:1], _ENOUGH * np.sqrt(floor).mean(), rigid=True)
-    return Plan(learner.sites.candidates_mm[chosen], needed or len(chosen), tolerances, strict)
+    ideal_mm, error_mm = extend(ideal, "rigid"), extend(chosen, "kept")
+    floor_mm, most = np.sqrt(floor).mean(), min(_MOST_POINTS, len(folded))
+    enough_mm = np.clip(_SLACK * ideal_mm, _GOOD * floor_mm, _POOR * floor_mm)
+    while error_mm > enough_mm and len(chosen) < most:
+        error_mm = extend(chosen, "kept")
+    needed, tolerances = len(chosen), _tolerances(beliefs, chosen, error_mm, "kept")
+    while len(chosen) < min(max(_POINTS, needed + 1), len(folded)):
+        extend(chosen, "loose")
+    if len(chosen) > needed + 1:  # The first of these was picked with no thought of the others.
+        del chosen[needed]
+        extend(chosen, "loose")
+    strict = _tolerances(beliefs, ideal, min(ideal_mm, _POOR * floor_mm), "rigid")
+    return Plan(learner.sites.candidates_mm[chosen], needed, tolerances, strict)
 
 
 def _tolerances(
-    beliefs: Mapping[str, "_Belief"], chosen: list[int], error_mm: float, rigid: bool = False
+    beliefs: Mapping[str, "_Belief"], chosen: list[int], error_mm: float, prior: str
 ) -> dict[str, Floats]:
     allowed_mm = _TOLERATED * error_mm / np.sqrt(len(beliefs))
     result = {}
     for name, belief in beliefs.items():
-        harm = belief.harm(chosen, rigid)
+        harm = belief.harm(chosen, prior)
         per_unit = np.array([harm[part].mean() for part in (AIM, HEIGHT, TWIST)])
         result[name] = allowed_mm / np.where(per_unit > 0, per_unit, np.nan)
     return result
@@ -97,40 +113,40 @@ class _Belief:
     """One camera's changes at each typical place, as a linear Gaussian problem."""
 
     def __init__(self, outlook: Outlook, inverse: Floats, probes: int) -> None:
-        self._outlook, self._seen = outlook, outlook.per_change[:, probes:]
+        self._freedom, self._seen = outlook.freedom, outlook.per_change[:, probes:]
+        rigid = np.where(np.arange(len(outlook.kept)) < PLACE.start, RIGID, outlook.kept)
+        self._priors = {"rigid": rigid, "kept": outlook.kept, "loose": outlook.loose}
         moved_mm = inverse @ outlook.per_change[:, :probes]
         moved_mm = moved_mm.reshape(len(moved_mm), -1, moved_mm.shape[-1])
         self._metric = moved_mm.mT @ moved_mm / probes
 
     def folded(self) -> Floats:
         """Per candidate, whether two places share one pixel: the map turns over between them."""
-        along = self._seen[..., PLACE]
+        along = self._seen[..., PLACE][..., : self._freedom]
         if along.shape[-2:] != (2, 2):
             return np.zeros(along.shape[1])
         areas = np.linalg.det(along)
         return areas.min(axis=0) * areas.max(axis=0) <= 0
 
-    def left(self, chosen: list[int], loose: bool) -> Floats:
+    def left(self, chosen: list[int], prior: str) -> Floats:
         """The squared error (places, candidates) in mm after one more observation."""
-        covariance, _ = self._after(chosen, self._outlook.loose if loose else self._outlook.kept)
+        covariance, _ = self._after(chosen, prior)
         before = np.sum(self._metric * covariance, axis=(1, 2))
         gain = _gain(self._metric[:, None], self._seen @ covariance[:, None], self._seen)
         return np.maximum(before[:, None] - gain, 0)
 
-    def harm(self, chosen: list[int], rigid: bool) -> Floats:
+    def harm(self, chosen: list[int], prior: str) -> Floats:
         """The error in mm per unit of each change that the observations fail to reveal."""
-        prior_sd = self._outlook.kept.copy()
-        if rigid:
-            prior_sd[: PLACE.start] = RIGID
-        covariance, information = self._after(chosen, prior_sd)
+        covariance, information = self._after(chosen, prior)
         missed = np.eye(covariance.shape[-1]) - covariance @ information
         return np.sqrt(np.abs(np.sum(missed * (self._metric @ missed), axis=1))).mean(axis=0)
 
-    def _after(self, chosen: list[int], prior_sd: Floats) -> tuple[Floats, Floats]:
-        rows = self._seen[:, chosen]
+    def _after(self, chosen: list[int], prior: str) -> tuple[Floats, Floats]:
+        rows, prior_sd = self._seen[:, chosen], self._priors[prior]
         rows = rows.reshape(len(rows), len(chosen) * rows.shape[2], len(prior_sd))
         information = rows.mT @ rows
-        return np.linalg.inv(information + np.diag(prior_sd**-2)), information
+        precision: Floats = information + np.diag(prior_sd**-2)
+        return np.linalg.inv(precision), information
 
 
 def _gain(metric: Floats, shared: Floats, seen: Floats) -> Floats:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 MAX_OBSERVATIONS = 10_000
 
 _FAR = 0.5  # of the workspace's size
-_VAGUE = 2.0  # times the error that the same cameras would have if their places were known
+_VAGUE = 2.4  # times the error that the same cameras would have if their places were known
+_LEAST_VAGUE = 2.0
 _FEWEST_TO_OUTVOTE = 5
 _OUTLIER_SHARE = 0.2
 _MOST_OUTLIERS = 20
@@ -61,11 +62,12 @@ def adapted(
             cameras[name] = estimate.camera
 
     expected_mm, vague = _accuracy(learner, PSOM(learner.base.lattice, weights), standings)
+    expected_mm *= investment.optimism
     for name in vague:
         if not standings[name].doubts:
             standings[name] = standings[name]._replace(doubts=(messages.vague(name, expected_mm),))
     doubts = [doubt for standing in standings.values() for doubt in standing.doubts]
-    unchecked = [name for name, estimate in estimates.items() if estimate.spare < 1]
+    unchecked = [name for name, estimate in estimates.items() if not estimate.verified]
     next_mm = None
     if estimates and (doubts or unchecked):
         next_mm = _next_point(learner, estimates)
@@ -89,7 +91,7 @@ def adapted(
         cameras=cameras,
         investment=investment,
         standings=standings,
-        doubts=doubts,
+        doubts=[*investment.doubts, *doubts],
         notes=notes,
         next_mm=next_mm,
     )
@@ -185,7 +187,9 @@ def _accuracy(
         for (name, noise), inverse in zip(noises.items(), inverses, strict=True)
     }
     expected_mm = mean_length(floor + sum(parts.values()))
-    if expected_mm <= _VAGUE * mean_length(floor):
+    # A learner with much model error has less room before its errors are simply large.
+    roughness = np.mean([noises[name][0] / eye.noise[0] for name, eye in learner.eyes.items()])
+    if expected_mm <= max(_VAGUE / np.sqrt(roughness), _LEAST_VAGUE) * mean_length(floor):
         return expected_mm, []
     blame = {name: np.trace(part.sum(axis=0)) for name, part in parts.items()}
     return expected_mm, [name for name in blame if blame[name] >= max(blame.values()) / 2]

@@ -10,7 +10,8 @@ from psom.rig.learners.pose import Poses, unit
 _STILL = 0.015  # of the distance: places that spread less are one place
 _THIN = 0.15  # of the widest spread
 _TURNS = np.radians(np.arange(0, 90, 0.5))
-_MARGIN = 0.1  # of the longest side
+_CORNERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+_MARGIN = 0.08  # of the longest side
 _LEAST_MARGIN = 0.02  # of the distance
 
 
@@ -21,12 +22,16 @@ class Area(NamedTuple):
         axes: (3, 3) rows: the rectangle's two sides and its normal.
         half_mm: (3,) half the extent along each of them.
         ndim: along how many of the axes the camera really moved.
+        distance_mm: the typical distance from the workspace.
+        margin_mm: how far past the rectangle still counts as inside.
     """
 
     middle_mm: Floats
     axes: Floats
     half_mm: Floats
     ndim: int
+    distance_mm: float
+    margin_mm: float
 
     @classmethod
     def around(cls, poses: Poses) -> "Area":
@@ -34,8 +39,8 @@ class Area(NamedTuple):
         offsets_mm = centres_mm - centres_mm.mean(axis=0)
         variances, directions = np.linalg.eigh(offsets_mm.T @ offsets_mm / len(offsets_mm))
         spreads_mm, axes = np.sqrt(np.abs(variances[::-1])), directions.T[::-1].copy()
-        still_mm = _STILL * np.linalg.norm(centres_mm, axis=1).mean()
-        ndim = int(np.sum(spreads_mm > max(still_mm, _THIN * spreads_mm[0])))
+        distance_mm = float(np.linalg.norm(centres_mm, axis=1).mean())
+        ndim = int(np.sum(spreads_mm > max(_STILL * distance_mm, _THIN * spreads_mm[0])))
         if ndim >= 2:
             sides = np.stack([np.cos(_TURNS), np.sin(_TURNS), -np.sin(_TURNS), np.cos(_TURNS)], 1)
             turned = sides.reshape(-1, 2, 2) @ axes[:2]
@@ -45,19 +50,18 @@ class Area(NamedTuple):
             axes[0] = axes[0] if ndim else unit(right)
             axes[1] = unit(np.cross(axes[0], down if abs(axes[0] @ down) < 0.9 else right))
             axes[2] = np.cross(axes[0], axes[1])
-        along_mm = centres_mm @ axes.T
+        return cls(np.zeros(3), axes, np.zeros(3), ndim, distance_mm, 0.0).holding(centres_mm)
+
+    def holding(self, centres_mm: Floats) -> "Area":
+        """The same axes, with the rectangle drawn around these places."""
+        along_mm = centres_mm @ self.axes.T
         low_mm, high_mm = along_mm.min(axis=0), along_mm.max(axis=0)
-        return cls((low_mm + high_mm) / 2 @ axes, axes, (high_mm - low_mm) / 2, ndim)
-
-    @property
-    def distance_mm(self) -> float:
-        """The typical distance from the workspace."""
-        return float(np.sqrt(self.middle_mm @ self.middle_mm + self.half_mm @ self.half_mm / 3))
-
-    @property
-    def margin_mm(self) -> float:
-        """How far past the outermost places still counts as inside."""
-        return float(max(2 * _MARGIN * self.half_mm.max(), _LEAST_MARGIN * self.distance_mm))
+        middle_mm, half_mm = (low_mm + high_mm) / 2, (high_mm - low_mm) / 2
+        # Scattered places leave corners empty, and their area's edge is just as vague.
+        corners_mm = (middle_mm[:2] + _CORNERS * half_mm[:2])[:, None]
+        gap_mm = np.linalg.norm(along_mm[:, :2] - corners_mm, axis=-1).min(axis=1).mean()
+        margin_mm = max(2 * _MARGIN * half_mm.max(), _LEAST_MARGIN * self.distance_mm, gap_mm)
+        return self._replace(middle_mm=middle_mm @ self.axes, half_mm=half_mm, margin_mm=margin_mm)
 
     def places(self, centres_mm: Floats) -> Floats:
         """Coordinates (..., 3) in mm along the axes."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from psom.arrays import Floats
+from psom.arrays import Flags, Floats
 from psom.core.psom import PSOM
 from psom.rig.camera import Camera
 from psom.rig.learners.area import Area
@@ -14,7 +14,9 @@ from psom.rig.learners.sites import Sites
 # The ways in which a camera can change: the aim (px, twice), height (mm), twist (deg), then place.
 AIM, HEIGHT, TWIST, PLACE = slice(0, 2), slice(2, 3), slice(3, 4), slice(4, None)
 RIGID = 1e-6  # the standard deviation of a change that is ruled out
+VERIFIED = 0.25  # of a careless aim: what may remain unknown of it
 
+_WORTH_A_BREACH = 4.0
 _RIVAL_SHARE = 0.02
 _RIVAL_SIGMAS = 4.0
 _OUTSIDE_SIGMAS = 2.0
@@ -43,6 +45,7 @@ class Estimate(NamedTuple):
         loose: the same if no constraint is taken on trust.
         misses: (observations, size), in units of the noise.
         spare: how many of the observed numbers were left over to check the fit.
+        verified: whether the observations would have shown an error of aim.
         ambiguous: whether a clearly different place fits about as well.
         outside_mm: how far it stands outside the trained area, if that is beyond doubt.
         gave_way: the constraint that the observations overruled, if any.
@@ -53,9 +56,10 @@ class Estimate(NamedTuple):
     loose: Floats
     misses: Floats
     spare: float
-    ambiguous: bool = False
-    outside_mm: float = 0.0
-    gave_way: str = ""
+    verified: bool
+    ambiguous: bool
+    outside_mm: float
+    gave_way: str
     camera: Camera | None = None
 
     @property
@@ -69,11 +73,13 @@ class Outlook(NamedTuple):
     Attributes:
         per_mm: (places, probes, size, ndim), the pixels' slopes along the workspace.
         per_change: (places, sites, size, changes).
+        freedom: how many of the changes are those of PLACE. Any further ones are the learner's own.
         kept, loose: (changes,) standard deviations, as in training and after a careless move.
     """
 
     per_mm: Floats
     per_change: Floats
+    freedom: int
     kept: Floats
     loose: Floats
 
@@ -116,6 +122,14 @@ class Learner(Protocol):
 def is_misfit(misses: Floats, spare: float) -> bool:
     """Whether misses, in units of the noise, are too large for so many degrees of freedom."""
     return bool(np.sum(misses**2) > (np.sqrt(1.5 * max(spare, 0.5)) + _MISFIT_SIGMAS) ** 2)
+
+
+def ranked(costs: Floats, penalties: Floats, kept: Flags) -> Floats:
+    """The costs of fits plus their penalties; infinite for a needless breach of the constraints.
+
+    What the observations cannot test stays assumed, so more of them never bring more doubt.
+    """
+    return np.where(kept | (costs < costs[kept].min() - _WORTH_A_BREACH), costs + penalties, np.inf)
 
 
 def shares_of(costs: Floats) -> Floats:

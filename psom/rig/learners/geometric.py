@@ -33,7 +33,8 @@ class Geometric:
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
         tripod = self.eyes[name]
-        placed, hypotheses, costs = tripod.candidates(self._reached_mm(position_mm), pixels)
+        points_mm, visited = self._reached_mm(position_mm), self.sites.visited(position_mm)
+        placed, hypotheses, costs = tripod.candidates(points_mm, pixels, visited)
         # One observation cannot test a constraint, so only the loosest fit is kept, as `loose`.
         shares = shares_of(np.where((hypotheses == 0) | (len(pixels) > 1), costs, np.inf))
         best, likely = int(shares.argmax()), np.flatnonzero(shares > _NEGLIGIBLE)
@@ -52,6 +53,7 @@ class Geometric:
             spreads[-1],
             placed.misses[best],
             float(placed.spare[best]),
+            tripod.verified(placed, hypotheses, best),
             ambiguous,
             _outside_mm(tripod, placed, best),
             list(HYPOTHESES)[hypotheses[best]].removeprefix("slight "),
@@ -66,7 +68,7 @@ class Geometric:
         slopes = tripod.constraints.at(poses)[1] * tripod.units[:, None]
         per_change = image.per_step @ np.linalg.pinv(slopes, 1e-12)[:, None]
         kept, loose = tripod.usual_sd * tripod.units
-        return Outlook(per_mm[:, : len(self.sites.probes)], per_change, kept, loose)
+        return Outlook(per_mm[:, : len(self.sites.probes)], per_change, 2, kept, loose)
 
     def landmark(self, name: str) -> tuple[Floats, Floats, Floats]:
         tripod = self.eyes[name]

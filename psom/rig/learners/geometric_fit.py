@@ -1,6 +1,6 @@
 """The investment phase of `geometric`: from a bundle adjustment to cameras that can adapt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from psom.rig.learners.geometric import MISS, Geometric
 from psom.rig.learners.placing import Prior, place
 from psom.rig.learners.pose import Poses
 from psom.rig.learners.robot_miss import RobotMiss
-from psom.rig.learners.sites import Sites
+from psom.rig.learners.sites import Sites, evenly
 from psom.rig.learners.tripod import STARTS_PER_SIDE, STARTS_REACH, Tripod
 from psom.rig.learners.tripod_fit import KEPT, TripodFit
 from psom.rig.learners.views import Views
@@ -25,6 +25,7 @@ _MOST_STEPS = 40
 _FOLD_STEPS = 3
 _MOST_VIEWS = 36  # per camera; with _MOST_POINTS, this bounds the time of a fit
 _MOST_POINTS = 3000
+_JUDGED = 27
 _NODES = range(3, 9)
 _FAITHFUL = 0.2  # of the noise: what the T-PSOM may lose against the camera models
 _FAITHFUL_PX = 0.02
@@ -75,41 +76,46 @@ class GeometricFit:
     def _tripod(self, name: str) -> Tripod:
         fit, columns = self.bundle.tripods[name], self.bundle.reduced[name].columns[KEPT]
         area = fit.constraints.area
-        starts = self._keeping(name, area.spread_over(STARTS_PER_SIDE, 2, STARTS_REACH))
+        if len(self.views[name].rows) <= _MOST_VIEWS:
+            area = area.holding(fit.poses.centres_mm)
+            fit = replace(fit, constraints=fit.constraints._replace(area=area))
+        starts = self._keeping(fit, name, area.spread_over(STARTS_PER_SIDE, 2, STARTS_REACH))
         # Given the lens: an error in it moves poses and constraints alike, and so cancels.
         unknown = np.linalg.inv(self.bundle.precision[np.ix_(columns, columns)])
         slopes = fit.constraints.per_value(starts)
         covariance = slopes @ unknown @ slopes.mT + np.diag((_SCATTER_DOUBT * fit.scatter) ** 2)
-        typical = self._keeping(name, area.spread_over(4, 2, 1.2))
-        model_error = self._model_error(name)
+        typical = self._keeping(fit, name, area.spread_over(4, 2, 4 / 3))
+        sites = self.bundle.robot.sites
+        model_error = self._model_error(name, sites.positions_mm[: len(sites.probes)])
         return Tripod(
             fit.optics,
             fit.constraints,
             fit.noise,
             model_error,
+            np.minimum(model_error, self._model_error(name, sites.candidates_mm)),
             fit.scatter,
             starts,
             covariance,
             typical,
         )
 
-    def _keeping(self, name: str, places: Floats) -> Poses:
+    def _keeping(self, fit: TripodFit, name: str, places: Floats) -> Poses:
         """The poses that keep the constraints at these places."""
-        fit, views = self.bundle.tripods[name], self.views[name]
+        views = self.views[name]
         area = fit.constraints.area
         mean = np.pad(places / area.distance_mm, [(0, 0), (COUNT, 0)])
         prior = Prior(mean, np.broadcast_to(1e3 * np.eye(6), (len(places), 6, 6)))
-        poses, size = views.stand_ins(area.centres_mm(places)), len(fit.noise)
+        poses, size = views.stand_ins(area.centres_mm(places), np.zeros(3)), len(fit.noise)
         nothing = np.empty((0, 3)), np.empty((0, size))
         return place(fit.optics, fit.constraints, poses, prior, *nothing, fit.noise).poses
 
-    def _model_error(self, name: str) -> Floats:
+    def _model_error(self, name: str, position_mm: Floats) -> Floats:
         """What the uncertain lens and robot leave in the pixels, once a pose has been fitted."""
         fit, part, robot = self.bundle.tripods[name], self.bundle.reduced[name], self.bundle.robot
-        probes_mm = robot.sites.probes @ robot.sites.span.axes
-        image = fit.optics.image(fit.poses, probes_mm + robot.at(probes_mm))
+        points_mm = position_mm[evenly(len(position_mm), _JUDGED)] - self.grid.span.origin_mm
+        image = fit.optics.image(fit.poses, points_mm + robot.at(points_mm))
         slopes = (
-            fit.per_shared(image, robot.terms(probes_mm)) - image.per_step @ part.follows[:, None]
+            fit.per_shared(image, robot.terms(points_mm)) - image.per_step @ part.follows[:, None]
         )
         covariance = self.bundle.covariance[np.ix_(part.columns, part.columns)]
         flat = slopes.reshape(-1, len(covariance))
@@ -120,7 +126,8 @@ class GeometricFit:
     def _faithful_grid(self, tripods: dict[str, Tripod]) -> RobotGrid:
         """The smallest lattice on which the T-PSOM is as good as the camera models."""
         ndim = self.grid.span.ndim
-        tests = np.random.default_rng(0).uniform(*self.grid.lattice.bounds.T, (100, ndim))
+        low, high = self.grid.lattice.bounds.T
+        tests = np.random.default_rng(0).uniform(low, high, (100, ndim))
         tests_mm = self._reached_mm(self.grid.span.positions(tests))
         for count in _NODES:
             shape = np.maximum(np.minimum(self.grid.lattice.shape, _NODES[-1]), count)

@@ -1,33 +1,27 @@
 """From a recording of several set-ups to an investment, by the learner that does best."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from psom.core.metrics import distances
 from psom.core.psom import PSOM
 from psom.errors import InputError, unknown_name
 from psom.rig.direct import direct, seen_rows
-from psom.rig.investment import METHODS, Investment, adapt
+from psom.rig.investment import METHODS, Investment
 from psom.rig.joints import joint_map
 from psom.rig.learners.accuracy import plan
 from psom.rig.learners.estimate import Lattices, Learner
 from psom.rig.learners.geometric_fit import GeometricFit
+from psom.rig.learners.held_out import Without, scored
 from psom.rig.learners.keep import Keep
 from psom.rig.learners.meta_grid import learn_meta, with_spacing
 from psom.rig.learners.sites import Sites
 from psom.rig.recording import JOINTS, POSITION, Recording
-from psom.rig.resection import is_seen
 from psom.rig.robot_grid import RobotGrid, find_grid
 
 MAX_SETUPS = 2000
 
-_FOLDS = 9
-_WORST_MEDIANS = 8.0  # an outlier among the held-out rows is not the learner's error
 _UNKEPT = 1.5  # times the tolerance
-
-_Without = Callable[[str], Learner]
 
 
 def invested(
@@ -45,14 +39,17 @@ def invested(
     denser = len(rows) < len(recording) or not grid.regular
     dense = joint_map(recording) if denser else None
 
-    options, scores = {}, {}
+    options = {}
     for each in [method] if method else METHODS if held_out else METHODS[:1]:
         learner, without = _learned(each, rows, grid, robot, sites, lattices)
         options[each] = _described(each, learner, dense)
         if held_out:
-            scores[each] = _held_out_mm(options[each], rows, without)
-    best = min(options, key=lambda each: np.nan_to_num(scores.get(each, 0), nan=np.inf))
-    return replace(options[best], scores=scores)
+            options[each] = scored(options[each], rows, without)
+    # A learner that asks for more observations than the first has an unfair lead.
+    most = next(iter(options.values())).observations_needed
+    fair = [each for each in options.values() if each.observations_needed <= most]
+    best = min(fair, key=lambda each: np.nan_to_num(each.held_out_mm, nan=np.inf))
+    return replace(best, scores={k: v for each in options.values() for k, v in each.scores.items()})
 
 
 def _checked(recording: Recording) -> Recording:
@@ -77,7 +74,7 @@ def _robot(rows: Recording, grid: RobotGrid) -> PSOM:
 
 def _learned(
     method: str, rows: Recording, grid: RobotGrid, robot: PSOM, sites: Sites, lattices: Lattices
-) -> tuple[Learner, _Without]:
+) -> tuple[Learner, Without]:
     """The learner, and a function that learns it again without one set-up."""
 
     def meta(some: Recording) -> Learner:
@@ -107,30 +104,3 @@ def _described(method: str, learner: Learner, dense: PSOM | None) -> Investment:
             f"One observation is not enough for this rig. Adapt from at least {chosen.needed}."
         )
     return Investment(method, learner, chosen.points_mm, chosen.needed, keep, dense, tuple(notes))
-
-
-def _held_out_mm(investment: Investment, rows: Recording, without: _Without) -> float:
-    """Learn without a set-up, adapt to its advised points, and locate its other points."""
-    errors = list(_held_out_errors(investment, rows, without))
-    return float(np.mean(errors)) if errors else np.nan
-
-
-def _held_out_errors(investment: Investment, rows: Recording, without: _Without) -> Iterator[float]:
-    labels = np.unique(rows.setup)
-    for label in labels[np.unique(np.linspace(0, len(labels) - 1, _FOLDS).round().astype(int))]:
-        setup = rows[rows.setup == label]
-        seen = np.all([is_seen(pixels) for pixels in setup.pixels.values()], axis=0)
-        advised = investment.points_mm[: investment.observations_needed, None]
-        apart_mm = np.where(seen, distances(setup.position_mm, advised), np.inf)
-        observed = np.isin(np.arange(len(setup)), apart_mm.argmin(axis=1))
-        if apart_mm.min(axis=1).max() > investment.learner.sites.size_mm / 3:
-            continue
-        try:
-            fold = replace(investment, learner=without(str(label)))
-        except InputError:  # Too few set-ups are left to learn from.
-            continue
-        calibration, tests = adapt(fold, setup[observed]), setup[seen & ~observed]
-        found = calibration.complete(tests.pixels, POSITION, calibration.sigma)[POSITION]
-        errors = np.nan_to_num(distances(found, tests.position_mm), nan=fold.learner.sites.size_mm)
-        if len(errors):
-            yield float(np.minimum(errors, _WORST_MEDIANS * np.median(errors)).mean())

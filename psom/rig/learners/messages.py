@@ -13,6 +13,10 @@ def numbers(values: Floats, digits: int = 1) -> str:
     return "(" + ", ".join(f"{value:z.{digits}f}" for value in values) + ")"
 
 
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
 def doubts(name: str, estimate: Estimate, rows: Recording) -> tuple[str, ...]:
     """The gravest reason not to trust a camera, if there is one."""
     these = "the observation" if len(rows) == 1 else f"the {len(rows)} observations"
@@ -50,7 +54,7 @@ def next_step(unchecked: Sequence[str], doubtful: bool, next_mm: Floats) -> str:
     if doubtful:
         return f"Observe {point} next, and adapt again with all the rows."
     return (
-        f"Assumed, not checked, for {' and '.join(map(repr, unchecked))}: the landmark is on its "
+        f"Assumed, not checked, for {listed([repr(name) for name in unchecked])}: the landmark is on its "
         "pixel, and the height and twist are as in training. So few observations always fit. "
         f"To verify, also observe {point} and adapt again with all the rows."
     )

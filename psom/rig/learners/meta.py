@@ -16,13 +16,16 @@ from psom.core.hierarchy import Hierarchy
 from psom.core.psom import PSOM
 from psom.rig.learners.area import Area
 from psom.rig.learners.estimate import (
+    AIM,
     PLACE,
     RIGID,
+    VERIFIED,
     Estimate,
     Outlook,
     mixed,
     outside_cost,
     outside_mm,
+    ranked,
     shares_of,
 )
 from psom.rig.learners.sites import Sites
@@ -38,6 +41,7 @@ _HYPOTHESES = {
     "aim, height or twist": (0.03, 25.0, 3.0, 5.0),
 }
 _CHANCES, _AIMS, _TWISTS, _GENERAL = np.array(list(_HYPOTHESES.values())).T
+_KEPT = np.arange(len(_HYPOTHESES)) == 0
 
 
 class MetaEye(NamedTuple):
@@ -68,9 +72,7 @@ class Meta:
         shape = (len(contexts), len(self._nodes_mm), len(noise))
         weights = meta.evaluate(contexts)[name].reshape(shape)
         along = meta.jacobian(contexts[0])[name].reshape(*shape[1:], -1)
-        features = np.concatenate(
-            [self._changes(name, weights[0], along), self._projective(name, weights[0])], axis=-1
-        )
+        features = self._changes(name, weights[0], along)
         basis = self.base.lattice.basis(at)
         known = np.isfinite(pixels)
         misses = np.where(known, pixels - basis @ weights[0], 0) / noise
@@ -83,7 +85,7 @@ class Meta:
         loads = (misses.reshape(1, -1) @ rows @ roots)[:, 0]
         changes = (roots @ loads[..., None])[..., 0]
         volumes = np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
-        costs = 2 * volumes - 2 * np.log(_CHANCES) - np.sum(loads**2, axis=1)
+        costs = ranked(-np.sum(loads**2, axis=1), 2 * (volumes - np.log(_CHANCES)), _KEPT)
         best = int(costs.argmin()) if len(pixels) > 1 else 0
         if len(pixels) > 1:
             weights[0] += features @ (priors[best] * changes[best])
@@ -102,6 +104,7 @@ class Meta:
             at_sites @ roots_of_changes[-1],
             misses,
             float(known.sum() - np.sum((rows[best] @ roots[best]) ** 2)),
+            bool(np.linalg.norm(roots_of_changes[1, AIM], axis=1).max() < VERIFIED * priors[1, 0]),
             ambiguous,
             outside_mm(eye.area, contexts[0], place_sd_mm),
             list(_HYPOTHESES)[best],
@@ -109,7 +112,7 @@ class Meta:
 
     def outlook(self, name: str) -> Outlook:
         eye, meta = self.eyes[name], self.hierarchy.factors[name].meta
-        places = eye.area.spread_over(4 if meta.lattice.ndim < 3 else 2, meta.lattice.ndim, 1.2)
+        places = eye.area.spread_over(4, meta.lattice.ndim, 4 / 3)
         shape = (len(places), len(self._nodes_mm), len(eye.noise))
         weights = meta.evaluate(places)[name].reshape(shape)
         along = meta.jacobian(places)[name].reshape(*shape, -1)
@@ -117,8 +120,8 @@ class Meta:
         per_mm = PSOM(self.base.lattice, {name: stacked}).jacobian(self.sites.probes)[name]
         per_mm = per_mm.reshape(len(per_mm), len(places), shape[2], -1).swapaxes(0, 1)
         changes = self._changes(name, weights, along)
-        kept, loose = self._priors[name][[0, -1], : changes.shape[-1]]
-        return Outlook(per_mm, _at(self._site_basis, changes), kept, loose)
+        kept, loose = self._priors[name][[0, -1]]
+        return Outlook(per_mm, _at(self._site_basis, changes), meta.lattice.ndim, kept, loose)
 
     def landmark(self, name: str) -> tuple[Floats, Floats, Floats]:
         eye = self.eyes[name]
@@ -139,19 +142,20 @@ class Meta:
         return contexts[order], shares_of(costs[order])
 
     def _changes(self, name: str, weights: Floats, along: Floats) -> Floats:
-        """The weights' slopes for AIM, HEIGHT (which it cannot know), TWIST and PLACE."""
+        """The weights' slopes for AIM, HEIGHT (which it cannot know), TWIST, PLACE and more."""
         changes = np.zeros((*weights.shape, PLACE.start))
         offsets_px = weights[..., :2] - np.nan_to_num(self.eyes[name].landmark_px)
         changes[..., :2, :2] = np.eye(2)
         changes[..., :2, 3] = offsets_px[..., ::-1] * np.radians([-1, 1])
-        return np.concatenate([changes, along], axis=-1)
+        return np.concatenate([changes, along, self._projective(weights)], axis=-1)
 
-    def _projective(self, name: str, weights: Floats) -> Floats:
-        """The ways (nodes, size, k) in which a DLT can change, each by about half a unit."""
-        count, size = weights.shape
-        affine = np.einsum("nk,ij->nijk", self._affine, np.eye(size)).reshape(count, size, -1)
-        offsets = weights - weights.mean(axis=0)
-        offsets *= (np.arange(size) < 2) / max(offsets[:, :2].std(), 1e-9)
+    def _projective(self, weights: Floats) -> Floats:
+        """The ways (..., nodes, size, k) in which a DLT can change, each by about half a unit."""
+        size = weights.shape[-1]
+        affine = np.kron(np.eye(size), self._affine[:, None]).reshape(*weights.shape[-2:], -1)
+        offsets = (weights - weights.mean(axis=-2, keepdims=True)) * (np.arange(size) < 2)
+        offsets /= np.sqrt(np.mean(offsets**2, axis=(-2, -1), keepdims=True)) + RIGID
+        affine = np.broadcast_to(affine, (*weights.shape, affine.shape[-1]))
         return np.concatenate([affine, offsets[..., None] * self._affine[:, None, 1:]], -1) / 2
 
     @cached_property
@@ -161,10 +165,11 @@ class Meta:
         for name, eye in self.eyes.items():
             ndim, terms = self.hierarchy.factors[name].meta.lattice.ndim, self._affine.shape[1]
             general = np.hypot(_GENERAL[:, None], eye.model_error) / np.sqrt(2)
+            aim = np.hypot(_AIMS, eye.scatter_px)
             rigid = np.full(len(_AIMS), RIGID)
             place = np.tile(2 * eye.area.half_mm[:ndim] + RIGID, (len(_AIMS), 1))
             projective = [np.repeat(general, terms, axis=1), *[general[:, 0]] * (terms - 1)]
-            priors[name] = np.column_stack([_AIMS, _AIMS, rigid, _TWISTS, place, *projective])
+            priors[name] = np.column_stack([aim, aim, rigid, _TWISTS, place, *projective])
         return priors
 
     @cached_property

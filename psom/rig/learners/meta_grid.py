@@ -1,6 +1,7 @@
 """The investment phase of `meta`: a T-PSOM per set-up, put in order on each camera's lattice."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from psom.rig.learners.estimate import Lattices
 from psom.rig.learners.meta import Meta, MetaEye
 from psom.rig.learners.sites import Sites
 from psom.rig.learners.views import Views
-from psom.rig.recording import Recording
+from psom.rig.recording import POSITION, Recording
 from psom.rig.resection import fit_dlt
 from psom.rig.robot_grid import RobotGrid
 from psom.rig.smooth import fit_smooth
@@ -22,6 +23,18 @@ from psom.rig.smooth import fit_smooth
 _ON_NODE = 0.12  # of the spacing: what the rough places of an exact grid may be off by
 _SCATTERED_NODES = 5
 _STILL_MM = 1.0
+
+
+class _StandIn(NamedTuple):
+    """A rough model of the camera, without noise, that can stand anywhere."""
+
+    views: Views
+    landmark_mm: Floats
+
+    def sees(self, centres_mm: Floats, position_mm: Floats) -> Floats:
+        poses = self.views.stand_ins(centres_mm, self.landmark_mm)
+        seen = self.views.optics.values(poses, position_mm - self.views.span.origin_mm)
+        return seen.reshape(len(seen), -1)
 
 
 def learn_meta(
@@ -33,7 +46,12 @@ def learn_meta(
         views = Views.of(recording, name, grid.span, fit_dlt)
         prototypes = [direct(rows, grid) for rows in views.rows]
         weights = np.array([each.weights[name].ravel() for each in prototypes])
-        contexts, at_nodes = _ordered(views, grid, weights, lattices)
+        noise = views.noise(sites.bounds)
+        landmark_mm, landmark_px, scatter_px = _landmark(name, prototypes, noise[0])
+        toward_mm = landmark_mm - grid.span.origin_mm
+        aimed = np.linalg.norm(toward_mm) < views.area.distance_mm / 2
+        stand_in = _StandIn(views, toward_mm if aimed else np.zeros(3))
+        contexts, at_nodes = _ordered(stand_in, grid, weights, lattices)
         factors[name] = Factor(PSOM(contexts, {name: at_nodes}), [name])
         usual[name] = factors[name].weights_at(np.zeros(contexts.ndim), robot)[name]
 
@@ -41,11 +59,10 @@ def learn_meta(
         if area.ndim:
             half_mm = np.abs(contexts.bounds).max(axis=1)
             area = area._replace(half_mm=np.append(half_mm, area.half_mm[area.ndim :]))
-        noise = views.noise(sites.bounds)
         # Interpolation averages the noise of the weights: by about 0.8 along each axis.
         inherited = noise * 0.8 ** ((grid.span.ndim + contexts.ndim) / 2)
-        model_error = np.hypot(inherited, _interpolation_error(views, contexts, grid, sites))
-        eyes[name] = MetaEye(noise, model_error, area, *_landmark(name, prototypes))
+        model_error = np.hypot(inherited, _interpolation_error(stand_in, contexts, grid, sites))
+        eyes[name] = MetaEye(noise, model_error, area, landmark_mm, landmark_px, scatter_px)
     return Meta(Hierarchy(robot.replace(usual), factors), sites, eyes)
 
 
@@ -60,10 +77,10 @@ def with_spacing(lattice: Lattice, spacing: str, window: int) -> Lattice:
 
 
 def _ordered(
-    views: Views, grid: RobotGrid, weights: Floats, lattices: Lattices
+    stand_in: _StandIn, grid: RobotGrid, weights: Floats, lattices: Lattices
 ) -> tuple[Lattice, Floats]:
     """The lattice of a camera's places, in mm, and the T-PSOM weights at its nodes."""
-    area = views.area
+    views, area = stand_in.views, stand_in.views.area
     if not area.ndim:  # A lattice needs two nodes, and for a camera that never moved they agree.
         return Lattice([[-_STILL_MM, _STILL_MM]]), np.tile(weights.mean(axis=0), (2, 1))
     places = area.places(views.poses.centres_mm)[:, : area.ndim]
@@ -78,10 +95,10 @@ def _ordered(
     box = area.half_mm[: area.ndim]
     contexts = Lattice.chebyshev([_SCATTERED_NODES] * area.ndim).scaled(-box, box)
     nodes_mm = grid.positions_mm().reshape(-1, 3)
-    rest = weights - _stand_in(views, views.poses.centres_mm, nodes_mm)
+    rest = weights - stand_in.sees(views.poses.centres_mm, nodes_mm)
     trend = fit_smooth(contexts, places, rest).at(contexts.grid())
     centres_mm = area.centres_mm(contexts.grid().reshape(-1, area.ndim))
-    return contexts, trend + _stand_in(views, centres_mm, nodes_mm).reshape(trend.shape)
+    return contexts, trend + stand_in.sees(centres_mm, nodes_mm).reshape(trend.shape)
 
 
 def _full_grid(levels: tuple[Floats, ...], places: Floats) -> Integers | None:
@@ -101,21 +118,18 @@ def _evened(levels: Floats, spacing: str) -> Floats:
     return ideal if np.abs(ideal - levels).max() <= _ON_NODE * np.diff(ideal).min() else levels
 
 
-def _stand_in(views: Views, centres_mm: Floats, position_mm: Floats) -> Floats:
-    seen = views.optics.values(views.stand_ins(centres_mm), position_mm - views.span.origin_mm)
-    return seen.reshape(len(seen), -1)
-
-
-def _interpolation_error(views: Views, contexts: Lattice, grid: RobotGrid, sites: Sites) -> Floats:
+def _interpolation_error(
+    stand_in: _StandIn, contexts: Lattice, grid: RobotGrid, sites: Sites
+) -> Floats:
     """What both lattices lose between their nodes, measured on noise-free stand-in cameras."""
-    area, probes = views.area, len(sites.probes)
+    area, probes = stand_in.views.area, len(sites.probes)
     nodes = area.centres_mm(contexts.grid().reshape(-1, contexts.ndim))
-    weights = _stand_in(views, nodes, grid.positions_mm().reshape(-1, 3))
+    weights = stand_in.sees(nodes, grid.positions_mm().reshape(-1, 3))
     basis = grid.lattice.basis(sites.probes)
     seen = basis @ weights.reshape(len(weights), basis.shape[1], -1)
     meta = PSOM(contexts, {"seen": seen.reshape(*contexts.shape, -1)})
     places = area.spread_over(4, contexts.ndim)
-    truth = _stand_in(views, area.centres_mm(places), sites.positions_mm[:probes])
+    truth = stand_in.sees(area.centres_mm(places), sites.positions_mm[:probes])
     # An error along the manifold only shifts the context, and does no harm.
     nearest = meta.complete({"seen": truth}, start=places)["seen"]
     errors = np.where(np.isfinite(nearest), nearest, meta.evaluate(places)["seen"]) - truth
@@ -124,7 +138,7 @@ def _interpolation_error(views: Views, contexts: Lattice, grid: RobotGrid, sites
     return np.sqrt(variance).mean(axis=0)
 
 
-def _landmark(name: str, prototypes: list[PSOM]) -> tuple[Floats, Floats, float]:
+def _landmark(name: str, prototypes: list[PSOM], noise_px: float) -> tuple[Floats, Floats, float]:
     """The position whose image differs least between the set-ups, its pixel and its scatter."""
     pixels = np.stack([each.weights[name][..., :2] for each in prototypes], axis=-2)
     usual = pixels.mean(axis=-2)
@@ -132,4 +146,8 @@ def _landmark(name: str, prototypes: list[PSOM]) -> tuple[Floats, Floats, float]
     joined = prototypes[0].replace({name: usual, "drift of " + name: drift})
     middle = joined.lattice.bounds.mean(axis=1)
     hit = joined.complete({"drift of " + name: np.zeros(drift.shape[-1])}, start=middle)
-    return hit["position"], hit[name], float(hit.residual / np.sqrt(drift.shape[-1]))
+    if not hit.converged:
+        return hit[POSITION], hit[name], 0.0
+    inherited = noise_px**2 * np.sum(joined.lattice.basis(hit.coordinates) ** 2)
+    variance = hit.residual**2 / max(drift.shape[-1] - 2 - joined.lattice.ndim, 1) - inherited
+    return hit[POSITION], hit[name], float(np.sqrt(max(variance, 0)))

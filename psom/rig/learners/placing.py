@@ -29,7 +29,8 @@ class Placed(NamedTuple):
     roots: Floats
     misses: Floats  # (fits, observations, size), in units of the noise
     spare: Floats
-    costs: Floats  # -2 log of the evidence, by Laplace's method
+    costs: Floats  # the sum of squared misses, with those of the prior
+    occam: Floats  # added to the cost, it gives -2 log of the evidence by Laplace's method
     slopes: Floats  # (fits, 6, 6) of the values along a step
 
 
@@ -68,8 +69,8 @@ def place(
         poses = poses.stepped(steps * (reach / np.maximum(length / _LONGEST_TURN, 1))[:, None])
 
     factor = np.linalg.cholesky(normal)
-    roots = np.linalg.inv(factor).mT
+    roots: Floats = np.linalg.inv(factor).mT
     narrowing = np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
     narrowing -= np.linalg.slogdet(rows[:, -6:]).logabsdet
     spare = np.count_nonzero(weights) - ((seen @ roots) ** 2).sum(axis=(1, 2))
-    return Placed(poses, values, roots, misses, spare, costs + 2 * narrowing, slopes)
+    return Placed(poses, values, roots, misses, spare, costs, 2 * narrowing, slopes)

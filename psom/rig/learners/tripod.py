@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from psom.arrays import Floats, Integers
+from psom.arrays import Flags, Floats, Integers
 from psom.rig.camera import Lens
 from psom.rig.learners.area import Area
 from psom.rig.learners.constraints import COUNT, Constraints
-from psom.rig.learners.estimate import outside_cost
+from psom.rig.learners.estimate import AIM, VERIFIED, outside_cost, ranked
 from psom.rig.learners.placing import Placed, Prior, place
 from psom.rig.learners.pose import Optics, Poses
 
@@ -31,7 +31,9 @@ HYPOTHESES = {
 _TABLE = np.array(list(HYPOTHESES.values()))
 _CHANCE_COSTS = -2 * np.log(_TABLE[:, 0])
 _ADDED = _TABLE[:, [1, 1, 2, 3]] * [np.pi / 180, np.pi / 180, 1, np.pi / 180]
+_AIM = list(HYPOTHESES).index("aim")
 _MOST_STARTS = 3
+_EXTRA_STARTS = 6
 _STARTING_POINTS = 12
 _SAME_FIT = 3.0  # standard deviations
 
@@ -39,6 +41,7 @@ _SAME_FIT = 3.0  # standard deviations
 @dataclass(frozen=True, eq=False)
 class Tripod:
     """Attributes:
+    visited_error: the model error at the positions that the robot visited in training.
     scatter: (COUNT,) how well the constraints were kept in training.
     starts: poses that keep them, on a square grid of places that overlaps the area.
     start_covariance: (starts, COUNT, COUNT) of the constraints there, with what is not known.
@@ -49,6 +52,7 @@ class Tripod:
     constraints: Constraints
     noise: Floats
     model_error: Floats
+    visited_error: Floats
     scatter: Floats
     starts: Poses
     start_covariance: Floats
@@ -74,7 +78,9 @@ class Tripod:
         kept = np.median(np.diagonal(self.start_covariance, axis1=1, axis2=2), axis=0)
         return np.hstack([np.sqrt(kept + _ADDED[[0, -1]] ** 2), self._place_sd[[0, -1]]])
 
-    def candidates(self, points_mm: Floats, pixels: Floats) -> tuple[Placed, Integers, Floats]:
+    def candidates(
+        self, points_mm: Floats, pixels: Floats, visited: Flags
+    ) -> tuple[Placed, Integers, Floats]:
         """Fits from each likely place under each hypothesis, with the costs that rank them.
 
         The last fit takes no constraint on trust.
@@ -94,15 +100,32 @@ class Tripod:
         mean = np.zeros((len(starts), 6))
         mean[:, COUNT:] = self._start_places[starts] / self.area.distance_mm
         prior = Prior(mean, np.linalg.inv(np.linalg.cholesky(covariance)))
-        poses, noise = self.starts.pick(starts), self.total_noise
+        poses = self.starts.pick(starts)
+        noise = np.hypot(
+            self.noise, np.where(visited[:, None], self.visited_error, self.model_error)
+        )
         placed = place(self.optics, self.constraints, poses, prior, points_mm, pixels, noise)
         places = placed.values[:, COUNT:] * self.area.distance_mm
-        costs = placed.costs + _CHANCE_COSTS[hypotheses] + outside_cost(self.area, places)
+        costs = placed.costs + outside_cost(self.area, places)
+        costs = ranked(costs, placed.occam + _CHANCE_COSTS[hypotheses], hypotheses == 0)
         costs[_repeats(placed, hypotheses, costs)] = np.inf
         return placed, hypotheses, costs
 
+    @staticmethod
+    def verified(placed: Placed, hypotheses: Integers, best: int) -> bool:
+        """Whether the aim is known even where it is left free."""
+        free = np.flatnonzero(hypotheses == _AIM)
+        if not len(free):
+            return False
+        fit = free[np.abs(placed.values[free] - placed.values[best]).sum(axis=1).argmin()]
+        sd = np.linalg.norm(placed.slopes[fit, AIM] @ placed.roots[fit], axis=1)
+        return bool(sd.max() < VERIFIED * _ADDED[_AIM, 0])
+
     def _nearest_starts(self, points_mm: Floats, pixels: Floats) -> Integers:
-        """The local minima of the pixel distance over the grid of places, best first."""
+        """The local minima of the pixel distance over the grid of places, best first.
+
+        Two solutions close together share one of those, so the best places in the area follow.
+        """
         some = slice(None, None, 1 + len(pixels) // _STARTING_POINTS)
         misses = self.optics.values(self.starts, points_mm[some])[..., :2] - pixels[some, :2]
         costs = np.linalg.norm(misses, axis=-1).sum(axis=1).reshape(STARTS_PER_SIDE, -1)
@@ -111,7 +134,15 @@ class Tripod:
         around = np.minimum(np.minimum(around[:-2], around[2:]), around[1:-1])
         around = np.minimum(np.minimum(around[:, :-2], around[:, 2:]), around[:, 1:-1])
         minima = np.flatnonzero(costs <= around)
-        return minima[np.argsort(costs.flat[minima])[:_MOST_STARTS]]
+        minima = minima[np.argsort(costs.flat[minima])[:_MOST_STARTS]]
+        inside = self._inside[np.argsort(costs.flat[self._inside])]
+        extra = inside[: _EXTRA_STARTS if len(pixels) == 1 else 1]
+        return np.array(list(dict.fromkeys([*minima.tolist(), *extra.tolist()])))
+
+    @cached_property
+    def _inside(self) -> Integers:
+        beyond_mm = self.area.beyond_mm(self._start_places).max(axis=1)
+        return np.flatnonzero(beyond_mm <= beyond_mm.min() + self.area.margin_mm / 4)
 
     @cached_property
     def _start_places(self) -> Floats:
@@ -124,7 +155,7 @@ class Tripod:
         return np.hypot(trained, _TABLE[:, 2:3] * (_TABLE[:, 1:2] > 0))
 
     def state(self) -> dict[str, Any]:
-        arrays = ("noise", "model_error", "scatter", "start_covariance")
+        arrays = ("noise", "model_error", "visited_error", "scatter", "start_covariance")
         return {name: getattr(self, name) for name in arrays} | {
             "lens": list(self.optics.lens),
             "depth": list(self.optics.depth),
@@ -141,6 +172,7 @@ class Tripod:
             Constraints(**constraints | {"area": Area(**constraints["area"])}),
             state["noise"],
             state["model_error"],
+            state["visited_error"],
             state["scatter"],
             Poses(**state["starts"]),
             state["start_covariance"],

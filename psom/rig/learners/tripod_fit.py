@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Flags, Floats, Integers
+from psom.arrays import Flags, Floats
 from psom.rig.camera import Lens
 from psom.rig.learners.constraints import COUNT, PRIOR_SD, Constraints
 from psom.rig.learners.pose import Image, Optics, Poses
+from psom.rig.learners.sites import evenly
 from psom.rig.learners.views import Views
 
 # The lens values are log focal length, log aspect, principal point (in focal lengths from the first
@@ -60,7 +61,7 @@ class TripodFit:
 
     @classmethod
     def guessed(cls, views: Views, most_views: int, most_points: int) -> "TripodFit":
-        picked = _evenly(len(views.rows), most_views)
+        picked = evenly(len(views.rows), most_views)
         rows = [views.rows[index] for index in picked]
         count = min(max(map(len, rows)), max(most_points // len(rows), _FEWEST_POINTS))
         size = rows[0].pixels[views.name].shape[1]
@@ -170,7 +171,3 @@ class TripodFit:
         robot = terms[..., None, :, None] * per_mm[..., None, :]
         slopes[..., OWN:] = robot.reshape(*image.values.shape, -1)
         return slopes
-
-
-def _evenly(count: int, most: int) -> Integers:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

@@ -40,11 +40,12 @@ class Views:
         cls, recording: Recording, name: str, span: Span, fit: Callable[[Floats, Floats], Dlt]
     ) -> "Views":
         pixels, rows = recording.pixels[name], []
-        seen = is_seen(pixels)
-        for label in np.unique(recording.setup):
-            mine = seen & (recording.setup == label)
+        seen = np.flatnonzero(is_seen(pixels))
+        seen = seen[np.argsort(recording.setup[seen], kind="stable")]
+        labels, firsts = np.unique(recording.setup[seen], return_index=True)
+        for label, mine in zip(labels, np.split(seen, firsts[1:]), strict=False):
             position_mm = recording.position_mm[mine]
-            if mine.sum() >= points_needed(span.ndim) and span_of(position_mm).ndim == span.ndim:
+            if len(mine) >= points_needed(span.ndim) and span_of(position_mm).ndim == span.ndim:
                 rows.append(Recording(position_mm, {name: pixels[mine]}, setup=label))
         if len(rows) < 2:
             raise InputError(
@@ -67,9 +68,8 @@ class Views:
     def poses(self) -> Poses:
         """Each DLT's pose under the shared lens, which makes their distances comparable."""
         fx, fy, cx, cy = self.optics.lens[:4]
-        matrices = np.linalg.inv([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]) @ np.array(
-            [dlt.matrix for dlt in self.dlts]
-        )
+        intrinsic = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+        matrices = np.linalg.inv(intrinsic) @ np.array([dlt.matrix for dlt in self.dlts])
         shift = matrices @ np.append(self.span.origin_mm, 1)
         turn = matrices[..., :3] @ self.span.axes.T @ self.span.axes
         along = unit(shift)[:, :, None] * (unit(shift)[:, None] @ turn)
@@ -82,13 +82,13 @@ class Views:
     def area(self) -> Area:
         return Area.around(self.poses)
 
-    def stand_ins(self, centres_mm: Floats) -> Poses:
-        """Roughly the poses that this camera would have at other places, facing the workspace."""
-        up = self.area.axes[2]
-        if np.abs(unit(self.poses.centres_mm) @ up).max() > _OVERHEAD:
+    def stand_ins(self, centres_mm: Floats, landmark_mm: Floats) -> Poses:
+        """Roughly the poses that this camera would have at other places, facing the landmark."""
+        up, stood_mm = self.area.axes[2], self.poses.centres_mm - landmark_mm
+        if np.abs(unit(stood_mm) @ up).max() > _OVERHEAD:
             up = self.poses.rotation[:, 1].mean(axis=0)
-        offsets = self.poses.rotation @ _facing(self.poses.centres_mm, up).mT
-        rotation = nearest_rotation(offsets.mean(axis=0)) @ _facing(centres_mm, up)
+        offsets = self.poses.rotation @ _facing(stood_mm, up).mT
+        rotation = nearest_rotation(offsets.mean(axis=0)) @ _facing(centres_mm - landmark_mm, up)
         return Poses(rotation, -(rotation @ centres_mm[..., None])[..., 0])
 
     def noise(self, bounds: Floats) -> Floats:

@@ -1,0 +1,75 @@
+"""Scoring a learner on set-ups that it did not learn from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from psom.core.metrics import distances
+from psom.errors import InputError
+from psom.rig.investment import Investment, adapt
+from psom.rig.learners.estimate import Learner
+from psom.rig.learners.sites import evenly
+from psom.rig.recording import POSITION, Recording
+from psom.rig.resection import is_seen
+
+Without = Callable[[str], Learner]
+
+_MOST_FOLDS, _FEWEST_FOLDS = 9, 4
+_FOLD_PIXELS = 20_000  # Large recordings get fewer folds, and lose little by it.
+_WORST_MEDIANS = 8.0  # An outlier among the held-out rows is not the learner's error.
+_STAND_IN = 1 / 3  # of the workspace's size: how far from an advised point a row may be
+_HARDER = 1.25  # Held-out set-ups and points lie on the edges, where errors are larger anyway.
+_BEYOND_CHANCE = 1.25
+_USELESS = 0.05  # of the workspace's size
+
+
+def scored(investment: Investment, rows: Recording, without: Without) -> Investment:
+    """With its held-out error, and with its predictions scaled up if they fell short of it."""
+    folds = list(_folds(investment, rows, without))
+    if not folds:
+        return investment
+    error_mm, expected_mm = np.mean(folds, axis=0).tolist()
+    optimism, notes, doubts = error_mm / expected_mm / _HARDER, [], []
+    if optimism > _BEYOND_CHANCE:
+        notes.append(
+            f"Held-out set-ups miss by {error_mm / expected_mm:.1f} times what the model itself "
+            "expects, so something that it takes as fixed was not. Predicted errors allow for that."
+        )
+    if error_mm > _USELESS * investment.learner.sites.size_mm:
+        doubts.append(
+            f"Held-out set-ups miss by {error_mm:.0f} mm. Record more set-ups, and keep each "
+            "camera's lens, aim, height and twist the same in all of them."
+        )
+    return replace(
+        investment,
+        scores={investment.method: error_mm},
+        optimism=optimism if notes else 1.0,
+        notes=(*investment.notes, *notes),
+        doubts=tuple(doubts),
+    )
+
+
+def _folds(
+    investment: Investment, rows: Recording, without: Without
+) -> Iterator[tuple[float, float]]:
+    """Learn without a set-up, adapt to the advised points, and locate its other points."""
+    labels, size_mm = np.unique(rows.setup), investment.learner.sites.size_mm
+    count = np.clip(_FOLD_PIXELS // (len(rows) * len(rows.cameras)), _FEWEST_FOLDS, _MOST_FOLDS)
+    advised_mm = investment.points_mm[: investment.observations_needed, None]
+    for label in labels[evenly(len(labels), count)]:
+        setup = rows[rows.setup == label]
+        seen = np.all([is_seen(pixels) for pixels in setup.pixels.values()], axis=0)
+        apart_mm = np.where(seen, distances(setup.position_mm, advised_mm), np.inf)
+        observed = np.isin(np.arange(len(setup)), apart_mm.argmin(axis=1))
+        if apart_mm.min(axis=1).max() > _STAND_IN * size_mm or not (seen & ~observed).any():
+            continue
+        try:
+            fold = replace(investment, learner=without(str(label)))
+        except InputError:  # Too few set-ups are left to learn from.
+            continue
+        calibration, tests = adapt(fold, setup[observed]), setup[seen & ~observed]
+        found_mm = calibration.complete(tests.pixels, POSITION, calibration.sigma)[POSITION]
+        errors_mm = np.nan_to_num(distances(found_mm, tests.position_mm), nan=size_mm)
+        error_mm = np.minimum(errors_mm, _WORST_MEDIANS * np.median(errors_mm)).mean()
+        yield float(error_mm), calibration.expected_mm
