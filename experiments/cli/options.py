@@ -37,13 +37,6 @@ PixelOrigin = Annotated[
     typer.Option("--pixel-origin", metavar="0|1", help="The number of the top-left pixel."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Config = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="A TOML file that overrides the default cell."),
-]
-Seed = Annotated[
-    int, typer.Option("--seed", metavar="N", min=0, help="The same seed gives the same draws.")
-]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `fit` or `adapt`.")]
 Observations = Annotated[
     Path, typer.Argument(metavar="OBSERVATIONS", help="Rows of a position with its pixels.")

@@ -1,7 +1,7 @@
 """Cameras and a robot, real or simulated, as seen through a recording.
 
-Each command is one of these functions: `plan`, `fit`, `adapt`, `locate` and `locate_file`,
-`project` and `project_file`, `check` and `export`. They are imported on first use.
+Each command is one of these functions: `plan`, `detect`, `fit`, `adapt`, `locate_file`,
+`project_file`, `check` and `export`. They are imported on first use.
 """
 
 import sys
@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from psom.rig.exporting import export as export
     from psom.rig.fit import Fit as Fit
     from psom.rig.fit import fit as fit
+    from psom.rig.images import detect as detect
     from psom.rig.investment import Investment as Investment
     from psom.rig.investment import adapt as adapt
+    from psom.rig.light import find_light as find_light
     from psom.rig.locate import locate as locate
     from psom.rig.locate import project as project
     from psom.rig.model_kinds import as_calibration as as_calibration
@@ -38,7 +40,9 @@ _MODULES = {
     "adapt": "investment",
     "as_calibration": "model_kinds",
     "check": "checking",
+    "detect": "images",
     "export": "exporting",
+    "find_light": "light",
     "fit": "fit",
     "locate": "locate",
     "locate_file": "streaming",
