@@ -1,5 +1,6 @@
 """The entry point: gathers the commands and turns bad input into exit code 2."""
 
+import gc
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,8 +10,8 @@ import typer
 from psom.errors import InputError
 
 COMMANDS = (
-    "reproduce", "sweep", "gui", "record", "plan", "detect", "fit", "adapt", "locate", "project",
-    "check", "export", "study", "benchmark",
+    "reproduce", "sweep", "gui", "animate", "record", "plan", "detect", "fit", "adapt", "locate",
+    "project", "check", "export", "study", "benchmark",
 )  # fmt: skip
 
 app = typer.Typer(
@@ -28,8 +29,10 @@ for name in COMMANDS:
 
 
 def main() -> None:
+    # Collecting garbage among numba's modules, on import and at exit, is a third of a short run.
+    gc.set_threshold(100_000)
     try:
-        app()
+        app(prog_name="psom")
     except InputError as error:
         print(f"psom: {error}", file=sys.stderr)
         sys.exit(2)
@@ -37,3 +40,5 @@ def main() -> None:
         where = f"{error.filename}: " if error.filename else ""
         print(f"psom: {where}{error.strerror or error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.core.kernel.search import IS_AMBIGUOUS, IS_CONVERGED, IS_INSIDE, Found
+from psom.core.kernel.outcome import IS_AMBIGUOUS, IS_CONVERGED, IS_INSIDE, Found
 from psom.core.table import Selection
 from psom.errors import unknown_name
 
@@ -45,7 +45,7 @@ class Completion(Mapping[str, Floats]):
 
     @property
     def ambiguous(self) -> Flags:
-        """Whether the search met another place that fits equally well."""
+        """Whether another place fits equally well, or the map folds too often to rule that out."""
         return self._flag(IS_AMBIGUOUS)
 
     def with_residual(self, residual: Floats) -> "Completion":

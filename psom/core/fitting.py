@@ -63,7 +63,7 @@ def _solve(
     chunk = max(nodes, _CHUNK_ENTRIES // nodes)
     for first in range(0, len(points), chunk):
         if first:  # The triangular factor stands for all rows so far, in bounded memory.
-            system = np.linalg.qr(system, mode="r")
+            system = np.asarray(np.linalg.qr(system, mode="r"))
         rows = slice(first, first + chunk)
         system = np.vstack([system, np.hstack([lattice.basis(points[rows]), values[rows]])])
     solution, _, rank, _ = np.linalg.lstsq(system[:, :nodes], system[:, nodes:], _RANK_TOLERANCE)
@@ -81,7 +81,7 @@ def _bending(lattice: Lattice) -> Floats:
     for axis, nodes in enumerate(lattice.nodes):
         gaps = np.diff(nodes)
         slopes = np.diff(np.eye(len(nodes)), axis=0) * (gaps.mean() / gaps)[:, None]
-        factors = [np.eye(count) for count in lattice.shape]
+        factors: list[Floats] = [np.eye(count) for count in lattice.shape]
         factors[axis] = np.diff(slopes, axis=0)
         blocks.append(reduce(np.kron, factors))
     return np.vstack(blocks)

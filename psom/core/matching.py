@@ -3,13 +3,15 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
 from psom.core.batches import Batch, in_chunks
 from psom.core.completion import Completion
 from psom.core.kernel.descent import Inputs
 from psom.core.kernel.layout import scratch
-from psom.core.kernel.search import SAME_PLACE, TIE_ROUNDINGS, Found, Problem, complete, search_rows
+from psom.core.kernel.outcome import SAME_PLACE, TIE_ROUNDINGS, Found
+from psom.core.kernel.search import Problem, complete, search_rows
 from psom.core.lattice import Lattice
 from psom.core.survey import NO_SHORTCUT, shortcut, survey
 from psom.core.table import Selection, WeightTable
@@ -58,7 +60,7 @@ class Matcher:
         in_chunks(job, count, self._work)
         return Completion(want, values, found, batch.shape)
 
-    def from_starts(self, queries: Floats, starts: Floats, want: Selection) -> Completion:
+    def from_starts(self, queries: Floats, starts: ArrayLike, want: Selection) -> Completion:
         """The minimum below each start, for queries (..., components) and starts (..., axes)."""
         sizes = {"queries": len(self.weights), "start": self._lattice.ndim}
         return self.complete(

@@ -37,8 +37,9 @@ def complete_near(
     spreads = table.at_nodes(inputs).std(axis=0) * weights
     balance = (np.linalg.norm(spreads[:size]) or 1) / (np.linalg.norm(spreads[size:]) or 1)
 
-    batch = Batch({**known, **near}, table.sizes)
-    queries = batch.whole()
+    queries = Batch({**known, **near}, table.sizes).whole()
+    queries = np.where(np.isnan(queries[..., :size]).all(axis=-1, keepdims=True), np.nan, queries)
+    batch = Batch({"queries": queries}, {"queries": inputs.size})
     for fade in _FADING_WEIGHTS:
         faded = {name: np.divide(sigma.get(name, 1.0), fade * balance) for name in near}
         matcher = matcher_for(names, {**sigma, **faded})

@@ -65,9 +65,12 @@ def _between_nodes(lattice: Lattice) -> SeedGrid:
     """Seeds out to the bounds, denser than the nodes where the budget allows."""
     fewest, most = (round(total ** (1 / lattice.ndim)) for total in (_FEWEST_SEEDS, _SEED_BUDGET))
     axes = []
-    for nodes, (low, high) in zip(lattice.nodes, lattice.bounds, strict=True):
+    for nodes, width, (low, high) in zip(
+        lattice.nodes, lattice.window, lattice.bounds, strict=True
+    ):
         gaps = len(nodes) - 1
-        count = max(len(nodes), fewest, min(most, _SEEDS_PER_GAP * gaps + 1))
+        per_gap = max(_SEEDS_PER_GAP, width // 2 + 1)  # High degrees swing more between nodes.
+        count = max(len(nodes), fewest, min(most, per_gap * gaps + 1))
         knots = [min(low, nodes[0]), *nodes[1:-1], max(high, nodes[-1])]
         axes.append(np.interp(np.linspace(0, gaps, count), range(gaps + 1), knots))
     return _seed_grid(lattice, axes)

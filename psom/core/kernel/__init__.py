@@ -1,5 +1,5 @@
 """The one compiled inner loop, which evaluates and searches every kind of PSOM.
 
-Its modules build on each other in order: lanes, layout, basis, manifold, descent, seeds, search.
-Inside the kernel, coordinates are scaled so that the lattice's bounds are -1 and 1.
+Each module builds on those before it: lanes, layout, basis, manifold, descent, seeds, outcome,
+search. Inside the kernel, coordinates are scaled so that the lattice's bounds are -1 and 1.
 """

@@ -6,7 +6,7 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.core.kernel.basis import place
-from psom.core.kernel.jit import compiled
+from psom.core.kernel.jit import ONE, YES, compiled
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -21,7 +21,7 @@ from psom.core.kernel.lanes import (
     where,
 )
 from psom.core.kernel.layout import Grid, Stencil
-from psom.core.kernel.manifold import BEGIN, YES, contract
+from psom.core.kernel.manifold import BEGIN, contract
 
 MAX_STEPS = 300
 _TOLERANCE = 1e-9  # On the distance that is left to go, in half widths of the lattice.
@@ -79,10 +79,10 @@ def _linearise(grid: Grid, table: Floats, inputs: Inputs, stencil: Stencil, work
     """Fill `work.tangent` at the stencil's point, and return the cost there."""
     pitch, cost = len(grid.shape) + 1, splat(0.0)
     place(grid, stencil)
-    count = np.int64(LANES)
+    count = LANES * ONE
     for index in range(len(inputs.variables)):
         values = after(work.values, inputs.variables[index, BEGIN] * pitch)
-        strides = np.int64(1), pitch * count, count
+        strides = ONE, pitch * count, count
         contract(grid, table, inputs.variables[index], stencil, count, YES, values, strides)
     for index in range(len(inputs.weights)):
         target, values = load(work.target, index), after(work.values, index * pitch)
@@ -194,14 +194,16 @@ def descend(
         # Steps that shrink by a factor r leave length * r / (1 - r) to go.
         shrinking = length * length < _TOLERANCE * (last_length - length)
         lost_in_rounding = promised * promised < noise * noise * cost
-        close = (shrinking | lost_in_rounding) & (length < _NEARLY_THERE)
+        # The last step is taken unchecked, except by a lane that may be up against a border.
+        trusted = damping <= (0.0 if grid.local else np.inf)
+        close = ((shrinking & trusted) | lost_in_rounding) & (length < _NEARLY_THERE)
         arrived = active & ((length < 0.01 * _TOLERANCE) | close)
         for axis in range(ndim):
             point = load(work.point, axis)
             trial = where(active, point - part * load(work.step, axis), point)
             store(stencil.point, axis, trial)
-            store(work.point, axis, where(arrived, trial, point))
-        cost = where(arrived, larger(cost - promised, 0.0), cost)
+            store(work.point, axis, where(arrived & trusted, trial, point))
+        cost = where(arrived & trusted, larger(cost - promised, 0.0), cost)
         converged = where(arrived, 1.0, converged)
         active, last_length = active & ~arrived, part * length
         if not any_lane(active):

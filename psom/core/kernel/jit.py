@@ -6,13 +6,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit, typeof, types
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Callers own all memory, so reference counts, which threads would fight over, are switched off.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+
+# Numba would compile a function anew for each literal that it is called with.
+YES, NO = cast(bool, np.True_), cast(bool, np.False_)
+ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
+
+
+class _QuickCache(FunctionCache):
+    """Loads without first importing all that numba can compile, which is a third of a start."""
+
+    load_overload = FunctionCache._load_overload
 
 
 def compiled(function: Function) -> Function:
@@ -32,7 +44,7 @@ def entry_point(function: Function) -> Function:
     if dispatcher is function:  # NUMBA_DISABLE_JIT
         return function
     with suppress(RuntimeError):  # Neither the install nor the home folder can be written.
-        dispatcher.enable_caching()
+        dispatcher._cache = _QuickCache(function)
     machine_code = None
 
     def call(*arguments: Any) -> Any:

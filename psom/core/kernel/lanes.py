@@ -82,11 +82,11 @@ _NUMBERS, _BITS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntTyp
 _INT32 = ir.IntType(32)
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class _Vector(types.Type):
     """The numba type of lanes and of masks."""
 
 
-class _Pointer(types.Type):  # type: ignore[misc]
+class _Pointer(types.Type):
     """The numba type of rows."""
 
 

@@ -81,7 +81,7 @@ def take_stencil(grid: Grid, memory: Floats) -> tuple[Stencil, Rows]:
     ndim, widest = len(grid.shape), 0
     for axis in range(ndim):
         widest = max(widest, grid.window[axis])
-    point = as_rows(memory, -np.int64(memory.ctypes.data // 8) % _CACHE_LINE_FLOATS)
+    point = as_rows(memory, -int(np.int64(memory.ctypes.data // 8)) % _CACHE_LINE_FLOATS)
     lane_numbers, busy, corner = after(point, ndim), after(point, ndim + 1), after(point, ndim + 2)
     for lane in range(LANES):
         put(lane_numbers, 0, lane, lane)

@@ -4,11 +4,9 @@ The sum is contracted plane by plane, in registers. The lanes hold one component
 or, `across`, many components of one query, whichever wastes fewer of them.
 """
 
-import numpy as np
-
 from psom.arrays import Floats, Integers
 from psom.core.kernel.basis import place, read_point
-from psom.core.kernel.jit import compiled, entry_point
+from psom.core.kernel.jit import NO, ONE, YES, ZERO, compiled, entry_point
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -24,9 +22,6 @@ from psom.core.kernel.lanes import (
     where,
 )
 from psom.core.kernel.layout import Grid, Stencil, take_stencil
-
-# Numba would compile a function anew for each literal True or False that it is called with.
-YES, NO = np.True_, np.False_
 
 # The columns of a selection of variables, which has a row for each.
 COLUMN, SIZE, BEGIN = range(3)  # In the table; in components; among the selected components.
@@ -140,7 +135,7 @@ def write_values(
     for index in range(len(wanted)):
         size = wanted[index, SIZE]
         block = as_rows(out, (total * wanted[index, BEGIN] + query * size) * slots)
-        strides = size * slots, slots, np.int64(1)
+        strides = size * slots, slots, ONE
         if slopes:  # Two copies, so that plain values pay nothing for derivatives.
             contract(grid, table, wanted[index], stencil, count, YES, block, strides)
         else:
@@ -168,5 +163,5 @@ def evaluate(
     stencil, _ = take_stencil(grid, memory)
     for block in range(0, len(coordinates), LANES):
         count = min(LANES, len(coordinates) - block)
-        read_point(grid, coordinates, block, np.int64(0), stencil)
+        read_point(grid, coordinates, block, ZERO, stencil)
         write_values(grid, table, wanted, stencil, out, first + block, count, total, slopes)

@@ -8,29 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Flags, Floats, Integers
+from psom.arrays import Floats, Integers
 from psom.core.kernel.basis import read_point
 from psom.core.kernel.descent import Descent, Inputs, descend, descent_rows, take_descent
-from psom.core.kernel.jit import compiled, entry_point
+from psom.core.kernel.jit import NO, compiled, entry_point
 from psom.core.kernel.lanes import LANES, Rows, after, get, load, put, splat, store, where
 from psom.core.kernel.layout import Grid, take_stencil
-from psom.core.kernel.manifold import NO, write_values
+from psom.core.kernel.manifold import write_values
+from psom.core.kernel.outcome import IS_INSIDE, Found, finish, harvest, is_exact
 from psom.core.kernel.seeds import Seeds, best_seed, score_distances, score_rivals, start_at
 
-SAME_PLACE = 1e-4  # In half widths of the lattice.
-TIE_ROUNDINGS = 1e3
-_EDGE = 1 + 1e-7
-_TIE = 1e-7
-_RIVALS_OF_EXACT_MATCH, _RIVALS = 8, 64
-
-# The columns of `Found.flags`.
-IS_CONVERGED, IS_INSIDE, IS_AMBIGUOUS = range(3)
-
-
-class Found(NamedTuple):
-    coordinates: Floats
-    residual: Floats
-    flags: Flags
+_RIVALS_OF_EXACT_MATCH, _RIVALS = 8, 96
+_ALL_TRIED, _SOME_UNTRIED, _UNTRIED_AND_FOLDED = 0.0, 1.0, 2.0
 
 
 class Shortcut(NamedTuple):
@@ -50,48 +39,18 @@ class Problem(NamedTuple):
     shortcut: Shortcut
 
 
+class Contest(NamedTuple):
+    """Scratch rows for a block of queries and the seeds that are to challenge their matches."""
+
+    known: Rows  # How many of each query's components are present.
+    doubt: Rows
+    owners: Rows  # The queue: the lane of a query, and in `rivals` a seed.
+    rivals: Rows
+    scores: Rows
+
+
 def search_rows(seeds: Seeds) -> int:
-    return descent_rows(seeds.ndim, seeds.size) + 1 + 2 * _RIVALS + seeds.blocks + 2
-
-
-@compiled
-def _harvest(
-    ndim: int, inputs: Inputs, work: Descent, lane: int, found: Found, query: int, rival: bool
-) -> None:
-    """Keep the least residual; on a tie the match inside, then the more central."""
-    residual, converged = np.sqrt(get(work.cost, 0, lane)), get(work.converged, 0, lane) > 0
-    extent, flags, ambiguous = 0.0, found.flags, False
-    for axis in range(ndim):
-        extent = max(extent, abs(get(work.point, axis, lane)))
-    inside = extent <= _EDGE
-    if not (converged or inside):
-        residual = np.inf
-    tie = _TIE * residual + TIE_ROUNDINGS * inputs.rounding
-    if rival and not residual + tie < found.residual[query]:
-        if not converged or residual - tie > found.residual[query]:
-            return
-        if flags[query, IS_CONVERGED]:
-            held_extent = apart = 0.0
-            for axis in range(ndim):
-                held = found.coordinates[query, axis]
-                held_extent = max(held_extent, abs(held))
-                apart = max(apart, abs(get(work.point, axis, lane) - held))
-            if apart <= max(SAME_PLACE, inputs.border_zone):
-                return
-            ambiguous = inside == flags[query, IS_INSIDE]
-            if extent >= held_extent:
-                flags[query, IS_AMBIGUOUS] |= ambiguous
-                return
-    found.residual[query], flags[query, IS_CONVERGED] = residual, converged
-    flags[query, IS_INSIDE], flags[query, IS_AMBIGUOUS] = inside and converged, ambiguous
-    for axis in range(ndim):
-        found.coordinates[query, axis] = get(work.point, axis, lane)
-
-
-@compiled
-def _pose(size: int, queries: Floats, row: int, work: Descent, lane: int) -> None:
-    for index in range(size):
-        put(work.target, index, lane, queries[max(row, 0), index])
+    return descent_rows(seeds.ndim, seeds.size) + 2 + 2 * _RIVALS + seeds.blocks + 2
 
 
 @entry_point
@@ -109,66 +68,61 @@ def complete(
     If coordinates follow the inputs in each row, the match is the minimum below them.
     """
     grid, table, inputs, seeds, shortcut = problem
-    ndim, size = seeds.ndim, seeds.size
+    ndim, size, started = seeds.ndim, seeds.size, queries.shape[1] > seeds.size
     stencil, rows = take_stencil(grid, memory)
-    work, known = take_descent(ndim, size, rows)
-    lane_numbers, owners, rivals = stencil.lane_numbers, after(known, 1), after(known, 1 + _RIVALS)
-    scores, started = after(rivals, _RIVALS), queries.shape[1] > size
+    work, rows = take_descent(ndim, size, rows)
+    queue = after(rows, 2)
+    contest = Contest(rows, after(rows, 1), queue, after(queue, _RIVALS), after(queue, 2 * _RIVALS))
 
     for block in range(0, len(queries), LANES):
-        count = min(LANES, len(queries) - block)
+        count, known = min(LANES, len(queries) - block), splat(0.0)
         for lane in range(LANES):
             _pose(size, queries, block + min(lane, count - 1), work, lane)
-        present = splat(0.0)
         for index in range(size):
-            present += where(load(work.target, index) <= np.inf, 1.0, 0.0)
-        store(known, 0, present)
-        active = (load(lane_numbers, 0) < float(count)) & (present >= float(ndim))
+            known += where(load(work.target, index) <= np.inf, 1.0, 0.0)
+        store(contest.known, 0, known)
+        store(contest.doubt, 0, _ALL_TRIED)
+        active = (load(stencil.lane_numbers, 0) < float(count)) & (known >= float(ndim))
         if started:
             read_point(grid, queries, block, size, stencil)
         else:
-            _start(problem, work, known, count, scores, stencil.point)
+            _start(problem, work, contest, count, stencil.point)
 
         # The first round holds the queries in order, and later rounds their rivals.
         reach, done, listed = 1.0 if len(shortcut.start) else seeds.spacing, -LANES, 0
         while done < listed:
             descend(grid, table, inputs, stencil, work, active, reach)
             for lane in range(count if done < 0 else min(LANES, listed - done)):
-                owner = lane if done < 0 else int(get(owners, 0, done + lane))
+                owner = lane if done < 0 else int(get(contest.owners, 0, done + lane))
                 query = first + block + owner
-                _harvest(ndim, inputs, work, lane, found, query, done >= 0)
-                if done >= 0 or started or get(known, 0, lane) < ndim:
-                    continue
-                residual = found.residual[query] if found.flags[query, IS_INSIDE] else np.inf
-                if residual < shortcut.safe_residual and get(known, 0, lane) == size:
-                    continue
-                if score_rivals(seeds, inputs.weights, work, lane, scores):
-                    exact = residual < TIE_ROUNDINGS * inputs.rounding
-                    for _ in range(_RIVALS_OF_EXACT_MATCH if exact else _RIVALS):
-                        seed = best_seed(seeds, scores)
-                        if not get(scores, 0, seed) < np.inf:
-                            break
-                        put(scores, 0, seed, np.inf)
-                        put(owners, 0, listed, lane)
-                        put(rivals, 0, listed, seed)
-                        listed += 1
+                folded = harvest(ndim, inputs, work, lane, found, query, done >= 0)
+                if folded and get(contest.doubt, 0, owner) == _SOME_UNTRIED:
+                    put(contest.doubt, 0, owner, _UNTRIED_AND_FOLDED)
+                if done < 0 and not started:
+                    residual = found.residual[query] if found.flags[query, IS_INSIDE] else np.inf
+                    listed = _list_rivals(problem, work, contest, lane, residual, listed)
             reach, done = seeds.spacing, done + LANES
-            active = load(lane_numbers, 0) < float(listed - done)
+            active = load(stencil.lane_numbers, 0) < float(listed - done)
             for lane in range(min(LANES, listed - done)):
-                _pose(size, queries, block + int(get(owners, 0, done + lane)), work, lane)
-                start_at(seeds, int(get(rivals, 0, done + lane)), stencil.point, lane)
+                _pose(size, queries, block + int(get(contest.owners, 0, done + lane)), work, lane)
+                start_at(seeds, int(get(contest.rivals, 0, done + lane)), stencil.point, lane)
 
         for lane in range(count):
-            _finish(grid, found, first + block + lane, stencil.point, lane)
+            doubted = get(contest.doubt, 0, lane) == _UNTRIED_AND_FOLDED
+            finish(grid, inputs, found, first + block + lane, doubted, stencil.point, lane)
         if len(wanted):
             total = len(found.residual)
             write_values(grid, table, wanted, stencil, out, first + block, count, total, NO)
 
 
 @compiled
-def _start(
-    problem: Problem, work: Descent, known: Rows, count: int, scores: Rows, point: Rows
-) -> None:
+def _pose(size: int, queries: Floats, row: int, work: Descent, lane: int) -> None:
+    for index in range(size):
+        put(work.target, index, lane, queries[max(row, 0), index])
+
+
+@compiled
+def _start(problem: Problem, work: Descent, contest: Contest, count: int, point: Rows) -> None:
     """Start from the affine fit where there is one, and else from the nearest seed."""
     seeds, affine = problem.seeds, problem.shortcut.start
     for axis in range(seeds.ndim):
@@ -179,17 +133,29 @@ def _start(
                 start += affine[axis, index] * load(work.target, index)
         store(point, axis, start)
     for lane in range(count):
-        if seeds.ndim <= get(known, 0, lane) < seeds.size + (len(affine) == 0):
-            score_distances(seeds, problem.inputs.weights, work.target, lane, scores)
-            start_at(seeds, best_seed(seeds, scores), point, lane)
+        known = get(contest.known, 0, lane)
+        if known >= seeds.ndim and (known < seeds.size or not len(affine)):
+            score_distances(seeds, problem.inputs.weights, work.target, lane, contest.scores)
+            start_at(seeds, best_seed(seeds, contest.scores), point, lane)
 
 
 @compiled
-def _finish(grid: Grid, found: Found, query: int, point: Rows, lane: int) -> None:
-    """Put a query's match into its lane, and into the lattice's units. No match gives NaN."""
-    blank = 0.0 if found.flags[query, IS_CONVERGED] else np.nan
-    found.residual[query] += blank
-    for axis in range(len(grid.shape)):
-        scaled = found.coordinates[query, axis] + blank
-        put(point, axis, lane, scaled)
-        found.coordinates[query, axis] = grid.box[axis, 0] + grid.box[axis, 1] * scaled
+def _list_rivals(
+    problem: Problem, work: Descent, contest: Contest, lane: int, residual: float, listed: int
+) -> int:
+    """Queue a lane's most promising rivals after the `listed` ones. Return the new length."""
+    seeds, scores, known = problem.seeds, contest.scores, get(contest.known, 0, lane)
+    if known < seeds.ndim or (known == seeds.size and residual < problem.shortcut.safe_residual):
+        return listed
+    if not score_rivals(seeds, problem.inputs.weights, work, lane, scores):
+        return listed
+    for _ in range(_RIVALS_OF_EXACT_MATCH if is_exact(problem.inputs, residual) else _RIVALS):
+        seed = best_seed(seeds, scores)
+        if not get(scores, 0, seed) < np.inf:
+            return listed
+        put(scores, 0, seed, np.inf)
+        put(contest.owners, 0, listed, lane)
+        put(contest.rivals, 0, listed, seed)
+        listed += 1
+    put(contest.doubt, 0, lane, _SOME_UNTRIED)
+    return listed
