@@ -14,6 +14,7 @@ def locate(
     out: options.TableOutput = None,
     column: options.Columns = None,
     length_unit: options.LengthUnit = None,
+    angle_unit: options.AngleUnit = None,
     pixel_origin: options.PixelOrigin = 0,
 ) -> None:
     """Turn pixels into positions and joints, as CSV.
@@ -25,5 +26,5 @@ def locate(
     from psom.rig.streaming import locate_file
 
     refuse_overwriting([out], [model, pixels])
-    reading = options.table_options(column, length_unit, None, pixel_origin)
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
     options.report_rows(locate_file(options.load_calibration(model), pixels, out, reading))

@@ -14,6 +14,7 @@ def project(
     out: options.TableOutput = None,
     column: options.Columns = None,
     length_unit: options.LengthUnit = None,
+    angle_unit: options.AngleUnit = None,
     pixel_origin: options.PixelOrigin = 0,
 ) -> None:
     """Turn positions into each camera's pixels, as CSV.
@@ -24,5 +25,5 @@ def project(
     from psom.rig.streaming import project_file
 
     refuse_overwriting([out], [model, points])
-    reading = options.table_options(column, length_unit, None, pixel_origin)
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
     options.report_rows(project_file(options.load_calibration(model), points, out, reading))

@@ -181,5 +181,8 @@ def _advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
         )
     remedy = "Restore it with `psom adapt`." if calibration.investment else "Record and fit again."
     if all(moved):
-        remedy += " If no camera was touched, the robot's base, its tool or the light has moved."
+        remedy += (
+            " If no camera was touched, the robot's base, its tool or the light has moved, or the "
+            "pixel columns are mixed up."
+        )
     return remedy
