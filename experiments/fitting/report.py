@@ -119,7 +119,7 @@ def _along_the_file(residuals: Residuals, drawn: Integers) -> Picture:
         looks = zip(cycle(COLOURS), cycle("os^vD"))
         dots = [
             axes.scatter(
-                residuals.rows.lines[drawn], _lengths(misses[drawn, :2]), 9, colour, marker
+                residuals.rows.lines[drawn], _lengths(misses[drawn, :2]), 9, colour, marker=marker
             )
             for misses, (colour, marker) in zip(residuals.misses.values(), looks, strict=False)
         ]
@@ -130,7 +130,7 @@ def _along_the_file(residuals: Residuals, drawn: Integers) -> Picture:
 
 
 def _arrows(axes: Axes, points: Floats, steps: Floats) -> None:
-    axes.scatter(*points.T, s=5, color=GREY, linewidths=0)
+    axes.scatter(points[:, 0], points[:, 1], s=5, color=GREY, linewidths=0)
     lengths = np.nan_to_num(_lengths(steps))
     colours = np.where(lengths == lengths.max(), VERMILION, BLUE)
     axes.quiver(*points.T, *steps.T, color=colours, angles="xy", scale_units="xy", scale=1)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from typing import Any
 
+from psom.experiments.cli.options import counted, mm, point_text
 from psom.rig.calibration import Calibration
 from psom.rig.fit import Fit
 from psom.rig.screening.ledger import line_ranges
@@ -12,9 +13,8 @@ from psom.rig.screening.ledger import line_ranges
 def headline(result: Fit) -> str:
     rows = result.residuals.rows
     setups = len(set(rows.setup.tolist()))
-    source = "one set-up" if setups == 1 else f"{setups} set-ups"
     return (
-        f"Fitted {len(rows):,} rows of {source}, seen by {', '.join(rows.cameras)}, "
+        f"Fitted {len(rows):,} rows of {counted(setups, 'set-up')}, seen by {', '.join(rows.cameras)}, "
         f"with the {result.method} method."
     )
 
@@ -30,8 +30,12 @@ def accuracy(result: Fit) -> list[str]:
     held_out = length_text(result.held_out_mm) + (f" ({', '.join(others)})" if others else "")
     if not isinstance(model, Calibration):
         count = model.observations_needed
-        observations = "one observation" if count == 1 else f"{count} observations"
-        return [f"Held-out error, from {observations} in a set-up left out: {held_out}."]
+        observations = counted(count, "observation")
+        points = " and ".join(map(point_text, model.points_mm[:count]))
+        return [
+            f"Held-out error, from {observations} in a set-up left out: {held_out}.",
+            f"After moving a tripod, put the light at {points}, and run `psom adapt` on that.",
+        ]
     floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
     return [
         f"Held-out error, on rows left out: {held_out}.",
@@ -82,4 +86,4 @@ def as_data(result: Fit) -> dict[str, Any]:
 
 
 def length_text(length_mm: float | None) -> str:
-    return "unknown" if length_mm is None or math.isnan(length_mm) else f"{length_mm:.3g} mm"
+    return "unknown" if length_mm is None or math.isnan(length_mm) else mm(length_mm)

@@ -25,19 +25,20 @@ def direct(recording: Recording, grid: RobotGrid | None = None) -> PSOM:
     """
     rows = seen_rows(recording)
     grid = grid or find_grid(rows.position_mm)
-    weights = {POSITION: grid.positions_mm()}
+    position_mm, samples = rows.position_mm, dict(rows.pixels)
     if rows.joints_deg is not None and np.isfinite(rows.joints_deg).all(axis=1).any():
-        joints_deg = unwrap(rows.position_mm, rows.joints_deg)
-        exact = grid.exact_weights(rows.position_mm, joints_deg)
-        weights[JOINTS] = _carried(grid, rows.position_mm, joints_deg) if exact is None else exact
-    for name, pixels in rows.pixels.items():
-        weights[name] = _camera_weights(grid, rows.position_mm, pixels)
+        samples = {JOINTS: unwrap(position_mm, rows.joints_deg), **samples}
+    means = grid.exact_means(position_mm, np.hstack(list(samples.values())))
+    weights, start = {POSITION: grid.positions_mm()}, 0
+    for name, values in samples.items():
+        weights[name] = means[..., start : (start := start + values.shape[1])]
+        if np.isnan(weights[name]).any():
+            fill = _carried if name == JOINTS else _carried_pixels
+            weights[name] = fill(grid, position_mm, values)
     return PSOM(grid.lattice, weights)
 
 
-def _camera_weights(grid: RobotGrid, position_mm: Floats, pixels: Floats) -> Floats:
-    if (exact := grid.exact_weights(position_mm, pixels)) is not None:
-        return exact
+def _carried_pixels(grid: RobotGrid, position_mm: Floats, pixels: Floats) -> Floats:
     # Perspective is most of the curvature, and a DLT extrapolates it with little noise.
     dlt = fit_dlt(position_mm, pixels)
     rest = _carried(grid, position_mm, pixels - dlt.project(position_mm))

@@ -48,7 +48,7 @@ class Fit:
 
     @property
     def held_out_mm(self) -> float:
-        """The mean error of `locate` on held-out rows or, from several set-ups, on held-out ones."""
+        """The mean error of `locate` on held-out rows of one set-up, or on held-out set-ups."""
         return self.scores.get(self.method, float("nan"))
 
     @property

@@ -43,9 +43,8 @@ def joint_map(recording: Recording) -> PSOM | None:
     position_mm = recording.position_mm[known]
     joints_deg = unwrap(position_mm, recording.joints_deg[known])
     grid = find_grid(position_mm)
-    small = max(grid.lattice.shape) <= MAX_NODES
-    weights = grid.exact_weights(position_mm, joints_deg) if small else None
-    if weights is None:
+    weights = grid.exact_means(position_mm, joints_deg)
+    if max(grid.lattice.shape) > MAX_NODES or np.isnan(weights).any():
         grid = grid.covering(position_mm).resampled(_richest_shape(grid, position_mm))
         smooth = fit_smooth(grid.lattice, grid.coordinates(position_mm), joints_deg)
         weights = smooth.at(grid.lattice.grid())

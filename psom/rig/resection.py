@@ -44,7 +44,7 @@ def points_needed(ndim: int) -> int:
 
 def is_seen(pixels: Floats) -> Flags:
     """Which rows of one camera's pixels hold both u and v."""
-    return np.isfinite(pixels[..., :2]).all(axis=-1)
+    return np.isfinite(pixels[..., 0]) & np.isfinite(pixels[..., 1])
 
 
 def fit_dlt(position_mm: Floats, pixels: Floats) -> Dlt:
@@ -167,7 +167,7 @@ def resect(position_mm: Floats, pixels: Floats) -> Camera:
     signs[1] *= np.sign(np.linalg.det(signs[:, None] * world2cam))
     intrinsic = intrinsic * signs / abs(intrinsic[2, 2])
     lens = Lens(*map(float, intrinsic[[0, 1, 0, 1], [0, 1, 2, 2]]))
-    centre_mm = -np.linalg.solve(dlt.matrix[:, :3], dlt.matrix[:, 3])
+    centre_mm = -np.linalg.inv(dlt.matrix[:, :3]) @ dlt.matrix[:, 3]
     return Camera(lens, signs[:, None] * world2cam, centre_mm)
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import permutations
 from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psom.arrays import Floats, Integers
+from psom.arrays import Floats, Integers, frozen
 from psom.core.lattice import Lattice
 from psom.errors import InputError
 from psom.rig.grid_levels import find_levels, neighbour_directions, node_indices
@@ -47,6 +48,15 @@ def span_of(position_mm: Floats) -> Span:
     return Span(origin_mm, directions.T[extended][::-1])
 
 
+def group_means(groups: Integers, values: Floats, count: int) -> Floats:
+    """The mean (count, size) of each group's values (n, size). NaN marks a blank, in and out."""
+    known = np.isfinite(values)
+    sums, counts = np.zeros((2, count, values.shape[1]))
+    np.add.at(sums, groups, np.where(known, values, 0))
+    np.add.at(counts, groups, known)
+    return sums / np.where(counts, counts, np.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class RobotGrid:
     """A lattice whose nodes are in mm along the span's axes.
@@ -64,7 +74,11 @@ class RobotGrid:
 
     def positions_mm(self) -> Floats:
         """The nodes' positions (*shape, 3)."""
-        return self.span.positions(self.lattice.grid())
+        return self._positions_mm
+
+    @cached_property
+    def _positions_mm(self) -> Floats:
+        return frozen(self.span.positions(self.lattice.grid()))
 
     def node_of(self, position_mm: Floats) -> Integers:
         """The flat C index of the node at each position (n, 3), or -1 where there is none."""
@@ -74,21 +88,18 @@ class RobotGrid:
 
     def node_means(self, position_mm: Floats, values: Floats) -> Floats:
         """The mean (*shape, size) of the values (n, size) near each node; NaN where none is."""
-        nodes = self.node_of(position_mm)
-        known = np.isfinite(values) & (nodes >= 0)[:, None]
-        sums, counts = np.zeros((2, prod(self.lattice.shape), values.shape[1]))
-        np.add.at(sums, nodes, np.where(known, values, 0))
-        np.add.at(counts, nodes, known)
-        return (sums / np.where(counts, counts, np.nan)).reshape(*self.lattice.shape, -1)
+        return self._means(self.node_of(position_mm), values)
 
-    def exact_weights(self, position_mm: Floats, values: Floats) -> Floats | None:
-        """`node_means` if the rows lie exactly on the nodes and fill them all, else None."""
+    def exact_means(self, position_mm: Floats, values: Floats) -> Floats:
+        """`node_means` if all rows lie exactly on nodes, else NaN throughout."""
         nodes = self.node_of(position_mm)
         offsets_mm = self.positions_mm().reshape(-1, 3)[nodes] - position_mm
-        if nodes.min() < 0 or np.abs(offsets_mm).max() > _POINT_MM:
-            return None
-        means = self.node_means(position_mm, values)
-        return None if np.isnan(means).any() else means
+        exact = np.abs(offsets_mm).max() <= _POINT_MM
+        return self._means(nodes if exact else np.full_like(nodes, -1), values)
+
+    def _means(self, nodes: Integers, values: Floats) -> Floats:
+        means = group_means(nodes[nodes >= 0], values[nodes >= 0], prod(self.lattice.shape))
+        return means.reshape(*self.lattice.shape, -1)
 
     def covering(self, position_mm: Floats) -> "RobotGrid":
         """The same grid, with its bounds widened to hold these positions."""
@@ -143,7 +154,8 @@ def _in_robot_order(span: Span, axes: Floats) -> Span:
 
 def _aligned(span: Span, position_mm: Floats) -> tuple[Span, tuple[Floats, ...]] | None:
     """The span turned so that the points lie nearest to a grid, and that grid's levels."""
-    for steps_left in range(_ALIGNING_STEPS, -1, -1):
+    steps_left = _ALIGNING_STEPS
+    while True:
         coordinates = span.coordinates(position_mm)
         if (levels := find_levels(coordinates)) is None:
             return None
@@ -151,10 +163,10 @@ def _aligned(span: Span, position_mm: Floats) -> tuple[Span, tuple[Floats, ...]]
         nominal = Lattice(levels).grid().reshape(-1, span.ndim)[nodes[nodes >= 0]]
         actual = coordinates[nodes >= 0]
         if not steps_left or np.abs(actual - nominal).max() < _POINT_MM:
-            break
+            return span, levels
         turn = _nearest_rotation((nominal - nominal.mean(axis=0)).T @ actual)
         span = Span(span.origin_mm, turn @ span.axes)
-    return span, levels
+        steps_left -= 1
 
 
 def _box_size(span: Span, position_mm: Floats) -> float:

@@ -66,7 +66,9 @@ def fit_smooth(lattice: Lattice, coordinates: Floats, samples: Floats) -> Smooth
         design = terms.at(coordinates[rows])
         gram += design.T @ design
         moments += design.T @ centred[rows]
-    fits = [_ridge(gram, moments, centred, decay**terms.degrees) for decay in _DECAYS]
+    fits = [
+        _ridge(gram, moments, centred, decay ** terms.degrees.astype(float)) for decay in _DECAYS
+    ]
     coefficients = min(fits, key=lambda fit: fit[0])[1]
     coefficients[0] += mean
     return Smooth(terms, coefficients)

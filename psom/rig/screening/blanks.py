@@ -38,7 +38,7 @@ def refuse_past_limits(recording: Recording) -> None:
 def drop_blanks(ledger: Ledger) -> None:
     """Set aside what is missing, marked as lost or written twice."""
     _drop_empty_columns(ledger)
-    placed = np.isfinite(ledger.position_mm).all(axis=1)
+    placed = np.isfinite(ledger.position_mm.sum(axis=1))
     ledger.drop_rows(~placed, "no position")
     kept = placed & ~_drop_repeats(ledger, placed)
     for_joints = _joint_lattice(ledger)

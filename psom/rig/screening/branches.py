@@ -13,6 +13,7 @@ _USUAL_RATES = 2.0  # a step between neighbours at more than so many median rate
 _CELLS = 30  # per axis; rows in one cell count as visits to one position
 _NEIGHBOURS = 6
 _MOST_SET_ASIDE = 0.04
+_LEAST_ODD_DEG, _ODD_MEDIANS = 1.0, 8.0
 
 
 def check_joints(ledger: Ledger) -> None:
@@ -39,11 +40,28 @@ def check_joints(ledger: Ledger) -> None:
             )
         ledger.joints_deg[odd] = np.nan
         ledger.name(odd, None, f"joints on another branch ({sizes}); the pixels are kept")
-    if (turned := np.abs(ledger.joints_deg - given_deg) > TURN_DEG / 2).any():
-        names = ", ".join(f"q{joint + 1}" for joint in np.flatnonzero(turned.any(axis=0)))
-        ledger.notes.append(
-            f"Unwrapped {names} by whole turns in {ledger.lines(turned.any(axis=1))}."
-        )
+    _drop_odd_visits(ledger, ledger.joints_deg)
+    rows, joints = np.nonzero(np.abs(ledger.joints_deg - given_deg) > TURN_DEG / 2)
+    if len(rows):
+        names = ", ".join(f"q{joint + 1}" for joint in np.unique(joints))
+        ledger.notes.append(f"Unwrapped {names} by whole turns in {ledger.lines(rows)}.")
+
+
+def _drop_odd_visits(ledger: Ledger, joints_deg: Floats) -> None:
+    """Set aside joints that differ from those of most other visits to the same position."""
+    rows = np.flatnonzero(ledger.jointed)
+    _, place, visits = np.unique(
+        ledger.position_mm[rows], axis=0, return_inverse=True, return_counts=True
+    )
+    judged = visits[place] > 2
+    if not judged.any():
+        return
+    middles = np.cumsum(visits) - (visits + 1) // 2
+    usual_deg = [angles[np.lexsort([angles, place])][middles] for angles in joints_deg[rows].T]
+    off_deg = np.abs(joints_deg[rows] - np.transpose(usual_deg)[place]).max(axis=1)
+    odd = judged & (off_deg > max(_LEAST_ODD_DEG, _ODD_MEDIANS * np.median(off_deg[judged])))
+    joints_deg[rows[odd]] = np.nan
+    ledger.name(rows[odd], None, "joints unlike those of other visits here; the pixels are kept")
 
 
 def _slopes(position_mm: Floats, joints_deg: Floats) -> Floats:

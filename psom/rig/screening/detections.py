@@ -10,8 +10,9 @@ from psom.rig.screening.mixups import fits_better_throughout, mixed_up_rows, pos
 from psom.rig.screening.moves import Move, find_move
 from psom.rig.screening.outliers import Outliers, find_outliers
 
-MOST_OUTLIERS = 0.2  # of one camera's detections in one set-up
+MOST_OUTLIERS = 0.3  # of one camera's detections in one set-up
 _MOST_NOISE = 0.08  # of the pixels' radius
+_MOSTLY = 0.7
 _MENDED = 0.15  # of the miss
 _MOST_MIXED_UP = 0.1
 
@@ -30,7 +31,7 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         & (np.linalg.norm(mixup.undone - outliers.predicted[:, :2], axis=1) < _MENDED * misses_px)
         for mixup in mixups
     }
-    move = _find_move(view, gross)
+    move = _find_move(view, gross, outliers.noise_px)
     if (
         move
         or outliers.noise_px > _MOST_NOISE * view.spread_px
@@ -52,14 +53,14 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         ledger.name(view.rows[index], view.camera, reason)
 
 
-def _find_move(view: View, gross: Flags) -> Move | None:
+def _find_move(view: View, gross: Flags, noise_px: float) -> Move | None:
     """Outliers can hide a move, and the rows after a late move look like outliers."""
-    if move := find_move(view.position_mm, view.pixels):
-        # A run of three that holds the only outliers fits by itself, whatever it holds.
+    if move := find_move(view.position_mm, view.pixels, noise_px):
+        # A short run fits a pose of its own whatever it holds, such as a few outliers.
         smaller = min(move.moved, ~move.moved, key=np.sum)
-        if not 0 < gross[smaller].sum() < min(3, smaller.sum()):
+        if not 0 < gross[smaller].mean() < _MOSTLY or gross.mean() > MOST_OUTLIERS:
             return move
-    if gross.any() and (move := find_move(view.position_mm[~gross], view.pixels[~gross])):
+    if gross.any() and (move := find_move(view.position_mm[~gross], view.pixels[~gross], noise_px)):
         moved = np.zeros(len(gross), dtype=bool)
         moved[~gross] = move.moved
         return move._replace(moved=moved)
@@ -68,12 +69,16 @@ def _find_move(view: View, gross: Flags) -> Move | None:
 
 def _diagnosis(ledger: Ledger, view: View, outliers: Outliers, move: Move | None) -> InputError:
     for mixup in possible_mixups(ledger, view):
-        if (rows := mixed_up_rows(view, mixup)) is not None:
-            return ledger.refusal(f"{mixup.cause} in {ledger.lines(view.rows[rows])}.", view.setup)
+        if (wrong := mixed_up_rows(view, mixup)) is not None:
+            return ledger.refusal(f"{mixup.cause} in {ledger.lines(view.rows[wrong])}.", view.setup)
     relabel = "Record again, or give the rows of each camera place a label in a `setup` column."
     if move:
         rows = view.rows[move.moved]
-        which = f"from {ledger.lines(rows[:1])} on" if move.in_order else f"in {ledger.lines(rows)}"
+        which = (
+            f"from about {ledger.lines(rows[:1])} on"
+            if move.in_order
+            else f"in {ledger.lines(rows)}"
+        )
         cause = f"camera {view.camera!r} moved part-way: {which}, its pixels fit another pose"
         return ledger.refusal(f"{cause}, {move.step_px:.0f} px away. {relabel}", view.setup)
     gross = outliers.gross[:, 0]
@@ -84,6 +89,9 @@ def _diagnosis(ledger: Ledger, view: View, outliers: Outliers, move: Move | None
             f"{gross.sum()} of {len(gross)} detections of camera {view.camera!r} do not fit the "
             f"others ({ledger.lines(view.rows[gross])}), too many to be outliers"
         )
+        if np.ptp(np.flatnonzero(gross)) < gross.sum():
+            cause += ". They follow one another, as if the camera moved part-way"
+            return ledger.refusal(f"{cause}. {relabel}", view.setup)
     if len(np.unique(view.position_mm, axis=0)) <= len(gross) / 2:
         cause += ". The positions repeat, as if the camera moved between visits"
         return ledger.refusal(f"{cause}. {relabel}", view.setup)

@@ -1,5 +1,7 @@
 """Whether there are enough positions, spread as the cameras need them."""
 
+from collections import Counter
+
 import numpy as np
 
 from psom.arrays import Floats
@@ -7,6 +9,7 @@ from psom.rig.robot_grid import span_of
 from psom.rig.screening.ledger import Ledger, View
 
 POSITIONS_NEEDED = {2: 6, 3: 8}  # two more than fix a camera, so that rows can be held out
+_PLENTY_OF_SETUPS = 6
 _SHAPES = {0: "at one point", 1: "on one line", 2: "in one plane"}
 
 
@@ -15,8 +18,11 @@ def needed_ndim(ledger: Ledger) -> int:
     return min(sum(pixels.shape[1] for pixels in ledger.pixels.values()), 3)
 
 
-def refuse_poor_geometry(ledger: Ledger) -> None:
-    """Raise unless every camera saw enough well spread positions in every set-up."""
+def check_geometry(ledger: Ledger) -> None:
+    """Raise unless every camera saw enough well spread positions.
+
+    A set-up in which one did not is set aside for that camera, if plenty of others remain.
+    """
     ndim, views = needed_ndim(ledger), ledger.views()
     everywhere_mm = ledger.position_mm[ledger.seen]
     if cause := _shortfall(everywhere_mm, ndim, "the recording has"):
@@ -26,10 +32,16 @@ def refuse_poor_geometry(ledger: Ledger) -> None:
             "one camera without depth cannot locate points in a volume. Add a second camera or "
             "a depth column, or keep the positions in one plane."
         )
-    for view in views:
-        if cause := _shortfall(view.position_mm, ndim, f"camera {view.camera!r} saw"):
+    causes = [_shortfall(view.position_mm, ndim, f"camera {view.camera!r} saw") for view in views]
+    good = Counter(view.camera for view, cause in zip(views, causes, strict=True) if not cause)
+    for view, cause in zip(views, causes, strict=True):
+        if not cause:
+            _refuse_still_pixels(ledger, view)
+        elif good[view.camera] < _PLENTY_OF_SETUPS:
             raise ledger.refusal(cause, view.setup)
-        _refuse_still_pixels(ledger, view)
+        else:
+            reason = f"too few positions in set-up {view.setup!r}, or too narrow a spread"
+            ledger.drop_detections(view.rows, view.camera, reason)
 
 
 def _shortfall(position_mm: Floats, ndim: int, subject: str) -> str | None:

@@ -49,17 +49,18 @@ def _hand(view: View, span: Span) -> int:
 
 def refuse_swapped_cameras(ledger: Ledger) -> None:
     """Raise if two cameras keep to their own sides, except in set-ups where they trade places."""
-    setups, views = np.array(list(ledger.setups())), ledger.views()
-    if len(setups) < _LEAST_SETUPS or len(ledger.pixels) < 2:
+    if len(ledger.setups()) < _LEAST_SETUPS:
         return
-    centres_mm = {
-        camera: np.array([_centre_mm(view) for view in views if view.camera == camera])
-        for camera in ledger.pixels
-    }
-    for first, second in combinations(centres_mm, 2):
-        apart_mm = centres_mm[first] - centres_mm[second]
-        axis = np.linalg.svd(apart_mm, full_matrices=False)[2][0]
-        along = np.column_stack([centres_mm[first] @ axis, centres_mm[second] @ axis])
+    places: dict[str, dict[str, Floats]] = {camera: {} for camera in ledger.pixels}
+    for view in ledger.views():
+        places[view.camera][view.setup] = resect(view.position_mm, view.pixels).centre_mm
+    for first, second in combinations(places, 2):
+        setups = np.array([setup for setup in places[first] if setup in places[second]])
+        if len(setups) < _LEAST_SETUPS:
+            continue
+        centres_mm = np.array([[places[first][setup], places[second][setup]] for setup in setups])
+        axis = np.linalg.svd(centres_mm[:, 0] - centres_mm[:, 1], full_matrices=False)[2][0]
+        along = centres_mm @ axis
         ordered = np.sort(along, axis=1)
         distance = np.diff(ordered.mean(axis=0))[0]
         lead = np.diff(along)[:, 0] / max(distance, 1e-9)
@@ -69,10 +70,6 @@ def refuse_swapped_cameras(ledger: Ledger) -> None:
                 f"cameras {first!r} and {second!r} are swapped in "
                 f"{_setups(setups[crossed].tolist())}: each stands where the other usually does."
             )
-
-
-def _centre_mm(view: View) -> Floats:
-    return resect(view.position_mm, view.pixels).centre_mm
 
 
 def _setups(labels: list[str]) -> str:

@@ -1,6 +1,7 @@
 """The working copy of a recording, with a note of everything that was taken out of it."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class Ledger:
     @property
     def seen(self) -> Flags:
         """The rows in which some camera still has a detection."""
-        return np.any([is_seen(pixels) for pixels in self.pixels.values()], axis=0)
+        return reduce(np.logical_or, map(is_seen, self.pixels.values()))
 
     @property
     def jointed(self) -> Flags:
@@ -86,11 +87,13 @@ class Ledger:
         return {str(label): rows[labels == label] for label in np.unique(labels)}
 
     def views(self) -> list[View]:
+        """Each camera in each set-up in which it saw anything."""
         views = []
         for setup, setup_rows in self.setups().items():
             for camera, pixels in self.pixels.items():
                 rows = setup_rows[is_seen(pixels[setup_rows])]
-                views.append(View(camera, setup, rows, self.position_mm[rows], pixels[rows]))
+                if len(rows):
+                    views.append(View(camera, setup, rows, self.position_mm[rows], pixels[rows]))
         return views
 
     def name(self, rows: Integers | Flags | int, camera: str | None, reason: str) -> None:

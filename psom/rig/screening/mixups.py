@@ -71,7 +71,9 @@ def mixed_up_rows(view: View, mixup: Mixup) -> Flags | None:
 
     rows, choice = min(
         _starts(position_mm, both, judges),
-        key=lambda start: np.minimum(misses(*start, judges).min(axis=0), 2 * tolerance).sum(),
+        key=lambda start: np.minimum(
+            misses(start[0], start[1], judges).min(axis=0), 2 * tolerance
+        ).sum(),
     )
     for widened in (3, 2, 1, 1):
         found = misses(rows, choice, slice(None))

@@ -11,6 +11,7 @@ from psom.rig.screening.ledger import radius
 _LEAST_STEP = 0.03  # of the pixels' radius; a smaller step could be the robot's own error
 _IN_ORDER_GAIN = 2.5  # how many times better two cameras must fit than one
 _ANY_ORDER_GAIN = 5.0  # more, because a free choice of groups also fits noise
+_MIMICKED = 3.0
 _SHORTEST_RUN = 3
 _SMALLEST_GROUP = 8
 _LEAST_SPARE_VALUES = 12
@@ -29,8 +30,12 @@ class Move(NamedTuple):
     in_order: bool
 
 
-def find_move(position_mm: Floats, pixels: Floats) -> Move | None:
-    """The split of the rows that two poses of one lens fit clearly better than one, if any."""
+def find_move(position_mm: Floats, pixels: Floats, smooth_noise_px: float) -> Move | None:
+    """The split of the rows that two poses of one lens fit clearly better than one, if any.
+
+    `smooth_noise_px` is what one camera with smooth errors leaves. Two poses also mimic a strong
+    lens or a window, but far less well than that.
+    """
     equations = _Equations(position_mm, pixels[:, :2])
     if equations.spare(2) < _LEAST_SPARE_VALUES:
         return None
@@ -43,11 +48,11 @@ def find_move(position_mm: Floats, pixels: Floats) -> Move | None:
             break
         moved = search()
         smaller = min(moved, ~moved, key=np.sum)
-        if smaller.sum() < fewest or noise < gain * np.sqrt(
-            equations.cost(moved) / equations.spare(2)
-        ):
+        left = np.sqrt(equations.cost(moved) / equations.spare(2))
+        mimicked = left > _MIMICKED * smooth_noise_px / equations.size_px
+        if smaller.sum() < fewest or noise < gain * left or mimicked:
             continue
-        step = np.median(np.linalg.norm(equations.steps(moved)[smaller], axis=1))
+        step = np.median(np.linalg.norm(equations.steps(moved), axis=1))
         if step > _LEAST_STEP:
             in_order = search == equations.best_run
             return Move(moved if in_order else smaller, float(step * equations.size_px), in_order)
@@ -94,8 +99,8 @@ class _Equations:
         return float(np.sum(before[~moved] ** 2) + np.sum(after[moved] ** 2))
 
     def steps(self, moved: Flags) -> Floats:
-        """How far (n, 2) each row's pixel shifts from one pose to the other."""
-        return np.subtract(*self.misses(moved))
+        """How far (m, 2) the pixels of the smaller group shift from one pose to the other."""
+        return np.subtract(*self.misses(moved))[min(moved, ~moved, key=np.sum)]
 
     def best_run(self) -> Flags:
         """The rows from the best split on, by a search that narrows."""

@@ -11,7 +11,7 @@ from psom.rig.robot_grid import find_grid
 from psom.rig.screening.blanks import drop_blanks, refuse_past_limits
 from psom.rig.screening.branches import check_joints
 from psom.rig.screening.detections import check_detections
-from psom.rig.screening.geometry import refuse_poor_geometry
+from psom.rig.screening.geometry import check_geometry
 from psom.rig.screening.labelling import mirrored_cameras, refuse_swapped_cameras
 from psom.rig.screening.ledger import Ledger, SetAside
 from psom.rig.screening.units import refuse_mixed_angles, refuse_mixed_depth, refuse_mixed_lengths
@@ -47,7 +47,7 @@ def screen(recording: Recording) -> Screened:
     drop_blanks(ledger)
     refuse_mixed_lengths(ledger)
     refuse_mixed_angles(ledger)
-    refuse_poor_geometry(ledger)
+    check_geometry(ledger)
     seen = ledger.seen
     grid = find_grid(ledger.position_mm[seen])
     for view in ledger.views():

@@ -45,8 +45,7 @@ def calibrate(recording: Recording, method: str | None = None) -> Calibrated:
     rows, random = seen_rows(recording), np.random.default_rng(0)
     grid = _grid(rows.position_mm)
     probes_mm = _probes_mm(grid, rows.position_mm, random)
-    cameras = {name: fit_camera(rows.position_mm, seen) for name, seen in rows.pixels.items()}
-    smooth, correction, noise = regularised(rows, grid, cameras, probes_mm)
+    smooth, correction, noise = regularised(rows, grid, probes_mm)
     candidates = {REGULARISED: smooth}
     if method != REGULARISED:
         candidates[DIRECT] = interpolated(rows, grid)
@@ -86,7 +85,7 @@ def calibrate(recording: Recording, method: str | None = None) -> Calibrated:
         model_px=model_px,
         sigma=sigma,
         joint_map=joints,
-        cameras=cameras,
+        cameras={name: fit_camera(rows.position_mm, seen) for name, seen in rows.pixels.items()},
         doubts=_doubts(chosen, expected_mm),
     )
     return Calibrated(model, chosen.residuals, scores, mean_error_mm(modelled + jitter))

@@ -1,6 +1,5 @@
 """The two ways to fit one set-up, each with the residuals of rows that it has not seen."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from math import comb
 
@@ -9,11 +8,11 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.core.psom import PSOM
 from psom.errors import InputError
-from psom.rig.camera import Camera
 from psom.rig.direct import direct
 from psom.rig.recording import POSITION, Recording
 from psom.rig.residuals import Residuals, by_camera, residuals_of, stacked
-from psom.rig.robot_grid import RobotGrid
+from psom.rig.robot_grid import RobotGrid, group_means
+from psom.rig.single.cameras import fit_camera
 from psom.rig.single.correction import Correction, fit_correction
 from psom.rig.single.departures import Departures
 
@@ -41,7 +40,7 @@ class Candidate:
 
 
 def regularised(
-    rows: Recording, grid: RobotGrid, cameras: Mapping[str, Camera], probes_mm: Floats
+    rows: Recording, grid: RobotGrid, probes_mm: Floats
 ) -> tuple[Candidate, Correction, Floats]:
     """Cameras with the departures that the rows support, and the noise of each component.
 
@@ -50,8 +49,12 @@ def regularised(
     # Visits to one position share the robot's error there, so they are left out together.
     places_mm, place = _places(rows)
     observed = stacked(rows.pixels)
-    means, scatter = _means(observed, place)
+    means = group_means(place, observed, len(places_mm))
+    scatter = np.nanmean((observed - means[place]) ** 2, axis=0)
     sizes = {name: pixels.shape[1] for name, pixels in rows.pixels.items()}
+    cameras = {
+        name: fit_camera(rows.position_mm, seen, sheared=True) for name, seen in rows.pixels.items()
+    }
     box = grid.covering(rows.position_mm)
     departures = Departures(cameras, sizes, box, _degree(means, box.span.ndim))
     correction = fit_correction(departures, places_mm, means)
@@ -87,16 +90,6 @@ def interpolated(rows: Recording, grid: RobotGrid) -> Candidate:
 
 def _places(rows: Recording) -> tuple[Floats, Integers]:
     return np.unique(rows.position_mm, axis=0, return_inverse=True)
-
-
-def _means(observed: Floats, place: Integers) -> tuple[Floats, Floats]:
-    """The mean at each place, and the variance of each component about those means."""
-    known = np.isfinite(observed)
-    sums, counts = np.zeros((2, place.max() + 1, observed.shape[1]))
-    np.add.at(sums, place, np.nan_to_num(observed))
-    np.add.at(counts, place, known)
-    means = sums / np.where(counts, counts, np.nan)
-    return means, np.nanmean((observed - means[place]) ** 2, axis=0)
 
 
 def _degree(means: Floats, ndim: int) -> int:

@@ -10,19 +10,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.special import softmax
 
 from psom.arrays import Flags, Floats
-from psom.rig.single.departures import DEPTH, LENS, OWN, PINHOLE, ROBOT, Departures
+from psom.rig.single.departures import PINHOLE, Departures
 from psom.rig.smooth import chunks
 
 _AMPLITUDES = np.logspace(-1.5, 4, 12)  # in units of the pixel noise
-_DECAYS = (0.1, 0.3, 0.6)  # per degree
-_START = (4, 3, 3, 3, 1)  # LENS, ROBOT, OWN, DEPTH and the decay
+_DECAYS = (0.1, 0.2, 0.4, 0.8)  # from one degree to the next
+_START = (4, 3, 3, 3, 3, 2, 1)  # for each kind of feature, the decay to degree 3, and that beyond
 _LEAST_RIDGE = 1e-10  # per row; the pinhole features are free, and one of them is redundant
 _JUDGED_VALUES = 800
 _SHARED_NOISE_VALUES = 20  # a camera's noise leans on that of all, as if by so many more values
+_NOISE_ROUNDS = 8
+_SETTLED = 0.03
 _LEAST_NOISE = 1e-4
 
 _Steps = tuple[int, ...]
@@ -79,14 +81,16 @@ def fit_correction(departures: Departures, position_mm: Floats, observed: Floats
     rows = _Rows(departures, position_mm, observed)
     noise = rows.noise(np.ones(observed.shape[1]), rows.rest**2)
     steps: _Steps = _START
-    for _ in range(2 if observed.shape[1] > 2 else 1):
+    for _ in range(_NOISE_ROUNDS):
         ridge = _Ridge(rows, noise / noise[0])
         steps = _climb(ridge.score, steps, set(departures.kinds.tolist()))
-        _, lower, values, covariance = ridge.solve(steps)
-        noise = rows.noise(ridge.scale, values**2 / np.einsum("nii->ni", covariance))
+        coefficients, lower, _ = ridge.solve(steps)
+        root = solve_triangular(lower, np.eye(len(lower)), lower=True).T
+        noise = rows.noise(ridge.scale, ridge.left_out(coefficients, root))
+        if np.ptp(np.log(noise / ridge.scale)) < _SETTLED:
+            break
     noise_px = np.sqrt(np.mean((noise / ridge.scale) ** 2))
-    root = solve_triangular(lower, noise_px * np.eye(len(lower)), lower=True).T
-    return Correction(departures, ridge.average(), root, noise_px * ridge.scale)
+    return Correction(departures, ridge.average(), noise_px * root, noise_px * ridge.scale)
 
 
 def _left_out(rest: Floats, spread: Floats, fitted: Flags) -> tuple[Floats, Floats]:
@@ -104,6 +108,10 @@ class _Rows:
         self.departures, self.count = departures, len(observed)
         size, terms = observed.shape[1], len(departures.kinds)
         self.grams, self.moments = np.zeros((size, terms, terms)), np.zeros((size, terms))
+        self.totals = np.zeros(size)
+        # A free camera uses up all its features but one, which only scales its frame.
+        free = np.sum(departures.kinds == PINHOLE) - len(departures.columns)
+        self.spare = max(np.isfinite(observed).sum() - free, 1)
         for rows in chunks(self.count):
             features, rest = self._known(position_mm[rows], observed[rows])
             for gram, part in zip(self.grams, features.swapaxes(0, 1), strict=True):
@@ -111,6 +119,7 @@ class _Rows:
                 own = part[:, used]
                 gram[np.ix_(used, used)] += own.T @ own
             self.moments += np.einsum("nip,ni->ip", features, rest)
+            self.totals += np.sum(rest**2, axis=0)
         seen = np.flatnonzero(np.isfinite(observed).any(axis=1))
         judges = np.sort(np.random.default_rng(0).permutation(seen)[: _JUDGED_VALUES // size])
         self.features, self.rest = self._known(position_mm[judges], observed[judges])
@@ -138,32 +147,34 @@ class _Ridge:
     def __init__(self, rows: _Rows, scale: Floats) -> None:
         self.rows, self.scale = rows, scale
         self.gram = np.tensordot(scale**-2, rows.grams, 1)
-        self.moments = scale**-2 @ rows.moments
-        self.features, self.rest = rows.features / scale[:, None], rows.rest / scale
+        self.moments, self.total = scale**-2 @ rows.moments, scale**-2 @ rows.totals
         self._tried: dict[_Steps, tuple[float, Floats]] = {}
 
-    def solve(self, steps: _Steps) -> tuple[Floats, Floats, Floats, Floats]:
-        """Coefficients, the normal matrix's Cholesky factor, and the judges' misses left out."""
+    def solve(self, steps: _Steps) -> tuple[Floats, Floats, Floats]:
+        """The coefficients, the normal matrix's Cholesky factor, and the ridge in it."""
         departures = self.rows.departures
         amplitudes = np.append(_AMPLITUDES[list(steps[:PINHOLE])], np.inf)
-        prior = amplitudes[departures.kinds] * _DECAYS[steps[-1]] ** departures.orders
+        first, later = (_DECAYS[step] for step in steps[PINHOLE:])
+        decays = np.where(departures.orders, first * later ** (departures.orders - 1), 1)
+        prior = amplitudes[departures.kinds] * decays
         ridge = prior**-2 + _LEAST_RIDGE * (self.rows.count + np.diag(self.gram))
         lower = cholesky(self.gram + np.diag(ridge), lower=True, check_finite=False)
-        flat = self.features.reshape(-1, len(ridge))
-        spread = solve_triangular(lower, np.vstack([self.moments, flat]).T, lower=True)
-        coefficients = solve_triangular(lower.T, spread[:, 0])
-        rest = self.rest - self.features @ coefficients
-        left_out = _left_out(rest, spread[:, 1:].T.reshape(self.features.shape), self.rows.known)
-        return coefficients, lower, *left_out
+        return cho_solve((lower, True), self.moments, check_finite=False), lower, ridge
+
+    def left_out(self, coefficients: Floats, root: Floats) -> Floats:
+        """The judges' squared misses (n, components) when left out, each over its variance."""
+        features = self.rows.features / self.scale[:, None]
+        rest = self.rows.rest / self.scale - features @ coefficients
+        values, covariance = _left_out(rest, np.tensordot(features, root, 1), self.rows.known)
+        return values**2 / np.einsum("nii->ni", covariance)
 
     def score(self, steps: _Steps) -> float:
-        """The log density of the left-out rows, at the noise level that suits them best."""
+        """The log density of all rows, each given those before it, at the best noise level."""
         if steps not in self._tried:
-            coefficients, _, values, covariance = self.solve(steps)
-            squares = np.sum(values * np.linalg.solve(covariance, values[..., None])[..., 0])
-            count = self.rows.known.sum()
-            spread = np.linalg.slogdet(covariance)[1].sum()
-            score = -count * np.log(abs(squares) + count * _LEAST_NOISE**2) - spread
+            coefficients, lower, ridge = self.solve(steps)
+            squares = abs(self.total - coefficients @ self.moments) + _LEAST_NOISE**2
+            volume = np.log(np.diag(lower) ** 2 / ridge).sum()
+            score = -self.rows.spare * np.log(squares) - volume
             self._tried[steps] = float(score) / 2, coefficients
         return self._tried[steps][0]
 
@@ -175,8 +186,8 @@ class _Ridge:
 
 def _climb(score: Callable[[_Steps], float], steps: _Steps, kinds: set[int]) -> _Steps:
     """Move one strength at a time, by up to two steps, for as long as the score gains."""
-    limits = {kind: len(_AMPLITUDES) for kind in (LENS, ROBOT, OWN, DEPTH) if kind in kinds}
-    limits[len(steps) - 1] = len(_DECAYS)
+    limits = {kind: len(_AMPLITUDES) for kind in range(PINHOLE) if kind in kinds}
+    limits |= dict.fromkeys(range(PINHOLE, len(steps)), len(_DECAYS))
     while True:
         before = steps
         for axis, limit in limits.items():

@@ -4,7 +4,7 @@
 
 `robot` is a polynomial miss of the commanded position, shared by all cameras, and `own` is a
 polynomial for each measured component. The cameras' components are stacked, in order.
-Each feature has a kind (LENS, ROBOT, OWN, DEPTH or PINHOLE) and an order: its degree above 2.
+Each feature has a kind, from RADIAL to PINHOLE below, and an order: its degree above 2.
 """
 
 from collections.abc import Mapping
@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.polynomial import polydiv, polyfromroots, polyvander
 from scipy.special import factorial
 
 from psom.arrays import Floats, Integers
 from psom.rig.camera import Camera
 from psom.rig.robot_grid import RobotGrid
 
-LENS, ROBOT, OWN, DEPTH, PINHOLE = range(5)
+RADIAL, TANGENTIAL, ROBOT, OWN, DEPTH, PINHOLE = range(6)
 
 
 class Linearised(NamedTuple):
@@ -89,27 +90,47 @@ class Departures:
         ndim = grid.span.ndim
         powers = np.indices([degree + 1] * ndim).reshape(ndim, -1)
         self._powers = powers[:, powers.sum(axis=0) <= degree]
+        self._bases = [self._basis(axis, degree) for axis in range(ndim)]
         degrees = self._powers.sum(axis=0)
         # With these weights, equal priors on the terms of one degree favour no direction.
         self._weights = np.sqrt(factorial(degrees) / factorial(self._powers).prod(axis=0))
         self._affine, self._curved = degrees < 2, degrees >= 2
         self._mm_per_px = np.mean([v.distance_mm / abs(v.camera.lens.fx_px) for v in self._views])
-        curved = degrees[self._curved] - 2
+        orders = np.maximum(degrees - 2, 0)
+        curved = orders[self._curved]
         self._robot_axes = ndim if len(cameras) > 1 else 0  # one camera's own terms do as well
         parts = [(ROBOT, np.tile(curved, self._robot_axes))]
         for view in self._views:
-            parts += [(PINHOLE, np.zeros(3 * (ndim + 1))), (LENS, np.zeros(4))]
-            parts += [(OWN, np.tile(curved, 2)), (DEPTH, np.tile(curved, view.size - 2))]
+            parts += [(PINHOLE, np.zeros(3 * (ndim + 1))), (RADIAL, np.zeros(2))]
+            parts += [(TANGENTIAL, np.zeros(2))]
+            parts += [(OWN, np.tile(curved, 2)), (DEPTH, np.tile(orders, view.size - 2))]
         self.kinds: Integers = np.concatenate([np.full(len(part), kind) for kind, part in parts])
         self.orders: Floats = np.concatenate([part for _, part in parts])
 
+    def _unit(self, axis: int, along_mm: Floats) -> Floats:
+        low, high = self.grid.lattice.bounds[axis]
+        return (2 * along_mm - low - high) / (high - low)
+
+    def _basis(self, axis: int, degree: int) -> Floats:
+        """The coefficients of each power, less the part that lower powers mimic on the nodes.
+
+        On three levels z³ equals z. Left in, it would explain the rows and swing between them.
+        """
+        basis = np.eye(degree + 1)
+        if self.grid.regular:
+            nodes = self._unit(axis, self.grid.lattice.nodes[axis][: degree + 1])
+            for power in basis[len(nodes) :]:
+                mimicked = polydiv(power, polyfromroots(nodes))[1]
+                power[: len(mimicked)] -= mimicked
+        return basis.T
+
     def _terms(self, position_mm: Floats) -> Floats:
         """The monomials (n, terms) of coordinates that run from -1 to 1 over the box."""
-        low, high = self.grid.lattice.bounds.T
-        unit = (2 * self.grid.coordinates(position_mm) - low - high) / (high - low)
         terms = self._weights
-        for along, powers in zip(unit.T, self._powers, strict=True):
-            terms = terms * np.vander(along, powers.max() + 1, increasing=True)[:, powers]
+        for axis, along_mm in enumerate(self.grid.coordinates(position_mm).T):
+            basis = self._bases[axis]
+            values = polyvander(self._unit(axis, along_mm), len(basis) - 1) @ basis
+            terms = terms * values[:, self._powers[axis]]
         return terms
 
     def at(self, position_mm: Floats) -> Linearised:
@@ -121,8 +142,10 @@ class Departures:
         start = self._robot_axes * curved.shape[1]
         features[..., :start] = _spread(per_mm[..., : self._robot_axes] * self._mm_per_px, curved)
         for columns, (_, _, pinhole, bending) in zip(self.columns.values(), views, strict=True):
-            own = _spread(np.eye(pinhole.shape[1])[None], curved)
-            block = np.concatenate([pinhole, bending, own], axis=-1)
+            components = np.eye(pinhole.shape[1])[None]
+            # A depth sensor has an offset and a tilt of its own, so it gets the affine terms too.
+            own, depth = _spread(components[..., :2], curved), _spread(components[..., 2:], terms)
+            block = np.concatenate([pinhole, bending, own, depth], axis=-1)
             features[:, columns, start : start + block.shape[-1]] = block
             start += block.shape[-1]
         return Linearised(nominal, features, per_mm)

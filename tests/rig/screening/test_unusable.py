@@ -37,7 +37,7 @@ def where(rows, these, others):
         (RIG.record(grid_mm((4, 4, 1))), "in one plane"),
         (RIG.record(grid_mm((1, 9, 1))), "on one line"),
         (ONE[[0, 5, 13, 20, 26]], "too few rows"),
-        (NINE[:220], "set-up 's8': too few rows"),
+        (NINE[:85], "set-up 's3': too few rows"),
         (Rig({"only": camera_at(0)}).record(grid_mm()), "one camera without depth"),
         (Recording(grid_mm(), {}), "no pixels"),
         (changed(ONE, left=np.full((27, 2), 5.0)), "stay the same"),
@@ -113,7 +113,7 @@ def test_a_camera_that_moved_part_way(start, move):
     after = carried.pixels["right"] if move == "carried" else ONE.pixels["right"] + [12, -4]
     message = refusal(changed(ONE, right=where(start <= ROWS, after, ONE.pixels["right"])))
     assert "camera 'right' moved part-way" in message
-    assert any(f"from line {start + 1 + off} on" in message for off in (-1, 0, 1))
+    assert any(f"from about line {start + 1 + off} on" in message for off in range(-2, 3))
 
 
 def test_a_move_shows_in_shuffled_rows_and_beside_an_outlier():
