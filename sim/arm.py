@@ -62,7 +62,8 @@ class Arm:
         wave_vectors *= 2 * np.pi / _ERROR_WAVELENGTH_MM
         phases = random.uniform(0, 2 * np.pi, _ERROR_WAVES)
         amplitudes = random.normal(size=(_ERROR_WAVES, 3))
-        samples_mm = random.uniform(*self._workspace_mm, size=(_ERROR_SAMPLES, 3))
+        low_mm, high_mm = self._workspace_mm
+        samples_mm = random.uniform(low_mm, high_mm, size=(_ERROR_SAMPLES, 3))
         misses = np.sin(samples_mm @ wave_vectors + phases) @ amplitudes
         scale_mm = self.settings.error_mm / np.linalg.norm(misses, axis=1).mean()
         return wave_vectors, phases, amplitudes * scale_mm

@@ -3,6 +3,7 @@
 import numpy as np
 
 from psom.arrays import Floats
+from psom.errors import InputError
 from psom.rig.sighting import Sighting
 from psom.sim.kinematics import UnreachableError, point_text
 from psom.sim.simulation import Simulation
@@ -39,6 +40,11 @@ def infeasibility(simulation: Simulation) -> str | None:
             where = point_text(commanded_mm[row % len(commanded_mm)])
             return f"light {Sighting(codes[row]).text}: camera {name}, at {where}"
     return None
+
+
+def refuse_infeasible(simulation: Simulation) -> None:
+    if reason := infeasibility(simulation):
+        raise InputError(f"This cell is not feasible: {reason}.")
 
 
 def inside_reach(simulation: Simulation, camera: str, centre_mm: Floats) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psom.arrays import Floats, frozen
+from psom.arrays import Flags, Floats, frozen
 from psom.errors import InputError
 
 
@@ -116,11 +116,11 @@ def _wrapped(joints_deg: Floats) -> Floats:
     return (joints_deg - middle_deg + 180) % 360 - 180 + middle_deg
 
 
-def _past_limits(joints_deg: Floats) -> np.ndarray:
+def _past_limits(joints_deg: Floats) -> Flags:
     return (joints_deg < PUMA_LIMITS_DEG[:, 0]) | (joints_deg > PUMA_LIMITS_DEG[:, 1])
 
 
-def _refuse(tip_mm: Floats, bad: np.ndarray, why: str) -> None:
+def _refuse(tip_mm: Floats, bad: Flags | np.bool, why: str) -> None:
     if bad.any():
         raise UnreachableError(f"Unreachable pose: {point_text(tip_mm[bad][0])} {why}.")
 

@@ -86,7 +86,7 @@ class LightSearch:
     def _is_cramped(self, lit: Flags, first_px: Floats, size_px: Floats) -> bool:
         """Whether the light comes near a side of the window that is not a side of the frame."""
         for axis in (0, 1):
-            if len(span := lit.any(axis=axis).nonzero()[0]):
+            if len(span := np.flatnonzero(lit.any(axis=axis))):
                 low, high = span[0] / _SAMPLES_PER_PX, span[-1] / _SAMPLES_PER_PX
                 room, last = 3 + (high - low) / 4, first_px[axis] + size_px[axis]
                 if low < room and first_px[axis] > 0:

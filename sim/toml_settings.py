@@ -15,6 +15,16 @@ from psom.text import read_text
 Model = TypeVar("Model", bound=BaseModel)
 
 _LONGEST_QUOTE = 80
+# What word processors and web pages make of spaces, quotes and minus signs.
+_TYPOGRAPHY = str.maketrans(
+    "\u00a0\u202f\u2009\u201c\u201d\u201e\u2018\u2019\u2212\u2013", '   """\'\'--', "\u200b"
+)
+_HINTS = {
+    r"=\s*-?\d+,\d+\s*(#|$)": " (write decimals with a point, and lists in square brackets)",
+    r"=\s*-?\.\d": " (write a digit before the point)",
+    r"=\s*-?[\d.]+\s*[^\s\d.,#e]": " (write the number alone; the key names its unit)",
+    r"=\s*[A-Za-z]": " (write text in quotes, and true or false in lower case)",
+}
 
 
 class Section(BaseModel):
@@ -27,15 +37,24 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     """The tables of a file, with their keys in lower case."""
     text = read_text(path)
     try:
-        return _lower_keys(tomllib.loads(text), str(path))
+        return _lower_keys(_parsed(text), str(path))
     except RecursionError:
         raise InputError(f"{path} nests its values too deeply.") from None
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[: int(number[1]) if number else None][-1]
+        hint = next((words for typo, words in _HINTS.items() if re.search(typo, line)), "")
         raise InputError(
-            f"{path} is not valid TOML: {error}: {line.strip()[:_LONGEST_QUOTE]}"
+            f"{path} is not valid TOML: {error}: {line.strip()[:_LONGEST_QUOTE]}{hint}"
         ) from None
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        # Only now, as valid text may hold these characters on purpose.
+        return tomllib.loads(text.translate(_TYPOGRAPHY))
 
 
 def _lower_keys(value: Any, source: str) -> Any:
@@ -97,7 +116,10 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if isinstance(error["input"], Mapping) and error["type"] == "value_error":
         return f"{reason}."
-    return f"{key} cannot be {str(error['input'])[:_LONGEST_QUOTE]}: {reason}."
+    given = f'"{error["input"]}"' if isinstance(error["input"], str) else str(error["input"])
+    if isinstance(error["input"], str) and error["type"] in ("int_type", "float_type"):
+        reason += ", without quotes"
+    return f"{key} cannot be {given[:_LONGEST_QUOTE]}: {reason}."
 
 
 def _keys_under(model: type[BaseModel], path: list[str]) -> list[str]:

@@ -124,7 +124,7 @@ class TripodGrid:
         centre_mm = self.centre_mm(tripod.place)
         centre_mm[2] += tripod.raise_mm
         twist = _turn(0, 0, self.settings.twist_deg + tripod.twist_deg)
-        level = _level_aim(self.landmark_mm - centre_mm, twist @ (*self._landmark_ideal, 1))
+        level = level_aim(self.landmark_mm - centre_mm, twist @ (*self._landmark_ideal, 1))
         bump = _turn(tripod.tilt_deg, tripod.pan_deg, 0)
         return Camera(self.lens, (twist @ bump).T @ level, centre_mm)
 
@@ -158,7 +158,7 @@ def _turn(x_deg: float, y_deg: float, z_deg: float) -> Floats:
     return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
 
 
-def _level_aim(toward: Floats, ray: Floats) -> Floats:
+def level_aim(toward: Floats, ray: Floats) -> Floats:
     """world2cam with a level x axis, which turns the world direction `toward` onto `ray`."""
     right, down, forward = ray / math.hypot(*ray)
     rise = toward[2] / (math.hypot(*toward) or 1) / math.hypot(down, forward)

@@ -1,0 +1,41 @@
+"""`psom animate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from psom.errors import InputError
+from psom.experiments.cli.cell_options import Config, Seed
+from psom.files import refuse_overwriting
+
+
+def animate(
+    out: Annotated[
+        Path,
+        typer.Option(
+            "--out",
+            "-o",
+            metavar="FILE",
+            help="A .gif for the story, or a .png for the cell alone.",
+        ),
+    ] = Path("story.gif"),
+    config: Config = None,
+    seed: Seed = 0,
+    width: Annotated[int, typer.Option(metavar="PX", min=200, max=2000)] = 880,
+) -> None:
+    """Render the window's story to an animation, headless."""
+    from psom.sim.settings import load_cell
+    from psom.sim.simulation import Simulation
+    from psom.sim.story import animation
+
+    if out.suffix.lower() not in (".gif", ".png"):
+        raise InputError(f"{out} should end in .gif for the story, or in .png for the cell.")
+    refuse_overwriting([out], [config])
+    simulation = Simulation(load_cell(config), seed)
+    typer.echo(f"Rendering {out} ...", err=True)
+    if out.suffix.lower() == ".png":
+        animation.portray(simulation, out, width)
+    else:
+        for outcome in animation.animate(simulation, out, width).outcomes:
+            typer.echo(outcome)

@@ -1,0 +1,71 @@
+"""Text and smooth lines on a pygame surface. This is the one place that imports pygame."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+
+from psom.arrays import Floats
+from psom.sim.story.palette import BACKDROP, Colour
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+import pygame
+
+__all__ = ["Canvas", "pygame"]
+
+Point = tuple[float, float]
+
+_FAR_PX = 1e4
+
+
+@cache
+def _font(size: int, bold: bool) -> pygame.Font:
+    pygame.font.init()
+    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    return pygame.Font(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
+
+
+class Canvas:
+    def __init__(self, size_px: tuple[int, int]) -> None:
+        self.surface = pygame.Surface(size_px)
+
+    def text(
+        self, words: str, size: int, colour: Colour, bold: bool = False, **anchor: Point
+    ) -> pygame.Rect:
+        """One line, placed by a pygame anchor such as `topleft=(x, y)`."""
+        line = _font(size, bold).render(words, True, colour)
+        return self.surface.blit(line, line.get_rect(**anchor))
+
+    def tag(self, words: str, colour: Colour, **anchor: Point) -> None:
+        """Bold words on a dark ground, which stay readable over an image."""
+        line = _font(14, True).render(f" {words} ", True, colour, BACKDROP)
+        self.surface.blit(line, line.get_rect(**anchor))
+
+    def paragraph(self, words: str, size: int, colour: Colour, area: pygame.Rect) -> None:
+        """Wrapped into the area: smaller if it must be, and at last cut short."""
+        least = size - 3
+        while (
+            block := _font(size, False).render(words, True, colour, None, area.w)
+        ).height > area.h:
+            if size > least:
+                size -= 1
+            else:
+                words = words.rsplit(" ", 2)[0] + " …"
+        self.surface.blit(block, block.get_rect(midleft=area.midleft))
+
+    def card(self, area: pygame.Rect, colour: Colour, width: int = 0) -> None:
+        pygame.draw.rect(self.surface, colour, area, width, border_radius=6)
+
+    def line(self, points: Floats, colour: Colour, width: int = 1) -> None:
+        points = points[(np.abs(points) < _FAR_PX).all(axis=1)]
+        if len(points) > 1:
+            if width > 1:
+                pygame.draw.lines(self.surface, colour, False, points.tolist(), width)
+            pygame.draw.aalines(self.surface, colour, False, points.tolist())
+
+    def ring(self, centre: Floats | Point, radius: float, colour: Colour, width: int = 2) -> None:
+        """A width of 0 fills it."""
+        if (np.abs(centre) < _FAR_PX).all():
+            pygame.draw.aacircle(self.surface, colour, np.round(centre).tolist(), radius, width)

@@ -1,0 +1,28 @@
+"""The colours of the story. Those that carry meaning are from Okabe and Ito's safe set."""
+
+from psom.sim.imaging import Lighting
+from psom.sim.sections import CAMERA_NAMES
+
+Colour = tuple[int, int, int]
+
+BACKDROP = (22, 26, 33)
+CARD = (38, 44, 55)
+FLOOR = (48, 55, 67)
+TILES = (54, 62, 75)
+TEXT = (236, 239, 244)
+DISABLED = (95, 104, 119)
+FAINT = (150, 160, 175)
+TRUE = (205, 212, 222)
+LEARNED = (240, 170, 20)
+TARGET = (30, 205, 150)
+MISS = (255, 110, 60)
+LIGHT = (255, 245, 130)
+CAMERAS = dict(
+    zip(
+        CAMERA_NAMES,
+        [(86, 180, 233), (224, 141, 187), (170, 160, 255), (200, 200, 160)] * 2,
+        strict=True,
+    )
+)
+
+DAYLIGHT = Lighting(ambient=0.62, diffuse=0.42, backdrop=BACKDROP)

@@ -1,0 +1,150 @@
+"""The room in 3-D. The same bodies stand in PyBullet's window and in rendered pictures."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.camera import Camera, Lens
+from psom.sim.bullet import Client
+from psom.sim.imaging import Colours, Viewpoint, field_of_view
+from psom.sim.scene import LIGHT_LINK, Scene
+from psom.sim.simulation import Simulation
+from psom.sim.story import palette
+from psom.sim.story.shapes import Prop, ball, block, circle, loop, rod
+from psom.sim.story.terms import Tableau
+from psom.sim.tripods import Tripod, TripodGrid, level_aim
+
+_ROBOT_OUTLINE_MM = ((-220, -300, 600), (-200, 0, 0), (100, 0, 1200))
+_FRAMING_STEPS = 40
+_FILL = 0.97
+_TILE_MM = 500.0
+_FRUSTUM_MM = 330.0
+_GLOW_MM = 13.0  # At its true size the light would be one pixel in a view of the whole room.
+
+
+class Orbit(NamedTuple):
+    """A view of the room: what it looks at, from how far, which side and how high."""
+
+    focus_mm: Floats
+    distance_mm: float
+    bearing_deg: float
+    elevation_deg: float
+
+    def camera(self, image_px: tuple[int, int], focal_px: float) -> Camera:
+        bearing, elevation = math.radians(self.bearing_deg), math.radians(self.elevation_deg)
+        back = np.array([math.cos(bearing), math.sin(bearing), math.tan(elevation)])
+        lens = Lens(focal_px, focal_px, (image_px[0] - 1) / 2, (image_px[1] - 1) / 2)
+        centre_mm = self.focus_mm + self.distance_mm * math.cos(elevation) * back
+        return Camera(lens, level_aim(-back, np.array([0.0, 0, 1])), centre_mm)
+
+
+def overview(
+    simulation: Simulation,
+    image_px: tuple[int, int],
+    focal_px: float,
+    angles_deg: tuple[float, float],
+) -> Orbit:
+    """The view from a bearing and elevation that the robot and the tripods' grids just fill."""
+    heads_mm = np.vstack([grid.outline_mm() for grid in simulation.grids.values()])
+    points_mm = np.vstack([heads_mm, heads_mm * (1, 1, 0), *_ROBOT_OUTLINE_MM])
+    low_mm, high_mm = points_mm.min(axis=0), points_mm.max(axis=0)
+    orbit = Orbit((low_mm + high_mm) / 2, 2 * float(np.linalg.norm(high_mm - low_mm)), *angles_deg)
+    for _ in range(_FRAMING_STEPS):
+        camera = orbit.camera(image_px, focal_px)
+        pixels = camera.project(points_mm)
+        off_px = (pixels.min(axis=0) + pixels.max(axis=0) - image_px) / 2
+        shift_mm = off_px * orbit.distance_mm / focal_px @ camera.world2cam[:2]
+        fill = (np.ptp(pixels, axis=0) / image_px).max() / _FILL
+        orbit = Orbit(orbit.focus_mm + shift_mm / 4, orbit.distance_mm * fill**0.25, *angles_deg)
+    return orbit
+
+
+def lay_floor(client: Client, simulation: Simulation) -> None:
+    corners_mm = np.vstack(
+        [np.zeros(3), *(grid.outline_mm() for grid in simulation.grids.values())]
+    )
+    tile_mm = _TILE_MM * math.ceil(np.ptp(corners_mm, axis=0).max() / (12 * _TILE_MM))
+    x0, y0, _ = (np.floor(corners_mm.min(axis=0) / tile_mm) - 2) * tile_mm
+    x1, y1, _ = (np.ceil(corners_mm.max(axis=0) / tile_mm) + 2) * tile_mm
+    for parity, colour in enumerate((palette.FLOOR, palette.TILES)):
+        square_mm = tile_mm * np.array(
+            [[(0, 0, 0), (1, 0, 0), (1, 1, 0)], [(0, 0, 0), (1, 1, 0), (0, 1, 0)]]
+        )
+        tiles = [
+            square_mm + np.array([x, y, 0])
+            for x in np.arange(x0, x1, tile_mm)
+            for y in np.arange(y0, y1, tile_mm)
+            if round((x + y) / tile_mm) % 2 == parity
+        ]
+        Prop(client, tiles, colour)
+
+
+class Room:
+    """The Puma, its workspace and grid, and each tripod with its field of view and its grid."""
+
+    def __init__(self, simulation: Simulation, client: Client) -> None:
+        self._client, robot = client, simulation.cell.robot
+        self._scene = Scene(robot.tool_mm, robot.light_radius_mm + _GLOW_MM, client)
+        glow = [*np.divide(palette.LIGHT, 255), 1]
+        client.changeVisualShape(self._scene.robot, LIGHT_LINK, rgbaColor=glow)
+        lay_floor(client, simulation)
+        edges = (rod(start, end, 3) for start, end in box_edges(simulation.workspace_mm, 2))
+        Prop(client, edges, palette.TRUE)
+        for row_mm in simulation.grid_mm:
+            Prop(client, (ball(11, 12) + node for node in row_mm.reshape(-1, 3)), palette.TRUE)
+        self._tripods = {
+            name: _TripodProps(client, grid, palette.CAMERAS[name])
+            for name, grid in simulation.grids.items()
+        }
+        rings = [loop(np.roll(circle(42, 14), turn, axis=1), 4.5) for turn in range(3)]
+        self._target = Prop(client, rings, palette.TARGET)
+        self._observing = Prop(client, rings, palette.LEARNED)
+
+    def show(self, tableau: Tableau) -> None:
+        self._scene.pose(tableau.joints_deg)
+        self._target.put(tableau.target_mm)
+        self._observing.put(tableau.observing_mm)
+        for name, props in self._tripods.items():
+            observed = tableau.observed_setup.tripods[name] if tableau.observed_setup else None
+            props.show(tableau.setup.tripods[name], observed)
+
+    def picture(self, camera: Camera, image_px: tuple[int, int]) -> Colours:
+        return Viewpoint(self._client, camera, palette.DAYLIGHT).image(image_px)
+
+
+def box_edges(box_mm: Floats, points: int, lines: int = 2) -> Floats:
+    """(N, points, 3): lines along each axis of a box, `lines` by `lines` of them."""
+    along, across = np.linspace(0, 1, points), np.linspace(0, 1, lines)
+    shares = np.stack(np.meshgrid(across, across, along, indexing="ij"), -1).reshape(-1, points, 3)
+    shares = np.vstack([np.roll(shares, turn, axis=-1) for turn in range(3)])
+    return box_mm[0] + shares * (box_mm[1] - box_mm[0])
+
+
+class _TripodProps:
+    def __init__(self, client: Client, grid: TripodGrid, colour: palette.Colour) -> None:
+        self._grid = grid
+        on_floor = np.array([1, 1, 0])
+        Prop(client, [loop(grid.outline_mm() * on_floor, 6)], colour)
+        disc = rod((0, 0, 0), (0, 0, 8), 32, 10)
+        Prop(client, (disc + at for at in grid.centre_mm(grid.node_places()) * on_floor), colour)
+
+        height_mm = grid.centre_mm((0, 0))[2]
+        hub_mm = (0, 0, 0.72 * height_mm)
+        legs = [rod(foot, hub_mm, 11, 6) for foot in circle(0.26 * height_mm, 3)]
+        self._legs = Prop(client, [*legs, rod(hub_mm, (0, 0, height_mm), 14, 6)], palette.FAINT)
+
+        (left, top), (right, bottom) = field_of_view(grid.lens, grid.settings.image_px)
+        corners = np.array([(left, top, 1), (right, top, 1), (right, bottom, 1), (left, bottom, 1)])
+        corners_mm = corners * _FRUSTUM_MM / np.linalg.norm(corners, axis=1, keepdims=True)
+        frustum = [loop(corners_mm, 3), *(rod((0, 0, 0), corner, 3) for corner in corners_mm)]
+        body = [block((-48, -45, -125), (48, 40, 10)), rod((0, 0, 10), (0, 0, 60), 30, 10)]
+        self._head = Prop(client, body + frustum, colour)
+        self._mark = Prop(client, [loop(circle(110, 20), 9)], palette.LEARNED)
+
+    def show(self, tripod: Tripod, observed: Tripod | None) -> None:
+        camera = self._grid.camera(tripod)
+        self._legs.put((*camera.centre_mm[:2], 0))
+        self._head.put(camera.centre_mm, camera.world2cam.T)
+        self._mark.put((*self._grid.centre_mm(observed.place)[:2], 8) if observed else None)

@@ -1,0 +1,107 @@
+"""The story on screen: PyBullet's window and the panel. It only draws and passes on events."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+
+from psom.errors import InputError
+from psom.sim.bullet import silenced
+from psom.sim.feasibility import refuse_infeasible
+from psom.sim.simulation import Simulation
+from psom.sim.story import palette
+from psom.sim.story.canvas import Canvas, pygame
+from psom.sim.story.controls import Controls
+from psom.sim.story.panel import PANEL_PX, Panel
+from psom.sim.story.room_window import ROOM_PX, Event, RoomWindow
+from psom.sim.story.story import Story
+
+_FRAMES_PER_S = 30
+_LONGEST_FRAME_S = 0.25
+_QUIT_KEYS = ("q", "\x1b")
+
+
+def show(simulation: Simulation, report: Callable[[str], None] = print) -> None:
+    """Run both windows until one is closed, and `report` each outcome and each drag's speed."""
+    refuse_infeasible(simulation)
+    with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:
+        stack.callback(pygame.display.quit)
+        screen = _open_panel()
+        room = stack.enter_context(closing(RoomWindow(simulation.cell)))
+        _say(screen, "Recording the investment phase, and learning from it …")
+        panel = Panel(Controls(Story(simulation)))
+        room.wait_until_open()
+        _run(screen, panel, room, report)
+
+
+def _open_panel() -> pygame.Surface:
+    os.environ.setdefault("SDL_VIDEO_WINDOW_POS", f"{ROOM_PX[0]},0")
+    os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")  # One copy a frame needs no GPU.
+    os.environ.setdefault("SDL_MOUSE_FOCUS_CLICKTHROUGH", "1")  # Users go back and forth.
+    with suppress(pygame.error), silenced():
+        pygame.display.init()
+    if not pygame.display.get_init() or pygame.display.get_driver() in ("offscreen", "dummy"):
+        raise InputError(
+            "There is no display to open a window on. `psom animate` renders the same story to "
+            "a file, headless."
+        )
+    pygame.display.set_caption("psom: camera images")
+    return pygame.display.set_mode(PANEL_PX)
+
+
+def _say(screen: pygame.Surface, words: str) -> None:
+    canvas = Canvas(PANEL_PX)
+    canvas.surface.fill(palette.BACKDROP)
+    canvas.text(words, 18, palette.TEXT, center=screen.get_rect().center)
+    pygame.event.pump()
+    screen.blit(canvas.surface)
+    pygame.display.flip()
+
+
+def _run(
+    screen: pygame.Surface, panel: Panel, room: RoomWindow, report: Callable[[str], None]
+) -> None:
+    controls, story, clock = panel.controls, panel.controls.story, pygame.Clock()
+    handlers: dict[str, Callable[..., None]] = {
+        "key": controls.press_key,
+        "click": panel.click,
+        "press": controls.press,
+        "drag": controls.drag,
+        "release": lambda _: controls.release(),
+    }
+    reported, still_frames = 0, 0
+    drag_start: tuple[float, int] | None = None
+    report("ready")
+    while True:
+        events = [*room.exchange(story.tableau()), *_panel_events()]
+        for kind, value in events:
+            if kind == "key" and value in _QUIT_KEYS:
+                return
+            handlers[kind](value)
+        story.advance(min(clock.tick(_FRAMES_PER_S) / 1000, _LONGEST_FRAME_S))
+        changed = story.held or not story.is_at_rest or any(kind != "drag" for kind, _ in events)
+        still_frames = 0 if changed else still_frames + 1
+        if still_frames < 2:
+            screen.blit(panel.draw())
+        pygame.display.flip()
+
+        if story.held:
+            drag_start = drag_start or (time.perf_counter(), room.frames)
+        elif drag_start:
+            # The room takes at most one tableau for each frame of the panel, so it is the slower.
+            rate = (room.frames - drag_start[1]) / (time.perf_counter() - drag_start[0])
+            report(f"dragged at {rate:.0f} frames a second")
+            drag_start = None
+        for outcome in story.outcomes[reported:]:
+            report(str(outcome))
+        reported = len(story.outcomes)
+
+
+def _panel_events() -> Iterator[Event]:
+    for event in pygame.event.get():
+        if event.type == pygame.QUIT:
+            yield "key", _QUIT_KEYS[0]
+        elif event.type == pygame.KEYDOWN and event.unicode:
+            yield "key", event.unicode.lower()
+        elif event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT:
+            yield "click", event.pos

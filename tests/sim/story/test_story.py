@@ -1,0 +1,173 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageSequence
+
+from psom.errors import InputError
+from psom.sim.story import palette
+from psom.sim.story.canvas import pygame
+from psom.sim.story.captions import caption
+from psom.sim.story.controls import Controls
+from psom.sim.story.panel import Panel
+from psom.sim.story.story import Story
+from psom.sim.story.terms import Ray, Step
+
+
+def settle(story):
+    for _ in range(400):
+        story.advance(0.1)
+        if story.is_at_rest:
+            return story.outcomes[-1]
+    raise AssertionError("The arm never came to rest.")
+
+
+def after(controls, keys):
+    for key in keys:
+        controls.press_key(key)
+        outcome = settle(controls.story)
+    return outcome
+
+
+def ray_to(point_mm, origin_mm=(800.0, -2500.0, 2500.0)):
+    direction = np.subtract(point_mm, origin_mm)
+    return Ray(np.array(origin_mm), direction / np.linalg.norm(direction))
+
+
+def pixels_of(story, point_mm):
+    cameras = story.simulation.cameras(story.setup)
+    return {name: camera.project(np.array(point_mm, float)) for name, camera in cameras.items()}
+
+
+@pytest.fixture
+def controls(simulate):
+    controls = Controls(Story(simulate()))
+    after(controls, " ")
+    return controls
+
+
+def test_the_investment_visits_every_place_and_leads_to_a_hit(simulate):
+    story, places = Story(simulate()), set()
+    while story.step == Step.INVEST:
+        places.add(story.setup.tripods["left"].place)
+        story.advance(0.1)
+    assert len(places) == 9
+    assert settle(story).miss_mm < 6
+
+
+@pytest.mark.parametrize("keys", ["", "g"])
+def test_a_move_makes_it_miss_and_one_observation_mends_that(controls, keys):
+    assert after(controls, keys + "m").miss_mm > 25
+    outcome = after(controls, "o")
+    assert outcome.miss_mm < 7
+    assert 1 < outcome.expected_mm < 5
+    assert len(controls.story.learner.observations) == 1
+    assert controls.story.learner.calibration.method == ("geometric" if keys else "meta")
+    assert after(controls, "t").miss_mm < 9
+
+
+def test_after_a_bump_it_takes_several_observations(controls):
+    assert after(controls, "gb").miss_mm > 10
+    assert after(controls, "o").miss_mm > 8
+    assert after(controls, "ooo").miss_mm < 4
+    assert len(controls.story.learner.observations) == 4
+
+
+def test_a_dragged_tripod_follows_the_pointer_and_is_doubted_outside_its_grid(controls):
+    story = controls.story
+    grid = story.simulation.grids["right"]
+    controls.press(ray_to(grid.centre_mm((0, 0))))
+    controls.drag(ray_to(grid.centre_mm((1.4, -0.5))))
+    np.testing.assert_allclose(story.setup.tripods["right"].place, (1.4, -0.5), atol=1e-6)
+    assert settle(story).event == "start"  # Nothing is final while the tripod is held.
+    controls.release()
+    assert settle(story).event == "moved"
+    assert "'right'" in " ".join(after(controls, "o").doubts)
+
+
+def test_a_tripod_cannot_be_put_within_the_arms_reach(controls):
+    controls.story.move("left", np.array([-1.5, -1.5]))
+    assert "could hit" in controls.story.refusal
+    assert controls.story.setup.tripods["left"].place == (0, 0)
+
+
+def test_a_click_in_the_room_puts_the_target_on_its_ray(controls):
+    controls.press(ray_to([725, 0, 572]))
+    np.testing.assert_allclose(controls.story.target_mm, [725, 0, 572])
+    assert settle(controls.story).miss_mm < 6
+
+
+@pytest.mark.parametrize("order", [("left", "right"), ("right", "left")])
+def test_two_clicks_in_the_images_send_the_arm_to_that_point(controls, order):
+    point_mm, panel = [640, 120, 450], Panel(controls)
+    pixels = pixels_of(controls.story, point_mm)
+    monitors = {monitor.name: monitor for monitor in panel.monitors()}
+    first, second = (np.rint(monitors[name].point_of(pixels[name])) for name in order)
+    panel.click(tuple(first))
+    assert np.linalg.norm(controls.pick.line_mm - point_mm, axis=1).min() < 8
+    panel.click(tuple(second + np.array([0, 6])))  # A little off the line.
+    assert settle(controls.story).miss_mm < 5
+    assert np.linalg.norm(controls.story.light_mm - point_mm) < 12  # One click spans 4 mm.
+
+
+@pytest.mark.parametrize(
+    ("point_mm", "off_px", "cause"),
+    [
+        ([520, 0, 572], 0, "outside the workspace"),
+        ([975, -130, 380], 0, "out of the arm's reach"),
+        ([725, 0, 572], 150, "off the line"),
+    ],
+)
+def test_a_bad_target_is_refused_and_the_old_one_stays(controls, point_mm, off_px, cause):
+    story = controls.story
+    before_mm, pixels = story.target_mm, pixels_of(story, point_mm)
+    controls.click_image("left", pixels["left"])
+    controls.click_image("right", pixels["right"] + (0, off_px))
+    assert cause in story.refusal
+    assert story.target_mm is before_mm
+
+
+def test_the_panel_shows_a_miss_in_its_colour_and_its_buttons_work(controls):
+    panel = Panel(controls)
+
+    def red_pixels():
+        return (pygame.surfarray.array3d(panel.draw()) == palette.MISS).all(axis=-1).sum()
+
+    assert red_pixels() < 30
+    panel.click(panel.buttons()["m"].center)
+    settle(controls.story)
+    assert red_pixels() > 1000
+    assert "Press O" in caption(controls)
+
+
+def test_a_cell_with_three_cameras_and_many_faults_plays_too(simulate):
+    faults = {"cameras.count": 3, "cameras.k1": -0.2, "robot.error_mm": 2}
+    faults |= {"detection.outlier_rate": 0.01, "detection.lost_rate": 0.02}
+    controls = Controls(Story(simulate(faults)))
+    after(controls, " gcc")
+    assert controls.shown == ("right", "cam3")
+    assert after(controls, "m").miss_mm > 12
+    assert after(controls, "lo").miss_mm < 7
+    assert Panel(controls).draw().get_at((150, 250))[:3] != palette.BACKDROP
+
+
+def test_an_infeasible_cell_is_refused(simulate):
+    with pytest.raises(InputError, match="out of frame"):
+        Story(simulate({"cameras.focal_px": 2000}))
+
+
+def test_the_animation_tells_the_story_without_a_display(run_psom, tmp_path):
+    ran = run_psom("animate", "--width", 240, cwd=tmp_path)
+    assert ran.returncode == 0
+    misses_mm = {line.split(":")[0]: float(line.split()[2]) for line in ran.stdout.splitlines()}
+    assert misses_mm["start"] < 6 and misses_mm["moved"] > 25 and misses_mm["observed"] < 6
+    with Image.open(tmp_path / "story.gif") as gif:
+        durations_ms = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
+    assert len(durations_ms) > 40
+    assert sum(durations_ms) < 30_000
+
+
+def test_the_picture_holds_both_cameras(run_psom, tmp_path):
+    assert run_psom("animate", "-o", "cell.png", cwd=tmp_path).returncode == 0
+    red, green, blue = np.asarray(Image.open(tmp_path / "cell.png")).astype(int).T
+    assert (blue > red + 80).sum() > 500
+    assert ((red > green + 40) & (blue > green + 20)).sum() > 500
+    assert run_psom("animate", "-o", "cell.mp4", cwd=tmp_path).returncode == 2

@@ -1,0 +1,68 @@
+import os
+import signal
+
+import pytest
+
+from psom.experiments.benchmark.desk import missing_programs, open_desk
+
+needs_xvfb = pytest.mark.skipif(
+    bool(missing_programs()), reason="driving the real window needs Xvfb and xdotool"
+)
+
+
+def miss_mm(line):
+    return float(line.split()[2])
+
+
+def ends_cleanly(desk):
+    return (desk.process.wait(60), desk.process.stderr.read()) == (0, "")
+
+
+def test_with_no_display_it_names_the_headless_command(run_psom):
+    displays = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR")
+    env = {key: value for key, value in os.environ.items() if key not in displays}
+    ran = run_psom("gui", env=env | {"SDL_VIDEODRIVER": "x11,offscreen"})
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert ran.stderr.count("\n") == 1
+    assert "no display" in ran.stderr
+    assert "psom animate" in ran.stderr
+
+
+@needs_xvfb
+def test_drag_miss_observe_recover(simulate):
+    with open_desk() as desk:
+        desk.point_at((100, 650))
+        desk.xdotool("key", "space")
+        assert miss_mm(desk.line("start")) < 6
+
+        desk.drag_tripod(simulate(), "left", [(0, 0), (0.6, 0.7)], 1.0)
+        moved = desk.line("moved")
+        assert miss_mm(moved) > 25
+        assert "cameras disagree" in moved
+
+        desk.xdotool("key", "o")  # in PyBullet's window
+        observed = desk.line("observed")
+        assert miss_mm(observed) < 6
+        assert "doubt" not in observed
+
+        desk.click_panel((155, 215))
+        desk.click_panel((460, 215))
+        assert miss_mm(desk.line("target")) < 6
+        desk.xdotool("key", "b")  # in the panel
+        assert miss_mm(desk.line("bumped")) > 10
+
+        desk.xdotool("key", "q")
+        assert ends_cleanly(desk)
+
+
+@needs_xvfb
+@pytest.mark.parametrize("how", ["Ctrl-C", "closing PyBullet's window"])
+def test_it_ends_cleanly(how, tmp_path):
+    (tmp_path / "cell.toml").write_text('detection.source = "analytic"')
+    with open_desk("--config", tmp_path / "cell.toml") as desk:
+        if how == "Ctrl-C":
+            os.killpg(desk.process.pid, signal.SIGINT)  # A terminal signals the whole group.
+        else:
+            # The window does not ask to be told, so a window manager cuts its connection.
+            desk.xdotool("search", "--name", "Bullet Physics", "windowkill")
+        assert ends_cleanly(desk)
