@@ -1,16 +1,13 @@
 """The files that `psom reproduce` writes."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from psom.experiments.report.exhibit import write_exhibits
+from psom.experiments.report.exhibit import Exhibit, write_exhibits
 from psom.experiments.report.page import Answer, Block, Heading, Text, write_page
 from psom.experiments.report.wording import number, settings_table
-from psom.experiments.table1.figures import beside_the_paper, error_arrows
 from psom.experiments.table1.study_figures import Studies
 from psom.experiments.table1.table import PUBLISHED, Table1
-from psom.experiments.trials.scoring import TO_POSITION, Score
-from psom.experiments.trials.trial import Trial
+from psom.experiments.trials.scoring import TO_POSITION
 from psom.rig.tables.writing import write_table
 
 _CAVEAT = (
@@ -26,13 +23,8 @@ _DEFINITIONS = (
 
 
 def write_results(
-    out: Path,
-    table: Table1,
-    trial: Trial,
-    scores: Mapping[tuple[str, str], Sequence[Score]],
-    studies: Studies,
+    out: Path, table: Table1, bars: Exhibit, arrows: Exhibit, studies: Studies
 ) -> None:
-    bars, arrows = beside_the_paper(table), error_arrows(scores, trial.simulation)
     blocks: list[Block] = [
         Answer(_answer(table), [*table.doubts, _CAVEAT]),
         Heading("Table 1"),
@@ -59,6 +51,8 @@ def write_results(
 
 
 def _answer(table: Table1) -> str:
+    if table.doubts:
+        return "These figures must not be trusted."
     direct, meta, geometric = (
         number(table.rows[name, TO_POSITION].mean) for name in ("direct", "meta", "geometric")
     )

@@ -1,10 +1,10 @@
 """The paper's experiment from end to end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
 from psom.errors import InputError
@@ -17,6 +17,8 @@ from psom.files import PathLike
 from psom.rig.recording import Recording
 from psom.sim.feasibility import infeasibility
 from psom.sim.settings import MAX_ROWS, Cell, load_cell
+from psom.sim.simulation import Simulation
+from psom.sim.tripods import unit_nodes
 
 MAX_SEEDS = 1000
 OUTPUTS = ("table1.csv", "studies.csv", "report.html")
@@ -37,33 +39,20 @@ def reproduce(
     """
     cell = cell or load_cell()
     _check_size(cell, seed, seeds)
-    trial = Trial(cell, seed)
-    trial.simulation.arm.joints_deg(trial.simulation.grid_mm)  # Refuses a box out of reach at once.
+    trial, all_seeds = Trial(cell, seed), range(seed, seed + seeds)
+    _check_reach(trial.simulation)
     if out is not None:
         check_writable(Path(out), OUTPUTS)
-    methods, all_seeds = methods_of(cell), range(seed, seed + seeds)
 
     # This process learns for the first seed, while others find its test points and do the rest.
     jobs = [delayed(_test_points)(cell, seed)]
-    jobs += [delayed(_studies)(cell, seed)] if out is not None else []
     jobs += [delayed(_scores_of_seed)(cell, later) for later in all_seeds[1:]]
-    results = Parallel(n_jobs=-1, return_as="generator", pre_dispatch="all", batch_size=1)(jobs)
-    with threadpool_limits(1):
-        for done, method in enumerate(methods.values()):
-            progress("Learning", done, len(methods))
-            trial.skills(method)
-        progress("Testing seeds", 0, seeds)
-        trial.tests, unseen = next(results)
-        scores, problem = _scores(trial), trial.problem or unseen
-    progress("Testing seeds", 1, seeds)
-    studies = next(results) if out is not None else None
-    for done, (more, unseen) in enumerate(results, start=2):
-        for key, pooled in scores.items():
-            pooled.extend(more[key])
-        problem = problem or unseen
-        progress("Testing seeds", done, seeds)
+    jobs += [delayed(_studies)(cell, seed)] if out is not None else []
+    processes = min(cpu_count(), len(jobs) + 1)
+    results = Parallel(processes, return_as="generator", pre_dispatch="all", batch_size=1)(jobs)
+    scores, problem = _pooled(trial, results, seeds, progress)
 
-    rows = {key: summarise(pooled) for key, pooled in scores.items()}
+    rows, methods = {key: summarise(pooled) for key, pooled in scores.items()}, methods_of(cell)
     table = Table1(
         cell,
         all_seeds,
@@ -73,12 +62,45 @@ def reproduce(
         _notes(rows, problem or infeasibility(trial.simulation)),
         _doubts(rows, problem),
     )
-    if out is not None and studies is not None:
-        from psom.experiments.table1.report import write_results
+    if out is not None:
+        progress("Drawing the report", 0, 1)
+        from psom.experiments.table1 import figures, report  # Matplotlib is slow to load.
 
-        progress("Writing the report", 0, 1)
-        write_results(Path(out), table, trial, scores, studies)
+        bars, arrows = (
+            figures.beside_the_paper(table),
+            figures.error_arrows(scores, trial.simulation),
+        )
+        report.write_results(Path(out), table, bars, arrows, next(results))
+    next(results, None)  # Lets joblib finish.
     return table
+
+
+def _pooled(
+    first: Trial, results: Iterator[Any], seeds: int, progress: Reporter
+) -> tuple[Scores, str | None]:
+    """The scores of all seeds, and the first light that could not be seen."""
+    methods = methods_of(first.cell).values()
+    with threadpool_limits(1):
+        for done, method in enumerate(methods):
+            progress("Learning", done, len(methods))
+            first.skills(method)
+        progress("Testing seeds", 0, seeds)
+        first.tests, unseen = next(results)
+        scores, problem = _scores(first), first.problem or unseen
+    for done in range(1, seeds):
+        progress("Testing seeds", done, seeds)
+        more, unseen = next(results)
+        for key, pooled in scores.items():
+            pooled.extend(more[key])
+        problem = problem or unseen
+    return scores, problem
+
+
+def _check_reach(simulation: Simulation) -> None:
+    """Raises UnreachableError now, and not after the investment."""
+    simulation.arm.joints_deg(simulation.from_unit(unit_nodes((3, 3, 3))))
+    if simulation.cell.reference_mm is not None:
+        simulation.arm.joints_deg(simulation.cell.reference_mm)
 
 
 def _check_size(cell: Cell, seed: int, seeds: int) -> None:

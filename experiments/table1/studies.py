@@ -21,7 +21,7 @@ AIM_ERRORS_DEG = (0.0, 0.03, 0.1, 0.3, 1.0)
 REFERENCE_UNITS = (-1, 0, 1)
 
 _MOST_SETUPS = 30
-_MOST_POINTS = 100
+_MOST_POINTS = 40
 
 Curves = dict[str, dict[float, Summary]]
 

@@ -47,8 +47,9 @@ def run_studies(cell: Cell, seed: int) -> Studies:
         for name, summaries in references.summaries.items()
         for offset_mm, summary in zip(references.offsets_mm.tolist(), summaries, strict=True)
     ]
+    points = trial.cell.experiment.points
     return Studies(
-        f"{len(trial.setups)} set-ups, analytic pixels, seed {seed}",
+        f"{len(trial.setups)} set-ups of {points} points, analytic pixels, seed {seed}",
         [_observations(by_count), _aim_error(by_aim), _reference_points(references)],
         {name: [record[name] for record in records] for name in records[0]},
     )

@@ -1,0 +1,184 @@
+import csv
+
+import numpy as np
+import pytest
+
+from psom.errors import InputError
+from psom.experiments.sweep import jobs, scorer
+from psom.experiments.sweep.answer import ranking_text
+from psom.experiments.sweep.file import load_sweep
+from psom.experiments.sweep.run import run_sweep
+from psom.experiments.trials.methods import Method
+from psom.experiments.trials.scoring import summarise
+from psom.experiments.trials.trial import Trial
+from psom.sim.settings import load_cell
+
+SMALL = "\n[fixed]\nexperiment.setups = 3\nexperiment.points = 20\n"
+GRID = "grid.cameras.bearing_deg = [30, 45]\ngrid.cameras.distance_mm = [700, 1250, 1600]"
+
+
+def run(folder, text, **options):
+    folder.mkdir(exist_ok=True)
+    (folder / "sweep.toml").write_text(text + SMALL, encoding="utf-8")
+    return run_sweep(load_sweep(folder / "sweep.toml"), folder, **{"processes": 1} | options)
+
+
+def rows(folder, method="meta"):
+    with (folder / "sweep.csv").open(encoding="utf-8") as file:
+        return [row for row in csv.DictReader(file) if row["method"] == method]
+
+
+@pytest.fixture(scope="module")
+def grid(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("grid")
+    return folder, run(folder, GRID)
+
+
+def test_rows_are_ranked_and_match_a_trial_of_their_own(grid):
+    folder, ranking = grid
+    ranked = [row for row in rows(folder) if row["rank"]]
+    assert [row["rank"] for row in ranked] == ["1", "2", "3", "4"]
+    assert sorted(ranked, key=lambda row: float(row["mean"])) == ranked
+    default = Trial(ranking.sweep.cell).scores(Method("meta"))
+    for row in ranked:
+        settings = {key: float(row[key]) for key in ranking.sweep.keys}
+        own = summarise(Trial(ranking.sweep.cell.with_overrides(settings)).scores(Method("meta")))
+        assert float(row["mean"]) == pytest.approx(own.mean, abs=1e-4)
+        assert float(row["change"]) == pytest.approx(own.mean - summarise(default).mean, abs=1e-4)
+
+
+def test_the_winner_is_a_cell_file_and_is_scored_on_other_draws(grid):
+    folder, ranking = grid
+    best, first = load_cell(folder / "best-cell.toml"), rows(folder)[0]
+    assert best.cameras.distance_mm == float(first["cameras.distance_mm"])
+    assert best.detection.source == "rendered"
+    (fresh,) = ranking.retests
+    assert fresh.setups == 18
+    assert fresh.winner.mean != pytest.approx(float(first["mean"]), abs=1e-3)
+
+
+def test_the_report_starts_with_the_answer(grid):
+    page = (grid[0] / "report.html").read_text(encoding="utf-8")
+    parts = ["Best for meta", "Ranking", "Plan view", "Error over the", "Settings", "Made by psom"]
+    places = [page.index(part) for part in parts]
+    assert places == sorted(places)
+    assert (grid[0] / "figures" / "heat-map-1.pdf").exists()
+
+
+def test_each_infeasible_layout_is_a_row_with_its_reason(tmp_path):
+    causes = {
+        "cameras.focal_px = 1500": "light out of frame",
+        "cameras.distance_mm = 700": "tripod inside the robot's reach",
+        "workspace.centre_mm = [1500, 0, 572]": "pose unreachable",
+        "cameras.bearing_deg = 170\ncameras.distance_mm = 3000": "light hidden",
+        "errors.new.aim_deg = 30": "light out of frame",
+    }
+    layouts = "".join(f"[[layouts]]\n{settings}\n" for settings in causes)
+    (tmp_path / "best-cell.toml").write_text("# of an earlier sweep")
+    ranking = run(tmp_path, layouts)
+    for row, cause in zip(
+        [r for r in rows(tmp_path) if r["origin"] == "listed"], causes.values(), strict=True
+    ):
+        assert (row["status"], row["rank"], row["mean"]) == ("infeasible", "", "")
+        assert row["reason"].startswith(cause)
+    assert ranking.winner is None and ranking.doubts
+    assert not (tmp_path / "best-cell.toml").exists()
+
+
+def test_leaving_points_unanswered_does_not_win(tmp_path):
+    text = "[[layouts]]\ndetection.noise_px = 0.1\ndetection.lost_rate = 0.2\n[[layouts]]\n"
+    run(tmp_path, "seeds = 3\n" + text)
+    complete, partial = rows(tmp_path)
+    assert (complete["status"], partial["status"]) == ("ok", "incomplete")
+    assert float(partial["mean"]) < float(complete["mean"])
+
+
+def test_labels_stay_text(tmp_path):
+    labels = ["=1+1", "<script>alert(1)</script>", "$x^$"]
+    layouts = "".join(
+        f"[[layouts]]\nlabel = '{x}'\ncameras.k2 = 0.0{n}\n" for n, x in enumerate(labels)
+    )
+    run(tmp_path, "title = '<script>'\n" + layouts)
+    assert {row["label"] for row in rows(tmp_path)} == {"'=1+1", *labels[1:]}
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<script" not in page and "&lt;script&gt;alert(1)" in page
+
+
+def test_an_interrupted_sweep_resumes_to_the_same_file(grid, tmp_path):
+    def interrupt(stage, done, total):
+        if done == 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, GRID, progress=interrupt)
+    assert not (tmp_path / "sweep.csv").exists()
+    assert run(tmp_path, GRID).resumed == 4
+    assert (tmp_path / "sweep.csv").read_bytes() == (grid[0] / "sweep.csv").read_bytes()
+
+
+def test_only_outcomes_that_still_hold_are_reused(tmp_path, monkeypatch):
+    base = "methods = 'direct'\ngrid.cameras.k1 = "
+    assert run(tmp_path, base + "[0, 0.1, 0.2]").resumed == 0
+    assert run(tmp_path, base + "[0, 0.1, 0.3]").resumed == 2
+    assert {row["cameras.k1"] for row in rows(tmp_path, "direct")} == {"0", "0.1", "0.3"}
+    (tmp_path / "cell.toml").write_text("detection.noise_px = 0.3")
+    for change in ("seed = 1", "cell = 'cell.toml'", "direction = 'pixels_to_joints'"):
+        assert run(tmp_path, f"{change}\n{base}[0]").resumed == 0
+    for module in (jobs, scorer):
+        monkeypatch.setattr(module, "code_digest", lambda: "newer")
+    assert run(tmp_path, base + "[0]").resumed == 0
+    assert not (tmp_path / "figures" / "curves.svg").exists()
+
+
+def test_processes_give_the_same_numbers(grid, tmp_path, run_psom):
+    result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--jobs", 2)
+    assert (result.returncode, result.stdout) == (0, ranking_text(grid[1]) + "\n")
+    assert "Layouts: 6/6" in result.stderr
+    assert (tmp_path / "sweep.csv").read_bytes() == (grid[0] / "sweep.csv").read_bytes()
+
+
+def test_a_dask_cluster_gives_the_same_numbers(grid, tmp_path, run_psom):
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1"}
+    with distributed.LocalCluster(**options, dashboard_address="127.0.0.1:0") as cluster:
+        address = cluster.scheduler_address
+        result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--dask", address)
+        assert result.returncode == 0, result.stderr
+        assert cluster.scheduler.n_tasks >= 6
+    assert (tmp_path / "sweep.csv").read_bytes() == (grid[0] / "sweep.csv").read_bytes()
+
+
+def test_a_worker_with_other_code_is_refused():
+    with pytest.raises(InputError, match="another version"):
+        jobs.run_job(jobs.Job({}, ("direct",), "pixels_to_position", (0,), "older"))
+
+
+def test_the_search_finds_a_known_optimum_at_the_edge_of_the_feasible(tmp_path):
+    # The noise floor falls with the focal length, until the light leaves the frame.
+    text = "methods = 'noise_floor'\nsearch.budget = 60\nsearch.cameras.focal_px = [400, 1400]"
+    ranking = run(tmp_path, text)
+    tried = [row for row in rows(tmp_path, "noise_floor") if row["origin"] == "search"]
+    focal_px = np.array([float(row["cameras.focal_px"]) for row in tried])
+    feasible = np.array([row["status"] == "ok" for row in tried])
+    assert len(tried) <= 60 and focal_px.min() >= 400 and focal_px.max() <= 1400
+    assert 0 < focal_px[~feasible].min() - ranking.winner.layout.settings["cameras.focal_px"] < 40
+    assert [each.source for each in ranking.retests] == ["analytic", "rendered"]
+    assert all(each.change.high < 0 and not each.failure for each in ranking.retests)
+    assert run(tmp_path, text).resumed == len(tried) + 1
+
+
+def test_a_sweep_keeps_its_inputs_and_names_a_damaged_store(tmp_path):
+    (tmp_path / "best-cell.toml").write_text("cameras.k2 = 0.01")
+    with pytest.raises(InputError, match="also an input"):
+        run(tmp_path, "cell = 'best-cell.toml'\n" + GRID)
+    (tmp_path / "outcomes.sqlite").write_text("not a database, but long enough to look like one")
+    with pytest.raises(InputError, match=r"outcomes\.sqlite.*delete it"):
+        run(tmp_path, GRID)
+
+
+def test_a_bad_file_exits_with_2_and_writes_nothing(tmp_path, run_psom):
+    (tmp_path / "sweep.toml").write_text("grid.cameras.baering_deg = [30]")
+    result = run_psom("sweep", "sweep.toml", cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "baering_deg" in result.stderr and "Traceback" not in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["sweep.toml"]
