@@ -115,7 +115,7 @@ def plan(
         )
     places_mm = {
         name: (centre + distance_mm * _area(bearing, tripod_nodes, ndim)).round(1)
-        for name, bearing in zip(cameras, _bearings(centre, len(cameras)), strict=True)
+        for name, bearing in zip(cameras, _bearings(centre, size, len(cameras)), strict=True)
     }
     dense_mm = np.empty((0, 3)) if joint_nodes is None else centre + _snake(size, joint_nodes)
     return Plan(centre + _snake(size, nodes), dense_mm, places_mm, centre, joints, depth)
@@ -165,10 +165,13 @@ def _snake(size: Floats, nodes: int) -> Floats:
     return path
 
 
-def _bearings(centre_mm: Floats, count: int) -> Floats:
+def _bearings(centre_mm: Floats, size_mm: Floats, count: int) -> Floats:
     """Directions in radians from the box to the cameras, on its far side from the robot's base."""
     half_deg = min(_STEREO_BEARING_DEG * np.sqrt(count - 1), _WIDEST_BEARING_DEG)
-    away = np.arctan2(centre_mm[1], centre_mm[0])
+    outward = centre_mm[:2]
+    if not size_mm[:2].all():  # An upright plane must not be seen edge-on.
+        outward = np.where(size_mm[:2] == 0, np.where(outward < 0, -1.0, 1.0), 0.0)
+    away = np.arctan2(outward[1], outward[0])
     return away + np.radians(np.linspace(-half_deg, half_deg, count))
 
 

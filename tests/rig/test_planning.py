@@ -40,6 +40,12 @@ def test_a_plane_and_a_fixed_camera():
     assert result.setups == ["place1"]
 
 
+@pytest.mark.parametrize(("size", "normal"), [((400, 0, 300), 1), ((0, 400, 300), 0)])
+def test_an_upright_plane_is_seen_from_one_side(size, normal):
+    offsets = plan(CENTRE, size, ["cam"]).places_mm["cam"] - CENTRE
+    assert offsets[:, normal].min() > 500
+
+
 def test_the_form_reads_back_as_a_recording(tmp_path):
     write_table(plan(CENTRE, SIZE, ["top"], joint_nodes=5, depth=True).form(), tmp_path / "f.csv")
     form = read_recording(tmp_path / "f.csv")
