@@ -12,9 +12,9 @@ from psom.rig.screening.ledger import line_ranges
 
 def headline(result: Fit) -> str:
     rows = result.residuals.rows
-    setups = len(set(rows.setup.tolist()))
+    setups = counted(len(set(rows.setup.tolist())), "set-up")
     return (
-        f"Fitted {len(rows):,} rows of {counted(setups, 'set-up')}, seen by {', '.join(rows.cameras)}, "
+        f"Fitted {len(rows):,} rows of {setups}, seen by {', '.join(rows.cameras)}, "
         f"with the {result.method} method."
     )
 

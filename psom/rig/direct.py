@@ -4,16 +4,17 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.core.psom import PSOM
+from psom.errors import InputError
 from psom.rig.joints import unwrap
 from psom.rig.recording import JOINTS, POSITION, Recording
-from psom.rig.resection import fit_dlt, is_seen
+from psom.rig.resection import fit_dlt, seen_by_any
 from psom.rig.robot_grid import RobotGrid, find_grid
 from psom.rig.smooth import fit_smooth
 
 
 def seen_rows(recording: Recording) -> Recording:
     """The rows in which at least one camera saw the light."""
-    seen = np.any([is_seen(pixels) for pixels in recording.pixels.values()], axis=0)
+    seen = seen_by_any(recording.pixels.values())
     return recording if seen.all() else recording[seen]
 
 
@@ -24,6 +25,8 @@ def direct(recording: Recording, grid: RobotGrid | None = None) -> PSOM:
     the observations carries each one to its node and fills the nodes that have none.
     """
     rows = seen_rows(recording)
+    if not len(rows):
+        raise InputError(f"{recording.source} holds no pixels.")
     grid = grid or find_grid(rows.position_mm)
     position_mm, samples = rows.position_mm, dict(rows.pixels)
     if rows.joints_deg is not None and np.isfinite(rows.joints_deg).all(axis=1).any():

@@ -28,6 +28,15 @@ def node_indices(levels: tuple[Floats, ...], coordinates: Floats) -> Integers:
     return np.where(near, flat, -1)
 
 
+def full_levels(coordinates: Floats) -> tuple[Floats, ...] | None:
+    """The levels, found quickly, if the points (n, ndim) fill a grid and lie exactly on it."""
+    levels = tuple(np.unique(values) for values in coordinates.T)
+    nodes = prod(map(len, levels))
+    if nodes > len(coordinates) or len(np.unique(node_indices(levels, coordinates))) < nodes:
+        return None
+    return levels
+
+
 def find_levels(coordinates: Floats) -> tuple[Floats, ...] | None:
     """The finest grid along the coordinate axes that the points (n, ndim) mostly fill."""
     best, most_filled = None, 0

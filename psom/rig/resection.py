@@ -1,6 +1,6 @@
 """Linear camera fits (DLT) from known points, and triangulation with them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ _JUDGES = 256
 _INLIER_MEDIANS = 4.0
 _CLEAN_SHARE = 0.01  # of the pixels' spread: a median miss that no gross outlier has inflated
 _USUAL_FOCAL_SPREADS = 6.0
+_LEAST_PERSPECTIVE = 0.003  # the points' size over their distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,10 @@ def points_needed(ndim: int) -> int:
 def is_seen(pixels: Floats) -> Flags:
     """Which rows of one camera's pixels hold both u and v."""
     return np.isfinite(pixels[..., 0]) & np.isfinite(pixels[..., 1])
+
+
+def seen_by_any(cameras: Iterable[Floats]) -> Flags:
+    return np.sum([is_seen(pixels) for pixels in cameras], axis=0) > 0
 
 
 def fit_dlt(position_mm: Floats, pixels: Floats) -> Dlt:
@@ -136,7 +141,8 @@ class _Normalised:
         for_v = np.concatenate([zeros, points, -image[..., 1:] * points[..., :-1]], axis=-1)
         normal = for_u.mT @ for_u + for_v.mT @ for_v
         target = for_u.mT @ image[..., :1] + for_v.mT @ image[..., 1:]
-        entries = np.linalg.solve(normal + 1e-11 * np.eye(normal.shape[-1]), target)[..., 0]
+        ridge = 1e-11 * (1 + 1e-2 * normal) * np.eye(normal.shape[-1])
+        entries = np.linalg.solve(normal + ridge, target)[..., 0]
         return _homogeneous(entries).reshape(*entries.shape[:-1], 3, -1)
 
     def misses(self, matrix: Floats, rows: _Rows = slice(None)) -> Floats:
@@ -160,14 +166,20 @@ def resect(position_mm: Floats, pixels: Floats) -> Camera:
     dlt = robust_dlt(position_mm, pixels)
     if dlt.span.ndim == 2:
         return _camera_over_plane(dlt, pixels[is_seen(pixels), :2])
+    matrix, size_mm = dlt.matrix.copy(), np.linalg.norm(position_mm[is_seen(pixels)].std(axis=0))
+    if np.linalg.norm(matrix[2, :3]) * size_mm < _LEAST_PERSPECTIVE:
+        forward = np.cross(*matrix[:2, :3])  # a parallel projection: put the camera far away
+        forward *= _LEAST_PERSPECTIVE / size_mm / np.linalg.norm(forward)
+        matrix[2] = [*forward, 1 - forward @ dlt.span.origin_mm]
+        matrix[:2] += np.outer(dlt.project(dlt.span.origin_mm)[:2], matrix[2] - dlt.matrix[2])
     # RQ decomposition, through the QR of the reversed rows.
-    orthogonal, triangular = np.linalg.qr(dlt.matrix[::-1, :3].T)
+    orthogonal, triangular = np.linalg.qr(matrix[::-1, :3].T)
     intrinsic, world2cam = triangular.T[::-1, ::-1], orthogonal.T[::-1]
     signs = np.sign(np.diag(intrinsic))
     signs[1] *= np.sign(np.linalg.det(signs[:, None] * world2cam))
     intrinsic = intrinsic * signs / abs(intrinsic[2, 2])
     lens = Lens(*map(float, intrinsic[[0, 1, 0, 1], [0, 1, 2, 2]]))
-    centre_mm = -np.linalg.inv(dlt.matrix[:, :3]) @ dlt.matrix[:, 3]
+    centre_mm = -np.linalg.inv(matrix[:, :3]) @ matrix[:, 3]
     return Camera(lens, signs[:, None] * world2cam, centre_mm)
 
 

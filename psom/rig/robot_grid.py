@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from psom.arrays import Floats, Integers, frozen
 from psom.core.lattice import Lattice
 from psom.errors import InputError
-from psom.rig.grid_levels import find_levels, neighbour_directions, node_indices
+from psom.rig.grid_levels import find_levels, full_levels, neighbour_directions, node_indices
 
-_FLAT = 0.01  # a cloud thinner than this share of its length has no extent that way
+_FLAT = 0.02  # a cloud thinner than this share of its length has no extent that way
 _POINT_MM = 1e-6
 _SCATTERED_NODES = 3
 _ALIGNING_STEPS = 4
@@ -124,6 +124,9 @@ def find_grid(position_mm: Floats, window: int | None = None) -> RobotGrid:
     span = span_of(position_mm)
     if span.ndim == 0:
         raise InputError("All rows hold the same position. Move the robot over its workspace.")
+    if span.ndim == 3 and (levels := full_levels(position_mm - span.origin_mm)):
+        return RobotGrid(Span(span.origin_mm, np.eye(3)), Lattice(levels, window), regular=True)
+    position_mm = np.unique(position_mm, axis=0)  # a home pose visited often is one node
     upright = _upright(span)
     if (found := _aligned(upright, position_mm)) is None:
         directions = neighbour_directions(span.coordinates(position_mm))

@@ -1,15 +1,22 @@
 """Whether there are enough positions, spread as the cameras need them."""
 
 from collections import Counter
+from itertools import combinations
 
 import numpy as np
 
-from psom.arrays import Floats
+from psom.arrays import Floats, Integers
 from psom.rig.robot_grid import span_of
 from psom.rig.screening.ledger import Ledger, View
 
 POSITIONS_NEEDED = {2: 6, 3: 8}  # two more than fix a camera, so that rows can be held out
 _PLENTY_OF_SETUPS = 6
+_STRAY_SHARE = 0.1
+_MOST_STRAYS = 20
+_NEED_VOLUME = (
+    "and these cameras need a volume, such as a 3 x 3 x 3 grid. To work in a plane, give the u "
+    "and v of one camera only."
+)
 _SHAPES = {0: "at one point", 1: "on one line", 2: "in one plane"}
 
 
@@ -23,14 +30,21 @@ def check_geometry(ledger: Ledger) -> None:
 
     A set-up in which one did not is set aside for that camera, if plenty of others remain.
     """
-    ndim, views = needed_ndim(ledger), ledger.views()
-    everywhere_mm = ledger.position_mm[ledger.seen]
+    ndim = needed_ndim(ledger)
+    _refuse_copied_cameras(ledger)
+    if ndim == 2 and len(strays := _off_the_plane(ledger, _STRAY_SHARE)):
+        ledger.drop_rows(strays, "the position is off the plane of the other rows")
+    views, everywhere_mm = ledger.views(), ledger.position_mm[ledger.seen]
     if cause := _shortfall(everywhere_mm, ndim, "the recording has"):
         raise ledger.refusal(cause)
     if span_of(everywhere_mm).ndim > ndim:
         raise ledger.refusal(
             "one camera without depth cannot locate points in a volume. Add a second camera or "
             "a depth column, or keep the positions in one plane."
+        )
+    if ndim == 3 and len(strays := _off_the_plane(ledger, 0)):
+        raise ledger.refusal(
+            f"all positions but that of {ledger.lines(strays)} lie in one plane, {_NEED_VOLUME}"
         )
     causes = [_shortfall(view.position_mm, ndim, f"camera {view.camera!r} saw") for view in views]
     good = Counter(view.camera for view, cause in zip(views, causes, strict=True) if not cause)
@@ -44,6 +58,44 @@ def check_geometry(ledger: Ledger) -> None:
             ledger.drop_detections(view.rows, view.camera, reason)
 
 
+def drop_sparse_joints(ledger: Ledger) -> None:
+    """Joints that cover too little of the workspace would give wrong ones for the rest."""
+    if ledger.joints_deg is None:
+        return
+    blank = [f"q{joint + 1}" for joint in np.flatnonzero(np.isnan(ledger.joints_deg).all(axis=0))]
+    if blank or _shortfall(ledger.position_mm[ledger.jointed], needed_ndim(ledger), ""):
+        cause = f"{', '.join(blank)} blank throughout" if blank else "too few rows have them"
+        ledger.notes.append(f"The joints are not learned: {cause}.")
+        ledger.joints_deg = None
+
+
+def _off_the_plane(ledger: Ledger, share: float) -> Integers:
+    """The rows of one position, or up to this share of them, without which the rest is flat."""
+    rows = np.flatnonzero(ledger.seen)
+    places_mm, place = np.unique(ledger.position_mm[rows], axis=0, return_inverse=True)
+    kept = np.arange(len(places_mm))
+    for _ in range(int(np.clip(share * len(kept), 1, _MOST_STRAYS))):
+        if len(kept) <= POSITIONS_NEEDED[3] or (span := span_of(places_mm[kept])).ndim < 3:
+            break
+        along = span.coordinates(places_mm[kept])
+        kept = np.delete(kept, np.sum(along**2 / along.var(axis=0), axis=1).argmax())
+    flat = len(kept) and span_of(places_mm[kept]).ndim == 2
+    return rows[~np.isin(place, kept)] if flat and _stand_out(places_mm, kept) else rows[:0]
+
+
+def _stand_out(places_mm: Floats, kept: Integers) -> bool:
+    """Whether the places that were not kept lie well beyond the roughness of the others."""
+    plane = span_of(places_mm[kept])
+    heights_mm = np.abs((places_mm - plane.origin_mm) @ np.cross(*plane.axes))
+    return bool((np.delete(heights_mm, kept) > 2 * heights_mm[kept].max()).all())
+
+
+def _refuse_copied_cameras(ledger: Ledger) -> None:
+    for (first, one), (second, other) in combinations(ledger.pixels.items(), 2):
+        if np.array_equal(one, other, equal_nan=True):
+            raise ledger.refusal(f"cameras {first!r} and {second!r} hold the same pixels.")
+
+
 def _shortfall(position_mm: Floats, ndim: int, subject: str) -> str | None:
     count = len(np.unique(position_mm, axis=0))
     found = span_of(position_mm).ndim if count else 0
@@ -51,10 +103,7 @@ def _shortfall(position_mm: Floats, ndim: int, subject: str) -> str | None:
         cause = f"the {count} positions that {subject} lie {_SHAPES[found]}"
         if ndim == 2:
             return f"{cause}. Spread them over a plane, such as a 3 x 3 grid."
-        return (
-            f"{cause}, and these cameras need a volume, such as a 3 x 3 x 3 grid. To work in a "
-            "plane, give the u and v of one camera only."
-        )
+        return f"{cause}, {_NEED_VOLUME}"
     if count < POSITIONS_NEEDED[ndim]:
         return (
             f"too few rows: {subject} {count} different positions, and a fit needs at least "

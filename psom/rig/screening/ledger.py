@@ -1,7 +1,7 @@
 """The working copy of a recording, with a note of everything that was taken out of it."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError
 from psom.rig.recording import Recording
-from psom.rig.resection import is_seen
+from psom.rig.resection import is_seen, seen_by_any
 
 _LISTED_RUNS = 6
 
@@ -37,9 +37,17 @@ class View:
     position_mm: Floats
     pixels: Floats
 
-    @property
+    @cached_property
+    def _first_visits(self) -> Integers:
+        return np.unique(self.position_mm, axis=0, return_index=True)[1]
+
+    @cached_property
     def spread_px(self) -> float:
-        return radius(self.pixels[:, :2])
+        return radius(self.pixels[self._first_visits, :2])
+
+    @cached_property
+    def spread_mm(self) -> float:
+        return radius(self.position_mm[self._first_visits])
 
 
 def radius(points: Floats) -> float:
@@ -72,7 +80,7 @@ class Ledger:
     @property
     def seen(self) -> Flags:
         """The rows in which some camera still has a detection."""
-        return reduce(np.logical_or, map(is_seen, self.pixels.values()))
+        return seen_by_any(self.pixels.values())
 
     @property
     def jointed(self) -> Flags:

@@ -65,7 +65,7 @@ class _Equations:
     def __init__(self, position_mm: Floats, pixels: Floats) -> None:
         points = span_of(position_mm).coordinates(position_mm)
         self.points = points = points / points.std(axis=0)
-        self.size_px = radius(pixels)
+        self.size_px = radius(pixels[np.unique(position_mm, axis=0, return_index=True)[1]])
         self.image = (pixels - np.median(pixels, axis=0)) / self.size_px
         u, v = self.image.T[..., None]
         affine = np.column_stack([points, np.ones(len(points))])

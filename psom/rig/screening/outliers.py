@@ -8,7 +8,7 @@ from psom.arrays import Flags, Floats
 from psom.rig.resection import resect, robust_dlt
 from psom.rig.robot_grid import RobotGrid
 from psom.rig.screening.geometry import POSITIONS_NEEDED
-from psom.rig.screening.ledger import View, radius
+from psom.rig.screening.ledger import View
 from psom.rig.single.correction import fit_correction
 from psom.rig.single.departures import Departures
 
@@ -40,9 +40,7 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
     size = view.pixels.shape[1]
     camera = resect(view.position_mm, view.pixels)
     departures = Departures({view.camera: camera}, {view.camera: size}, grid, _DEGREE)
-    least = np.array(
-        [_LEAST_GROSS_SHARE * view.spread_px, _LEAST_GROSS_SHARE * radius(view.position_mm)]
-    )
+    least = np.array([_LEAST_GROSS_SHARE * view.spread_px, _LEAST_GROSS_SHARE * view.spread_mm])
     least[0] = min(least[0], _LEAST_GROSS_PX)
     rough = _lengths(
         view.pixels - robust_dlt(view.position_mm, view.pixels).project(view.position_mm)

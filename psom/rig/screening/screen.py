@@ -11,7 +11,7 @@ from psom.rig.robot_grid import find_grid
 from psom.rig.screening.blanks import drop_blanks, refuse_past_limits
 from psom.rig.screening.branches import check_joints
 from psom.rig.screening.detections import check_detections
-from psom.rig.screening.geometry import check_geometry
+from psom.rig.screening.geometry import check_geometry, drop_sparse_joints
 from psom.rig.screening.labelling import mirrored_cameras, refuse_swapped_cameras
 from psom.rig.screening.ledger import Ledger, SetAside
 from psom.rig.screening.units import refuse_mixed_angles, refuse_mixed_depth, refuse_mixed_lengths
@@ -56,6 +56,7 @@ def screen(recording: Recording) -> Screened:
     _drop_joints_of_wrong_positions(ledger, seen & ~ledger.seen)
     mirrored = mirrored_cameras(ledger, grid.span)
     refuse_swapped_cameras(ledger)
+    drop_sparse_joints(ledger)
     check_joints(ledger)
     set_aside = sorted(ledger.set_aside, key=lambda entry: entry.line)
     return Screened(

@@ -26,9 +26,9 @@ def refuse_mixed_lengths(ledger: Ledger) -> None:
         _refuse_mixed_rows(ledger, view)
     if not views:
         return
-    smallest, *_, largest = sorted([views[0], *views], key=lambda view: radius(view.position_mm))
-    if 0 < _SIZE_GAP * radius(smallest.position_mm) < radius(largest.position_mm):
-        ratio = radius(largest.position_mm) / radius(smallest.position_mm)
+    smallest, *_, largest = sorted([views[0], *views], key=lambda view: view.spread_mm)
+    if 0 < _SIZE_GAP * smallest.spread_mm < largest.spread_mm:
+        ratio = largest.spread_mm / smallest.spread_mm
         raise ledger.refusal(
             f"mixed units: the positions of set-up {largest.setup!r} spread {ratio:.0f} times "
             f"as far as those of set-up {smallest.setup!r}. Write them all in one unit."

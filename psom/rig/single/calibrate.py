@@ -20,7 +20,10 @@ REGULARISED, DIRECT = METHODS = ("regularised", "direct")
 
 _LOCAL_WINDOW = 4
 # Leaving a node out hides the direct PSOM's error between nodes, so it must win clearly.
-_CLEAR_WIN = 0.8
+_CLEAR_WIN = 0.5
+_ALIKE_NOISE = 1.4  # estimates of one and the same noise differ by up to this factor
+# Few rows can hide noise in the model. No error is predicted below this share of their misses.
+_TRUSTED_MISS = 0.7
 _PROBES = 1000
 _USELESS_SHARE = 0.03  # of the workspace's diagonal
 
@@ -50,21 +53,26 @@ def calibrate(recording: Recording, method: str | None = None) -> Calibrated:
     if method != REGULARISED:
         candidates[DIRECT] = interpolated(rows, grid)
     scores = {name: candidate.residuals.mean_mm for name, candidate in candidates.items()}
-    camera_like = not scores.get(DIRECT, np.inf) < _CLEAR_WIN * scores[REGULARISED]
+    camera_like = DIRECT not in candidates or not _clearly_better(candidates[DIRECT], smooth)
     method = method or (REGULARISED if camera_like else DIRECT)
     chosen = candidates[method]
 
+    # Simulate detections across the workspace: what the truth may be, plus noise.
     modelled = chosen.pixels_at(probes_mm)
+    least = _TRUSTED_MISS * noise_of(rows, stacked(chosen.residuals.misses))
     if method == DIRECT and not camera_like:
-        # Only the held-out misses are to go by. A prediction holds about as much noise as a row.
-        noise = noise_of(rows, stacked(chosen.residuals.misses)) / np.sqrt(2)
-        true = modelled + noise * random.normal(size=modelled.shape)
+        true, noise = modelled, least
     else:
         true = correction.draws(probes_mm, random)
+    lacking = np.maximum(least**2 - noise**2 - noise_of(rows, true - modelled) ** 2, 0)
+    true = true + np.sqrt(lacking) * random.normal(size=true.shape)
     jitter = noise * random.normal(size=true.shape)
     spread = noise_of(rows, true + jitter - modelled)
     noise_px, model_px = (_rms_px(rows, part) for part in (spread, true - modelled))
     sigma = by_camera(rows, spread / noise_px)
+    for ratios in sigma.values():
+        if 1 / _ALIKE_NOISE < ratios[0] < _ALIKE_NOISE:
+            ratios[:2] = 1
 
     def mean_error_mm(pixels: Floats) -> float:
         found = chosen.skill.complete(by_camera(rows, pixels), [POSITION], sigma)[POSITION]
@@ -89,6 +97,15 @@ def calibrate(recording: Recording, method: str | None = None) -> Calibrated:
         doubts=_doubts(chosen, expected_mm),
     )
     return Calibrated(model, chosen.residuals, scores, mean_error_mm(modelled + jitter))
+
+
+def _clearly_better(one: Candidate, other: Candidate) -> bool:
+    """In the images too, as a point that the cameras see badly can rule the mean in space."""
+    these, those = (
+        np.array([each.mean_mm, np.nanmean(np.abs(stacked(each.misses)))])
+        for each in (one.residuals, other.residuals)
+    )
+    return min(one.grid.lattice.shape) > 2 and bool((these < _CLEAR_WIN * those).all())
 
 
 def _grid(position_mm: Floats) -> RobotGrid:

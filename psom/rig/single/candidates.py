@@ -22,7 +22,7 @@ _POSITIONS_PER_RICH_TERM = 4
 _MOST_RICH_COMPONENTS = 8  # the work grows with their cube
 _MOST_NODES = 10
 _RESAMPLING_NOISES = 0.1  # what the lattice may add, in units of the noise
-_LEAST_RESAMPLING_PX = 0.005
+_LEAST_RESAMPLING = 3e-5  # of the values' spread
 _FOLDED_ROWS = 5000  # rows times folds
 _FOLDS = (3, 27)
 
@@ -50,7 +50,7 @@ def regularised(
     places_mm, place = _places(rows)
     observed = stacked(rows.pixels)
     means = group_means(place, observed, len(places_mm))
-    scatter = np.nanmean((observed - means[place]) ** 2, axis=0)
+    scatter = np.nanmean(group_means(place, (observed - means[place]) ** 2, len(means)), axis=0)
     sizes = {name: pixels.shape[1] for name, pixels in rows.pixels.items()}
     cameras = {
         name: fit_camera(rows.position_mm, seen, sheared=True) for name, seen in rows.pixels.items()
@@ -102,7 +102,9 @@ def _on_lattice(
     rows: Recording, correction: Correction, box: RobotGrid, probes_mm: Floats
 ) -> tuple[PSOM, RobotGrid]:
     wanted = correction.values(probes_mm)
-    allowed = np.maximum(_RESAMPLING_NOISES * correction.noise, _LEAST_RESAMPLING_PX)
+    allowed = np.maximum(
+        _RESAMPLING_NOISES * correction.noise, _LEAST_RESAMPLING * wanted.std(axis=0)
+    )
     for count in range(3, _MOST_NODES + 1):
         grid = box.resampled([count] * box.span.ndim)
         nodes_mm = grid.positions_mm()
