@@ -88,7 +88,7 @@ def open_desk(*arguments: object) -> Iterator[Desk]:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            start_new_session=True,
+            process_group=0,
         )
         stack.enter_context(window)
         stack.callback(window.kill)

@@ -22,8 +22,8 @@ _ROOM_PX = (700, 620)
 _INVESTMENT_SPEED = 2.5
 _OVERSAMPLING = 2
 _FOCAL_WIDTHS = 1.5
-_STORY_ANGLES_DEG, _PORTRAIT_ANGLES_DEG = (-78.0, 29.0), (-88.0, 21.0)
-_NEW_PLACE = (0.6, 0.75)
+_STORY_ANGLES_DEG, _PORTRAIT_ANGLES_DEG = (-78.0, 29.0), (-64.0, 22.0)
+_NEW_PLACE = (0.75, -0.7)
 
 
 def play(story: Story) -> Iterator[float]:
@@ -31,7 +31,7 @@ def play(story: Story) -> Iterator[float]:
 
     def until_rest(hold_s: float) -> Iterator[float]:
         while not story.is_at_rest:
-            yield FRAME_S
+            yield FRAME_S if story.observing_mm is None else 2 * FRAME_S  # Time to read.
             story.advance(FRAME_S * (_INVESTMENT_SPEED if story.step == Step.INVEST else 1))
         yield hold_s
 

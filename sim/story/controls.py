@@ -7,6 +7,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.sim.imaging import rays
 from psom.sim.story.story import BUMP_DEG, Story
+from psom.sim.story.target import refusal_of
 from psom.sim.story.terms import Ray, Step
 
 _GRAB_MM = 170.0
@@ -83,7 +84,9 @@ class Controls:
         along, gap_px = _nearest_on(line_px, pixel)
         if not gap_px < _OFF_LINE_PX:
             story.refusal = "Refused: that is off the line of possible matches."
-        elif not story.refuses(_along(self.pick.line_mm, along)):
+        elif refusal := refusal_of(story.simulation, _along(self.pick.line_mm, along)):
+            story.refusal = refusal
+        else:
             pixels = {self.pick.camera: self.pick.pixel, camera: _along(line_px, along)}
             story.aim_at(self._really_at_mm(pixels), pixels)
             self.pick = None

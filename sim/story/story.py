@@ -8,10 +8,11 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.investment import METHODS, Lattices
 from psom.sim.feasibility import inside_reach, refuse_infeasible
-from psom.sim.kinematics import PUMA_LIMITS_DEG, UnreachableError, point_text
+from psom.sim.kinematics import PUMA_LIMITS_DEG
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation
 from psom.sim.story.learner import Learner
+from psom.sim.story.target import Target
 from psom.sim.story.terms import STATUS_WORDS, Outcome, Step, Tableau
 from psom.sim.tripods import Setup
 
@@ -45,13 +46,12 @@ class Story:
         self.observed_setup: Setup | None = None
         self.invested_rows = range(0)  # of the recording, so far in the set-up on show
         self.observing_mm: Floats | None = None
-        self.target_mm = simulation.from_unit(_FIRST_TARGET)
         self.refusal = ""
         self.outcomes: list[Outcome] = []
         self.held = False  # A tripod is being carried, so no outcome is final yet.
 
         self._random = simulation.stream("story")
-        self._noise_px = self._fresh_noise_px()
+        self._target = Target(simulation, simulation.from_unit(_FIRST_TARGET), self._random)
         self._status, self._event = "ok", ""
         self._goal_deg = simulation.arm.joints_deg(self.target_mm)
         self._now_s, self._observed = 0.0, 0
@@ -66,6 +66,10 @@ class Story:
     @property
     def is_at_rest(self) -> bool:
         return self.is_ready and self._has_arrived()
+
+    @property
+    def target_mm(self) -> Floats:
+        return self._target.position_mm
 
     @property
     def light_mm(self) -> Floats:
@@ -108,26 +112,11 @@ class Story:
 
     def aim_at(self, target_mm: Floats, pixels: Mapping[str, Floats] | None = None) -> None:
         """Take a new target. `pixels` stand for what the cameras report, if a user chose them."""
-        self.target_mm, self._noise_px = target_mm, self._fresh_noise_px()
-        if pixels is not None:
-            true = self._target_pixels()
-            self._noise_px = {name: pixels.get(name, np.nan) - true[name] for name in true}
-        self._reach("target")
+        self._target = Target(self.simulation, target_mm, self._random)
+        self._reach("target", pixels)
 
     def random_target(self) -> None:
         self.aim_at(self.simulation.from_unit(self._random.uniform(-0.9, 0.9, 3)))
-
-    def refuses(self, position_mm: Floats) -> bool:
-        """Whether this is no target for the arm. `refusal` then says why."""
-        try:
-            self.simulation.arm.joints_deg(position_mm)
-        except UnreachableError:
-            self.refusal = f"Refused: {point_text(position_mm)} is out of the arm's reach."
-            return True
-        low_mm, high_mm = self.simulation.workspace_mm
-        if outside := not ((low_mm <= position_mm) & (position_mm <= high_mm)).all():
-            self.refusal = f"Refused: {point_text(position_mm)} is outside the workspace."
-        return outside
 
     def move(self, camera: str, place: Floats) -> None:
         """Stand a tripod elsewhere and aim it at the landmark, which undoes any bump."""
@@ -164,30 +153,16 @@ class Story:
             self._reach(method)
 
     def _disturb(self, setup: Setup, event: str) -> None:
-        if self.step != Step.MOVED:
-            self._noise_px = self._fresh_noise_px()
         self.setup, self.step = setup, Step.MOVED
         self._reach(event)
 
-    def _reach(self, event: str) -> None:
+    def _reach(self, event: str, pixels: Mapping[str, Floats] | None = None) -> None:
         """Send the arm to where the calibration puts the target's pixels."""
         self._event, self.refusal = event, ""
-        true = self._target_pixels()
-        found = self.learner.locate({name: true[name] + self._noise_px[name] for name in true})
+        found = self.learner.locate(pixels or self._target.pixels(self.setup))
         self._status = str(found.status)
         if found.joints_deg is not None and np.isfinite(found.joints_deg).all():
             self._goal_deg = found.joints_deg.clip(*PUMA_LIMITS_DEG.T)
-
-    def _target_pixels(self) -> dict[str, Floats]:
-        pixels = {}
-        for name, camera in self.simulation.cameras(self.setup).items():
-            in_frame = self.simulation.grids[name].in_frame(camera.to_camera_frame(self.target_mm))
-            pixels[name] = np.where(in_frame, camera.project(self.target_mm), np.nan)
-        return pixels
-
-    def _fresh_noise_px(self) -> dict[str, Floats]:
-        bound_px = self.simulation.cell.detection.noise_px
-        return {name: self._random.uniform(-bound_px, bound_px, 2) for name in self.setup.tripods}
 
     def _has_arrived(self) -> bool:
         return bool(np.abs(self.scene.joints_deg() - self._goal_deg).max() < _ARRIVED_DEG)
