@@ -1,7 +1,7 @@
 """Marks that several figures share: curves with intervals, heat maps and plain log scales."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -29,9 +29,9 @@ def method_style(name: str) -> dict[str, Any]:
 
 
 def bar_lengths(summaries: Sequence[Summary]) -> Floats:
-    """Error bars (2, N) for the intervals. One that would pass zero stops short of it."""
+    """Error bars (2, N) for the intervals."""
     mean, low, high = np.array([(each.mean, each.ci_low, each.ci_high) for each in summaries]).T
-    return np.abs([mean - np.maximum(low, mean / 4), high - mean])
+    return np.abs([mean - low, high - mean])
 
 
 def draw_curve(axes: Axes, x: Sequence[float], summaries: Sequence[Summary], name: str) -> None:
@@ -41,20 +41,22 @@ def draw_curve(axes: Axes, x: Sequence[float], summaries: Sequence[Summary], nam
 
 def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     """Ticks that read 1, 2, 5, 10 and not as powers of ten, however narrow the range."""
-    subs = (1.0, 2.0, 5.0) if high / low < 300 else (1.0,)
+    ratio = high / low
+    subs = (1, 1.5, 2, 3, 4, 5, 7) if ratio < 10 else (1, 2, 5) if ratio < 300 else (1,)
     narrow = MaxNLocator(6, steps=[1, 2, 5, 10])
-    axis.set_major_locator(LogLocator(subs=subs) if high / low > 8 else narrow)
+    axis.set_major_locator(LogLocator(subs=subs) if ratio > 3 else narrow)
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(NullLocator())
 
 
-def log_errors(axes: Axes, along: str = "y") -> None:
+def log_errors(axes: Axes, along: Literal["x", "y"] = "y") -> None:
     """Put the errors that are drawn already on a logarithmic axis."""
-    drawn = axes.dataLim.intervaly if along == "y" else axes.dataLim.intervalx
-    if np.isfinite(drawn).all() and drawn[0] > 0:
+    box = axes.dataLim
+    drawn = (box.minposx, box.x1) if along == "x" else (box.minposy, box.y1)
+    if np.isfinite(drawn).all():
         axes.set(**{f"{along}scale": "log"})
         plain_log_ticks(axes.yaxis if along == "y" else axes.xaxis, *drawn)
-    axes.grid(axis="y" if along == "y" else "x")
+    axes.grid(axis=along)
     axes.set_axisbelow(True)
 
 

@@ -37,8 +37,11 @@ def name_and_unit(key: str) -> tuple[str, str]:
 
 def describe(settings: Mapping[str, Any]) -> str:
     """Settings in words, such as `bearing 45 deg, distance 1500 mm`."""
-    parts = ((*name_and_unit(key), value_text(value)) for key, value in settings.items())
-    return ", ".join(f"{name} {value} {unit}".strip() for name, unit, value in parts)
+    parts = []
+    for key, value in settings.items():
+        name, unit = name_and_unit(key)
+        parts.append(f"{name} {value_text(value)} {'' if isinstance(value, str) else unit}".strip())
+    return ", ".join(parts)
 
 
 def seeds_text(seeds: range) -> str:

@@ -46,8 +46,9 @@ def answer(ranking: Ranking) -> Answer:
 
 def _retested(ranking: Ranking, retest: Retest, winner: Row) -> str:
     unit, change = ranking.unit, retest.change
+    unanswered = f", {retest.unanswered:,} points unanswered" if retest.unanswered else ""
     start = (
-        f"{RETESTED[retest.source]} ({retest.setups} set-ups) its mean error is "
+        f"{RETESTED[retest.source]} ({retest.setups} set-ups{unanswered}) its mean error is "
         f"{number(retest.winner.mean)} {unit}"
     )
     if not ranking.sweep.changes(winner.layout.settings):

@@ -20,7 +20,7 @@ from psom.experiments.report.style import drawing
 from psom.experiments.report.wording import name_and_unit, value_text
 from psom.experiments.sweep.layouts import Sweep
 from psom.experiments.sweep.store import Row
-from psom.experiments.trials.scoring import UNITS, Summary
+from psom.experiments.trials.scoring import UNITS
 
 MOST_MAPS = 6
 
@@ -36,12 +36,15 @@ def grid_figures(sweep: Sweep, rows: Iterable[Row]) -> Iterator[Exhibit]:
         return
     pairs = list(combinations(keys, 2))[:MOST_MAPS]
     shapes = {pair: [len(sweep.grid[key]) for key in reversed(pair)] for pair in pairs}
-    errors = {pair: np.full((len(sweep.methods), *shapes[pair]), np.nan) for pair in pairs}
+    # Along the first axis: the least error of complete layouts, and that of all.
+    errors = {pair: np.full((2, len(sweep.methods), *shapes[pair]), np.nan) for pair in pairs}
     for row in on_grid if pairs else ():
-        means = [_complete_mean(row.outcome.summaries[name]) for name in sweep.methods]
+        summaries = [row.outcome.summaries[name] for name in sweep.methods]
+        complete = [np.nan if each.unanswered else each.mean for each in summaries]
+        means = [complete, [each.mean for each in summaries]]
         for pair in pairs:
             x, y = (sweep.grid[key].index(row.layout.settings[key]) for key in pair)
-            errors[pair][:, y, x] = np.fmin(errors[pair][:, y, x], means)
+            errors[pair][..., y, x] = np.fmin(errors[pair][..., y, x], means)
     for number, pair in enumerate(pairs, start=1):
         yield _heat_maps(sweep, pair, errors[pair], f"heat-map-{number}")
 
@@ -56,18 +59,16 @@ def error_label(sweep: Sweep) -> str:
     return f"mean error ({UNITS[sweep.direction]})"
 
 
-def _complete_mean(summary: Summary) -> float:
-    return np.nan if summary.unanswered else summary.mean
-
-
-def _heat_maps(sweep: Sweep, pair: tuple[str, str], errors: Floats, name: str) -> Exhibit:
+def _heat_maps(sweep: Sweep, pair: tuple[str, str], least: Floats, name: str) -> Exhibit:
+    partial = np.isnan(least[0]) & np.isfinite(least[1])
+    errors, marks = np.where(partial, least[1], least[0]), np.where(partial, "*", "")
     columns = min(len(errors), _PANELS_A_ROW)
     lines = -(-len(errors) // columns)
     scale = heat_scale(errors)
     with drawing(0.5 + 2.4 * lines) as figure:
         panels = figure.subplots(lines, columns, sharey=True, squeeze=False)
-        for axes, method, values in zip(panels.flat, sweep.methods, errors, strict=False):
-            draw_heat(axes, values, scale)
+        for index, (axes, method) in enumerate(zip(panels.flat, sweep.methods, strict=False)):
+            draw_heat(axes, errors[index], scale, marks[index])
             axes.set_title(method, y=1)
             axes.set_xlabel(axis_label(pair[0]))
             _value_ticks(axes.xaxis, sweep.grid[pair[0]], _MOST_TICKS * 2 // (columns + 1))
@@ -78,10 +79,9 @@ def _heat_maps(sweep: Sweep, pair: tuple[str, str], errors: Floats, name: str) -
             axes.set_ylabel(axis_label(pair[1]))
         draw_colour_bar(figure, scale, panels, error_label(sweep))
     others = " Each cell shows its best layout." if sweep.count > errors[0].size else ""
-    caption = (
-        f"Mean error over {pair[0]} and {pair[1]}.{others} Grey cells are not feasible, or the "
-        "method left points unanswered there."
-    )
+    grey = " Grey cells are not feasible." if np.isnan(errors).any() else ""
+    stars = " A star means that some points got no answer." if partial.any() else ""
+    caption = f"Mean error over {pair[0]} and {pair[1]}.{others}{grey}{stars}"
     return Exhibit.of(figure, name, caption)
 
 

@@ -40,6 +40,7 @@ class Retest:
 
     source: str
     setups: int
+    unanswered: int
     winner: Estimate
     default: Estimate
     change: Estimate
@@ -76,7 +77,10 @@ def retest(
     if not failure and np.isnan(means).all():
         failure = f"{method} answered nothing"
     default = Estimate.of(_means(defaults, method))
-    return Retest(source, len(means), Estimate.of(means), default, Estimate.of(changes), failure)
+    unanswered = sum(each.summaries[method].unanswered for each in winners if not each.reason)
+    return Retest(
+        source, len(means), unanswered, Estimate.of(means), default, Estimate.of(changes), failure
+    )
 
 
 def _fresh_job(scorer: Scorer, settings: Settings, source: str, seed_offset: int) -> Job:

@@ -41,9 +41,7 @@ def beside_the_paper(table: Table1) -> Exhibit:
         panels[0].set_ylim(len(names) - 0.4, -0.6)
         legend = ["simulation, with 95% interval", "paper, on a real robot"]
         figure.legend([bars, paper], legend, loc="outside lower right", ncols=2)
-    caption = (
-        f"Mean errors, with each method's number of observations in brackets: {table.conditions}."
-    )
+    caption = f"Mean errors, with the number of observations in brackets: {table.conditions}."
     return Exhibit.of(figure, "table1", caption)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from psom.experiments.report.exhibit import Exhibit, write_exhibits
 from psom.experiments.report.page import Answer, Block, Heading, Text, write_page
 from psom.experiments.report.wording import number, settings_table
-from psom.experiments.table1.study_figures import Studies
+from psom.experiments.table1.sensitivity_figures import Sensitivity
 from psom.experiments.table1.table import PUBLISHED, Table1
 from psom.experiments.trials.scoring import TO_POSITION
 from psom.rig.tables.writing import write_table
@@ -23,7 +23,7 @@ _DEFINITIONS = (
 
 
 def write_results(
-    out: Path, table: Table1, bars: Exhibit, arrows: Exhibit, studies: Studies
+    out: Path, table: Table1, bars: Exhibit, arrows: Exhibit, sensitivity: Sensitivity
 ) -> None:
     blocks: list[Block] = [
         Answer(_answer(table), [*table.doubts, _CAVEAT]),
@@ -37,16 +37,16 @@ def write_results(
         Heading("Where the errors lie"),
         arrows.picture,
         Heading("What the error depends on"),
-        Text(f"Pixels to position: {studies.conditions}. The numbers are in studies.csv."),
-        *(exhibit.picture for exhibit in studies.exhibits),
+        Text(f"Pixels to position: {sensitivity.conditions}. The numbers are in sensitivity.csv."),
+        *(exhibit.picture for exhibit in sensitivity.exhibits),
         Heading("Settings"),
         settings_table(
             table.cell, "Stated by the paper, derived from its figures, assumed, or changed by you."
         ),
     ]
     write_table(table.columns(), out / "table1.csv", decimals=5)
-    write_table(studies.columns, out / "studies.csv")
-    write_exhibits([bars, arrows, *studies.exhibits], out / "figures")
+    write_table(sensitivity.columns, out / "sensitivity.csv")
+    write_exhibits([bars, arrows, *sensitivity.exhibits], out / "figures")
     write_page(out / "report.html", "Investment learning with hierarchical PSOMs: Table 1", blocks)
 
 

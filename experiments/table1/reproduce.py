@@ -1,5 +1,6 @@
 """The paper's experiment from end to end."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from psom.sim.simulation import Simulation
 from psom.sim.tripods import unit_nodes
 
 MAX_SEEDS = 1000
-OUTPUTS = ("table1.csv", "studies.csv", "report.html")
+OUTPUTS = ("table1.csv", "sensitivity.csv", "report.html")
 
 Scores = dict[tuple[str, str], list[Score]]
 
@@ -47,7 +48,7 @@ def reproduce(
     # This process learns for the first seed, while others find its test points and do the rest.
     jobs = [delayed(_test_points)(cell, seed)]
     jobs += [delayed(_scores_of_seed)(cell, later) for later in all_seeds[1:]]
-    jobs += [delayed(_studies)(cell, seed)] if out is not None else []
+    jobs += [delayed(_sensitivity)(cell, seed)] if out is not None else []
     processes = min(cpu_count(), len(jobs) + 1)
     results = Parallel(processes, return_as="generator", pre_dispatch="all", batch_size=1)(jobs)
     scores, problem = _pooled(trial, results, seeds, progress)
@@ -118,11 +119,13 @@ def _test_points(cell: Cell, seed: int) -> tuple[list[Recording], str | None]:
     return trial.tests, trial.problem
 
 
-def _studies(cell: Cell, seed: int) -> Any:
-    from psom.experiments.table1.study_figures import run_studies  # Matplotlib is slow to load.
+def _sensitivity(cell: Cell, seed: int) -> Any:
+    from psom.experiments.table1.sensitivity_figures import (
+        run_sensitivity,
+    )  # Matplotlib is slow to load.
 
     with threadpool_limits(1):
-        return run_studies(cell, seed)
+        return run_sensitivity(cell, seed)
 
 
 def _scores(trial: Trial) -> Scores:
@@ -141,11 +144,12 @@ def _scores_of_seed(cell: Cell, seed: int) -> tuple[Scores, str | None]:
 
 def _notes(rows: Mapping[tuple[str, str], Summary], flaw: str | None) -> tuple[str, ...]:
     notes = [f"The cell has a flaw: {flaw}."] if flaw else []
-    notes += [
-        f"{name} refused {row.refused} of {len(row.setup_means)} set-ups: {row.first_refusal}"
-        for (name, direction), row in rows.items()
-        if row.refused and direction == TO_POSITION
-    ]
+    refusers = defaultdict(list)
+    for (name, direction), row in rows.items():
+        if row.refused and direction == TO_POSITION:
+            refusers[row.refused, len(row.setup_means), row.first_refusal].append(name)
+    for (refused, setups, reason), names in refusers.items():
+        notes.append(f"{refused} of {setups} set-ups were refused by {', '.join(names)}: {reason}")
     return tuple(notes)
 
 

@@ -18,10 +18,13 @@ from psom.rig.investment import Investment, Lattices, adapt, invest
 from psom.rig.joints import joint_map
 from psom.rig.recording import Recording
 from psom.rig.robot_grid import RobotGrid, find_grid
+from psom.rig.screening.screen import screen
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup
+
+_Learn = Callable[[Setup, Recording], Skill]
 
 
 class Trial:
@@ -56,6 +59,8 @@ class Trial:
         if method not in self._skills:
             try:
                 learn, data = self._learner(method), self.observations(method)
+                if _takes_scans(method):
+                    learn = self._after_screening(learn)
                 self._skills[method] = [
                     _or_refusal(learn, setup, rows)
                     for setup, rows in zip(self.setups, data, strict=True)
@@ -76,7 +81,7 @@ class Trial:
         """The method's rows of each set-up. Baselines get the very rows of `geometric`."""
         if method.family == "noise_floor":
             return [Recording(np.empty((0, 3)), {})] * len(self.setups)
-        if method.count is None and method.family in ("direct", "dlt", "pnp"):
+        if _takes_scans(method):
             return self.scans
         learner = method.family if method.is_learner else "geometric"
         points_mm = self.points_mm(learner, self.observation_count(method))
@@ -99,7 +104,9 @@ class Trial:
         if learner not in self._investments:
             lattices = Lattices(**self.cell.learning.model_dump())
             self._investments[learner] = _or_refusal(
-                lambda: invest(self.training, learner, lattices=lattices, held_out=False)
+                lambda: invest(
+                    self._screened(self.training), learner, lattices=lattices, held_out=False
+                )
             )
         if isinstance(result := self._investments[learner], str):
             raise InputError(result)
@@ -119,7 +126,7 @@ class Trial:
         points_mm = [self.simulation.random_points(setup) for setup in self.setups]
         return self._observe(np.array(points_mm), "test")
 
-    def _learner(self, method: Method) -> Callable[[Setup, Recording], Skill]:
+    def _learner(self, method: Method) -> _Learn:
         simulation = self.simulation
         match method.family:
             case "direct":
@@ -135,6 +142,13 @@ class Trial:
         investment = self.investment(method.family)
         joints = joint_map(simulation.joint_rows()) if method.dense_joints else None
         return lambda _, rows: PsomSkill(adapt(investment, rows), joints)
+
+    def _after_screening(self, learn: _Learn) -> _Learn:
+        return lambda setup, rows: learn(setup, self._screened(rows))
+
+    def _screened(self, rows: Recording) -> Recording:
+        """Without gross outliers, as `psom fit` takes them. Clean rows are spared the time."""
+        return screen(rows).recording if self.cell.detection.outlier_rate else rows
 
     @cached_property
     def _grid(self) -> RobotGrid:
@@ -154,6 +168,10 @@ class Trial:
     def _noted(self, observed: Observed) -> Recording:
         self.problem = self.problem or observed.first_problem()
         return observed.recording
+
+
+def _takes_scans(method: Method) -> bool:
+    return method.count is None and method.family in ("direct", "dlt", "pnp")
 
 
 def _or_refusal(learn: Callable[..., Any], *arguments: Any) -> Any:

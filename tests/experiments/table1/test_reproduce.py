@@ -89,7 +89,7 @@ def test_points_out_of_frame_are_counted_and_cast_doubt():
 
 def test_a_cell_in_which_nothing_is_seen_still_gets_its_report(tmp_path):
     table = reproduce(small({"detection.lost_rate": 1}), tmp_path)
-    assert "meta refused 3 of 3 set-ups" in table.text()
+    assert "3 of 3 set-ups were refused by meta" in table.text()
     assert "meta answered no test point." in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

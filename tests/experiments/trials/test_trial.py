@@ -111,6 +111,15 @@ def test_the_learning_settings_take_effect(change, names, better):
         assert better is None or (after < before) == better
 
 
+def test_outliers_are_screened_out_of_what_is_learned_from():
+    clean, dirty = trial_of(), trial_of({"detection.outlier_rate": 0.03})
+    dirty.tests = clean.tests
+    assert mean(clean, "direct") != pytest.approx(mean(dirty, "direct"))
+    assert mean(dirty, "direct") < 1.3 * mean(clean, "direct")
+    dirty.investment("meta")
+    assert mean(dirty.varied({"detection.outlier_rate": 0}), "meta") < 1.2 * mean(clean, "meta")
+
+
 def test_a_learner_that_refuses_is_counted():
     summary = summarise(trial_of({"detection.lost_rate": 1}).scores(Method("meta")))
     assert (summary.refused, summary.points, summary.dropped) == (4, 0, 120)

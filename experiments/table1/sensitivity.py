@@ -35,7 +35,7 @@ class ReferenceMap:
     used_mm: dict[str, Floats]
 
 
-def study_trial(cell: Cell, seed: int) -> Trial:
+def analytic_trial(cell: Cell, seed: int) -> Trial:
     overrides = {
         "detection.source": "analytic",
         "experiment.setups": min(cell.experiment.setups, _MOST_SETUPS),

@@ -1,4 +1,4 @@
-"""The figures of the studies, and their numbers as one tidy table."""
+"""Figures of what the error depends on, and their numbers as one tidy table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +16,8 @@ from psom.experiments.report.marks import (
 )
 from psom.experiments.report.style import GREY, VERMILION, drawing
 from psom.experiments.report.wording import value_text
-from psom.experiments.table1 import studies
-from psom.experiments.table1.studies import Curves, ReferenceMap
+from psom.experiments.table1 import sensitivity
+from psom.experiments.table1.sensitivity import Curves, ReferenceMap
 from psom.experiments.trials.scoring import Summary
 from psom.sim.settings import Cell
 
@@ -25,18 +25,18 @@ _ERROR = "mean position error (mm)"
 
 
 @dataclass(frozen=True)
-class Studies:
-    """`columns` are those of studies.csv."""
+class Sensitivity:
+    """`columns` are those of sensitivity.csv."""
 
     conditions: str
     exhibits: list[Exhibit]
     columns: dict[str, list[Any]]
 
 
-def run_studies(cell: Cell, seed: int) -> Studies:
-    trial = studies.study_trial(cell, seed)
-    by_count, by_aim = studies.against_observations(trial), studies.against_aim_error(trial)
-    references = studies.over_reference_points(trial)
+def run_sensitivity(cell: Cell, seed: int) -> Sensitivity:
+    trial = sensitivity.analytic_trial(cell, seed)
+    by_count, by_aim = sensitivity.against_observations(trial), sensitivity.against_aim_error(trial)
+    references = sensitivity.over_reference_points(trial)
     records = [
         _record(varied, value, name, summary)
         for varied, curves in (("observations", by_count), ("aim_deg", by_aim))
@@ -48,7 +48,7 @@ def run_studies(cell: Cell, seed: int) -> Studies:
         for offset_mm, summary in zip(references.offsets_mm.tolist(), summaries, strict=True)
     ]
     points = trial.cell.experiment.points
-    return Studies(
+    return Sensitivity(
         f"{len(trial.setups)} set-ups of {points} points, analytic pixels, seed {seed}",
         [_observations(by_count), _aim_error(by_aim), _reference_points(references)],
         {name: [record[name] for record in records] for name in records[0]},
@@ -78,7 +78,7 @@ def _observations(curves: Curves) -> Exhibit:
             else:
                 draw_curve(axes, list(curve), list(curve.values()), name)
         axes.set(xscale="log", xlabel="observations in the new set-up", ylabel=_ERROR)
-        axes.set_xticks(studies.OBSERVATIONS, map(str, studies.OBSERVATIONS))
+        axes.set_xticks(sensitivity.OBSERVATIONS, map(str, sensitivity.OBSERVATIONS))
         axes.set_xticks([], minor=True)
         log_errors(axes)
         figure.legend(loc="outside right center")
@@ -94,8 +94,8 @@ def _aim_error(curves: Curves) -> Exhibit:
         axes = figure.subplots()
         for name, curve in curves.items():
             draw_curve(axes, list(curve), list(curve.values()), name)
-        axes.set_xscale("symlog", linthresh=studies.AIM_ERRORS_DEG[1], linscale=0.45)
-        axes.set_xticks(studies.AIM_ERRORS_DEG, map(value_text, studies.AIM_ERRORS_DEG))
+        axes.set_xscale("symlog", linthresh=sensitivity.AIM_ERRORS_DEG[1], linscale=0.45)
+        axes.set_xticks(sensitivity.AIM_ERRORS_DEG, map(value_text, sensitivity.AIM_ERRORS_DEG))
         axes.set_xticks([], minor=True)
         axes.set(xlabel="aim error of each camera (deg)", ylabel=_ERROR)
         log_errors(axes)
@@ -108,7 +108,7 @@ def _aim_error(curves: Curves) -> Exhibit:
 
 
 def _reference_points(references: ReferenceMap) -> Exhibit:
-    shape = (len(references.summaries), *[len(studies.REFERENCE_UNITS)] * 3)
+    shape = (len(references.summaries), *[len(sensitivity.REFERENCE_UNITS)] * 3)
     summaries = [each for row in references.summaries.values() for each in row]
     errors = np.reshape([each.mean for each in summaries], shape)
     warned = [2 * (each.doubted + each.refused) > len(each.setup_means) for each in summaries]
