@@ -24,6 +24,11 @@ class Standing(NamedTuple):
     covariance: Floats  # (probes, size, size), of its predicted pixels across the workspace
     doubts: tuple[str, ...]
 
+    @property
+    def variance_px2(self) -> float:
+        """Of one pixel coordinate, on average."""
+        return float(self.covariance[:, [0, 1], [0, 1]].mean())
+
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Calibration(PSOM):

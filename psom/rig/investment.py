@@ -8,11 +8,12 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.rig.calibration import Calibration
-from psom.rig.learners.adapting import adapted
+from psom.rig.learners.adapting import Origin, adapted
 from psom.rig.learners.estimate import Lattices, Learner
 from psom.rig.learners.geometric import Geometric
 from psom.rig.learners.keep import Keep
 from psom.rig.learners.meta import Meta
+from psom.rig.learners.nudged import restored
 from psom.rig.recording import Recording
 
 __all__ = ["METHODS", "Investment", "Keep", "Lattices", "adapt", "invest"]
@@ -109,14 +110,17 @@ def invest(
 def adapt(model: Investment | Calibration, observations: Recording) -> Calibration:
     """The calibration of the set-up in which the observations, one or more, were made.
 
-    Check its `doubts` before using it. If the model is itself adapted, a camera with blank pixels
-    stays as it was.
+    Check its `doubts` before using it. If the model is a calibration, a camera with blank pixels
+    stays as it was. A model of a single set-up takes four observations, and only a nudge.
     """
     if isinstance(model, Investment):
-        return adapted(model, observations, None)
-    if not isinstance(model, Calibration) or model.investment is None:
-        raise InputError(
-            "This model was not learned from several set-ups, so it cannot adapt. Fit a recording "
-            "in which the cameras stand in several places; `psom plan` lists them."
-        )
-    return adapted(model.investment, observations, model)
+        return adapted(_origin(model), observations, None)
+    if isinstance(model, Calibration) and model.investment is not None:
+        return adapted(_origin(model.investment), observations, model)
+    if isinstance(model, Calibration) and set(model.cameras) == set(model.camera_names):
+        return restored(model, observations)
+    raise InputError("Only a model that `fit`, `invest` or `adapt` made can be adapted.")
+
+
+def _origin(model: Investment) -> Origin:
+    return Origin(model.learner, model.method, model.joint_map, model.optimism, model.doubts, model)

@@ -14,6 +14,7 @@ from psom.rig.learners.sites import Sites
 # The ways in which a camera can change: the aim (px, twice), height (mm), twist (deg), then place.
 AIM, HEIGHT, TWIST, PLACE = slice(0, 2), slice(2, 3), slice(3, 4), slice(4, None)
 RIGID = 1e-6  # the standard deviation of a change that is ruled out
+SELF_SUFFICIENT = 4  # observations that fix a camera without any constraint, and check it
 VERIFIED = 0.25  # of a careless aim: what may remain unknown of it
 
 _WORTH_A_BREACH = 4.0
@@ -49,6 +50,7 @@ class Estimate(NamedTuple):
         ambiguous: whether a clearly different place fits about as well.
         outside_mm: how far it stands outside the trained area, if that is beyond doubt.
         gave_way: the constraint that the observations overruled, if any.
+        needs_no_area: whether it is sound outside the trained area too.
     """
 
     weights: Floats
@@ -61,6 +63,7 @@ class Estimate(NamedTuple):
     outside_mm: float
     gave_way: str
     camera: Camera | None = None
+    needs_no_area: bool = False
 
     @property
     def misfit(self) -> bool:
@@ -96,11 +99,11 @@ class Eye(Protocol):
     def noise(self) -> Floats: ...
     @property
     def model_error(self) -> Floats: ...
-    @property
-    def area(self) -> Area: ...
 
 
-class Learner(Protocol):
+class Adapter(Protocol):
+    """What it takes to adapt. `base` is the T-PSOM whose cameras get replaced."""
+
     @property
     def base(self) -> PSOM: ...
     @property
@@ -110,6 +113,12 @@ class Learner(Protocol):
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
         """The camera that saw these positions at these pixels. Only a depth may be NaN."""
+
+
+class Learner(Adapter, Protocol):
+    """An adapter that was learned from several set-ups."""
+
+    def area(self, name: str) -> Area: ...
 
     def outlook(self, name: str) -> Outlook: ...
 

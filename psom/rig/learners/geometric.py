@@ -10,7 +10,15 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.rig.camera import Camera
-from psom.rig.learners.estimate import Estimate, Outlook, mixed, outside_mm, shares_of
+from psom.rig.learners.area import Area
+from psom.rig.learners.estimate import (
+    SELF_SUFFICIENT,
+    Estimate,
+    Outlook,
+    mixed,
+    outside_mm,
+    shares_of,
+)
 from psom.rig.learners.placing import Placed
 from psom.rig.learners.sites import Sites
 from psom.rig.learners.tripod import HYPOTHESES, Tripod
@@ -44,6 +52,7 @@ class Geometric:
         spread, ambiguous = mixed(
             shares[likely], image.values[:-1], spreads[:-1], tripod.total_noise
         )
+        verified = tripod.verified(placed, hypotheses, best)
         pose = placed.poses.pick([best])
         weights = tripod.optics.values(pose, self._nodes_mm)
         centre_mm = pose.centres_mm[0] + self.sites.span.origin_mm
@@ -53,12 +62,16 @@ class Geometric:
             spreads[-1],
             placed.misses[best],
             float(placed.spare[best]),
-            tripod.verified(placed, hypotheses, best),
+            verified,
             ambiguous,
             _outside_mm(tripod, placed, best),
             list(HYPOTHESES)[hypotheses[best]].removeprefix("slight "),
             Camera(tripod.optics.lens, pose.rotation[0], centre_mm),
+            needs_no_area=verified and len(pixels) >= SELF_SUFFICIENT,
         )
+
+    def area(self, name: str) -> Area:
+        return self.eyes[name].area
 
     def outlook(self, name: str) -> Outlook:
         tripod = self.eyes[name]

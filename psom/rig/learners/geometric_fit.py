@@ -138,7 +138,7 @@ class GeometricFit:
                 exact = tripod.optics.values(tripod.typical, tests_mm)
                 lost = basis @ tripod.optics.values(tripod.typical, nodes_mm) - exact
                 allowed = np.maximum(_FAITHFUL * tripod.noise, _FAITHFUL_PX)
-                losses.append(np.sqrt(np.mean((lost / allowed) ** 2)))
+                losses.append(np.sqrt(np.mean((lost / allowed) ** 2, axis=(1, 2))).mean())
             if max(losses) <= 1:
                 break
         return grid

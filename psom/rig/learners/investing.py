@@ -14,6 +14,7 @@ from psom.rig.learners.estimate import Lattices, Learner
 from psom.rig.learners.geometric_fit import GeometricFit
 from psom.rig.learners.held_out import Without, scored
 from psom.rig.learners.keep import Keep
+from psom.rig.learners.messages import more_needed
 from psom.rig.learners.meta_grid import learn_meta, with_spacing
 from psom.rig.learners.sites import Sites
 from psom.rig.recording import JOINTS, POSITION, Recording
@@ -93,14 +94,12 @@ def _described(method: str, learner: Learner, dense: PSOM | None) -> Investment:
         landmark_mm, landmark_px, scatter = learner.landmark(name)
         aim, height, twist = chosen.tolerances[name].tolist()
         keep[name] = Keep(landmark_mm, landmark_px, aim, height, twist, scatter)
-        if not learner.eyes[name].area.ndim:
+        if not learner.area(name).ndim:
             notes.append(f"Camera {name!r} never moved in training, so leave it where it is.")
             continue
         notes.append(keep[name].text(name))
         if unkept := keep[name].unkept(_UNKEPT * chosen.strict[name]):
             notes.append(f"In training, camera {name!r} varied its {' and its '.join(unkept)}.")
     if chosen.needed > 1:
-        notes.append(
-            f"One observation is not enough for this rig. Adapt from at least {chosen.needed}."
-        )
+        notes.append(more_needed(chosen.needed))
     return Investment(method, learner, chosen.points_mm, chosen.needed, keep, dense, tuple(notes))

@@ -6,7 +6,8 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.rig.learners.estimate import Estimate
-from psom.rig.recording import Recording
+
+_FULL_POSE = 3  # observations
 
 
 def numbers(values: Floats, digits: int = 1) -> str:
@@ -17,22 +18,24 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def doubts(name: str, estimate: Estimate, rows: Recording) -> tuple[str, ...]:
+def doubts(name: str, estimate: Estimate, lines: Integers) -> tuple[str, ...]:
     """The gravest reason not to trust a camera, if there is one."""
-    these = "the observation" if len(rows) == 1 else f"the {len(rows)} observations"
+    these = "the observation" if len(lines) == 1 else f"the {len(lines)} observations"
     if estimate.misfit:
-        worst = rows.lines[np.linalg.norm(estimate.misses, axis=1).argmax()]
+        worst = lines[np.linalg.norm(estimate.misses, axis=1).argmax()]
         return (
             f"No place of camera {name!r} explains {these}; row {worst} misses most. A position "
             "or pixel is wrong, the cameras are swapped, or the camera's aim or lens has changed.",
         )
     if estimate.ambiguous:
-        return (f"Camera {name!r} has two solutions: different places explain {these}.",)
-    if estimate.outside_mm:
+        return (f"Camera {name!r} has two solutions: different poses explain {these}.",)
+    if estimate.outside_mm and not estimate.needs_no_area:
         return (
             f"Camera {name!r} seems to stand {estimate.outside_mm:.0f} mm outside the trained "
-            "area, or is off its aim.",
+            "area, or is far off its aim.",
         )
+    if estimate.gave_way and len(lines) < _FULL_POSE:
+        return (f"Camera {name!r} is not set up as in training, and {these} cannot show how.",)
     return ()
 
 
@@ -43,19 +46,31 @@ def vague(name: str, expected_mm: float) -> str:
     )
 
 
-def changes(name: str, estimate: Estimate) -> list[str]:
-    if not estimate.gave_way or estimate.misfit:
+def findings(name: str, estimate: Estimate) -> list[str]:
+    if estimate.misfit:
         return []
-    return [f"The {estimate.gave_way} of camera {name!r} has changed, and was fitted afresh."]
+    notes = []
+    if estimate.gave_way:
+        notes.append(f"The {estimate.gave_way} of camera {name!r} has changed, and was refitted.")
+    if estimate.outside_mm and estimate.needs_no_area:
+        notes.append(
+            f"Camera {name!r} stands {estimate.outside_mm:.0f} mm outside the trained area, but "
+            "there are enough observations to place it."
+        )
+    return notes
 
 
-def next_step(unchecked: Sequence[str], doubtful: bool, next_mm: Floats) -> str:
+def more_needed(count: int) -> str:
+    return f"This rig needs at least {count} observations to adapt well."
+
+
+def next_step(unchecked: Sequence[str], next_mm: Floats) -> str:
     point = f"{numbers(next_mm)} mm"
-    if doubtful:
+    if not unchecked:
         return f"Observe {point} next, and adapt again with all the rows."
     return (
-        f"Assumed, not checked, for {listed([repr(name) for name in unchecked])}: the landmark is on its "
-        "pixel, and the height and twist are as in training. So few observations always fit. "
+        f"Assumed, not checked, for {listed([repr(name) for name in unchecked])}: the landmark is "
+        "on its pixel, and the height and twist are as in training. One point always fits. "
         f"To verify, also observe {point} and adapt again with all the rows."
     )
 
@@ -67,13 +82,6 @@ def set_aside(name: str, lines: Integers) -> str:
 
 def unmoved(name: str) -> str:
     return f"Camera {name!r} still fits its earlier, better calibration, and keeps it."
-
-
-def outside_but_placed(name: str, outside_mm: float) -> str:
-    return (
-        f"Camera {name!r} stands {outside_mm:.0f} mm outside the trained area, but there are "
-        "enough observations to place it."
-    )
 
 
 def never_placed(source: str, name: str) -> str:

@@ -18,39 +18,41 @@ from psom.rig.learners.area import Area
 from psom.rig.learners.estimate import (
     AIM,
     PLACE,
-    RIGID,
     VERIFIED,
     Estimate,
     Outlook,
     mixed,
     outside_cost,
     outside_mm,
-    ranked,
     shares_of,
 )
+from psom.rig.learners.fine_tuning import HYPOTHESES, Tuned, priors, projective, tuned
 from psom.rig.learners.sites import Sites
 from psom.rig.recording import POSITION
 
+CHANGES = "changes"
+
 _HOPELESS = 20.0  # more cost than the best match's
-# The constraint that gives way, its prior probability, and then the standard deviations of the
-# aim (px), the twist (deg) and a general projective change (px).
-_HYPOTHESES = {
-    "": (0.9, RIGID, RIGID, 0.0),
-    "aim": (0.05, 25.0, RIGID, 0.0),
-    "twist": (0.02, RIGID, 3.0, 0.0),
-    "aim, height or twist": (0.03, 25.0, 3.0, 5.0),
-}
-_CHANCES, _AIMS, _TWISTS, _GENERAL = np.array(list(_HYPOTHESES.values())).T
-_KEPT = np.arange(len(_HYPOTHESES)) == 0
+_EXACT_SIGMAS = 4.0
+_RETRIES = 2
+_FREE_AIM = list(HYPOTHESES).index("aim")
 
 
 class MetaEye(NamedTuple):
+    """`slips` gives, by context, the weights' slopes for AIM, HEIGHT and TWIST.
+
+    `local_error` is the model error at `places`: it grows towards the workspace.
+    """
+
     noise: Floats
     model_error: Floats
     area: Area
     landmark_mm: Floats
     landmark_px: Floats
     scatter_px: float
+    slips: PSOM
+    places: Floats
+    local_error: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,118 +69,100 @@ class Meta:
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
         eye, meta = self.eyes[name], self.hierarchy.factors[name].meta
-        at, noise = self.sites.span.coordinates(position_mm), np.hypot(eye.noise, eye.model_error)
-        contexts, shares = self._contexts(name, at, pixels, noise)
-        shape = (len(contexts), len(self._nodes_mm), len(noise))
-        weights = meta.evaluate(contexts)[name].reshape(shape)
-        along = meta.jacobian(contexts[0])[name].reshape(*shape[1:], -1)
-        features = self._changes(name, weights[0], along)
-        basis = self.base.lattice.basis(at)
-        known = np.isfinite(pixels)
-        misses = np.where(known, pixels - basis @ weights[0], 0) / noise
-        rows = _at(basis, features) * (known / noise)[..., None]
+        at = self.sites.span.coordinates(position_mm)
+        contexts, shares, matched = self._contexts(name, at, pixels)
+        nearby = np.linalg.norm(eye.places - contexts[0], axis=1).argmin()
+        # Only several observations can misfit, and they must be judged by the error nearby.
+        model_error = np.maximum(eye.model_error, eye.local_error[nearby] * (len(pixels) > 1))
+        noise, tuning = np.hypot(eye.noise, model_error), len(pixels) > 1 or not matched
+        basis, prior_sd = self.base.lattice.basis(at), self._priors(name, model_error)
+        scale, place = np.isfinite(pixels) / noise, np.arange(meta.lattice.ndim) + PLACE.start
 
-        priors = self._priors[name]
-        rows = rows.reshape(misses.size, -1) * priors[:, None]
-        factor = np.linalg.cholesky(rows.mT @ rows + np.eye(priors.shape[1]))
-        roots = np.linalg.inv(factor).mT
-        loads = (misses.reshape(1, -1) @ rows @ roots)[:, 0]
-        changes = (roots @ loads[..., None])[..., 0]
-        volumes = np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
-        costs = ranked(-np.sum(loads**2, axis=1), 2 * (volumes - np.log(_CHANCES)), _KEPT)
-        best = int(costs.argmin()) if len(pixels) > 1 else 0
-        if len(pixels) > 1:
-            weights[0] += features @ (priors[best] * changes[best])
-            misses = misses - (rows[best] @ changes[best]).reshape(misses.shape)
+        def fitted() -> tuple[Floats, Floats, Floats, Tuned]:
+            weights, features = self._linearised(name, contexts)
+            slopes = (_at(basis, features[0]) * scale[..., None]).reshape(pixels.size, -1)
+            misses = np.nan_to_num(pixels - basis @ weights[0]) * scale
+            return weights, features[0], slopes, tuned(slopes, misses.ravel(), prior_sd)
 
-        roots_of_changes = priors[..., None] * roots
+        weights, features, slopes, fit = fitted()
+        if len(pixels) > 1 and fit.best:
+            # The broken constraint drew the match aside, maybe onto a fold. Start again within.
+            contexts = eye.places[[nearby]]
+            for _ in range(_RETRIES):
+                fit = fitted()[-1]
+                moved = contexts + fit.changes[fit.best, place]
+                contexts = np.clip(moved, *meta.lattice.bounds.T)
+            weights, features, slopes, fit = fitted()
+        best = fit.best if len(pixels) > 1 else 0
+        if tuning:
+            weights[0] += features @ fit.changes[best]
+            contexts[0] += fit.changes[best, place]
+
         at_sites = _at(self._site_basis, features)
-        spread, ambiguous = at_sites @ roots_of_changes[best], False
+        spread, ambiguous = at_sites @ fit.roots[best], False
         if len(contexts) > 1:
             spreads = np.broadcast_to(spread, (len(contexts), *spread.shape))
             spread, ambiguous = mixed(shares, self._site_basis @ weights, spreads, noise)
-        place_sd_mm = np.linalg.norm(roots_of_changes[best, PLACE][: meta.lattice.ndim], axis=1)
+        aim_sd = np.linalg.norm(fit.roots[_FREE_AIM, AIM], axis=1).max()
         return Estimate(
             weights[0].reshape(*self.base.lattice.shape, -1),
             spread,
-            at_sites @ roots_of_changes[-1],
-            misses,
-            float(known.sum() - np.sum((rows[best] @ roots[best]) ** 2)),
-            bool(np.linalg.norm(roots_of_changes[1, AIM], axis=1).max() < VERIFIED * priors[1, 0]),
+            at_sites @ fit.roots[-1],
+            np.nan_to_num(pixels - basis @ weights[0]) * scale,
+            float(np.count_nonzero(scale) - np.sum((slopes @ fit.roots[best]) ** 2)),
+            bool(aim_sd < VERIFIED * prior_sd[_FREE_AIM, 0]),
             ambiguous,
-            outside_mm(eye.area, contexts[0], place_sd_mm),
-            list(_HYPOTHESES)[best],
+            outside_mm(eye.area, contexts[0], np.linalg.norm(fit.roots[0, place], axis=1)),
+            list(HYPOTHESES)[best].removeprefix("slight "),
         )
+
+    def area(self, name: str) -> Area:
+        return self.eyes[name].area
 
     def outlook(self, name: str) -> Outlook:
         eye, meta = self.eyes[name], self.hierarchy.factors[name].meta
         places = eye.area.spread_over(4, meta.lattice.ndim, 4 / 3)
-        shape = (len(places), len(self._nodes_mm), len(eye.noise))
-        weights = meta.evaluate(places)[name].reshape(shape)
-        along = meta.jacobian(places)[name].reshape(*shape, -1)
+        weights, changes = self._linearised(name, places)
         stacked = weights.transpose(1, 0, 2).reshape(*self.base.lattice.shape, -1)
         per_mm = PSOM(self.base.lattice, {name: stacked}).jacobian(self.sites.probes)[name]
-        per_mm = per_mm.reshape(len(per_mm), len(places), shape[2], -1).swapaxes(0, 1)
-        changes = self._changes(name, weights, along)
-        kept, loose = self._priors[name][[0, -1]]
+        per_mm = per_mm.reshape(len(per_mm), len(places), len(eye.noise), -1).swapaxes(0, 1)
+        kept, loose = self._priors(name, eye.model_error)[[0, -1]]
         return Outlook(per_mm, _at(self._site_basis, changes), meta.lattice.ndim, kept, loose)
 
     def landmark(self, name: str) -> tuple[Floats, Floats, Floats]:
         eye = self.eyes[name]
         return eye.landmark_mm, eye.landmark_px, np.array([eye.scatter_px, np.nan, np.nan])
 
-    def _contexts(
-        self, name: str, at: Floats, pixels: Floats, noise: Floats
-    ) -> tuple[Floats, Floats]:
-        """The contexts that explain the pixels, the likeliest first, and their probabilities."""
-        area, observer = self.eyes[name].area, self.hierarchy.factors[name].observer(self.base, at)
-        found = observer.matches({name: pixels.ravel()}, (), {name: np.resize(noise, pixels.size)})
-        usable = found.converged
-        if not usable.any():  # The misses then show that nothing fits.
-            return np.zeros((1, observer.lattice.ndim)), np.ones(1)
+    def _contexts(self, name: str, at: Floats, pixels: Floats) -> tuple[Floats, Floats, bool]:
+        """The contexts that match, likeliest first, their probabilities, and whether any does."""
+        eye, observer = self.eyes[name], self.hierarchy.factors[name].observer(self.base, at)
+        sigma = np.resize(np.hypot(eye.noise, eye.model_error), pixels.size)
+        found = observer.matches({name: pixels.ravel()}, (), {name: sigma})
+        usable = found.converged & ((found.residual < _EXACT_SIGMAS) | (len(pixels) > 1))
+        if not usable.any():  # Beyond a fold of the polynomials. The tangent from within leads on.
+            misses = observer.evaluate(eye.places)[name] - pixels.ravel()
+            return eye.places[[np.nansum(misses**2, axis=1).argmin()]], np.ones(1), False
         contexts = found.coordinates[usable]
-        costs = found.residual[usable] ** 2 + outside_cost(area, contexts)
+        costs = found.residual[usable] ** 2 + outside_cost(eye.area, contexts)
         order = np.argsort(costs)[: np.sum(costs < costs.min() + _HOPELESS)]
-        return contexts[order], shares_of(costs[order])
+        return contexts[order], shares_of(costs[order]), True
 
-    def _changes(self, name: str, weights: Floats, along: Floats) -> Floats:
-        """The weights' slopes for AIM, HEIGHT (which it cannot know), TWIST, PLACE and more."""
-        changes = np.zeros((*weights.shape, PLACE.start))
-        offsets_px = weights[..., :2] - np.nan_to_num(self.eyes[name].landmark_px)
-        changes[..., :2, :2] = np.eye(2)
-        changes[..., :2, 3] = offsets_px[..., ::-1] * np.radians([-1, 1])
-        return np.concatenate([changes, along, self._projective(weights)], axis=-1)
+    def _linearised(self, name: str, contexts: Floats) -> tuple[Floats, Floats]:
+        """The weights (contexts, nodes, size), and their slopes for every change."""
+        eye, meta = self.eyes[name], self.hierarchy.factors[name].meta
+        weights = meta.evaluate(contexts)[name].reshape(len(contexts), -1, len(eye.noise))
+        slips = eye.slips.evaluate(contexts)[CHANGES].reshape(*weights.shape, -1)
+        along = meta.jacobian(contexts)[name].reshape(*weights.shape, -1)
+        return weights, np.concatenate([slips, along, projective(weights, self._affine)], axis=-1)
 
-    def _projective(self, weights: Floats) -> Floats:
-        """The ways (..., nodes, size, k) in which a DLT can change, each by about half a unit."""
-        size = weights.shape[-1]
-        affine = np.kron(np.eye(size), self._affine[:, None]).reshape(*weights.shape[-2:], -1)
-        offsets = (weights - weights.mean(axis=-2, keepdims=True)) * (np.arange(size) < 2)
-        offsets /= np.sqrt(np.mean(offsets**2, axis=(-2, -1), keepdims=True)) + RIGID
-        affine = np.broadcast_to(affine, (*weights.shape, affine.shape[-1]))
-        return np.concatenate([affine, offsets[..., None] * self._affine[:, None, 1:]], -1) / 2
-
-    @cached_property
-    def _priors(self) -> dict[str, Floats]:
-        """Per camera, the standard deviations (hypotheses, changes + projective)."""
-        priors = {}
-        for name, eye in self.eyes.items():
-            ndim, terms = self.hierarchy.factors[name].meta.lattice.ndim, self._affine.shape[1]
-            general = np.hypot(_GENERAL[:, None], eye.model_error) / np.sqrt(2)
-            aim = np.hypot(_AIMS, eye.scatter_px)
-            rigid = np.full(len(_AIMS), RIGID)
-            place = np.tile(2 * eye.area.half_mm[:ndim] + RIGID, (len(_AIMS), 1))
-            projective = [np.repeat(general, terms, axis=1), *[general[:, 0]] * (terms - 1)]
-            priors[name] = np.column_stack([aim, aim, rigid, _TWISTS, place, *projective])
-        return priors
-
-    @cached_property
-    def _nodes_mm(self) -> Floats:
-        return self.base.weights[POSITION].reshape(-1, 3)
+    def _priors(self, name: str, model_error: Floats) -> Floats:
+        eye, terms = self.eyes[name], self._affine.shape[1]
+        place_sd_mm = 2 * eye.area.half_mm[: eye.slips.lattice.ndim]
+        return priors(eye.scatter_px, eye.area.distance_mm, place_sd_mm, model_error, terms)
 
     @cached_property
     def _affine(self) -> Floats:
-        along = self.sites.span.coordinates(self._nodes_mm)
+        along = self.sites.span.coordinates(self.base.weights[POSITION].reshape(-1, 3))
         return np.column_stack([np.ones(len(along)), (along - along.mean(0)) / along.std()])
 
     @cached_property
@@ -190,7 +174,7 @@ class Meta:
             "hierarchy": self.hierarchy.state(),
             "sites": self.sites.state(),
             "eyes": {
-                name: eye._asdict() | {"area": eye.area._asdict()}
+                name: eye._asdict() | {"area": eye.area._asdict(), "slips": eye.slips.state()}
                 for name, eye in self.eyes.items()
             },
         }
@@ -198,7 +182,9 @@ class Meta:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Meta":
         eyes = {
-            name: MetaEye(**eye | {"area": Area(**eye["area"])})
+            name: MetaEye(
+                **eye | {"area": Area(**eye["area"]), "slips": PSOM.from_state(eye["slips"])}
+            )
             for name, eye in state["eyes"].items()
         }
         return cls(Hierarchy.from_state(state["hierarchy"]), Sites.from_state(state["sites"]), eyes)

@@ -1,7 +1,6 @@
 """The investment phase of `meta`: a T-PSOM per set-up, put in order on each camera's lattice."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from psom.rig.grid_levels import find_levels, node_indices
 from psom.rig.learners.estimate import Lattices
 from psom.rig.learners.meta import Meta, MetaEye
 from psom.rig.learners.sites import Sites
+from psom.rig.learners.stand_in import StandIn, interpolation_error
 from psom.rig.learners.views import Views
 from psom.rig.recording import POSITION, Recording
 from psom.rig.resection import fit_dlt
@@ -23,18 +23,6 @@ from psom.rig.smooth import fit_smooth
 _ON_NODE = 0.12  # of the spacing: what the rough places of an exact grid may be off by
 _SCATTERED_NODES = 5
 _STILL_MM = 1.0
-
-
-class _StandIn(NamedTuple):
-    """A rough model of the camera, without noise, that can stand anywhere."""
-
-    views: Views
-    landmark_mm: Floats
-
-    def sees(self, centres_mm: Floats, position_mm: Floats) -> Floats:
-        poses = self.views.stand_ins(centres_mm, self.landmark_mm)
-        seen = self.views.optics.values(poses, position_mm - self.views.span.origin_mm)
-        return seen.reshape(len(seen), -1)
 
 
 def learn_meta(
@@ -50,7 +38,7 @@ def learn_meta(
         landmark_mm, landmark_px, scatter_px = _landmark(name, prototypes, noise[0])
         toward_mm = landmark_mm - grid.span.origin_mm
         aimed = np.linalg.norm(toward_mm) < views.area.distance_mm / 2
-        stand_in = _StandIn(views, toward_mm if aimed else np.zeros(3))
+        stand_in = StandIn(views, toward_mm if aimed else np.zeros(3))
         contexts, at_nodes = _ordered(stand_in, grid, weights, lattices)
         factors[name] = Factor(PSOM(contexts, {name: at_nodes}), [name])
         usual[name] = factors[name].weights_at(np.zeros(contexts.ndim), robot)[name]
@@ -61,8 +49,13 @@ def learn_meta(
             area = area._replace(half_mm=np.append(half_mm, area.half_mm[area.ndim :]))
         # Interpolation averages the noise of the weights: by about 0.8 along each axis.
         inherited = noise * 0.8 ** ((grid.span.ndim + contexts.ndim) / 2)
-        model_error = np.hypot(inherited, _interpolation_error(stand_in, contexts, grid, sites))
-        eyes[name] = MetaEye(noise, model_error, area, landmark_mm, landmark_px, scatter_px)
+        places = area.spread_over(4, contexts.ndim)
+        lost = interpolation_error(stand_in, contexts, grid, sites, places)
+        errors = np.hypot(inherited, lost.mean(axis=0)), np.hypot(inherited, lost)
+        slips = stand_in.slips(contexts, grid.positions_mm().reshape(-1, 3))
+        eyes[name] = MetaEye(
+            noise, errors[0], area, landmark_mm, landmark_px, scatter_px, slips, places, errors[1]
+        )
     return Meta(Hierarchy(robot.replace(usual), factors), sites, eyes)
 
 
@@ -77,7 +70,7 @@ def with_spacing(lattice: Lattice, spacing: str, window: int) -> Lattice:
 
 
 def _ordered(
-    stand_in: _StandIn, grid: RobotGrid, weights: Floats, lattices: Lattices
+    stand_in: StandIn, grid: RobotGrid, weights: Floats, lattices: Lattices
 ) -> tuple[Lattice, Floats]:
     """The lattice of a camera's places, in mm, and the T-PSOM weights at its nodes."""
     views, area = stand_in.views, stand_in.views.area
@@ -113,29 +106,9 @@ def _full_grid(levels: tuple[Floats, ...], places: Floats) -> Integers | None:
 def _evened(levels: Floats, spacing: str) -> Floats:
     """The published nodes if the measured levels are near them, else the levels."""
     family = Lattice.chebyshev if spacing == "chebyshev" else Lattice.regular
-    unit = family([len(levels)]).nodes[0]
-    ideal = (levels[0] + levels[-1]) / 2 + unit / unit[-1] * (levels[-1] - levels[0]) / 2
+    nodes = family([len(levels)]).nodes[0]
+    ideal = (levels[0] + levels[-1]) / 2 + nodes / nodes[-1] * (levels[-1] - levels[0]) / 2
     return ideal if np.abs(ideal - levels).max() <= _ON_NODE * np.diff(ideal).min() else levels
-
-
-def _interpolation_error(
-    stand_in: _StandIn, contexts: Lattice, grid: RobotGrid, sites: Sites
-) -> Floats:
-    """What both lattices lose between their nodes, measured on noise-free stand-in cameras."""
-    area, probes = stand_in.views.area, len(sites.probes)
-    nodes = area.centres_mm(contexts.grid().reshape(-1, contexts.ndim))
-    weights = stand_in.sees(nodes, grid.positions_mm().reshape(-1, 3))
-    basis = grid.lattice.basis(sites.probes)
-    seen = basis @ weights.reshape(len(weights), basis.shape[1], -1)
-    meta = PSOM(contexts, {"seen": seen.reshape(*contexts.shape, -1)})
-    places = area.spread_over(4, contexts.ndim)
-    truth = stand_in.sees(area.centres_mm(places), sites.positions_mm[:probes])
-    # An error along the manifold only shifts the context, and does no harm.
-    nearest = meta.complete({"seen": truth}, start=places)["seen"]
-    errors = np.where(np.isfinite(nearest), nearest, meta.evaluate(places)["seen"]) - truth
-    variance = np.mean(errors.reshape(len(places), probes, -1) ** 2, axis=1)
-    variance[:, :2] = variance[:, :2].mean(axis=1, keepdims=True)
-    return np.sqrt(variance).mean(axis=0)
 
 
 def _landmark(name: str, prototypes: list[PSOM], noise_px: float) -> tuple[Floats, Floats, float]:
