@@ -27,12 +27,10 @@ def least_squares_match(
     """The minimum below the nearest node, which is the search that the paper describes."""
     nearest = np.unravel_index(((weights - query) ** 2).sum(axis=-1).argmin(), lattice.shape)
     start = np.array([nodes[index] for nodes, index in zip(lattice.nodes, nearest, strict=True)])
-    # SciPy's first trust region is as large as the start, so the origin is moved to lie a unit off.
-    return (
-        least_squares(lambda s: spline(s - 1 + start) - query, start * 0 + 1, **options).x
-        - 1
-        + start
-    )
+    # SciPy's first trust region is as large as the start, which stalls a start near the origin.
+    origin = start - 1
+    match = least_squares(lambda s: spline(s + origin) - query, start - origin, **options)
+    return match.x + origin
 
 
 def curved_map(

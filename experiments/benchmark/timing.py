@@ -3,7 +3,8 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,37 @@ def best_seconds(
                 elapsed = time.perf_counter() - start
             best[index] = min(best[index], elapsed / calls)
     return best
+
+
+def speed_up(
+    what: str,
+    ours: Callable[[], object],
+    peer: Callable[[], object],
+    at_least: float | None,
+    queries: tuple[int, int] = (1, 1),
+) -> Measurement:
+    """How many times faster we are per query, when the two jobs answer so many queries each."""
+    ours_s, peer_s = (s / n for s, n in zip(best_seconds(ours, peer), queries, strict=True))
+    detail = f"{duration_text(ours_s)} against {duration_text(peer_s)}"
+    return Measurement(what, peer_s / ours_s, "x", detail, at_least)
+
+
+def duration_text(seconds: float) -> str:
+    scale, unit = (1e9, "ns") if seconds < 1e-6 else (1e6, "us") if seconds < 1e-3 else (1e3, "ms")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Run the kernel on so many threads, or on as many as there are."""
+    import numba
+
+    before = numba.get_num_threads()
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    try:
+        yield
+    finally:
+        numba.set_num_threads(before)
 
 
 def run_psom(*arguments: str | Path, env: dict[str, str] | None = None) -> None:

@@ -3,7 +3,6 @@
 import gc
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -24,8 +23,7 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 for name in COMMANDS:
-    if find_spec(f"psom.experiments.cli.{name}"):
-        app.command(name)(getattr(import_module(f"psom.experiments.cli.{name}"), name))
+    app.command(name)(getattr(import_module(f"psom.experiments.cli.{name}"), name))
 
 
 def main() -> None:

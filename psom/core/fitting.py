@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -81,7 +82,7 @@ def _bending(lattice: Lattice) -> Floats:
     for axis, nodes in enumerate(lattice.nodes):
         gaps = np.diff(nodes)
         slopes = np.diff(np.eye(len(nodes)), axis=0) * (gaps.mean() / gaps)[:, None]
-        factors: list[Floats] = [np.eye(count) for count in lattice.shape]
+        factors: list[Any] = [np.eye(count) for count in lattice.shape]
         factors[axis] = np.diff(slopes, axis=0)
         blocks.append(reduce(np.kron, factors))
     return np.vstack(blocks)

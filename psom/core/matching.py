@@ -11,7 +11,7 @@ from psom.core.completion import Completion
 from psom.core.kernel.descent import Inputs
 from psom.core.kernel.layout import scratch
 from psom.core.kernel.outcome import SAME_PLACE, TIE_ROUNDINGS, Found
-from psom.core.kernel.search import Problem, complete, search_rows
+from psom.core.kernel.search import MOST_RIVALS, Problem, complete, search_rows
 from psom.core.lattice import Lattice
 from psom.core.survey import NO_SHORTCUT, shortcut, survey
 from psom.core.table import Selection, WeightTable
@@ -20,6 +20,7 @@ _ROUNDING = 1e-12  # Relative to the largest weighted value.
 _TYPICAL_STEPS = 8
 _QUERIES_WORTH_A_SHORTCUT = 256
 _SCAN_WORTH_A_SHORTCUT = 3000  # Seeds times components.
+_FEWEST_RIVALS, _NODES_FOR_RIVALS = 2, 1000
 _MOST_STARTS = 4096
 
 
@@ -35,7 +36,9 @@ class Matcher:
         border_zone = 1 / (max(lattice.shape) - 1) if table.grid.local else 0.0
         rounding = _ROUNDING * self._survey.largest
         self._inputs = Inputs(known.wanted, weights, rounding, border_zone)
-        self._problem = Problem(table.grid, table.padded, self._inputs, seeds, NO_SHORTCUT)
+        affordable = max(_FEWEST_RIVALS, _NODES_FOR_RIVALS // table.grid.window_nodes)
+        rivals = MOST_RIVALS if self._survey.crumpled else min(MOST_RIVALS, affordable)
+        self._problem = Problem(table.grid, table.padded, self._inputs, seeds, NO_SHORTCUT, rivals)
         self._scratch_rows = table.scratch_rows + search_rows(seeds)
         self._quick_to_scan = self._survey.values.size < _SCAN_WORTH_A_SHORTCUT
         self._work = len(weights) * _TYPICAL_STEPS * 2 * table.grid.window_nodes

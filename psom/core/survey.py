@@ -36,6 +36,7 @@ class Survey(NamedTuple):
     values: Floats  # (seeds, components)
     seeds: Seeds
     largest: float  # Of the weighted values.
+    crumpled: bool
 
 
 def survey(lattice: Lattice, table: WeightTable, inputs: Selection, weights: Floats) -> Survey:
@@ -48,8 +49,8 @@ def survey(lattice: Lattice, table: WeightTable, inputs: Selection, weights: Flo
         grid, values = _seed_grid(lattice, axes), nodes.reshape(-1, inputs.size).copy()
     blocks, size, ndim = -(-len(values) // LANES), inputs.size, lattice.ndim
     packed = np.empty(blocks * (size + ndim + 1) * LANES)
-    largest = pack(values, grid.points, weights, grid.shape, packed)
-    return Survey(grid, values, Seeds(packed, blocks, size, ndim, grid.spacing), largest)
+    largest, crumpled = pack(values, grid.points, weights, grid.shape, packed)
+    return Survey(grid, values, Seeds(packed, blocks, size, ndim, grid.spacing), largest, crumpled)
 
 
 def _seed_grid(lattice: Lattice, axes: list[Floats]) -> SeedGrid:

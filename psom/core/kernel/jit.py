@@ -21,7 +21,7 @@ YES, NO = cast(bool, np.True_), cast(bool, np.False_)
 ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
 
 
-class _QuickCache(FunctionCache):
+class _QuickCache(FunctionCache):  # type: ignore[misc]
     """Loads without first importing all that numba can compile, which is a third of a start."""
 
     load_overload = FunctionCache._load_overload
@@ -30,6 +30,11 @@ class _QuickCache(FunctionCache):
 def compiled(function: Function) -> Function:
     """Compile a function into the compiled functions that call it."""
     return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """As `compiled`, for a large function with one caller, so that LLVM works through it once."""
+    return njit(inline="always", **_OPTIONS)(function)
 
 
 def entry_point(function: Function) -> Function:

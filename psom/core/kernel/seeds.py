@@ -27,6 +27,7 @@ from psom.core.kernel.lanes import (
 
 _RADIUS_MARGIN = 1.3  # For the curvature within a cell.
 _LINEAR_ENOUGH = 0.5
+_SHARP_TURN_COSINE = 0.7
 _OFF_SEED = 0.01  # Of the spacing: seeds often sit exactly on a fold or a saddle.
 
 
@@ -39,9 +40,14 @@ class Seeds(NamedTuple):
 
 
 @entry_point
-def pack(values: Floats, points: Floats, weights: Floats, shape: Integers, packed: Floats) -> float:
-    """Fill `Seeds.packed` from a row per seed. Return the largest weighted value."""
-    (seeds, size), ndim, largest = values.shape, len(shape), 0.0
+def pack(
+    values: Floats, points: Floats, weights: Floats, shape: Integers, packed: Floats
+) -> tuple[float, bool]:
+    """Fill `Seeds.packed` from a row per seed.
+
+    Return the largest weighted value, and whether the map turns sharply at any seed.
+    """
+    (seeds, size), ndim, largest, crumpled = values.shape, len(shape), 0.0, False
     for slot in range(-(-seeds // LANES) * LANES):
         rows = after(as_rows(packed, 0), slot // LANES * (size + ndim + 1))
         seed, lane, diagonal, stride = min(slot, seeds - 1), slot % LANES, 0.0, seeds
@@ -54,13 +60,15 @@ def pack(values: Floats, points: Floats, weights: Floats, shape: Integers, packe
             along = seed // stride % shape[axis]
             below = seed - stride if along > 0 else seed
             above = seed + stride if along < shape[axis] - 1 else seed
-            down = up = 0.0
+            down = up = onward = 0.0
             for index in range(size):
-                down += ((values[below, index] - values[seed, index]) * weights[index]) ** 2
-                up += ((values[above, index] - values[seed, index]) * weights[index]) ** 2
+                arriving = (values[seed, index] - values[below, index]) * weights[index]
+                leaving = (values[above, index] - values[seed, index]) * weights[index]
+                down, up, onward = down + arriving**2, up + leaving**2, onward + arriving * leaving
+            crumpled |= onward < _SHARP_TURN_COSINE * np.sqrt(down * up)
             diagonal += max(down, up)
         put(rows, size + ndim, lane, _RADIUS_MARGIN * np.sqrt(diagonal) / 2)
-    return largest
+    return largest, crumpled
 
 
 @compiled

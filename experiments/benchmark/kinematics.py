@@ -1,0 +1,54 @@
+"""Six-joint inverse kinematics of our Puma: a 3^6 Chebyshev PSOM, PyBullet and the closed form."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from psom.arrays import Floats, frozen
+from psom.core.lattice import Lattice
+from psom.core.metrics import distances
+from psom.experiments.benchmark.timing import Measurement, best_seconds, duration_text, threads
+from psom.experiments.further.kinematics import learn_kinematics, pose_variables
+from psom.sim.bullet import METRES_PER_MM
+from psom.sim.kinematics import PUMA, puma_joints_deg
+from psom.sim.scene import LIGHT_LINK, Scene
+
+# As wide as the ranges of Table 8.2, with the wrist's singularity on a border as there.
+_RANGES_DEG = frozen([[-45, 45], [5, 85], [-220, -130], [-45, 45], [0, 90], [-45, 45]])
+_TOOL_MM = 150.0
+_POSES = 500
+
+
+def measure() -> Iterator[Measurement]:
+    poses = PUMA.pose(np.random.default_rng(0).uniform(*_RANGES_DEG.T, size=(_POSES, 6)), _TOOL_MM)
+    asked, middle_deg = pose_variables(poses), _RANGES_DEG.mean(axis=1)
+    lattice = Lattice.chebyshev((3,) * 6).scaled(*_RANGES_DEG.T)
+    skill, sigma = learn_kinematics(PUMA, lattice, _TOOL_MM)
+    scene = Scene(_TOOL_MM)
+    scene.pose(middle_deg)
+    turns = Rotation.from_matrix(poses[:, :3, :3]).as_quat().tolist()
+    targets = list(zip((asked["position"] * METRES_PER_MM).tolist(), turns, strict=True))
+
+    def pybullet(**options: float) -> Floats:
+        solve = scene.client.calculateInverseKinematics
+        return np.degrees([solve(scene.robot, LIGHT_LINK, *each, **options) for each in targets])
+
+    solvers: dict[str, Callable[[], Floats]] = {
+        "PSOM": lambda: skill.complete(asked, (), sigma).coordinates,
+        "PSOM from the middle": lambda: (
+            skill.complete(asked, (), sigma, None, middle_deg).coordinates
+        ),
+        "PyBullet, defaults": pybullet,
+        "PyBullet, 500 steps": lambda: pybullet(maxNumIterations=500, residualThreshold=1e-5),
+        "closed form": lambda: puma_joints_deg(asked["position"], poses[:, :3, :3], _TOOL_MM),
+    }
+    with threads(1):
+        times_s = best_seconds(*solvers.values(), rounds=3)
+    for (name, solver), seconds in zip(solvers.items(), times_s, strict=True):
+        miss_mm = distances(PUMA.pose(solver(), _TOOL_MM)[:, :3, 3], asked["position"]).mean()
+        detail, limit_mm = (
+            f"{duration_text(seconds / _POSES)} a pose",
+            14 if "PSOM" in name else None,
+        )
+        yield Measurement(f"mean miss, {name}", miss_mm, "mm", detail, at_most=limit_mm)

@@ -1,0 +1,1 @@
+"""Further tables, from J. Walter, Rapid Learning in Robotics (1996)."""
