@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations, cycle
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,6 +20,13 @@ from psom.rig.residuals import Residuals
 _MOST_DRAWN = 500
 _LISTED_ROWS = 10
 _ARROW_SHARE = 0.06  # of the picture's width, for a typical miss
+_TRUE_TO_SCALE: dict[str, Any] = {
+    "angles": "xy",
+    "scale_units": "xy",
+    "scale": 1,
+    "units": "inches",
+    "width": 0.011,
+}
 
 
 def write_report(result: Fit, path: PathLike) -> None:
@@ -97,8 +105,8 @@ def _in_images(residuals: Residuals, drawn: Integers) -> Picture:
         svg = figure_bytes(figure)
     return Picture(
         svg,
-        f"Observed minus predicted pixels, magnified {gain:g} times. Arrows that swirl or agree "
-        "with their neighbours show an error that more poses would capture.",
+        f"Observed minus predicted pixels, magnified {gain:g} times; the largest is orange. "
+        "Arrows that agree with their neighbours show an error that more poses would capture.",
     )
 
 
@@ -133,7 +141,7 @@ def _arrows(axes: Axes, points: Floats, steps: Floats) -> None:
     axes.scatter(points[:, 0], points[:, 1], s=5, color=GREY, linewidths=0)
     lengths = np.nan_to_num(_lengths(steps))
     colours = np.where(lengths == lengths.max(), VERMILION, BLUE)
-    axes.quiver(*points.T, *steps.T, color=colours, angles="xy", scale_units="xy", scale=1)
+    axes.quiver(*points.T, *steps.T, color=colours, **_TRUE_TO_SCALE)
     axes.update_datalim(np.nan_to_num(steps) + points)
     axes.set_aspect("equal", adjustable="datalim")
 

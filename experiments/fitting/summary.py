@@ -22,19 +22,17 @@ def headline(result: Fit) -> str:
 def accuracy(result: Fit) -> list[str]:
     """Sentences on the held-out error and, for one set-up, on whether more poses would help."""
     model = result.model
-    others = [
-        f"{method}: {length_text(score)}"
-        for method, score in result.scores.items()
-        if method != result.method
-    ]
-    held_out = length_text(result.held_out_mm) + (f" ({', '.join(others)})" if others else "")
+    held_out = length_text(result.held_out_mm)
     if not isinstance(model, Calibration):
         count = model.observations_needed
+        for method, score in result.scores.items():
+            if method != result.method:
+                held_out += f" ({method}: {length_text(score)})"
         observations = counted(count, "observation")
         points = " and ".join(map(point_text, model.points_mm[:count]))
         return [
             f"Held-out error, from {observations} in a set-up left out: {held_out}.",
-            f"After moving a tripod, put the light at {points}, and run `psom adapt` on that.",
+            f"After moving a tripod, put the light at {points}, and run `psom adapt`.",
         ]
     floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
     return [

@@ -86,7 +86,7 @@ class Ledger:
     def jointed(self) -> Flags:
         if self.joints_deg is None:
             return np.zeros(len(self.original), dtype=bool)
-        return np.isfinite(self.joints_deg).all(axis=1)
+        return np.isfinite(self.joints_deg.sum(axis=1))
 
     def setups(self) -> dict[str, Integers]:
         """The seen rows of each set-up that has any."""

@@ -1,33 +1,24 @@
 """Cameras plus as much departure from them as cross-validation supports.
 
 The departures' coefficients get a Gaussian prior, so the fit is a ridge regression, and leaving
-a row out has a closed form. The prior's strengths are those under which the left-out rows are
-most probable; where several come close, their fits are averaged.
+a row out has a closed form. The left-out rows give each camera's noise.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
-from scipy.special import softmax
 
 from psom.arrays import Flags, Floats
 from psom.rig.single.departures import PINHOLE, Departures
+from psom.rig.single.evidence import STARTS, Ridge
 from psom.rig.smooth import chunks
 
-_AMPLITUDES = np.logspace(-1.5, 4, 12)  # in units of the pixel noise
-_DECAYS = (0.1, 0.2, 0.4, 0.8)  # from one degree to the next
-_START = (4, 3, 3, 3, 3, 2, 1)  # for each kind of feature, the decay to degree 3, and that beyond
-_LEAST_RIDGE = 1e-10  # per row; the pinhole features are free, and one of them is redundant
 _JUDGED_VALUES = 800
 _SHARED_NOISE_VALUES = 20  # a camera's noise leans on that of all, as if by so many more values
 _NOISE_ROUNDS = 8
 _SETTLED = 0.03
 _LEAST_NOISE = 1e-4
-
-_Steps = tuple[int, ...]
 
 
 class Misses(NamedTuple):
@@ -80,17 +71,17 @@ def fit_correction(departures: Departures, position_mm: Floats, observed: Floats
     """Fit observed values (n, components), in which NaN marks a blank."""
     rows = _Rows(departures, position_mm, observed)
     noise = rows.noise(np.ones(observed.shape[1]), rows.rest**2)
-    steps: _Steps = _START
+    starts: tuple[Floats, ...] = STARTS
     for _ in range(_NOISE_ROUNDS):
-        ridge = _Ridge(rows, noise / noise[0])
-        steps = _climb(ridge.score, steps, set(departures.kinds.tolist()))
-        coefficients, lower, _ = ridge.solve(steps)
-        root = solve_triangular(lower, np.eye(len(lower)), lower=True).T
-        noise = rows.noise(ridge.scale, ridge.left_out(coefficients, root))
-        if np.ptp(np.log(noise / ridge.scale)) < _SETTLED:
+        scale = noise / noise[0]
+        ridge = rows.ridge(scale)
+        starts = (ridge.best_strengths(starts),)
+        coefficients, root = ridge.solve(*starts)
+        noise = rows.noise(scale, rows.left_out(scale, coefficients, root))
+        if np.ptp(np.log(noise / scale)) < _SETTLED:
             break
-    noise_px = np.sqrt(np.mean((noise / ridge.scale) ** 2))
-    return Correction(departures, ridge.average(), noise_px * root, noise_px * ridge.scale)
+    noise_px = np.sqrt(np.mean((noise / scale) ** 2))
+    return Correction(departures, coefficients, noise_px * root, noise_px * scale)
 
 
 def _left_out(rest: Floats, spread: Floats, fitted: Flags) -> tuple[Floats, Floats]:
@@ -135,64 +126,27 @@ class _Rows:
         pairs = [[c.start, c.start + 1] for c in self.departures.columns.values()]
         variance = sums / np.maximum(counts, 1)
         shared = _SHARED_NOISE_VALUES * sums[pairs].sum() / counts[pairs].sum()
-        variance[pairs] = (sums[pairs].sum(axis=1, keepdims=True) + shared) / (
-            counts[pairs].sum(axis=1, keepdims=True) + _SHARED_NOISE_VALUES
+        own = (sums[pairs].sum(axis=1) + shared) / (
+            counts[pairs].sum(axis=1) + _SHARED_NOISE_VALUES
         )
+        variance[pairs] = own[:, None]
         return np.maximum(np.sqrt(variance), _LEAST_NOISE)
 
+    def ridge(self, scale: Floats) -> Ridge:
+        """The regression with each component divided by its `scale`."""
+        weights = scale**-2
+        return Ridge(
+            np.tensordot(weights, self.grams, 1),
+            weights @ self.moments,
+            float(weights @ self.totals),
+            self.spare,
+            self.departures.kinds,
+            self.departures.orders,
+        )
 
-class _Ridge:
-    """The regression with each component divided by its `scale`."""
-
-    def __init__(self, rows: _Rows, scale: Floats) -> None:
-        self.rows, self.scale = rows, scale
-        self.gram = np.tensordot(scale**-2, rows.grams, 1)
-        self.moments, self.total = scale**-2 @ rows.moments, scale**-2 @ rows.totals
-        self._tried: dict[_Steps, tuple[float, Floats]] = {}
-
-    def solve(self, steps: _Steps) -> tuple[Floats, Floats, Floats]:
-        """The coefficients, the normal matrix's Cholesky factor, and the ridge in it."""
-        departures = self.rows.departures
-        amplitudes = np.append(_AMPLITUDES[list(steps[:PINHOLE])], np.inf)
-        first, later = (_DECAYS[step] for step in steps[PINHOLE:])
-        decays = np.where(departures.orders, first * later ** (departures.orders - 1), 1)
-        prior = amplitudes[departures.kinds] * decays
-        ridge = prior**-2 + _LEAST_RIDGE * (self.rows.count + np.diag(self.gram))
-        lower = cholesky(self.gram + np.diag(ridge), lower=True, check_finite=False)
-        return cho_solve((lower, True), self.moments, check_finite=False), lower, ridge
-
-    def left_out(self, coefficients: Floats, root: Floats) -> Floats:
+    def left_out(self, scale: Floats, coefficients: Floats, root: Floats) -> Floats:
         """The judges' squared misses (n, components) when left out, each over its variance."""
-        features = self.rows.features / self.scale[:, None]
-        rest = self.rows.rest / self.scale - features @ coefficients
-        values, covariance = _left_out(rest, np.tensordot(features, root, 1), self.rows.known)
+        features = self.features / scale[:, None]
+        rest = self.rest / scale - features @ coefficients
+        values, covariance = _left_out(rest, np.tensordot(features, root, 1), self.known)
         return values**2 / np.einsum("nii->ni", covariance)
-
-    def score(self, steps: _Steps) -> float:
-        """The log density of all rows, each given those before it, at the best noise level."""
-        if steps not in self._tried:
-            coefficients, lower, ridge = self.solve(steps)
-            squares = abs(self.total - coefficients @ self.moments) + _LEAST_NOISE**2
-            volume = np.log(np.diag(lower) ** 2 / ridge).sum()
-            score = -self.rows.spare * np.log(squares) - volume
-            self._tried[steps] = float(score) / 2, coefficients
-        return self._tried[steps][0]
-
-    def average(self) -> Floats:
-        """The coefficients of all the strengths scored so far, weighted by their densities."""
-        scores, coefficients = zip(*self._tried.values(), strict=True)
-        return softmax(scores) @ np.array(coefficients)
-
-
-def _climb(score: Callable[[_Steps], float], steps: _Steps, kinds: set[int]) -> _Steps:
-    """Move one strength at a time, by up to two steps, for as long as the score gains."""
-    limits = {kind: len(_AMPLITUDES) for kind in range(PINHOLE) if kind in kinds}
-    limits |= dict.fromkeys(range(PINHOLE, len(steps)), len(_DECAYS))
-    while True:
-        before = steps
-        for axis, limit in limits.items():
-            near = range(max(steps[axis] - 2, 0), min(steps[axis] + 3, limit))
-            options = [(*steps[:axis], step, *steps[axis + 1 :]) for step in near]
-            steps = max([steps, *options], key=score)
-        if steps == before:
-            return steps

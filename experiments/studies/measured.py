@@ -1,0 +1,90 @@
+"""`psom fit` on real cameras, beside the plain PSOM and the DLT. PSOM_DATA names the folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Flags, Floats
+from psom.core.metrics import distances
+from psom.errors import InputError
+from psom.experiments.studies.output import published
+from psom.rig.calibration import Calibration
+from psom.rig.direct import direct
+from psom.rig.fit import fit
+from psom.rig.locate import locate
+from psom.rig.recording import POSITION, Recording
+from psom.rig.resection import fit_dlt, triangulate
+from psom.rig.tables.recordings import read_recording
+
+PLATE, UR5 = "ptv4cam/ptv4cam.csv", "ur5/ur5_handeye.csv"
+
+
+class Split(NamedTuple):
+    name: str
+    training: Recording
+    test: Recording
+
+
+class Errors(NamedTuple):
+    """Means in mm: three on the test rows, and two that `fit` gave without seeing those."""
+
+    fitted: float
+    direct: float
+    dlt: float
+    held_out: float
+    expected: float
+
+
+def run(out: Path) -> str:
+    if "PSOM_DATA" not in os.environ:
+        raise InputError(f"Set PSOM_DATA to the folder that holds {PLATE} and {UR5}.")
+    header = ["split", "training rows", "test rows", "fit, mm", "direct, mm", "DLT, mm"]
+    rows = [[*header, "fit / better", "held_out_mm", "expected_mm"]]
+    for split in splits(Path(os.environ["PSOM_DATA"])):
+        found = errors(split)
+        figures = [*found[:3], found.fitted / min(found.direct, found.dlt), *found[3:]]
+        sizes = [str(len(split.training)), str(len(split.test))]
+        rows.append([split.name, *sizes, *(f"{figure:.3f}" for figure in figures)])
+    return published(rows, out / "measured.csv")
+
+
+def splits(folder: Path) -> Iterator[Split]:
+    plate = read_recording(folder / PLATE)
+    nodes = _at(plate, [15, 150, 285], [15, 150, 285], [26, 150, 274])
+    between = np.isin(plate.position_mm[:, 2], [88, 212])
+    yield Split("plate, between the training planes", plate[nodes], plate[between])
+    yield Split("plate, in the training planes", plate[nodes], plate[~between & ~nodes])
+    arm = read_recording(folder / UR5)
+    three = _at(arm, [-829, -605, -381], [-300, -76, 92])
+    four = _at(arm, [-829, -661, -549, -381], [-300, -188, -20, 92])
+    rest = (arm.position_mm[:, 1] <= 92) & ~three & ~four
+    yield Split("UR5, 3 x 3 x 3", arm[three], arm[rest])
+    yield Split("UR5, 4 x 4 x 3", arm[four], arm[rest])
+
+
+def errors(split: Split) -> Errors:
+    """A test row that is not located makes its method's mean NaN."""
+    training, test = split.training, split.test
+
+    def mean_mm(position_mm: Floats) -> float:
+        return float(distances(position_mm, test.position_mm).mean())
+
+    result = fit(training)
+    assert isinstance(result.model, Calibration)
+    dlts = [fit_dlt(training.position_mm, pixels) for pixels in training.pixels.values()]
+    return Errors(
+        mean_mm(locate(result.model, test.pixels).position_mm),
+        mean_mm(direct(training).complete(test.pixels)[POSITION]),
+        mean_mm(triangulate(dlts, list(test.pixels.values()))),
+        result.held_out_mm,
+        result.model.expected_mm,
+    )
+
+
+def _at(recording: Recording, *levels: Sequence[float]) -> Flags:
+    """The rows whose x, y and perhaps z are each among these levels."""
+    along = zip(recording.position_mm.T, levels, strict=False)
+    return np.sum([~np.isin(values, wanted) for values, wanted in along], axis=0) == 0
