@@ -8,8 +8,9 @@ from scipy.spatial.transform import Rotation
 from psom.arrays import Floats, frozen
 from psom.core.lattice import Lattice
 from psom.core.metrics import distances
+from psom.experiments.benchmark.peers import least_squares_match, spline_through
 from psom.experiments.benchmark.timing import Measurement, best_seconds, duration_text, threads
-from psom.experiments.further.kinematics import learn_kinematics, pose_variables
+from psom.experiments.further.kinematics import learn_kinematics, pose_variables, random_joints_deg
 from psom.sim.bullet import METRES_PER_MM
 from psom.sim.kinematics import PUMA, puma_joints_deg
 from psom.sim.scene import LIGHT_LINK, Scene
@@ -21,7 +22,7 @@ _POSES = 500
 
 
 def measure() -> Iterator[Measurement]:
-    poses = PUMA.pose(np.random.default_rng(0).uniform(*_RANGES_DEG.T, size=(_POSES, 6)), _TOOL_MM)
+    poses = PUMA.pose(random_joints_deg(_RANGES_DEG, _POSES, seed=0), _TOOL_MM)
     asked, middle_deg = pose_variables(poses), _RANGES_DEG.mean(axis=1)
     lattice = Lattice.chebyshev((3,) * 6).scaled(*_RANGES_DEG.T)
     skill, sigma = learn_kinematics(PUMA, lattice, _TOOL_MM)
@@ -34,10 +35,16 @@ def measure() -> Iterator[Measurement]:
         solve = scene.client.calculateInverseKinematics
         return np.degrees([solve(scene.robot, LIGHT_LINK, *each, **options) for each in targets])
 
+    weights = np.concatenate([skill.weights[name] / sigma[name] for name in asked], axis=-1)
+    queries = np.hstack([asked[name] / sigma[name] for name in asked])
+    spline = spline_through(lattice, weights)
     solvers: dict[str, Callable[[], Floats]] = {
         "PSOM": lambda: skill.complete(asked, (), sigma).coordinates,
         "PSOM from the middle": lambda: (
             skill.complete(asked, (), sigma, None, middle_deg).coordinates
+        ),
+        "least_squares on the same polynomial": lambda: np.array(
+            [least_squares_match(spline, lattice, weights, query) for query in queries]
         ),
         "PyBullet, defaults": pybullet,
         "PyBullet, 500 steps": lambda: pybullet(maxNumIterations=500, residualThreshold=1e-5),

@@ -49,8 +49,13 @@ def learn_kinematics(
     return PSOM(lattice, {"joints": lattice.grid(), **poses}), sigma
 
 
+def random_joints_deg(ranges_deg: Floats, count: int, seed: int) -> Floats:
+    low, high = ranges_deg.T
+    return np.random.default_rng(seed).uniform(low, high, (count, len(ranges_deg)))
+
+
 def six_joints(seed: int) -> Iterator[Row]:
-    joints_deg = np.random.default_rng(seed).uniform(*BOOK_RANGES_DEG.T, size=(_POINTS, 6))
+    joints_deg = random_joints_deg(BOOK_RANGES_DEG, _POINTS, seed)
     for (spacing, tool_mm), published_mm in _PUBLISHED_8_2_MM.items():
         lattice = _SPACINGS[spacing]((3,) * 6).scaled(*BOOK_RANGES_DEG.T)
         skill, sigma = learn_kinematics(BOOK_PUMA, lattice, tool_mm)
@@ -62,9 +67,7 @@ def six_joints(seed: int) -> Iterator[Row]:
 
 def node_counts(seed: int) -> Iterator[Row]:
     ranges_deg = BOOK_RANGES_DEG[:3]
-    asked_mm = _fixed_wrist_mm(
-        np.random.default_rng(seed).uniform(*ranges_deg.T, size=(_POINTS, 3))
-    )
+    asked_mm = _fixed_wrist_mm(random_joints_deg(ranges_deg, _POINTS, seed))
     for method, published_mm in _PUBLISHED_8_3_MM.items():
         for nodes in published_mm:
             shape = (nodes,) * 3

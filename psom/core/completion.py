@@ -53,6 +53,12 @@ class Completion(Mapping[str, Floats]):
         found = self._found._replace(residual=np.where(self.converged, residual, np.nan).ravel())
         return Completion(self._selection, self._values, found, self._shape)
 
+    def picked(self, rows: list[int]) -> "Completion":
+        """Some queries of a one-dimensional batch."""
+        values = np.concatenate([np.empty(0), *(block[rows].ravel() for block in self.values())])
+        found = Found(*(column[rows] for column in self._found))
+        return Completion(self._selection, values, found, (len(rows),))
+
     def _flag(self, column: int) -> Flags:
         return self._found.flags[:, column].reshape(self._shape)[()]
 

@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psom.arrays import Floats
+from psom.arrays import Floats, Integers
 from psom.core.batches import Batch, in_chunks
 from psom.core.completion import Completion
 from psom.core.kernel.descent import Inputs
 from psom.core.kernel.layout import scratch
+from psom.core.kernel.manifold import COLUMN, SIZE
 from psom.core.kernel.outcome import SAME_PLACE, TIE_ROUNDINGS, Found
 from psom.core.kernel.search import MOST_RIVALS, Problem, complete, search_rows
 from psom.core.lattice import Lattice
@@ -35,7 +36,7 @@ class Matcher:
         seeds = self._survey.seeds
         border_zone = 1 / (max(lattice.shape) - 1) if table.grid.local else 0.0
         rounding = _ROUNDING * self._survey.largest
-        self._inputs = Inputs(known.wanted, weights, rounding, border_zone)
+        self._inputs = Inputs(_joined(known.wanted), weights, rounding, border_zone)
         affordable = max(_FEWEST_RIVALS, _NODES_FOR_RIVALS // table.grid.window_nodes)
         rivals = MOST_RIVALS if self._survey.crumpled else min(MOST_RIVALS, affordable)
         self._problem = Problem(table.grid, table.padded, self._inputs, seeds, NO_SHORTCUT, rivals)
@@ -77,12 +78,23 @@ class Matcher:
         # Off the seeds, which may sit on a ridge or a saddle, where a descent would not move.
         nudge = 0.01 * grid.spacing * half_width / (np.pi + np.arange(len(half_width)))
         starts = grid.coordinates[np.argsort(distances)[:_MOST_STARTS]] + nudge
-        ends = self.from_starts(query, starts, self._table.select(()))
+        ends = self.from_starts(query, starts, want)
         residual = np.round(ends.residual / (TIE_ROUNDINGS * self._inputs.rounding))
         order = np.lexsort((~ends.inside, residual))
-        left, distinct = ends.coordinates[order[ends.converged[order]]], []
+        left, distinct, places = order[ends.converged[order]], [], ends.coordinates
         same_place = max(SAME_PLACE, self._inputs.border_zone) * half_width
         while len(left):
             distinct.append(left[0])
-            left = left[(np.abs(left - left[0]) > same_place).any(axis=1)]
-        return self.from_starts(query, np.reshape(distinct, (-1, len(half_width))), want)
+            left = left[(np.abs(places[left] - places[left[0]]) > same_place).any(axis=1)]
+        return ends.picked(distinct)
+
+
+def _joined(variables: Integers) -> Integers:
+    """Neighbours in the table as one variable, which fills more lanes."""
+    joined: list[list[int]] = []
+    for column, size, begin in variables.tolist():
+        if joined and joined[-1][COLUMN] + joined[-1][SIZE] == column:
+            joined[-1][SIZE] += size
+        else:
+            joined.append([column, size, begin])
+    return np.array(joined, dtype=np.int64)

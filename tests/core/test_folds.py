@@ -62,6 +62,8 @@ def test_a_solution_inside_beats_an_equal_one_outside():
 
 def test_a_query_beyond_a_fold_ends_on_the_fold_with_its_residual():
     lattice = Lattice.regular((3,))
-    hit = PSOM(lattice, {"x": (lattice.grid() - 0.2) ** 2}).complete({"x": [-0.5]})
+    skill = PSOM(lattice, {"x": (lattice.grid() - 0.2) ** 2})
+    hit = skill.complete({"x": [-0.5]})
     assert hit.converged and hit.residual == pytest.approx(0.5)
     assert hit.coordinates == pytest.approx([0.2], abs=1e-5)
+    assert skill.matches({"x": [-0.5]})["x"][0] == pytest.approx([0], abs=1e-9)
