@@ -38,8 +38,8 @@ def adapt(
         options.print_json({name: getattr(result, name) for name in fields})
     else:
         typer.echo(
-            f"Adapted from {options.counted(len(rows), 'observation')} with the {result.method} "
-            f"learner. Expected error: {options.mm(result.expected_mm)}."
+            f"Adapted the {result.method} model from {options.counted(len(rows), 'observation')}. "
+            f"Expected error: {options.mm(result.expected_mm)}."
         )
     options.report_notes(result.notes)
     options.report_doubts(result.doubts)

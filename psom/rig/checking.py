@@ -179,7 +179,9 @@ def _advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
             "No camera misses by more than its noise. Look at the worst row; otherwise the "
             f"tolerance is too tight for this model{own}."
         )
-    remedy = "Restore it with `psom adapt`." if calibration.investment else "Record and fit again."
+    remedy = "Record and fit again."
+    if calibration.investment or calibration.cameras:
+        remedy = "Restore it with `psom adapt`, from four or more points spread over the workspace."
     if all(moved):
         remedy += (
             " If no camera was touched, the robot's base, its tool or the light has moved, or the "

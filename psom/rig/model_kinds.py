@@ -43,10 +43,10 @@ def adaptable(model: object, source: str = "The model") -> Investment | Calibrat
     if isinstance(model, Investment):
         return model
     calibration = as_calibration(model, source)
-    if calibration.investment is None:
+    if calibration.investment is None and not calibration.cameras:
         raise InputError(
-            f"{source} knows one set-up only, so it has not learned how cameras move. Record its "
-            "poses again and fit them, or record the several set-ups that `psom plan` lists."
+            f"{source} knows neither its cameras' lenses nor how they move, so it cannot adapt. "
+            "Use a model from `psom fit`."
         )
     return calibration
 

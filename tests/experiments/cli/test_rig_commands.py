@@ -26,6 +26,7 @@ def folder(tmp_path_factory):
     models = {
         "rig": investment,
         "today": rig.adapt(investment, seen),
+        "single": rig.fit(TODAY.record(grid_mm())).model,
         "plain": direct(TODAY.record(grid_mm())),
         "other": psom.PSOM(line, {"angle": line.grid()}),
     }
@@ -98,6 +99,12 @@ def test_a_nudge_exits_with_1(run, model):
     assert (code, out[:4], "Moved: right" in out, "left" in out) == (1, "FAIL", True, False)
 
 
+def test_a_single_set_up_is_restored_after_a_nudge(run):
+    assert run("check single.npz nudged.csv --tolerance 5")[0] == 1
+    assert run("adapt single.npz nudged.csv -o restored.npz")[0] == 0
+    assert run("check restored.npz nudged.csv --tolerance 3")[0] == 0
+
+
 def test_export_lists_its_files_and_its_loss(run, folder):
     code, out, _ = run("export today.npz -o cameras --image-size 1024 768 --json")
     result = json.loads(out)
@@ -139,7 +146,7 @@ def test_a_bad_model_gets_one_message(run, folder, line, model, message):
     [
         ("locate rig.npz fresh.csv", "Run `psom adapt` on it first"),
         ("export rig.npz -o never", "Run `psom adapt` on it first"),
-        ("adapt plain.npz seen.csv -o never", "plain.npz knows one set-up only"),
+        ("adapt plain.npz seen.csv -o never", "plain.npz knows neither"),
         ("adapt today.npz seen.csv -o ./today.npz", "also an input"),
         ("locate today.npz fresh.csv -o fresh.csv", "also an input"),
         ("project today.npz fresh.csv -o today.npz", "also an input"),
