@@ -20,8 +20,8 @@ CELLS: dict[str, dict[str, Any]] = {
     "k1 = -0.25": {"cameras.k1": -0.25},
     "3 mm robot error": {"robot.error_mm": 3},
 }
-SEEDS = range(10)
-SETUPS = 20
+SEEDS = range(5)
+SETUPS = 60
 
 _FAULTS = {"detection.outlier_rate": 0.01, "detection.outlier_px": 30, "detection.lost_rate": 0.02}
 _LOST_ROWS, _REPEATED_ROWS = 7, 7

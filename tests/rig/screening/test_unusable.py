@@ -36,6 +36,8 @@ def where(rows, these, others):
     [
         (RIG.record(grid_mm((4, 4, 1))), "in one plane"),
         (RIG.record(grid_mm((1, 9, 1))), "on one line"),
+        (ONE[[*range(9), 20]], "all positions but that of line 21 lie in one plane"),
+        (changed(ONE, right=ONE.pixels["left"]), "hold the same pixels"),
         (ONE[[0, 5, 13, 20, 26]], "too few rows"),
         (NINE[:85], "set-up 's3': too few rows"),
         (Rig({"only": camera_at(0)}).record(grid_mm()), "one camera without depth"),

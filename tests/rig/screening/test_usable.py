@@ -110,3 +110,31 @@ def test_a_camera_with_u_and_v_swapped_throughout_is_mirrored():
     recording = Rig().record(grid_mm())
     swapped = changed(recording, right=recording.pixels["right"][:, ::-1])
     assert screen(swapped).mirrored == ("right",)
+
+
+def test_a_short_setup_among_many_is_set_aside():
+    screened = screen(nine_setups()[:220])
+    assert {entry.line for entry in screened.set_aside} == {217, 218, 219, 220}
+    assert "set-up 's8'" in screened.set_aside[0].reason
+
+
+def test_a_position_off_the_plane_is_set_aside():
+    recording = Rig({"p": camera_at(0, height_mm=800)}).record(grid_mm((4, 4, 1)))
+    position_mm = recording.position_mm.copy()
+    position_mm[5, 2] /= 10
+    assert named(screen(changed(recording, position_mm=position_mm))) == [(6, None)]
+
+
+def test_joints_unlike_other_visits_are_set_aside():
+    recording = nine_setups()
+    joints_deg = recording.joints_deg.copy()
+    joints_deg[40, 1] += 10
+    assert named(screen(changed(recording, joints_deg=joints_deg))) == [(41, None)]
+
+
+def test_joints_of_one_plane_alone_are_not_learned():
+    recording = Rig().record(grid_mm())
+    joints_deg = np.where(np.arange(27)[:, None] < 9, recording.joints_deg, np.nan)
+    screened = screen(changed(recording, joints_deg=joints_deg))
+    assert screened.recording.joints_deg is None
+    assert "not learned" in screened.notes[0]
