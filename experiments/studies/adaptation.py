@@ -1,6 +1,5 @@
 """How well the learners adapt to unseen set-ups, and whether they know when they are wrong."""
 
-import csv
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +9,10 @@ from joblib import Parallel, delayed
 
 from psom.arrays import Floats
 from psom.core.metrics import distances
+from psom.experiments.studies.output import published
 from psom.experiments.trials import baselines
 from psom.experiments.trials.scoring import TO_JOINTS, score
 from psom.experiments.trials.skills import PsomSkill
-from psom.files import replacing
 from psom.rig.direct import direct
 from psom.rig.investment import METHODS, Investment, adapt, invest
 from psom.rig.locate import locate
@@ -66,10 +65,7 @@ def run(out: Path) -> str:
     rows = [["figure", "target", *CELLS]]
     for what, target in columns["default"]:
         rows.append([what, target, *(f"{each[what, target]:.3g}" for each in columns.values())])
-    with replacing(out / "adaptation.csv") as scratch, scratch.open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
-    rows.insert(1, ["---"] * len(rows[0]))
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return published(rows, out / "adaptation.csv")
 
 
 def outcomes(overrides: Mapping[str, Any], seed: int, setups: int = SETUPS) -> Outcomes:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, ClassVar
 
-from psom.arrays import Floats
+from psom.arrays import Floats, frozen
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.rig.calibration import Calibration
@@ -52,6 +53,13 @@ class Investment:
     optimism: float = 1.0
     doubts: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        vars(self).update(
+            points_mm=frozen(self.points_mm),
+            keep=MappingProxyType(dict(self.keep)),
+            scores=MappingProxyType(dict(self.scores)),
+        )
+
     @property
     def camera_names(self) -> tuple[str, ...]:
         return tuple(self.learner.eyes)
@@ -69,6 +77,7 @@ class Investment:
     def state(self) -> dict[str, Any]:
         return vars(self) | {
             "learner": self.learner.state(),
+            "scores": dict(self.scores),
             "keep": {name: keep._asdict() for name, keep in self.keep.items()},
             "joint_map": self.joint_map and self.joint_map.state(),
         }
@@ -83,6 +92,9 @@ class Investment:
             "doubts": tuple(state["doubts"]),
         }
         return cls(**(state | parts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_state, (self.state(),)
 
     def __repr__(self) -> str:
         return f"Investment({self.method!r}, cameras={self.camera_names})"

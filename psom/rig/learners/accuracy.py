@@ -14,6 +14,8 @@ _GOOD, _POOR = 1.6, 2.2  # times the error of perfect cameras
 _SLACK = 1.2  # times the error of one observation, were every constraint kept
 _FOLD_PENALTY = 3.0
 _TOLERATED = 0.75  # of the error, added in quadrature: a quarter more
+_TIMES = np.exp(np.arange(-14, 15, 2.0))
+_TIME_WEIGHTS = (np.pi * _TIMES) ** -0.5
 
 
 class Plan(NamedTuple):
@@ -35,10 +37,14 @@ def mm_per_noise(per_mm: Sequence[Floats]) -> list[Floats]:
 
 
 def mean_length(covariance: Floats) -> float:
-    """The mean length of Gaussian vectors with covariances (..., n, n), to about 2%."""
-    total = np.trace(covariance, axis1=-2, axis2=-1)
-    lopsided = np.sum(covariance**2, axis=(-2, -1)) / total**2
-    return float(np.mean(np.sqrt(total) * (1 - 0.245 * lopsided + 0.043 * lopsided**3)))
+    """The mean length of Gaussian vectors with covariances (..., n, n), averaged over them.
+
+    E|x| = integral of (1 - det(I + 2 t C)^-1/2) t^-3/2 dt / (2 sqrt(pi)), summed over log t.
+    """
+    variances = np.abs(np.linalg.eigvalsh(covariance))
+    total = variances.sum(axis=-1, keepdims=True)
+    determinants = np.prod(1 + 2 * _TIMES[:, None] * (variances / total)[..., None, :], axis=-1)
+    return float(np.mean(np.sqrt(total[..., 0]) * ((1 - determinants**-0.5) @ _TIME_WEIGHTS)))
 
 
 def best_candidate(spreads: Iterable[Floats], probes: int) -> int:
@@ -90,9 +96,9 @@ def plan(learner: Learner) -> Plan:
     needed, tolerances = len(chosen), _tolerances(beliefs, chosen, error_mm, "kept")
     while len(chosen) < min(max(_POINTS, needed + 1), len(folded)):
         extend(chosen, "loose")
-    if len(chosen) > needed + 1:  # The first of these was picked with no thought of the others.
-        del chosen[needed]
-        extend(chosen, "loose")
+        if len(chosen) == needed + 2:  # The first of these two was picked as if it stood alone.
+            del chosen[needed]
+            extend(chosen, "loose")
     strict = _tolerances(beliefs, ideal, min(ideal_mm, _POOR * floor_mm), "rigid")
     return Plan(learner.sites.candidates_mm[chosen], needed, tolerances, strict)
 
@@ -145,8 +151,7 @@ class _Belief:
         rows, prior_sd = self._seen[:, chosen], self._priors[prior]
         rows = rows.reshape(len(rows), len(chosen) * rows.shape[2], len(prior_sd))
         information = rows.mT @ rows
-        precision: Floats = information + np.diag(prior_sd**-2)
-        return np.linalg.inv(precision), information
+        return np.asarray(np.linalg.inv(information + np.diag(prior_sd**-2))), information
 
 
 def _gain(metric: Floats, shared: Floats, seen: Floats) -> Floats:

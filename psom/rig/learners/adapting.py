@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
+from psom.core.metrics import distances
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.rig.calibration import Calibration, Standing
@@ -19,6 +20,7 @@ from psom.rig.recording import Recording
 if TYPE_CHECKING:
     from psom.rig.investment import Investment
 
+_SAME_POINT = 0.1  # of the workspace's size
 _UNMOVED_SIGMAS = 1.8
 _CLEARLY_BETTER = 0.8  # of a variance
 _TELLING = 2.0  # times the noise: rows that fix a camera less well could hide a move
@@ -75,6 +77,12 @@ def adapted(origin: Origin, observations: Recording, before: Calibration | None)
         notes.append(messages.more_needed(needed))
     if estimates and (doubts or too_few or unchecked):
         next_mm = _next_point(adapter, estimates)
+        if doubts and origin.investment:
+            # A doubtful fit is a poor guide, and the reference point serves wherever cameras stand.
+            reference_mm = origin.investment.reference_mm
+            apart_mm = [distances(seen[name].position_mm, reference_mm).min() for name in estimates]
+            if max(apart_mm) > _SAME_POINT * adapter.sites.size_mm:
+                next_mm = reference_mm
         notes.append(messages.next_step([] if doubts or too_few else unchecked, next_mm))
     return Calibration(
         adapter.base.lattice,

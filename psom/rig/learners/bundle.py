@@ -27,7 +27,7 @@ _ROUGH_STEPS = 4
 _HALVINGS = 8
 _SETTLED = 0.3  # of the cost, which counts in units of the noise
 _FASTEST_SHRINK = 0.3
-_FEWEST_VIEWS = 4  # fewer fit any constraint by chance
+FEWEST_VIEWS = 4  # fewer fit any constraint by chance
 _LEAST_SCATTER = np.array([0.05, 0.05, 0.2, 0.2])  # in units of the angle that the noise spans
 _LEAST_LENS = 1e-3  # of the first spread
 
@@ -185,7 +185,7 @@ def _noise(fit: TripodFit, misses: Floats, free: Floats) -> Floats:
 
 
 def _scatter(fit: TripodFit, free: Floats) -> Floats:
-    if len(fit.labels) < _FEWEST_VIEWS:
+    if len(fit.labels) < FEWEST_VIEWS:
         return WIDE
     misses = fit.constraints.at(fit.poses)[0][:, :COUNT]
     scatter = _spreads(misses, free, np.broadcast_to([0, 0, 1, 2], free.shape))[0]

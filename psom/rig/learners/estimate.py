@@ -120,6 +120,9 @@ class Learner(Adapter, Protocol):
 
     def area(self, name: str) -> Area: ...
 
+    def between_nodes_px(self, name: str) -> float:
+        """The interpolation error, which held-out rows cannot show: they lie on the nodes."""
+
     def outlook(self, name: str) -> Outlook: ...
 
     def landmark(self, name: str) -> tuple[Floats, Floats, Floats]:

@@ -14,7 +14,7 @@ HYPOTHESES = {
     "aim": (0.05, 25.0, 0.0, 0.0, 0.0),
     "height": (0.025, 0.0, 0.06, 0.0, 0.0),
     "twist": (0.025, 0.0, 0.0, 3.0, 0.0),
-    "whole pose": (0.005, 100.0, 0.3, 15.0, 10.0),
+    "whole pose": (0.005, 100.0, 0.3, 15.0, 3.0),
     "slight whole pose": (0.025, 25.0, 0.06, 3.0, 0.5),
 }
 _CHANCES, _AIMS, _HEIGHTS, _TWISTS, _GENERAL = np.array(list(HYPOTHESES.values())).T

@@ -73,6 +73,9 @@ class Geometric:
     def area(self, name: str) -> Area:
         return self.eyes[name].area
 
+    def between_nodes_px(self, name: str) -> float:
+        return 0.0  # Its lattice is made dense enough.
+
     def outlook(self, name: str) -> Outlook:
         tripod = self.eyes[name]
         poses = tripod.typical
@@ -88,7 +91,7 @@ class Geometric:
         return (
             tripod.constraints.landmark_mm + self.sites.span.origin_mm,
             tripod.optics.lens.pixels(tripod.constraints.ray),
-            (tripod.scatter * tripod.units[:4])[1:],
+            (tripod.scatter * tripod.units[:4])[1:] if tripod.tested else np.full(3, np.nan),
         )
 
     def _reached_mm(self, position_mm: Floats) -> Floats:

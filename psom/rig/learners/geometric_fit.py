@@ -7,7 +7,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
-from psom.rig.learners.bundle import Bundle
+from psom.rig.learners.bundle import FEWEST_VIEWS, Bundle
 from psom.rig.learners.constraints import COUNT
 from psom.rig.learners.geometric import MISS, Geometric
 from psom.rig.learners.placing import Prior, place
@@ -97,6 +97,7 @@ class GeometricFit:
             starts,
             covariance,
             typical,
+            len(fit.labels) >= FEWEST_VIEWS,
         )
 
     def _keeping(self, fit: TripodFit, name: str, places: Floats) -> Poses:

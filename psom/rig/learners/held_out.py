@@ -19,8 +19,8 @@ _MOST_FOLDS, _FEWEST_FOLDS = 9, 4
 _FOLD_PIXELS = 20_000  # Large recordings get fewer folds, and lose little by it.
 _WORST_MEDIANS = 8.0  # An outlier among the held-out rows is not the learner's error.
 _STAND_IN = 1 / 3  # of the workspace's size: how far from an advised point a row may be
-_HARDER = 1.25  # Held-out set-ups and points lie on the edges, where errors are larger anyway.
-_BEYOND_CHANCE = 1.25
+_HARDER = 1.3  # Held-out set-ups and points lie on the edges, where errors are larger anyway.
+_BEYOND_CHANCE = 1.4
 _USELESS = 0.05  # of the workspace's size
 
 
@@ -29,14 +29,17 @@ def scored(investment: Investment, rows: Recording, without: Without) -> Investm
     folds = list(_folds(investment, rows, without))
     if not folds:
         return investment
-    error_mm, expected_mm = np.mean(folds, axis=0).tolist()
-    optimism, notes, doubts = error_mm / expected_mm / _HARDER, [], []
+    measured_mm, expected_mm, mm_per_px = np.mean(folds, axis=0).tolist()
+    learner = investment.learner
+    between_px = np.mean([learner.between_nodes_px(name) for name in learner.eyes])
+    error_mm = float(np.hypot(measured_mm, mm_per_px * between_px))
+    optimism, notes, doubts = measured_mm / expected_mm / _HARDER, [], []
     if optimism > _BEYOND_CHANCE:
         notes.append(
-            f"Held-out set-ups miss by {error_mm / expected_mm:.1f} times what the model itself "
+            f"Held-out set-ups miss by {measured_mm / expected_mm:.1f} times what the model "
             "expects, so something that it takes as fixed was not. Predicted errors allow for that."
         )
-    if error_mm > _USELESS * investment.learner.sites.size_mm:
+    if error_mm > _USELESS * learner.sites.size_mm:
         doubts.append(
             f"Held-out set-ups miss by {error_mm:.0f} mm. Record more set-ups, and keep each "
             "camera's lens, aim, height and twist the same in all of them."
@@ -52,7 +55,7 @@ def scored(investment: Investment, rows: Recording, without: Without) -> Investm
 
 def _folds(
     investment: Investment, rows: Recording, without: Without
-) -> Iterator[tuple[float, float]]:
+) -> Iterator[tuple[float, float, float]]:
     """Learn without a set-up, adapt to the advised points, and locate its other points."""
     labels, size_mm = np.unique(rows.setup), investment.learner.sites.size_mm
     count = np.clip(_FOLD_PIXELS // (len(rows) * len(rows.cameras)), _FEWEST_FOLDS, _MOST_FOLDS)
@@ -72,4 +75,5 @@ def _folds(
         found_mm = calibration.complete(tests.pixels, POSITION, calibration.sigma)[POSITION]
         errors_mm = np.nan_to_num(distances(found_mm, tests.position_mm), nan=size_mm)
         error_mm = np.minimum(errors_mm, _WORST_MEDIANS * np.median(errors_mm)).mean()
-        yield float(error_mm), calibration.expected_mm
+        expected_mm = calibration.expected_mm
+        yield float(error_mm), expected_mm, expected_mm / calibration.noise_px

@@ -14,14 +14,16 @@ from psom.rig.learners.estimate import Lattices, Learner
 from psom.rig.learners.geometric_fit import GeometricFit
 from psom.rig.learners.held_out import Without, scored
 from psom.rig.learners.keep import Keep
-from psom.rig.learners.messages import more_needed
+from psom.rig.learners.messages import listed, more_needed
 from psom.rig.learners.meta_grid import learn_meta, with_spacing
 from psom.rig.learners.sites import Sites
 from psom.rig.recording import JOINTS, POSITION, Recording
+from psom.rig.resection import is_seen
 from psom.rig.robot_grid import RobotGrid, find_grid
 
 MAX_SETUPS = 2000
 
+_CLEAR_WIN = 0.85
 _UNKEPT = 1.5  # times the tolerance
 
 
@@ -46,10 +48,12 @@ def invested(
         options[each] = _described(each, learner, dense)
         if held_out:
             options[each] = scored(options[each], rows, without)
-    # A learner that asks for more observations than the first has an unfair lead.
-    most = next(iter(options.values())).observations_needed
-    fair = [each for each in options.values() if each.observations_needed <= most]
-    best = min(fair, key=lambda each: np.nan_to_num(each.held_out_mm, nan=np.inf))
+    best, *others = options.values()
+    for other in others:
+        # A few set-ups cannot tell close learners apart, and more observations are no fair lead.
+        fair = other.observations_needed <= best.observations_needed
+        if fair and other.held_out_mm < _CLEAR_WIN * best.held_out_mm:
+            best = other
     return replace(best, scores={k: v for each in options.values() for k, v in each.scores.items()})
 
 
@@ -57,6 +61,9 @@ def _checked(recording: Recording) -> Recording:
     if not recording.cameras:
         raise InputError(f"{recording.source} has no camera.")
     rows = seen_rows(recording)
+    for name, pixels in recording.pixels.items():
+        if not is_seen(pixels).any():
+            raise InputError(f"{recording.source}: camera {name!r} saw the light in no row.")
     for row in np.flatnonzero(np.isnan(rows.position_mm).any(axis=1)):
         raise InputError(f"{rows.source}, row {rows.lines[row]}: the position is blank.")
     if not 2 <= (count := len(np.unique(rows.setup))) <= MAX_SETUPS:
@@ -92,14 +99,20 @@ def _described(method: str, learner: Learner, dense: PSOM | None) -> Investment:
     keep, notes = {}, []
     for name in learner.eyes:
         landmark_mm, landmark_px, scatter = learner.landmark(name)
-        aim, height, twist = chosen.tolerances[name].tolist()
+        limits, tolerances = _UNKEPT * chosen.strict[name], chosen.tolerances[name]
+        # What was not kept is fitted afresh, but only within about the range that was seen.
+        tolerances = np.where(scatter > limits, np.minimum(tolerances, 2 * scatter), tolerances)
+        aim, height, twist = tolerances.tolist()
         keep[name] = Keep(landmark_mm, landmark_px, aim, height, twist, scatter)
         if not learner.area(name).ndim:
             notes.append(f"Camera {name!r} never moved in training, so leave it where it is.")
             continue
+        if np.isnan(scatter).all():
+            notes.append(f"So few set-ups cannot show what stays fixed when camera {name!r} moves.")
+            continue
         notes.append(keep[name].text(name))
-        if unkept := keep[name].unkept(_UNKEPT * chosen.strict[name]):
-            notes.append(f"In training, camera {name!r} varied its {' and its '.join(unkept)}.")
+        if unkept := keep[name].unkept(limits):
+            notes.append(f"In training, camera {name!r} varied {listed(unkept)}.")
     if chosen.needed > 1:
         notes.append(more_needed(chosen.needed))
     return Investment(method, learner, chosen.points_mm, chosen.needed, keep, dense, tuple(notes))

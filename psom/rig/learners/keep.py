@@ -47,7 +47,7 @@ class Keep(NamedTuple):
     def unkept(self, usual: Floats) -> list[str]:
         """The constraints that varied in training by more than `usual`, in words."""
         return [
-            f"{what} by {_rounded(scatter)}{unit}"
+            f"its {what} by {_rounded(scatter)}{unit}"
             for what, scatter, limit, unit in zip(
                 ("aim", "height", "twist"), self.scatter, usual, (" px", " mm", "°"), strict=True
             )

@@ -53,6 +53,7 @@ class MetaEye(NamedTuple):
     slips: PSOM
     places: Floats
     local_error: Floats
+    between_nodes_px: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +119,9 @@ class Meta:
 
     def area(self, name: str) -> Area:
         return self.eyes[name].area
+
+    def between_nodes_px(self, name: str) -> float:
+        return self.eyes[name].between_nodes_px
 
     def outlook(self, name: str) -> Outlook:
         eye, meta = self.eyes[name], self.hierarchy.factors[name].meta

@@ -51,10 +51,17 @@ def learn_meta(
         inherited = noise * 0.8 ** ((grid.span.ndim + contexts.ndim) / 2)
         places = area.spread_over(4, contexts.ndim)
         lost = interpolation_error(stand_in, contexts, grid, sites, places)
-        errors = np.hypot(inherited, lost.mean(axis=0)), np.hypot(inherited, lost)
-        slips = stand_in.slips(contexts, grid.positions_mm().reshape(-1, 3))
         eyes[name] = MetaEye(
-            noise, errors[0], area, landmark_mm, landmark_px, scatter_px, slips, places, errors[1]
+            noise=noise,
+            model_error=np.hypot(inherited, lost.mean(axis=0)),
+            area=area,
+            landmark_mm=landmark_mm,
+            landmark_px=landmark_px,
+            scatter_px=scatter_px,
+            slips=stand_in.slips(contexts, grid.positions_mm().reshape(-1, 3)),
+            places=places,
+            local_error=np.hypot(inherited, lost),
+            between_nodes_px=float(lost[:, 0].mean()),
         )
     return Meta(Hierarchy(robot.replace(usual), factors), sites, eyes)
 
@@ -123,4 +130,4 @@ def _landmark(name: str, prototypes: list[PSOM], noise_px: float) -> tuple[Float
         return hit[POSITION], hit[name], 0.0
     inherited = noise_px**2 * np.sum(joined.lattice.basis(hit.coordinates) ** 2)
     variance = hit.residual**2 / max(drift.shape[-1] - 2 - joined.lattice.ndim, 1) - inherited
-    return hit[POSITION], hit[name], float(np.sqrt(max(variance, 0)))
+    return hit[POSITION], hit[name], float(np.sqrt(np.maximum(variance, 0)))

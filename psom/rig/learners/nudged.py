@@ -108,7 +108,7 @@ def _sites(model: Calibration) -> Sites:
     """A fitted model's coordinates are mm along its span, which its positions give back."""
     coordinates = model.lattice.grid().reshape(-1, model.lattice.ndim)
     design = np.column_stack([np.ones(len(coordinates)), coordinates])
-    affine = np.linalg.lstsq(design, model.weights[POSITION].reshape(-1, 3))[0]
+    affine = np.linalg.pinv(design) @ model.weights[POSITION].reshape(-1, 3)
     grid = RobotGrid(Span(affine[0], affine[1:]), model.lattice, regular=False)
     candidates_mm = grid.resampled([3] * model.lattice.ndim).positions_mm().reshape(-1, 3)
     return Sites(grid.span, model.lattice.bounds, candidates_mm)

@@ -13,6 +13,7 @@ from psom.rig.resection import is_seen
 
 MAX_OBSERVATIONS = 10_000
 
+_LARGEST_PX = 1e5
 _FAR = 0.5  # of the workspace's size
 _OUTLIER_SHARE = 0.2
 _FEW = 10
@@ -45,6 +46,11 @@ def seen_by_camera(adapter: Adapter, observations: Recording) -> dict[str, Seen]
         if given.shape[1] > pixels.shape[1]:
             raise InputError(f"{source}: camera {name!r} has a depth, but had none in training.")
         pixels[:, : given.shape[1]] = given
+        for row in np.flatnonzero((np.abs(given) > _LARGEST_PX).any(axis=1)):
+            raise InputError(
+                f"{source}, row {observations.lines[row]}: camera {name!r} has the values "
+                f"{given[row].tolist()}, which no image holds."
+            )
         if (rows := is_seen(pixels)).any():
             result[name] = Seen(
                 observations.position_mm[rows], pixels[rows], observations.lines[rows]

@@ -69,7 +69,7 @@ def place(
         poses = poses.stepped(steps * (reach / np.maximum(length / _LONGEST_TURN, 1))[:, None])
 
     factor = np.linalg.cholesky(normal)
-    roots: Floats = np.linalg.inv(factor).mT
+    roots = np.asarray(np.linalg.inv(factor)).mT
     narrowing = np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
     narrowing -= np.linalg.slogdet(rows[:, -6:]).logabsdet
     spare = np.count_nonzero(weights) - ((seen @ roots) ** 2).sum(axis=(1, 2))

@@ -40,12 +40,15 @@ _SAME_FIT = 3.0  # standard deviations
 
 @dataclass(frozen=True, eq=False)
 class Tripod:
-    """Attributes:
-    visited_error: the model error at the positions that the robot visited in training.
-    scatter: (COUNT,) how well the constraints were kept in training.
-    starts: poses that keep them, on a square grid of places that overlaps the area.
-    start_covariance: (starts, COUNT, COUNT) of the constraints there, with what is not known.
-    typical: such poses within the area.
+    """A lens and its constraints.
+
+    Attributes:
+        visited_error: the model error at the positions that the robot visited in training.
+        scatter: (COUNT,) how well the constraints were kept in training.
+        starts: poses that keep them, on a square grid of places that overlaps the area.
+        start_covariance: (starts, COUNT, COUNT) of the constraints there, with what is not known.
+        typical: such poses within the area.
+        tested: whether there were enough set-ups to show that any constraint was kept.
     """
 
     optics: Optics
@@ -57,6 +60,7 @@ class Tripod:
     starts: Poses
     start_covariance: Floats
     typical: Poses
+    tested: bool
 
     @property
     def area(self) -> Area:
@@ -157,6 +161,7 @@ class Tripod:
     def state(self) -> dict[str, Any]:
         arrays = ("noise", "model_error", "visited_error", "scatter", "start_covariance")
         return {name: getattr(self, name) for name in arrays} | {
+            "tested": self.tested,
             "lens": list(self.optics.lens),
             "depth": list(self.optics.depth),
             "constraints": self.constraints._asdict() | {"area": self.area._asdict()},
@@ -177,6 +182,7 @@ class Tripod:
             Poses(**state["starts"]),
             state["start_covariance"],
             Poses(**state["typical"]),
+            state["tested"],
         )
 
 

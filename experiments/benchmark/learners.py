@@ -1,0 +1,38 @@
+"""The time to learn from nine set-ups and to adapt to a tenth, with every check included."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from psom.experiments.benchmark.timing import Measurement, best_seconds
+from psom.experiments.trials import baselines
+from psom.rig.fit import fit
+from psom.rig.investment import adapt, invest
+from psom.sim.settings import load_cell
+from psom.sim.simulation import Simulation
+
+_LARGE = {"cameras.count": 8, "cameras.nodes": 4, "workspace.nodes": 5}
+
+
+def measure() -> Iterator[Measurement]:
+    cell = load_cell().with_overrides({"detection.source": "analytic"})
+    simulation = Simulation(cell)
+    recording, setup = simulation.investment().recording, simulation.random_setups(1)[0]
+    for method in ("geometric", None):
+        (seconds,) = best_seconds(partial(fit, recording, method), rounds=2)
+        yield Measurement(f"fit, {method or 'best method'}, nine set-ups", seconds, "s", at_most=5)
+    large = Simulation(cell.with_overrides(_LARGE)).investment().recording
+    (seconds,) = best_seconds(partial(invest, large, "geometric"), rounds=1)
+    yield Measurement("invest, geometric, eight cameras", seconds, "s", f"{len(large):,} rows")
+
+    for method, limit_ms in (("geometric", 10.0), ("meta", None)):
+        learn = partial(invest, recording, method, held_out=False)
+        yield Measurement(f"invest, {method}, unscored", 1e3 * best_seconds(learn)[0], "ms")
+        model = learn()
+        for points_mm in (model.points_mm[:1], model.points_mm[:4], simulation.grid_mm):
+            rows = simulation.observe(setup, points_mm.reshape(-1, 3)).recording
+            jobs = [partial(adapt, model, rows), partial(baselines.pnp, simulation, rows)]
+            with_peer = len(rows) >= baselines.PNP_POINTS and baselines.has_opencv()
+            own_s, *peer_s = best_seconds(*jobs[: 1 + with_peer])
+            detail = "".join(f"OpenCV PnP, with no checks: {1e3 * s:.2f} ms" for s in peer_s)
+            what = f"adapt, {method}, {len(rows)} observation{'s' * (len(rows) > 1)}"
+            yield Measurement(what, 1e3 * own_s, "ms", detail, at_most=limit_ms)

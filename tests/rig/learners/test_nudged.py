@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from made_up_rigs import grid_mm
+from tripod_rigs import Studio
+
+from psom import InputError
+from psom.rig.calibration import Calibration
+from psom.rig.camera import Lens
+from psom.rig.fit import fit
+from psom.rig.investment import adapt
+
+CORNERS_MM = grid_mm()[[0, 8, 20, 24]]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    studio = Studio(lens=Lens(720, 720, 500, 400, -0.2), robot_error_mm=3)
+    cameras = {name: studio.camera(name, (0, 0)) for name in ("left", "right")}
+    return studio, cameras, fit(studio.record(cameras, grid_mm())).model
+
+
+def test_four_observations_restore_a_nudged_camera_again_and_again(fitted):
+    studio, cameras, model = fitted
+    for place in ((0.1, -0.1), (0.2, 0.0)):
+        cameras = cameras | {"left": studio.camera("left", place, 15, (2, -1, 1))}
+        assert studio.error_mm(model, cameras) > 3 * model.expected_mm
+        model = adapt(model, studio.record(cameras, CORNERS_MM))
+        assert not model.doubts
+        assert studio.error_mm(model, cameras) == pytest.approx(model.expected_mm, rel=0.4)
+    assert model.expected_mm < 2
+    np.testing.assert_array_equal(model.weights["right"], fitted[2].weights["right"])
+
+
+def test_a_large_move_is_doubted(fitted):
+    studio, cameras, model = fitted
+    moved = cameras | {"left": studio.camera("left", (0.8, 0.8))}
+    assert "'left'" in adapt(model, studio.record(moved, CORNERS_MM)).doubts[0]
+
+
+def test_too_few_rows_or_no_camera_model_are_refused(fitted):
+    studio, cameras, model = fitted
+    with pytest.raises(InputError, match="takes 4"):
+        adapt(model, studio.record(cameras, CORNERS_MM[:3]))
+    with pytest.raises(InputError, match="Only a model"):
+        adapt(Calibration(model.lattice, model.weights), studio.record(cameras, CORNERS_MM))
