@@ -15,6 +15,8 @@ _Rows = Flags | Integers | slice
 _SUBSETS = 128
 _SPARE_POINTS = 2  # minimal subsets of a grid are too often degenerate
 _JUDGES = 256
+_CELLS_PER_SPREAD = 20
+_CROWDED_SHARE = 0.15
 _INLIER_MEDIANS = 4.0
 _CLEAN_SHARE = 0.01  # of the pixels' spread: a median miss that no gross outlier has inflated
 _USUAL_FOCAL_SPREADS = 6.0
@@ -61,6 +63,11 @@ def fit_dlt(position_mm: Floats, pixels: Floats) -> Dlt:
 def robust_dlt(position_mm: Floats, pixels: Floats) -> Dlt:
     """A DLT that ignores gross outliers, up to about a third of the points (least median)."""
     problem = _Normalised(position_mm, pixels)
+    # Any camera fits many visits to one place, so they must not make up the median.
+    cells = np.round(problem.points * _CELLS_PER_SPREAD) @ 1e4 ** np.arange(problem.span.ndim + 1)
+    _, firsts, visits = np.unique(cells, return_index=True, return_counts=True)
+    if visits.max() > _CROWDED_SHARE * len(cells) and len(firsts) > points_needed(3):
+        problem = _Normalised(problem.position_mm[firsts], problem.pixels[firsts])
     count, size = len(problem.points), points_needed(problem.span.ndim) + _SPARE_POINTS
     matrix, kept = problem.solve(), np.ones(count, dtype=bool)
     misses = problem.misses(matrix)

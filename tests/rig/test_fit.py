@@ -30,7 +30,7 @@ ONE = BENT.record(grid_mm())
 RANDOM = np.random.default_rng(0)
 LAYOUTS = {
     "grid": grid_mm(),
-    "uneven": np.where(grid_mm() == CENTRE_MM, CENTRE_MM + [70, -90, 40], grid_mm()),
+    "uneven": np.where(grid_mm() == CENTRE_MM, np.add(CENTRE_MM, [70, -90, 40]), grid_mm()),
     "off the grid": grid_mm() + RANDOM.normal(0, 5, (27, 3)),
     "missing nodes": np.delete(grid_mm(), [0, 7, 13, 22], axis=0),
     "scattered": scattered_mm(50),

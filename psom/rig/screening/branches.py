@@ -9,7 +9,7 @@ from psom.rig.screening.ledger import Ledger
 
 _LEAST_JUMP_DEG = 40.0
 _CLEAR_JUMP = 4.0  # standard deviations of the larger group about the trend
-_USUAL_RATES = 2.0  # a step between neighbours at more than so many median rates may be a jump
+_USUAL_RATES = 2.5  # of the lower quartile; a faster step between neighbours may be a jump
 _CELLS = 30  # per axis; rows in one cell count as visits to one position
 _NEIGHBOURS = 6
 _MOST_SET_ASIDE = 0.04
@@ -74,7 +74,7 @@ def _slopes(position_mm: Floats, joints_deg: Floats) -> Floats:
     steps_deg = (joints_deg[near] - joints_deg[:, None]).reshape(len(steps_mm), -1)
     sizes_deg = np.abs(steps_deg).max(axis=1)
     rates = sizes_deg / np.linalg.norm(steps_mm, axis=1)
-    usual = (rates <= _USUAL_RATES * np.median(rates)) | (sizes_deg < _LEAST_JUMP_DEG)
+    usual = (rates <= _USUAL_RATES * np.quantile(rates, 0.25)) | (sizes_deg < _LEAST_JUMP_DEG)
     return np.linalg.lstsq(steps_mm[usual], steps_deg[usual], rcond=1e-2)[0]
 
 

@@ -31,7 +31,7 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         & (np.linalg.norm(mixup.undone - outliers.predicted[:, :2], axis=1) < _MENDED * misses_px)
         for mixup in mixups
     }
-    move = _find_move(view, gross, outliers.noise_px)
+    move = _find_move(view, gross, float(np.sqrt(np.mean(misses_px**2) / 2)))
     if (
         move
         or outliers.noise_px > _MOST_NOISE * view.spread_px
@@ -53,14 +53,14 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         ledger.name(view.rows[index], view.camera, reason)
 
 
-def _find_move(view: View, gross: Flags, noise_px: float) -> Move | None:
+def _find_move(view: View, gross: Flags, miss_px: float) -> Move | None:
     """Outliers can hide a move, and the rows after a late move look like outliers."""
-    if move := find_move(view.position_mm, view.pixels, noise_px):
+    if move := find_move(view.position_mm, view.pixels, miss_px):
         # A short run fits a pose of its own whatever it holds, such as a few outliers.
         smaller = min(move.moved, ~move.moved, key=np.sum)
         if not 0 < gross[smaller].mean() < _MOSTLY or gross.mean() > MOST_OUTLIERS:
             return move
-    if gross.any() and (move := find_move(view.position_mm[~gross], view.pixels[~gross], noise_px)):
+    if gross.any() and (move := find_move(view.position_mm[~gross], view.pixels[~gross], miss_px)):
         moved = np.zeros(len(gross), dtype=bool)
         moved[~gross] = move.moved
         return move._replace(moved=moved)

@@ -11,12 +11,12 @@ from psom.rig.screening.ledger import radius
 _LEAST_STEP = 0.03  # of the pixels' radius; a smaller step could be the robot's own error
 _IN_ORDER_GAIN = 2.5  # how many times better two cameras must fit than one
 _ANY_ORDER_GAIN = 5.0  # more, because a free choice of groups also fits noise
-_MIMICKED = 3.0
 _SHORTEST_RUN = 3
 _SMALLEST_GROUP = 8
-_LEAST_SPARE_VALUES = 12
+_LEAST_SPARE_VALUES, _AMPLE_SPARE_VALUES = 12, 24
 _SPLITS = 32
 _TIED_VARIANCES = 20
+_SHIFT_WEIGHT = 0.05
 _REGROUPINGS = 4
 _REGROUPED_ROWS = 1500
 _LEAST_NOISE = 0.002  # of the pixels' radius; one pose that fits this well needs no second
@@ -30,16 +30,17 @@ class Move(NamedTuple):
     in_order: bool
 
 
-def find_move(position_mm: Floats, pixels: Floats, smooth_noise_px: float) -> Move | None:
+def find_move(position_mm: Floats, pixels: Floats, smooth_miss_px: float) -> Move | None:
     """The split of the rows that two poses of one lens fit clearly better than one, if any.
 
-    `smooth_noise_px` is what one camera with smooth errors leaves. Two poses also mimic a strong
-    lens or a window, but far less well than that.
+    `smooth_miss_px` is the held-out RMS of one camera with smooth errors. Two poses also mimic a
+    strong lens or a window, but less well than that.
     """
     equations = _Equations(position_mm, pixels[:, :2])
     if equations.spare(2) < _LEAST_SPARE_VALUES:
         return None
     noise = np.sqrt(equations.cost(np.zeros(len(pixels), dtype=bool)) / equations.spare(1))
+    luck = max(_AMPLE_SPARE_VALUES / equations.spare(2), 1) ** 0.5  # few rows may fit by chance
     for search, gain, fewest in (
         (equations.best_run, _IN_ORDER_GAIN, _SHORTEST_RUN),
         (equations.best_group, _ANY_ORDER_GAIN, _SMALLEST_GROUP),
@@ -49,8 +50,8 @@ def find_move(position_mm: Floats, pixels: Floats, smooth_noise_px: float) -> Mo
         moved = search()
         smaller = min(moved, ~moved, key=np.sum)
         left = np.sqrt(equations.cost(moved) / equations.spare(2))
-        mimicked = left > _MIMICKED * smooth_noise_px / equations.size_px
-        if smaller.sum() < fewest or noise < gain * left or mimicked:
+        mimicked = left > smooth_miss_px / equations.size_px
+        if smaller.sum() < fewest or noise < luck * gain * left or mimicked:
             continue
         step = np.median(np.linalg.norm(equations.steps(moved), axis=1))
         if step > _LEAST_STEP:
@@ -113,10 +114,15 @@ class _Equations:
             if stride == 1:
                 break
             low, high = max(best - stride, low), min(best + stride, high)
-        # A DLT fits any plane and two more points, so splits tie. A real move shifts pixels alike.
+        # A DLT fits any plane and two more points, so splits tie.
         margin = 1 + _TIED_VARIANCES / self.spare(2)
         tied = [rows >= split for split, cost in costs.items() if cost <= margin * costs[best]]
-        return min(tied, key=lambda moved: self.steps(moved).var(axis=0).sum())
+        return min(tied, key=self._oddness)
+
+    def _oddness(self, moved: Flags) -> float:
+        """A real move shifts pixels alike, and a small shift is likelier than a large one."""
+        steps = self.steps(moved)
+        return float(np.sum(steps.var(axis=0) + _SHIFT_WEIGHT * steps.mean(axis=0) ** 2))
 
     def best_group(self) -> Flags:
         """Rows sorted again and again by the pose that fits them better, from several starts."""

@@ -18,6 +18,7 @@ _GROSS_DEPTH_MEDIANS = 10.0  # the same for a 1-D miss
 _LEAST_GROSS_PX = 5.0
 _LEAST_GROSS_SHARE = 0.02  # of the pixels' or the positions' radius
 _ABSURD_MEDIANS, _ABSURD_SHARE = 20.0, 0.5
+_FEW = 2
 _ROUNDS = 6
 _DEGREE = 4
 
@@ -64,6 +65,15 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
         before, gross = gross, absurd | far & (gross | worst)
         if np.array_equal(before, gross):
             break
+    if gross[:, 0].sum() > _FEW:
+        # Rows that predict one another are no outliers, however far a camera model misses them.
+        whole = fit_correction(departures, view.position_mm, view.pixels)
+        together = whole.misses(view.position_mm, view.pixels, np.isfinite(view.pixels))
+        if (
+            _lengths(together.values)[:, 0].max()
+            < _lengths(misses.values)[gross[:, 0], 0].min() / 2
+        ):
+            gross[:, 0], correction, misses = False, whole, together
     return Outliers(gross, view.pixels - misses.values, float(correction.noise[0]), misses.per_mm)
 
 

@@ -59,8 +59,9 @@ def calibrate(recording: Recording, method: str | None = None) -> Calibrated:
 
     # Simulate detections across the workspace: what the truth may be, plus noise.
     modelled = chosen.pixels_at(probes_mm)
-    least = _TRUSTED_MISS * noise_of(rows, stacked(chosen.residuals.misses))
-    if method == DIRECT and not camera_like:
+    trusted = smooth if camera_like else chosen
+    least = _TRUSTED_MISS * noise_of(rows, stacked(trusted.residuals.misses))
+    if trusted is not smooth:
         true, noise = modelled, least
     else:
         true = correction.draws(probes_mm, random)
