@@ -30,9 +30,9 @@ def measure() -> Iterator[Measurement]:
         model = learn()
         for points_mm in (model.points_mm[:1], model.points_mm[:4], simulation.grid_mm):
             rows = simulation.observe(setup, points_mm.reshape(-1, 3)).recording
-            jobs = [partial(adapt, model, rows), partial(baselines.pnp, simulation, rows)]
             with_peer = len(rows) >= baselines.PNP_POINTS and baselines.has_opencv()
-            own_s, *peer_s = best_seconds(*jobs[: 1 + with_peer])
+            peers = [partial(baselines.pnp, simulation, rows)] if with_peer else []
+            own_s, *peer_s = best_seconds(partial(adapt, model, rows), *peers)
             detail = "".join(f"OpenCV PnP, with no checks: {1e3 * s:.2f} ms" for s in peer_s)
             what = f"adapt, {method}, {len(rows)} observation{'s' * (len(rows) > 1)}"
             yield Measurement(what, 1e3 * own_s, "ms", detail, at_most=limit_ms)

@@ -22,6 +22,7 @@ from psom.rig.smooth import fit_smooth
 
 _ON_NODE = 0.12  # of the spacing: what the rough places of an exact grid may be off by
 _SCATTERED_NODES = 5
+_JUDGED_PLACES = 5  # per axis; four would all lie where three nodes interpolate worst
 _STILL_MM = 1.0
 
 
@@ -49,7 +50,7 @@ def learn_meta(
             area = area._replace(half_mm=np.append(half_mm, area.half_mm[area.ndim :]))
         # Interpolation averages the noise of the weights: by about 0.8 along each axis.
         inherited = noise * 0.8 ** ((grid.span.ndim + contexts.ndim) / 2)
-        places = area.spread_over(4, contexts.ndim)
+        places = area.spread_over(_JUDGED_PLACES, contexts.ndim)
         lost = interpolation_error(stand_in, contexts, grid, sites, places)
         eyes[name] = MetaEye(
             noise=noise,
