@@ -57,13 +57,12 @@ def _find_move(view: View, gross: Flags, miss_px: float) -> Move | None:
     """Outliers can hide a move, and the rows after a late move look like outliers."""
     if move := find_move(view.position_mm, view.pixels, miss_px):
         # A short run fits a pose of its own whatever it holds, such as a few outliers.
-        smaller = min(move.moved, ~move.moved, key=np.sum)
-        if not 0 < gross[smaller].mean() < _MOSTLY or gross.mean() > MOST_OUTLIERS:
+        if not 0 < gross[move.moved].mean() < _MOSTLY or gross.mean() > MOST_OUTLIERS:
             return move
     if gross.any() and (move := find_move(view.position_mm[~gross], view.pixels[~gross], miss_px)):
-        moved = np.zeros(len(gross), dtype=bool)
-        moved[~gross] = move.moved
-        return move._replace(moved=moved)
+        nearest = np.maximum(np.cumsum(~gross) - 1, 0)
+        onset = None if move.onset is None else move.onset[nearest]
+        return Move(move.moved[nearest], onset)
     return None
 
 
@@ -73,14 +72,12 @@ def _diagnosis(ledger: Ledger, view: View, outliers: Outliers, move: Move | None
             return ledger.refusal(f"{mixup.cause} in {ledger.lines(view.rows[wrong])}.", view.setup)
     relabel = "Record again, or give the rows of each camera place a label in a `setup` column."
     if move:
-        rows = view.rows[move.moved]
-        which = (
-            f"from about {ledger.lines(rows[:1])} on"
-            if move.in_order
-            else f"in {ledger.lines(rows)}"
-        )
-        cause = f"camera {view.camera!r} moved part-way: {which}, its pixels fit another pose"
-        return ledger.refusal(f"{cause}, {move.step_px:.0f} px away. {relabel}", view.setup)
+        if move.onset is None:
+            which = f"in {ledger.lines(view.rows[move.moved])}, its pixels fit another pose"
+        else:
+            which = f"its pixels change to another pose at {ledger.lines(view.rows[move.onset])}"
+        cause = f"camera {view.camera!r} moved part-way: {which}"
+        return ledger.refusal(f"{cause}. {relabel}", view.setup)
     gross = outliers.gross[:, 0]
     if outliers.noise_px > _MOST_NOISE * view.spread_px:
         cause = f"the pixels of camera {view.camera!r} do not follow the positions"

@@ -16,18 +16,16 @@ _SMALLEST_GROUP = 8
 _LEAST_SPARE_VALUES, _AMPLE_SPARE_VALUES = 12, 24
 _SPLITS = 32
 _TIED_VARIANCES = 20
-_SHIFT_WEIGHT = 0.05
 _REGROUPINGS = 4
 _REGROUPED_ROWS = 1500
 _LEAST_NOISE = 0.002  # of the pixels' radius; one pose that fits this well needs no second
 
 
 class Move(NamedTuple):
-    """The rows of one group, how far their pixels moved, and whether they are the later rows."""
+    """The smaller group of rows and, if they are in order, the rows at which it may have moved."""
 
     moved: Flags
-    step_px: float
-    in_order: bool
+    onset: Flags | None
 
 
 def find_move(position_mm: Floats, pixels: Floats, smooth_miss_px: float) -> Move | None:
@@ -47,7 +45,7 @@ def find_move(position_mm: Floats, pixels: Floats, smooth_miss_px: float) -> Mov
     ):
         if noise < gain * _LEAST_NOISE:
             break
-        moved = search()
+        moved, onset = search()
         smaller = min(moved, ~moved, key=np.sum)
         left = np.sqrt(equations.cost(moved) / equations.spare(2))
         mimicked = left > smooth_miss_px / equations.size_px
@@ -55,8 +53,7 @@ def find_move(position_mm: Floats, pixels: Floats, smooth_miss_px: float) -> Mov
             continue
         step = np.median(np.linalg.norm(equations.steps(moved), axis=1))
         if step > _LEAST_STEP:
-            in_order = search == equations.best_run
-            return Move(moved if in_order else smaller, float(step * equations.size_px), in_order)
+            return Move(smaller, onset)
     return None
 
 
@@ -103,8 +100,8 @@ class _Equations:
         """How far (m, 2) the pixels of the smaller group shift from one pose to the other."""
         return np.subtract(*self.misses(moved))[min(moved, ~moved, key=np.sum)]
 
-    def best_run(self) -> Flags:
-        """The rows from the best split on, by a search that narrows."""
+    def best_run(self) -> tuple[Flags, Flags]:
+        """The rows from the best split on, and those at which it may lie, by a narrowing search."""
         rows = np.arange(len(self.image))
         low, high = _SHORTEST_RUN, len(rows) - _SHORTEST_RUN
         while True:
@@ -114,17 +111,13 @@ class _Equations:
             if stride == 1:
                 break
             low, high = max(best - stride, low), min(best + stride, high)
-        # A DLT fits any plane and two more points, so splits tie.
+        # A DLT fits any plane and two more points, so splits tie. A real move shifts pixels alike.
         margin = 1 + _TIED_VARIANCES / self.spare(2)
-        tied = [rows >= split for split, cost in costs.items() if cost <= margin * costs[best]]
-        return min(tied, key=self._oddness)
+        tied = [split for split, cost in costs.items() if cost <= margin * costs[best]]
+        likeliest = min(tied, key=lambda split: self.steps(rows >= split).var(axis=0).sum())
+        return rows >= likeliest, (rows >= min(tied)) & (rows <= max(tied))
 
-    def _oddness(self, moved: Flags) -> float:
-        """A real move shifts pixels alike, and a small shift is likelier than a large one."""
-        steps = self.steps(moved)
-        return float(np.sum(steps.var(axis=0) + _SHIFT_WEIGHT * steps.mean(axis=0) ** 2))
-
-    def best_group(self) -> Flags:
+    def best_group(self) -> tuple[Flags, None]:
         """Rows sorted again and again by the pose that fits them better, from several starts."""
         count = len(self.image)
         together = self.misses(np.zeros(count, dtype=bool))[0]
@@ -138,4 +131,4 @@ class _Equations:
                 before, after = self.misses(moved)
                 moved = np.sum(after**2, axis=1) < np.sum(before**2, axis=1)
             groups.append(moved)
-        return min(groups, key=self.cost)
+        return min(groups, key=self.cost), None

@@ -1,5 +1,7 @@
 """Recordings that cannot work get their true cause."""
 
+import re
+
 import numpy as np
 import pytest
 from made_up_rigs import Rig, camera_at, changed, grid_mm, joints_of, moved_rig, nine_setups
@@ -115,7 +117,8 @@ def test_a_camera_that_moved_part_way(start, move):
     after = carried.pixels["right"] if move == "carried" else ONE.pixels["right"] + [12, -4]
     message = refusal(changed(ONE, right=where(start <= ROWS, after, ONE.pixels["right"])))
     assert "camera 'right' moved part-way" in message
-    assert any(f"from about line {start + 1 + off} on" in message for off in range(-2, 3))
+    lines = [int(line) for line in re.search(r"at lines? ([\d-]+)", message)[1].split("-")]
+    assert start - 9 < lines[0] <= start + 1 <= lines[-1] < start + 11
 
 
 def test_a_move_shows_in_shuffled_rows_and_beside_an_outlier():
