@@ -38,7 +38,8 @@ with silenced():
 class Client:
     """PyBullet's functions and constants, on a connection of its own that ends with it.
 
-    With `window_options` it opens PyBullet's window, which ends the process if it cannot.
+    With `window_options` it opens PyBullet's window, which ends the process if it cannot. The
+    window is drawn only during calls; on a thread of its own it would keep another core busy.
     """
 
     def __init__(self, window_options: str | None = None) -> None:
@@ -46,7 +47,7 @@ class Client:
             self._id = pybullet.connect(pybullet.DIRECT)
             weakref.finalize(self, pybullet.disconnect, self._id)
         else:
-            self._id = pybullet.connect(pybullet.GUI, options=window_options)
+            self._id = pybullet.connect(pybullet.GUI_MAIN_THREAD, options=window_options)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(pybullet, name)

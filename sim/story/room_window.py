@@ -27,7 +27,6 @@ ROOM_PX = (660, 720)
 FOCAL_PX = ROOM_PX[1] / 2  # PyBullet's window always spans 90° from top to bottom.
 
 _ANGLES_DEG = (-100.0, 40.0)
-_FRAME_US = 25_000  # Left to itself, the window would redraw with every core there is.
 _MOVE, _BUTTON, _LEFT = 1, 2, 0
 
 
@@ -47,7 +46,6 @@ class RoomWindow:
         self._process.start()
         signal.signal(signal.SIGINT, handler)
         far_end.close()
-        self.frames = 0  # How many tableaux it has taken.
 
     def wait_until_open(self) -> None:
         try:
@@ -59,19 +57,16 @@ class RoomWindow:
             ) from None
 
     def exchange(self, tableau: Tableau) -> list[Event]:
-        """Hand over a tableau, unless the window is still busy with the last, and take its events.
+        """Show a tableau. Returns ("key", letter), ("press" | "drag", Ray) and ("release", None).
 
-        They are ("key", letter), ("press", Ray), ("drag", Ray) and ("release", None).
+        It waits for the window. PyBullet's client and server spin while they wait for each other,
+        so on two cores a third busy thread would slow every call by a time slice.
         """
         try:
-            if not self._pipe.poll():
-                return []
-            events: list[Event] = self._pipe.recv()
             self._pipe.send(tableau)
+            return self._pipe.recv()
         except OSError:
             raise EOFError from None
-        self.frames += 1
-        return events
 
     def close(self) -> None:
         self._process.kill()
@@ -85,8 +80,8 @@ def _serve(cell: Cell, pipe: Connection) -> None:
             client, room = _open(Simulation(cell))
             pipe.send("open")
             while True:
-                pipe.send(_events(client))
                 room.show(pipe.recv())
+                pipe.send(_events(client))
         finally:
             os._exit(0)  # PyBullet's own shutdown prints, and can hang.
 
@@ -96,12 +91,10 @@ def _open(simulation: Simulation) -> tuple[Client, Room]:
         f"background_color_{name}": part / 255
         for name, part in zip(("red", "green", "blue"), palette.BACKDROP, strict=True)
     }
-    options["minGraphicsUpdateTimeMs"] = _FRAME_US  # It is read as microseconds.
     client = Client(" ".join(f"--{name}={value}" for name, value in options.items()))
     for feature in ("GUI", "SHADOWS", "MOUSE_PICKING", "KEYBOARD_SHORTCUTS", "RENDERING"):
         client.configureDebugVisualizer(getattr(client, f"COV_ENABLE_{feature}"), 0)
     client.configureDebugVisualizer(lightPosition=(20, -10, 30))
-    client.setPhysicsEngineParameter(maxNumCmdPer1ms=1)  # Its server then naps between calls.
     room, view = Room(simulation, client), opening_view(simulation)
     room.show(Tableau(simulation.arm.joints_deg(simulation.from_unit(0)), simulation.home_setup()))
     client.resetDebugVisualizerCamera(

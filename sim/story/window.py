@@ -70,7 +70,7 @@ def _run(
         "release": lambda _: controls.release(),
     }
     reported, still_frames = 0, 0
-    drag_start: tuple[float, int] | None = None
+    drag_times_s: list[float] = []
     report("ready")
     while True:
         events = [*room.exchange(story.tableau()), *_panel_events()]
@@ -86,12 +86,11 @@ def _run(
         pygame.display.flip()
 
         if story.held:
-            drag_start = drag_start or (time.perf_counter(), room.frames)
-        elif drag_start:
-            # The room takes at most one tableau for each frame of the panel, so it is the slower.
-            rate = (room.frames - drag_start[1]) / (time.perf_counter() - drag_start[0])
+            drag_times_s.append(time.perf_counter())
+        elif drag_times_s:
+            rate = len(drag_times_s) / (time.perf_counter() - drag_times_s[0])
             report(f"dragged at {rate:.0f} frames a second")
-            drag_start = None
+            drag_times_s = []
         for outcome in story.outcomes[reported:]:
             report(str(outcome))
         reported = len(story.outcomes)
