@@ -1,6 +1,7 @@
 """`locate` and `project` from file to file, a block at a time, so that memory stays bounded."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,13 +92,18 @@ def _write(
 ) -> Summary:
     counts, verdict = np.zeros(len(STATUSES), dtype=np.int64), Verdict()
     statuses = pl.Series(STATUSES, dtype=pl.Enum(STATUSES))
-    with whole_output(destination) as file:
+    # One block is written while the next is read and solved.
+    with whole_output(destination) as file, ThreadPoolExecutor(1) as writer:
+        writing: Future[None] | None = None
         for rows in blocks:
             columns: dict[str, Any] = {**rows.columns, "status": statuses.gather(rows.code)}
-            append_rows(file, columns)
+            if writing is not None:
+                writing.result()
+            writing = writer.submit(append_rows, file, columns)
             counts += np.bincount(rows.code, minlength=len(STATUSES))
             verdict += rows.verdict
-        if not counts.any():
+        if writing is None:
             raise InputError(f"{source} has a header but no rows.")
+        writing.result()
     found = {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
     return Summary(found, (*calibration.doubts, *filter(None, [verdict.doubt])))
