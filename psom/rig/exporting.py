@@ -119,7 +119,7 @@ def _misfit(calibration: Calibration, loss_px: dict[str, float], loss_mm: float)
     worst = max(loss_px, key=loss_px.__getitem__)
     return [
         f"No pinhole camera matches the model: {worst!r} is off by {loss_px[worst]:.1f} px. "
-        "A fisheye lens, a curved mirror or water in the way does that. Use the model itself."
+        "A fisheye lens does that, as does glass or water in the way. Use the model itself."
     ]
 
 
