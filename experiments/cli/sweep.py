@@ -21,8 +21,8 @@ def sweep(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Run one of psom's own files: placement (the default), search, assumptions, "
-            "cameras, observations or thousand.",
+            help="Run one of psom's own files: placement (the default), search, same-lens, "
+            "assumptions, cameras, observations or thousand.",
         ),
     ] = None,
     jobs: Annotated[

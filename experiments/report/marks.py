@@ -19,6 +19,7 @@ from psom.experiments.trials.scoring import Summary
 
 _SMALLEST_ERROR = 1e-3
 _MOST_LABELLED_CELLS = 100
+_MOST_VECTOR_CELLS = 1000
 
 
 def method_style(name: str) -> dict[str, Any]:
@@ -77,7 +78,9 @@ def draw_heat(axes: Axes, errors: Floats, scale: LogNorm, marks: Any = "") -> No
     rows, columns = errors.shape
     edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
     colours = matplotlib.colormaps[HEAT].with_extremes(bad=PALE)
-    axes.pcolormesh(*edges, errors, norm=scale, cmap=colours)
+    axes.pcolormesh(
+        *edges, errors, norm=scale, cmap=colours, rasterized=errors.size > _MOST_VECTOR_CELLS
+    )
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     if errors.size > _MOST_LABELLED_CELLS:

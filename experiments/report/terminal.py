@@ -19,6 +19,18 @@ def quiet(stage: str, done: int, total: int) -> None:
     """The Reporter that shows nothing."""
 
 
+def counter(progress: Reporter, stage: str, total: int) -> Callable[[int], None]:
+    """A function that is told how many more steps are done."""
+    done = 0
+
+    def advance(steps: int) -> None:
+        nonlocal done
+        done += steps
+        progress(stage, done, total)
+
+    return advance
+
+
 @contextmanager
 def progress_on_stderr() -> Iterator[Reporter]:
     """A bar on a terminal, and a few plain lines in a log."""

@@ -29,7 +29,8 @@ def answer(ranking: Ranking) -> Answer:
     best = f"Best for {sweep.rank_by}: {label if settings in label else f'{label} ({settings})'}."
     retests = [_retested(ranking, each, winner) for each in ranking.retests if not each.failure]
     if winner.rank != 1:
-        retests.append("The layouts ranked above it were not feasible on fresh draws.")
+        fate = "lost a play-off on other draws" if sweep.search else "failed on fresh draws"
+        retests.append(f"It has rank {winner.rank}; the layouts above it {fate}.")
     if ranking.default.reason:
         failures.append(f"The default layout is not feasible ({ranking.default.reason}).")
     first, last = (row.outcome.summaries[sweep.rank_by].mean for row in (ranking.best[0], worst))

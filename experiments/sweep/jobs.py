@@ -20,6 +20,8 @@ from psom.experiments.trials.trial import Trial
 from psom.sim.feasibility import infeasibility
 from psom.sim.settings import load_cell
 
+_UNANSWERED_COST = 1e6
+_INFEASIBLE_COST = 1e15
 _CODE = ("psom.core", "psom.rig", "psom.sim", "psom.experiments.trials")
 _ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyBullet scene.
 
@@ -55,6 +57,13 @@ class Outcome:
     summaries: Mapping[str, Summary] = field(default_factory=dict)
     observations: Mapping[str, int] = field(default_factory=dict)
     reference_mm: Mapping[str, list[float]] = field(default_factory=dict)
+
+    def cost(self, method: str) -> float:
+        """The mean error; far more if points are unanswered, and more again if infeasible."""
+        summary = self.summaries.get(method)
+        if summary is None or not summary.points:
+            return _INFEASIBLE_COST
+        return summary.mean + _UNANSWERED_COST * summary.unanswered
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)

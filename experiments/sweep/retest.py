@@ -1,19 +1,27 @@
 """Scoring a winner again. The best of many noisy scores is too good, so the draws are new."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from psom.core.metrics import confidence_interval
+from psom.experiments.report.terminal import Reporter, counter
 from psom.experiments.sweep.jobs import Job, Outcome
 from psom.experiments.sweep.layouts import Settings, Sweep
 from psom.experiments.sweep.scorer import Scorer
+from psom.experiments.sweep.store import Row
 
-_FRESH_SEEDS = {"analytic": range(1_000_000, 1_000_006), "rendered": range(2_000_000, 2_000_003)}
-_MOST_RENDERED = {"experiment.setups": 20, "experiment.points": 30}
+# Offsets from the sweep's seed. The play-off chooses, so the reported figures need other draws.
+_FIRST_SEED = {"analytic": 1_000_000, "rendered": 2_000_000, "play-off": 3_000_000}
+_WANTED_SETUPS = 200
+_FEWEST_SEEDS = 3
+_MOST_SEEDS = 20
+_RENDERED_SETUPS = 30
+_RENDERED_POINTS = 20
 
 
 class Estimate(NamedTuple):
@@ -52,20 +60,24 @@ def sources_to_retest(sweep: Sweep, settings: Settings) -> tuple[str, ...]:
     return ("analytic", "rendered") if sweep.search or rendered else ("analytic",)
 
 
-def job_count(sources: Sequence[str]) -> int:
-    return 2 * sum(len(_FRESH_SEEDS[source]) for source in sources)
-
-
-def retest(
-    scorer: Scorer, settings: Settings, source: str, advance: Callable[[int], None]
-) -> Retest:
+def play_off(scorer: Scorer, finalists: Sequence[Row], progress: Reporter) -> list[Row]:
+    """The finalists, best first on other draws. A search partly fits the draws that it meets."""
     method = scorer.sweep.rank_by
-    jobs = [
-        _fresh_job(scorer, each, source, offset)
-        for offset in _FRESH_SEEDS[source]
-        for each in (settings, {})
+    jobs = [_fresh_jobs(scorer, row.layout.settings, "play-off") for row in finalists]
+    flat = list(chain.from_iterable(jobs))
+    outcomes = scorer.outcomes(flat, counter(progress, "Play-off", len(flat)))
+    costs = [
+        sum(outcome.cost(method) for outcome in islice(outcomes, len(own))) / len(own)
+        for own in jobs
     ]
-    outcomes = list(scorer.outcomes(jobs, advance))
+    return [finalists[index] for index in np.argsort(costs, kind="stable")]
+
+
+def retest(scorer: Scorer, settings: Settings, source: str, progress: Reporter) -> Retest:
+    method = scorer.sweep.rank_by
+    pairs = zip(_fresh_jobs(scorer, settings, source), _fresh_jobs(scorer, {}, source), strict=True)
+    jobs = list(chain.from_iterable(pairs))
+    outcomes = list(scorer.outcomes(jobs, counter(progress, f"Fresh {source} draws", len(jobs))))
     winners, defaults = outcomes[::2], outcomes[1::2]
     changes = [
         new - old
@@ -83,13 +95,18 @@ def retest(
     )
 
 
-def _fresh_job(scorer: Scorer, settings: Settings, source: str, seed_offset: int) -> Job:
-    job = scorer.job(settings)
-    changed = {**job.settings, "detection.source": source}
-    if source == "rendered":
-        changed |= {key: min(changed[key], most) for key, most in _MOST_RENDERED.items()}
-    methods = (scorer.sweep.rank_by,)
-    return job._replace(settings=changed, methods=methods, seeds=(job.seeds[0] + seed_offset,))
+def _fresh_jobs(scorer: Scorer, settings: Settings, purpose: str) -> list[Job]:
+    sweep, job = scorer.sweep, scorer.job(settings)
+    setups, changed = sweep.cell.experiment.setups, dict(job.settings)
+    count = min(max(_WANTED_SETUPS // setups, _FEWEST_SEEDS), _MOST_SEEDS)
+    changed["detection.source"] = "rendered" if purpose == "rendered" else "analytic"
+    if purpose == "rendered":
+        count = _FEWEST_SEEDS
+        changed["experiment.setups"] = min(setups * _FEWEST_SEEDS, _RENDERED_SETUPS)
+        changed["experiment.points"] = min(changed["experiment.points"], _RENDERED_POINTS)
+    first = sweep.seeds[0] + _FIRST_SEED[purpose]
+    fresh = job._replace(settings=changed, methods=(sweep.rank_by,))
+    return [fresh._replace(seeds=(seed,)) for seed in range(first, first + count)]
 
 
 def _means(outcomes: Sequence[Outcome], method: str) -> list[float]:

@@ -1,15 +1,14 @@
 """A sweep from its file to its report."""
 
 from collections import deque
-from collections.abc import Callable
 from itertools import chain, islice
 from pathlib import Path
 
 from psom.experiments.report.folder import check_writable
-from psom.experiments.report.terminal import Reporter, quiet
+from psom.experiments.report.terminal import Reporter, counter, quiet
 from psom.experiments.sweep.layouts import DEFAULT_LABEL, Layout, Sweep
 from psom.experiments.sweep.ranking import Ranking, gather
-from psom.experiments.sweep.retest import Retest, job_count, retest, sources_to_retest
+from psom.experiments.sweep.retest import Retest, play_off, retest, sources_to_retest
 from psom.experiments.sweep.scorer import Scorer
 from psom.experiments.sweep.store import Row, open_store
 from psom.experiments.sweep.workers import dask_workers, local_workers
@@ -18,6 +17,7 @@ from psom.files import PathLike, refuse_overwriting
 STORE = "outcomes.sqlite"
 OUTPUTS = ("sweep.csv", "report.html", "best-cell.toml", STORE)
 
+_FINALISTS = 10
 _CANDIDATES = 3
 
 
@@ -55,37 +55,28 @@ def run_sweep(
     return ranking
 
 
-def _counter(progress: Reporter, stage: str, total: int) -> Callable[[int], None]:
-    done = 0
-
-    def advance(steps: int) -> None:
-        nonlocal done
-        done += steps
-        progress(stage, done, total)
-
-    return advance
-
-
 def _score_layouts(scorer: Scorer, progress: Reporter) -> None:
     sweep = scorer.sweep
     has_default = any(not sweep.changes(layout.settings) for layout in sweep.layouts())
     default = [] if has_default else [Layout(DEFAULT_LABEL, {}, "default")]
-    advance = _counter(progress, "Layouts", sweep.count + len(default))
+    advance = counter(progress, "Layouts", sweep.count + len(default))
     deque(scorer.enter(chain(sweep.layouts(), default), advance), maxlen=0)
     if sweep.search:
         from psom.experiments.sweep.search import search  # SciPy's optimisers load slowly.
 
-        search(scorer, _counter(progress, "Search", sweep.budget))
+        search(scorer, counter(progress, "Search", sweep.budget))
 
 
 def _retested_winner(scorer: Scorer, progress: Reporter) -> tuple[Row | None, list[Retest]]:
     """The best layout that stays feasible on fresh draws; if the leaders all fail, the first."""
+    leaders = [row for row in islice(scorer.store.rows(), _FINALISTS) if row.rank]
+    if scorer.sweep.search and leaders:
+        leaders = play_off(scorer, leaders, progress)
     tried = []
-    for row in [row for row in islice(scorer.store.rows(), _CANDIDATES) if row.rank]:
+    for row in leaders[:_CANDIDATES]:
         settings = row.layout.settings
         sources = sources_to_retest(scorer.sweep, settings)
-        advance = _counter(progress, f"Scoring rank {row.rank} again", job_count(sources))
-        retests = [retest(scorer, settings, source, advance) for source in sources]
+        retests = [retest(scorer, settings, source, progress) for source in sources]
         if not any(each.failure for each in retests):
             return row, retests
         tried.append((row, retests))

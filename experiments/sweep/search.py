@@ -1,6 +1,5 @@
 """The search for the best layout within bounds, by differential evolution."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,15 +8,12 @@ from scipy.stats.qmc import LatinHypercube
 
 from psom.arrays import Floats
 from psom.experiments.report.wording import describe
-from psom.experiments.sweep.jobs import Outcome
 from psom.experiments.sweep.layouts import Layout, Sweep
 from psom.experiments.sweep.scorer import Scorer
 
 _GENERATIONS = 10
 _SMALLEST_POPULATION = 10
 _LARGEST_POPULATION = 100
-_UNANSWERED_COST = 1e6
-_INFEASIBLE_COST = 1e15
 
 
 def search(scorer: Scorer, advance: Callable[[int], None]) -> None:
@@ -32,7 +28,7 @@ def search(scorer: Scorer, advance: Callable[[int], None]) -> None:
         new = {layout.label: layout for layout in layouts if layout.label not in costs}
         advance(len(layouts) - len(new))
         for label, outcome in zip(new, scorer.enter(new.values(), advance), strict=True):
-            costs[label] = _cost(outcome, sweep.rank_by)
+            costs[label] = outcome.cost(sweep.rank_by)
         return np.array([costs[layout.label] for layout in layouts])
 
     differential_evolution(
@@ -53,10 +49,3 @@ def _layout(sweep: Sweep, shares: Floats) -> Layout:
     parts = zip(sweep.search.items(), np.split(shares, ends[:-1]), strict=True)
     settings = {key: bounds.value(part) for (key, bounds), part in parts}
     return Layout(describe(settings), settings, "search")
-
-
-def _cost(outcome: Outcome, method: str) -> float:
-    summary = outcome.summaries.get(method)
-    if summary is None or not math.isfinite(summary.mean):
-        return _INFEASIBLE_COST
-    return summary.mean + _UNANSWERED_COST * summary.unanswered

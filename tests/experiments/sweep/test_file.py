@@ -23,6 +23,11 @@ def test_the_examples_load():
     assert counts["thousand"] == 1000
 
 
+def test_the_help_names_every_example(run_psom):
+    text = "".join(run_psom("sweep", "--help").stdout.split())
+    assert [name for name in examples() if name not in text] == []
+
+
 def test_listed_and_single_changes_are_crossed_with_the_grid(load):
     sweep = load("""
         [grid]

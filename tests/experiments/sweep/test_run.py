@@ -53,7 +53,7 @@ def test_the_winner_is_a_cell_file_and_is_scored_on_other_draws(grid):
     assert best.cameras.distance_mm == float(first["cameras.distance_mm"])
     assert best.detection.source == "rendered"
     (fresh,) = ranking.retests
-    assert fresh.setups == 18
+    assert fresh.setups == 60
     assert fresh.winner.mean != pytest.approx(float(first["mean"]), abs=1e-3)
 
 
