@@ -24,7 +24,7 @@ def fit(
         typer.Option(
             metavar="NAME",
             help="One set-up: regularised or direct. Several: geometric or meta.  "
-            "[default: the better on held-out data]",
+            "[default: chosen on held-out data]",
         ),
     ] = None,
     report: Annotated[

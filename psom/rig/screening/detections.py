@@ -12,6 +12,7 @@ from psom.rig.screening.outliers import Outliers, find_outliers
 
 MOST_OUTLIERS = 0.3  # of one camera's detections in one set-up
 _MOST_NOISE = 0.08  # of the pixels' radius
+_TELLING_RUN = 4  # outliers at either end of a set-up; so many in a row are no accident
 _MOSTLY = 0.7
 _MENDED = 0.15  # of the miss
 _MOST_MIXED_UP = 0.1
@@ -34,6 +35,8 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
     move = _find_move(view, gross, float(np.sqrt(np.mean(misses_px**2) / 2)))
     if (
         move
+        or gross[:_TELLING_RUN].all()
+        or gross[-_TELLING_RUN:].all()
         or outliers.noise_px > _MOST_NOISE * view.spread_px
         or gross.sum() > max(MOST_OUTLIERS * len(gross), 1)
         or max(rows.sum() for rows in mended.values()) > max(_MOST_MIXED_UP * len(gross), 2)
@@ -55,10 +58,10 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
 
 def _find_move(view: View, gross: Flags, miss_px: float) -> Move | None:
     """Outliers can hide a move, and the rows after a late move look like outliers."""
-    if move := find_move(view.position_mm, view.pixels, miss_px):
-        # A short run fits a pose of its own whatever it holds, such as a few outliers.
-        if not 0 < gross[move.moved].mean() < _MOSTLY or gross.mean() > MOST_OUTLIERS:
-            return move
+    move = find_move(view.position_mm, view.pixels, miss_px)
+    # A short run fits a pose of its own whatever it holds, such as a few outliers.
+    if move and (not 0 < gross[move.moved].mean() < _MOSTLY or gross.mean() > MOST_OUTLIERS):
+        return move
     if gross.any() and (move := find_move(view.position_mm[~gross], view.pixels[~gross], miss_px)):
         nearest = np.maximum(np.cumsum(~gross) - 1, 0)
         onset = None if move.onset is None else move.onset[nearest]
@@ -75,7 +78,8 @@ def _diagnosis(ledger: Ledger, view: View, outliers: Outliers, move: Move | None
         if move.onset is None:
             which = f"in {ledger.lines(view.rows[move.moved])}, its pixels fit another pose"
         else:
-            which = f"its pixels change to another pose at {ledger.lines(view.rows[move.onset])}"
+            lines = ledger.lines(view.rows[move.onset])
+            which = f"its pixels change to another pose, probably at {lines}"
         cause = f"camera {view.camera!r} moved part-way: {which}"
         return ledger.refusal(f"{cause}. {relabel}", view.setup)
     gross = outliers.gross[:, 0]
@@ -84,7 +88,7 @@ def _diagnosis(ledger: Ledger, view: View, outliers: Outliers, move: Move | None
     else:
         cause = (
             f"{gross.sum()} of {len(gross)} detections of camera {view.camera!r} do not fit the "
-            f"others ({ledger.lines(view.rows[gross])}), too many to be outliers"
+            f"others ({ledger.lines(view.rows[gross])}), too many for chance"
         )
         if np.ptp(np.flatnonzero(gross)) < gross.sum():
             cause += ". They follow one another, as if the camera moved part-way"

@@ -16,6 +16,7 @@ _SMALLEST_GROUP = 8
 _LEAST_SPARE_VALUES, _AMPLE_SPARE_VALUES = 12, 24
 _SPLITS = 32
 _TIED_VARIANCES = 20
+_POSSIBLE_VARIANCES = 100  # generous, as a wrong split may also absorb the robot's error
 _REGROUPINGS = 4
 _REGROUPED_ROWS = 1500
 _LEAST_NOISE = 0.002  # of the pixels' radius; one pose that fits this well needs no second
@@ -111,11 +112,14 @@ class _Equations:
             if stride == 1:
                 break
             low, high = max(best - stride, low), min(best + stride, high)
-        # A DLT fits any plane and two more points, so splits tie. A real move shifts pixels alike.
-        margin = 1 + _TIED_VARIANCES / self.spare(2)
-        tied = [split for split, cost in costs.items() if cost <= margin * costs[best]]
+        # A DLT fits any plane and two more points, so splits tie.
+        tied, possible = (
+            [split for split in costs if costs[split] <= (1 + slack / self.spare(2)) * costs[best]]
+            for slack in (_TIED_VARIANCES, _POSSIBLE_VARIANCES)
+        )
+        # A real move shifts pixels alike.
         likeliest = min(tied, key=lambda split: self.steps(rows >= split).var(axis=0).sum())
-        return rows >= likeliest, (rows >= min(tied)) & (rows <= max(tied))
+        return rows >= likeliest, (rows >= min(possible)) & (rows <= max(possible))
 
     def best_group(self) -> tuple[Flags, None]:
         """Rows sorted again and again by the pose that fits them better, from several starts."""

@@ -18,6 +18,7 @@ _GROSS_DEPTH_MEDIANS = 10.0  # the same for a 1-D miss
 _LEAST_GROSS_PX = 5.0
 _LEAST_GROSS_SHARE = 0.02  # of the pixels' or the positions' radius
 _ABSURD_MEDIANS, _ABSURD_SHARE = 20.0, 0.5
+_SCANT_VALUES = 7  # with so few to spare beyond the camera's, the noise itself is uncertain
 _FEW = 2
 _ROUNDS = 6
 _DEGREE = 4
@@ -59,7 +60,11 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
         misses = correction.misses(view.position_mm, view.pixels, np.isfinite(trusted))
         scores = _lengths(misses.values / np.sqrt(np.einsum("nii->ni", misses.covariance)))
         limits = _median(np.where(gross, 0, scores)) * [_GROSS_MEDIANS, _GROSS_DEPTH_MEDIANS]
-        far = (scores > np.maximum(limits, _GROSS_MEDIANS)) & (_lengths(misses.values) > least)
+        spare = max(2 * np.sum(~gross[:, 0]) - 3 * grid.span.ndim - 2, 1)
+        caution = 1 + (_SCANT_VALUES / spare) ** 2
+        far = (scores > caution * np.maximum(limits, _GROSS_MEDIANS)) & (
+            _lengths(misses.values) > least
+        )
         # An outlier in the fit drags its neighbours' scores up: take only the worst at a time.
         worst = scores >= 0.8 * np.where(gross, 0, scores).max(axis=0)
         before, gross = gross, absurd | far & (gross | worst)
