@@ -60,7 +60,7 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
         misses = correction.misses(view.position_mm, view.pixels, np.isfinite(trusted))
         scores = _lengths(misses.values / np.sqrt(np.einsum("nii->ni", misses.covariance)))
         limits = _median(np.where(gross, 0, scores)) * [_GROSS_MEDIANS, _GROSS_DEPTH_MEDIANS]
-        spare = max(2 * np.sum(~gross[:, 0]) - 3 * grid.span.ndim - 2, 1)
+        spare = max(2 * int(np.sum(~gross[:, 0])) - 3 * grid.span.ndim - 2, 1)
         caution = 1 + (_SCANT_VALUES / spare) ** 2
         far = (scores > caution * np.maximum(limits, _GROSS_MEDIANS)) & (
             _lengths(misses.values) > least
