@@ -14,6 +14,7 @@ from psom.sim.story.terms import Step
 _MOST_ZOOM = 2.2
 _ROOM_AROUND = 1.15
 _CURVE_POINTS = 7
+_DRAG_COARSENESS = 2  # Rendering is most of a frame's time, and a drag must stay fluid.
 _DIM_DAYLIGHT = palette.DAYLIGHT._replace(ambient=0.36, diffuse=0.3, backdrop=(12, 14, 18))
 
 
@@ -63,13 +64,16 @@ class Monitor:
         canvas.tag(self.name, palette.CAMERAS[self.name], topleft=self.area.move(1, 1).topleft)
 
     def _image(self) -> pygame.Surface:
-        lens, scale = self._camera.lens, self._scale
-        cx_px, cy_px = self.point_of(np.array([lens.cx_px, lens.cy_px])) - self.area.topleft
+        story, lens = self._controls.story, self._camera.lens
+        coarse = _DRAG_COARSENESS if story.held else 1
+        size_px = (self.area.w // coarse, self.area.h // coarse)
+        scale = self._scale / coarse
+        cx_px, cy_px = (np.array([lens.cx_px, lens.cy_px]) - self._corner_px) * scale - 0.5
         zoomed = Lens(lens.fx_px * scale, lens.fy_px * scale, cx_px, cy_px, *lens[4:])
         camera = Camera(zoomed, self._camera.world2cam, self._camera.centre_mm)
-        client = self._controls.story.scene.client
-        image = Viewpoint(client, camera, _DIM_DAYLIGHT).image(self.area.size)
-        return pygame.image.frombytes(image.tobytes(), self.area.size, "RGB")
+        image = Viewpoint(story.scene.client, camera, _DIM_DAYLIGHT).image(size_px)
+        surface = pygame.image.frombytes(image.tobytes(), size_px, "RGB")
+        return pygame.transform.smoothscale(surface, self.area.size)
 
     def _draw_learned(self, canvas: Canvas, curves_mm: Floats) -> None:
         story, pick = self._controls.story, self._controls.pick
