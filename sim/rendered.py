@@ -12,7 +12,7 @@ from psom.sim.scene import Scene
 from psom.sim.search import DIMMED, EXPOSURE, LightSearch
 from psom.sim.sections import RobotSettings
 
-_DETECTIONS_WORTH_PROCESSES = 1500  # Starting them takes about a second.
+_DETECTIONS_WORTH_PROCESSES = 400  # Starting them takes a second; later calls reuse them.
 
 
 def detect(
