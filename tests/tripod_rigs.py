@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from psom.rig.camera import Camera, Lens
 from psom.rig.investment import adapt
-from psom.rig.locate import locate
+from psom.rig.locating import locate
 from psom.rig.recording import Recording
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from psom.experiments.benchmark.timing import Measurement, best_seconds
 from psom.experiments.trials import baselines
-from psom.rig.fit import fit
+from psom.rig.fitting import fit
 from psom.rig.investment import adapt, invest
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation

@@ -11,7 +11,7 @@ from psom.experiments.cli import options
 from psom.files import refuse_overwriting, replacing
 
 if TYPE_CHECKING:
-    from psom.rig.fit import Fit
+    from psom.rig.fitting import Fit
 
 
 def fit(
@@ -48,7 +48,7 @@ def fit(
 
     from psom.experiments.fitting.summary import as_data
     from psom.models import save
-    from psom.rig.fit import fit as fit_recording
+    from psom.rig.fitting import fit as fit_recording
 
     result = fit_recording(rows, method and method.lower())
     with ExitStack() as unless_saving_fails:

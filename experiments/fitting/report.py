@@ -14,7 +14,7 @@ from psom.experiments.fitting.summary import accuracy, headline, length_text, se
 from psom.experiments.report.page import Answer, Block, Heading, Picture, Table, Text, write_page
 from psom.experiments.report.style import BLUE, COLOURS, GREY, VERMILION, drawing, figure_bytes
 from psom.files import PathLike
-from psom.rig.fit import Fit
+from psom.rig.fitting import Fit
 from psom.rig.residuals import Residuals
 
 _MOST_DRAWN = 500

@@ -6,7 +6,7 @@ from typing import Any
 
 from psom.experiments.cli.options import counted, mm, point_text
 from psom.rig.calibration import Calibration
-from psom.rig.fit import Fit
+from psom.rig.fitting import Fit
 from psom.rig.screening.ledger import line_ranges
 
 

@@ -15,7 +15,7 @@ from psom.experiments.trials.scoring import TO_JOINTS, score
 from psom.experiments.trials.skills import PsomSkill
 from psom.rig.direct import direct
 from psom.rig.investment import METHODS, Investment, adapt, invest
-from psom.rig.locate import locate
+from psom.rig.locating import locate
 from psom.rig.recording import Recording
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation

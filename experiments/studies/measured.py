@@ -13,8 +13,8 @@ from psom.errors import InputError
 from psom.experiments.studies.output import published
 from psom.rig.calibration import Calibration
 from psom.rig.direct import direct
-from psom.rig.fit import fit
-from psom.rig.locate import locate
+from psom.rig.fitting import fit
+from psom.rig.locating import locate
 from psom.rig.recording import POSITION, Recording
 from psom.rig.resection import fit_dlt, triangulate
 from psom.rig.tables.recordings import read_recording

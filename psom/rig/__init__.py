@@ -4,8 +4,6 @@ Each command is one of these functions: `plan`, `detect`, `fit`, `adapt`, `locat
 `project_file`, `check` and `export`. They are imported on first use.
 """
 
-import sys
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from psom.lazy import exporter
@@ -14,14 +12,14 @@ if TYPE_CHECKING:
     from psom.rig.calibration import Calibration as Calibration
     from psom.rig.checking import check as check
     from psom.rig.exporting import export as export
-    from psom.rig.fit import Fit as Fit
-    from psom.rig.fit import fit as fit
+    from psom.rig.fitting import Fit as Fit
+    from psom.rig.fitting import fit as fit
     from psom.rig.images import detect as detect
     from psom.rig.investment import Investment as Investment
     from psom.rig.investment import adapt as adapt
     from psom.rig.light import find_light as find_light
-    from psom.rig.locate import locate as locate
-    from psom.rig.locate import project as project
+    from psom.rig.locating import locate as locate
+    from psom.rig.locating import project as project
     from psom.rig.model_kinds import as_calibration as as_calibration
     from psom.rig.planning import plan as plan
     from psom.rig.recording import Recording as Recording
@@ -33,7 +31,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Calibration": "calibration",
-    "Fit": "fit",
+    "Fit": "fitting",
     "Investment": "investment",
     "Recording": "recording",
     "TableOptions": "tables.options",
@@ -43,24 +41,14 @@ _MODULES = {
     "detect": "images",
     "export": "exporting",
     "find_light": "light",
-    "fit": "fit",
-    "locate": "locate",
+    "fit": "fitting",
+    "locate": "locating",
     "locate_file": "streaming",
     "plan": "planning",
-    "project": "locate",
+    "project": "locating",
     "project_file": "streaming",
     "read_recording": "tables.recordings",
     "write_recording": "tables.recordings",
 }
 __all__ = [*_MODULES]
 __getattr__ = exporter(__name__, _MODULES)
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: object) -> None:
-        # Importing the module `locate` or `fit` would otherwise hide the function of that name.
-        if name not in _MODULES or not isinstance(value, ModuleType):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

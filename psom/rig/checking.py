@@ -9,7 +9,7 @@ import numpy as np
 from psom.arrays import Flags, Floats
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration
-from psom.rig.locate import OK, locate, project
+from psom.rig.locating import OK, locate, project
 from psom.rig.model_kinds import camera_sizes
 from psom.rig.recording import POSITION, Recording
 

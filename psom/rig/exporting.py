@@ -15,7 +15,7 @@ from psom.rig import camera_files
 from psom.rig.calibration import Calibration
 from psom.rig.camera import Camera
 from psom.rig.camera_files import UNKNOWN_SIZE, ImageSize
-from psom.rig.locate import locate
+from psom.rig.locating import locate
 from psom.rig.model_kinds import camera_sizes
 from psom.rig.recording import POSITION
 from psom.rig.robot_grid import span_of

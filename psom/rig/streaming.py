@@ -12,7 +12,7 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import Calibration
-from psom.rig.locate import STATUSES, Verdict, locate, project
+from psom.rig.locating import STATUSES, Verdict, locate, project
 from psom.rig.model_kinds import camera_sizes
 from psom.rig.recording import POSITION
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions

@@ -7,7 +7,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.calibration import Calibration
 from psom.rig.investment import Investment, Lattices, adapt, invest
-from psom.rig.locate import Located, locate, project
+from psom.rig.locating import Located, locate, project
 from psom.rig.recording import POSITION, Recording
 from psom.rig.screening.screen import screen
 

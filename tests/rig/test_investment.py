@@ -11,7 +11,7 @@ from tripod_rigs import Studio, grid_places
 
 from psom import PSOM, InputError, load, save
 from psom.rig.investment import METHODS, adapt, invest
-from psom.rig.locate import locate
+from psom.rig.locating import locate
 from psom.rig.recording import Recording
 
 
@@ -152,7 +152,7 @@ def test_models_survive_files_and_pickles_and_adapt_without_scipy(model, studio,
         np.testing.assert_allclose(again.weights["left"], result.weights["left"])
         assert (again.expected_mm, again.notes) == (pytest.approx(result.expected_mm), result.notes)
     script = (
-        "import sys, psom.rig.investment, psom.rig.locate; sys.exit('scipy.linalg' in sys.modules)"
+        "import sys, psom.rig.investment, psom.rig.locating; sys.exit('scipy.linalg' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 

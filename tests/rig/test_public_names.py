@@ -1,5 +1,5 @@
 import inspect
-from importlib import import_module
+import pkgutil
 
 import pytest
 
@@ -12,7 +12,5 @@ def test_every_public_name_is_documented(name):
     assert inspect.getdoc(getattr(rig, name))
 
 
-@pytest.mark.parametrize("name", ["fit", "locate"])
-def test_a_module_does_not_hide_the_function_of_its_name(name):
-    module = import_module(f"psom.rig.{name}")
-    assert getattr(rig, name) is getattr(module, name)
+def test_no_module_can_hide_a_function_of_its_name():
+    assert not {module.name for module in pkgutil.iter_modules(rig.__path__)} & set(rig.__all__)

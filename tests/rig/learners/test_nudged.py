@@ -6,7 +6,7 @@ from tripod_rigs import Studio
 from psom import InputError
 from psom.rig.calibration import Calibration
 from psom.rig.camera import Lens
-from psom.rig.fit import fit
+from psom.rig.fitting import fit
 from psom.rig.investment import adapt
 
 CORNERS_MM = grid_mm()[[0, 8, 20, 24]]

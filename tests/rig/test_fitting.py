@@ -18,9 +18,9 @@ from scipy.spatial.transform import Rotation
 from psom import PSOM, load, save
 from psom.errors import InputError
 from psom.rig.direct import direct
-from psom.rig.fit import fit
+from psom.rig.fitting import fit
 from psom.rig.investment import adapt
-from psom.rig.locate import locate
+from psom.rig.locating import locate
 from psom.rig.recording import Recording
 from psom.rig.resection import fit_dlt, triangulate
 
