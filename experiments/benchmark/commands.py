@@ -1,16 +1,12 @@
 """The commands as users meet them: each in a new process, start-up included."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
-from typing import NamedTuple
 
 from psom import rig, save
+from psom.experiments.benchmark.processes import PSOM, Arguments, best_process_seconds, run_python
 from psom.experiments.benchmark.timing import Measurement
 from psom.rig.tables.writing import pixel_columns, write_table
 from psom.sim.settings import load_cell
@@ -18,8 +14,6 @@ from psom.sim.simulation import Simulation
 
 _DISTINCT_ROWS = 10_000
 _MILLION = 1_000_000
-_ROUNDS = 3
-_PSOM = ("-m", "psom.experiments.cli")
 _NUMBA_SCRIPT = "import numba\n@numba.njit(cache=True)\ndef f(x): return x + 1\nf(1.0)\n"
 # It reads the pixels, and writes as many columns of as many digits as `locate` does.
 _POLARS_SCRIPT = """\
@@ -27,13 +21,6 @@ import polars as pl
 pixels = pl.read_csv("million.csv")
 numbers = {f"c{n}": pl.nth(n % 4) for n in range(10)}
 pixels.select(**numbers, status=pl.lit("ok")).write_csv("out.csv")
-"""
-# A process's peak memory starts at its parent's, so the parent must be a small one.
-_PEAK_SCRIPT = """\
-import resource, subprocess, sys
-subprocess.run([sys.executable, *sys.argv[1:]], check=True)
-kilobytes = 1024 if sys.platform == "darwin" else 1
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / kilobytes / 1024)
 """
 _START_UPS = (
     "--help",
@@ -46,31 +33,26 @@ _START_UPS = (
 )
 
 
-class _Run(NamedTuple):
-    seconds: float
-    stdout: str
-
-
 def measure() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         _write_inputs()
-        ten = [*_PSOM, "locate", "today.npz", "ten.csv"]
-        first_s = _run(ten, NUMBA_CACHE_DIR=str(Path("cache").resolve())).seconds
+        ten = [*PSOM, "locate", "today.npz", "ten.csv"]
+        first_s = run_python(ten, NUMBA_CACHE_DIR=str(Path("cache").resolve())).seconds
         yield Measurement("locate, ten rows, first run", first_s, "s", "empty cache", at_most=15)
         yield _ratio("locate, ten rows, over one cached numba function", ten, ["numba_.py"], 1.5)
         yield from _large_files()
         for line in _START_UPS:
-            (seconds,) = _best_seconds([*_PSOM, *line.split()])
+            (seconds,) = best_process_seconds([*PSOM, *line.split()])
             yield Measurement(f"psom {line.split()[0]}, small input", seconds, "s")
 
 
 def _large_files() -> Iterator[Measurement]:
     million, ten_million = (
-        [*_PSOM, "locate", "today.npz", name, "-o", "out.csv"]
+        [*PSOM, "locate", "today.npz", name, "-o", "out.csv"]
         for name in ("million.csv", "ten_million.csv")
     )
     yield _ratio("locate, a million rows, over Polars' read and write", million, ["polars_.py"], 3)
-    small, large = (_run(["-c", _PEAK_SCRIPT, *command]) for command in (million, ten_million))
+    small, large = (run_python(command) for command in (million, ten_million))
     yield Measurement(
         "locate, ten million rows, time over a million's",
         large.seconds / small.seconds,
@@ -78,12 +60,11 @@ def _large_files() -> Iterator[Measurement]:
         f"{large.seconds:.1f} s against {small.seconds:.1f} s",
         at_most=10,
     )
-    small_mb, large_mb = float(small.stdout), float(large.stdout)
     yield Measurement(
         "locate, ten million rows, peak memory over a million's",
-        large_mb / small_mb,
+        large.peak_mb / small.peak_mb,
         "x",
-        f"{large_mb:.0f} MB against {small_mb:.0f} MB",
+        f"{large.peak_mb:.0f} MB against {small.peak_mb:.0f} MB",
         at_most=1.25,
     )
 
@@ -108,25 +89,7 @@ def _write_inputs() -> None:
     Path("polars_.py").write_text(_POLARS_SCRIPT)
 
 
-def _ratio(what: str, ours: Sequence[str], peer: Sequence[str], at_most: float) -> Measurement:
-    ours_s, peer_s = _best_seconds(ours, peer)
+def _ratio(what: str, ours: Arguments, peer: Arguments, at_most: float) -> Measurement:
+    ours_s, peer_s = best_process_seconds(ours, peer)
     detail = f"{ours_s:.2f} s against {peer_s:.2f} s"
     return Measurement(what, ours_s / peer_s, "x", detail, at_most=at_most)
-
-
-def _best_seconds(*commands: Sequence[str]) -> list[float]:
-    """The commands take turns, so that noise meets them alike."""
-    rounds = [[_run(command).seconds for command in commands] for _ in range(_ROUNDS)]
-    return [min(times) for times in zip(*rounds, strict=True)]
-
-
-def _run(arguments: Sequence[str], **environment: str) -> _Run:
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    return _Run(time.perf_counter() - start, done.stdout)

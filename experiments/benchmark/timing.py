@@ -1,12 +1,9 @@
 """One measured figure, and how times are taken."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -74,14 +71,3 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         numba.set_num_threads(before)
-
-
-def run_psom(*arguments: str | Path, env: dict[str, str] | None = None) -> None:
-    """Run a command as a user would, in a new process, and discard what it prints."""
-    subprocess.run(
-        [sys.executable, "-m", "psom.experiments.cli", *map(str, arguments)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=env,
-        check=True,
-    )

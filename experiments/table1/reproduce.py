@@ -120,12 +120,10 @@ def _test_points(cell: Cell, seed: int) -> tuple[list[Recording], str | None]:
 
 
 def _sensitivity(cell: Cell, seed: int) -> Any:
-    from psom.experiments.table1.sensitivity_figures import (
-        run_sensitivity,
-    )  # Matplotlib is slow to load.
+    from psom.experiments.table1 import sensitivity_figures  # Matplotlib is slow to load.
 
     with threadpool_limits(1):
-        return run_sensitivity(cell, seed)
+        return sensitivity_figures.run_sensitivity(cell, seed)
 
 
 def _scores(trial: Trial) -> Scores:
