@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from psom.models import load, save
 
 __all__ = ["PSOM", "Completion", "Factor", "Hierarchy", "InputError", "Lattice", "load", "save"]
+__dir__ = __all__.copy
 __getattr__ = exporter(
     __name__,
     {

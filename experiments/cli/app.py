@@ -3,6 +3,7 @@
 import gc
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -21,9 +22,28 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.callback()(lambda: None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"psom {version('psom')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"psom.experiments.cli.{name}"), name))
+    command = getattr(import_module(f"psom.experiments.cli.{name}"), name)
+    app.command(name, short_help=command.__doc__.splitlines()[0])(command)
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ _ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyB
 @cache
 def code_digest() -> str:
     """Changes whenever the code or the robot that a result depends on does."""
-    paths = [Path(__file__), *sorted(Path(str(files("psom.assets"))).glob("*.urdf"))]
+    paths = [Path(__file__), *sorted(Path(str(files("psom.assets"))).glob("puma560/*"))]
     for package in _CODE:
         paths += sorted(Path(import_module(package).__path__[0]).rglob("*.py"))
     text = "".join(path.read_text(encoding="utf-8") for path in paths)

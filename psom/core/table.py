@@ -77,7 +77,10 @@ class WeightTable:
             values, size = np.asarray(given, dtype=np.float64), self.sizes[name]
             usable = all(0 < value < math.inf for value in values.ravel().tolist())
             if values.shape not in {(), (1,), (size,)} or not usable:
-                raise InputError(f"The sigma of {name!r} must be 1 or {size} positive numbers.")
+                raise InputError(
+                    f"The sigma of {name!r} must be finite and positive: one number, or one for "
+                    f"each of its {size} components."
+                )
             if name in spans:
                 weights[spans[name][0] : spans[name][0] + size] = 1 / values
         return weights
