@@ -56,7 +56,7 @@ class Completion(Mapping[str, Floats]):
     def picked(self, rows: list[int]) -> "Completion":
         """Some queries of a one-dimensional batch."""
         values = np.concatenate([np.empty(0), *(block[rows].ravel() for block in self.values())])
-        found = Found(*(column[rows] for column in self._found))
+        found = Found._make(column[rows] for column in self._found)
         return Completion(self._selection, values, found, (len(rows),))
 
     def _flag(self, column: int) -> Flags:
