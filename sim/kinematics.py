@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats, frozen
 from psom.errors import InputError
+from psom.wording import point_text
 
 
 class UnreachableError(InputError):
@@ -122,8 +123,4 @@ def _past_limits(joints_deg: Floats) -> Flags:
 
 def _refuse(tip_mm: Floats, bad: Flags | np.bool, why: str) -> None:
     if bad.any():
-        raise UnreachableError(f"Unreachable pose: {point_text(tip_mm[bad][0])} {why}.")
-
-
-def point_text(position_mm: Floats) -> str:
-    return "({:.6g}, {:.6g}, {:.6g}) mm".format(*np.round(position_mm) + 0.0)
+        raise UnreachableError(f"Unreachable pose: {point_text(tip_mm[bad][0], decimals=0)} {why}.")

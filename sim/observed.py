@@ -10,8 +10,8 @@ from psom.arrays import Flags, Floats, Integers
 from psom.rig.camera import Camera
 from psom.rig.recording import Recording
 from psom.rig.sighting import Sighting
-from psom.sim.kinematics import point_text
 from psom.sim.sections import DetectionSettings
+from psom.wording import point_text
 
 DRAWS_PER_DETECTION = 5
 
@@ -60,7 +60,7 @@ class Observed:
         """The first light that a camera could not see, in words. Lost detections do not count."""
         for camera, codes in self.sightings.items():
             for row in np.flatnonzero((codes != Sighting.SEEN) & (codes != Sighting.LOST)):
-                where = point_text(self.recording.position_mm[row])
+                where = point_text(self.recording.position_mm[row], decimals=0)
                 return f"light {Sighting(codes[row]).text}: camera {camera}, at {where}"
         return None
 

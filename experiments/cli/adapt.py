@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from psom.experiments.cli import options
+from psom.wording import counted, length_text
 
 
 def adapt(
@@ -38,8 +39,8 @@ def adapt(
         options.print_json({name: getattr(result, name) for name in fields})
     else:
         typer.echo(
-            f"Adapted the {result.method} model from {options.counted(len(rows), 'observation')}. "
-            f"Expected error: {options.mm(result.expected_mm)}."
+            f"Adapted the {result.method} model from {counted(len(rows), 'observation')}. "
+            f"Expected error: {length_text(result.expected_mm)}."
         )
     options.report_notes(result.notes)
     options.report_doubts(result.doubts)

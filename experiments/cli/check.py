@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from psom.experiments.cli import options
+from psom.wording import counted, length_text
 
 if TYPE_CHECKING:
     from psom.rig.checking import Check
@@ -48,14 +49,14 @@ def check(
 def _text(result: "Check") -> str:
     count = int((result.errors_mm >= 0).sum())
     lines = [
-        f"{'PASS' if result.passed else 'FAIL'}: mean error {options.mm(result.mean_mm)} over "
-        f"{options.counted(count, 'observation')}; the tolerance is {result.tolerance_mm:g} mm."
+        f"{'PASS' if result.passed else 'FAIL'}: mean error {length_text(result.mean_mm)} over "
+        f"{counted(count, 'observation')}; the tolerance is {result.tolerance_mm:g} mm."
     ]
     if count > 1:
-        lines.append(f"Worst: {options.mm(result.worst_mm)} on line {result.worst_line}.")
+        lines.append(f"Worst: {length_text(result.worst_mm)} on line {result.worst_line}.")
     for name in result.moved:
         camera = result.cameras[name]
         lines.append(
-            f"Moved: {name}, off by {camera.miss_px:.1f} px or {options.mm(camera.miss_mm)}."
+            f"Moved: {name}, off by {camera.miss_px:.1f} px or {length_text(camera.miss_mm)}."
         )
     return "\n".join(lines)

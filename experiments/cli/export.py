@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from psom.experiments.cli import options
+from psom.wording import length_text
 
 if TYPE_CHECKING:
     from psom.rig.exporting import Export
@@ -49,7 +50,7 @@ def _text(result: "Export") -> str:
         [
             *(f"Wrote {path}" for path in result.files),
             _FRAMES,
-            f"Accuracy lost against the model: {options.mm(result.loss_mm)} on average, "
-            f"{options.mm(result.worst_mm)} at worst ({pixels}).",
+            f"Accuracy lost against the model: {length_text(result.loss_mm)} on average, "
+            f"{length_text(result.worst_mm)} at worst ({pixels}).",
         ]
     )

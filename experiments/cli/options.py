@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from psom.errors import InputError
+from psom.wording import counted
 
 if TYPE_CHECKING:
     from psom.rig.calibration import Calibration
@@ -109,17 +110,3 @@ def report_rows(summary: "Summary") -> None:
         counts = ", ".join(f"{count:,} {status}" for status, count in summary.counts.items())
         report_notes([f"{counted(sum(summary.counts.values()), 'row')}: {counts}."])
     report_doubts(summary.doubts)
-
-
-def mm(length_mm: float) -> str:
-    """A length to three digits or so, whether the robot works in microns or in metres."""
-    return f"{length_mm:.0f} mm" if length_mm >= 100 else f"{round(length_mm, 4):.3g} mm"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def point_text(position_mm: Iterable[float]) -> str:
-    """A position as messages show it, such as `(725, 0, 572.5) mm`."""
-    return f"({', '.join(f'{round(value, 1) + 0.0:g}' for value in position_mm)}) mm"

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from psom.experiments.cli.options import TableOutput, point_text
+from psom.experiments.cli.options import TableOutput
+from psom.wording import point_text
 
 if TYPE_CHECKING:
     from psom.rig.planning import Plan

@@ -10,12 +10,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from psom.arrays import Floats, Integers
-from psom.experiments.fitting.summary import accuracy, headline, length_text, set_aside_groups
+from psom.experiments.fitting.summary import accuracy, headline, set_aside_groups
 from psom.experiments.report.page import Answer, Block, Heading, Picture, Table, Text, write_page
 from psom.experiments.report.style import BLUE, COLOURS, GREY, VERMILION, drawing, figure_bytes
 from psom.files import PathLike
 from psom.rig.fitting import Fit
 from psom.rig.residuals import Residuals
+from psom.wording import length_text
 
 _MOST_DRAWN = 500
 _LISTED_ROWS = 10

@@ -1,21 +1,22 @@
 """A fit in words and as plain data."""
 
-import math
 from collections import defaultdict
 from typing import Any
 
-from psom.experiments.cli.options import counted, mm, point_text
 from psom.rig.calibration import Calibration
 from psom.rig.fitting import Fit
 from psom.rig.screening.ledger import line_ranges
+from psom.wording import counted, length_text, point_text
 
 
 def headline(result: Fit) -> str:
     rows = result.residuals.rows
     setups = counted(len(set(rows.setup.tolist())), "set-up")
+    joints_deg = result.recording.joints_deg
+    joints = counted(0 if joints_deg is None else joints_deg.shape[1], "joint")
     return (
         f"Fitted {len(rows):,} rows of {setups}, seen by {', '.join(rows.cameras)}, "
-        f"with the {result.method} method."
+        f"with the {result.method} method. Learned {joints}."
     )
 
 
@@ -81,7 +82,3 @@ def as_data(result: Fit) -> dict[str, Any]:
         "notes": [*result.notes, *model.notes],
         "doubts": result.doubts,
     }
-
-
-def length_text(length_mm: float | None) -> str:
-    return "unknown" if length_mm is None or math.isnan(length_mm) else mm(length_mm)

@@ -51,4 +51,5 @@ _MODULES = {
     "write_recording": "tables.recordings",
 }
 __all__ = [*_MODULES]
+__dir__ = __all__.copy
 __getattr__ = exporter(__name__, _MODULES)

@@ -139,10 +139,11 @@ def find_grid(position_mm: Floats, window: int | None = None) -> RobotGrid:
 def _upright(span: Span) -> Span:
     """The span with its axes as near as can be to the robot's axes that lie most within it."""
     kept = np.sort(np.argsort(-np.linalg.norm(span.axes, axis=0), kind="stable")[: span.ndim])
-    return Span(span.origin_mm, _nearest_rotation(span.axes.T[kept]) @ span.axes)
+    return Span(span.origin_mm, _nearest_orthogonal(span.axes.T[kept]) @ span.axes)
 
 
-def _nearest_rotation(matrix: Floats) -> Floats:
+def _nearest_orthogonal(matrix: Floats) -> Floats:
+    """It may mirror, since a span's axes have no handedness."""
     left, _, right = np.linalg.svd(matrix)
     return left @ right
 
@@ -167,7 +168,7 @@ def _aligned(span: Span, position_mm: Floats) -> tuple[Span, tuple[Floats, ...]]
         actual = coordinates[nodes >= 0]
         if not steps_left or np.abs(actual - nominal).max() < _POINT_MM:
             return span, levels
-        turn = _nearest_rotation((nominal - nominal.mean(axis=0)).T @ actual)
+        turn = _nearest_orthogonal((nominal - nominal.mean(axis=0)).T @ actual)
         span = Span(span.origin_mm, turn @ span.axes)
         steps_left -= 1
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from psom.arrays import Floats
-from psom.sim.kinematics import UnreachableError, point_text
+from psom.sim.kinematics import UnreachableError
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup
+from psom.wording import point_text
 
 
 class Target:
@@ -37,8 +38,8 @@ def refusal_of(simulation: Simulation, position_mm: Floats) -> str:
     try:
         simulation.arm.joints_deg(position_mm)
     except UnreachableError:
-        return f"Refused: {point_text(position_mm)} is out of the arm's reach."
+        return f"Refused: {point_text(position_mm, decimals=0)} is out of the arm's reach."
     low_mm, high_mm = simulation.workspace_mm
     if not ((low_mm <= position_mm) & (position_mm <= high_mm)).all():
-        return f"Refused: {point_text(position_mm)} is outside the workspace."
+        return f"Refused: {point_text(position_mm, decimals=0)} is outside the workspace."
     return ""

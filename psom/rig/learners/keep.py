@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.learners.messages import numbers
+from psom.wording import point_text
 
 _FAR_MM = 50_000.0
 
@@ -29,8 +29,8 @@ class Keep(NamedTuple):
     scatter: Floats
 
     def text(self, name: str) -> str:
-        landmark = f"the landmark at {numbers(self.landmark_mm, 0)} mm"
-        aim = f"{landmark} on pixel {numbers(self.landmark_px)}"
+        landmark = f"the landmark at {point_text(self.landmark_mm, decimals=0)}"
+        aim = f"{landmark} on pixel {point_text(self.landmark_px, unit='')}"
         if not np.linalg.norm(self.landmark_mm) < _FAR_MM:
             aim = "its direction of view"
         tolerances = (self.tolerance_px, self.tolerance_mm, self.tolerance_deg)

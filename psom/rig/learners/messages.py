@@ -6,12 +6,9 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.rig.learners.estimate import Estimate
+from psom.wording import point_text
 
 _FULL_POSE = 3  # observations
-
-
-def numbers(values: Floats, digits: int = 1) -> str:
-    return "(" + ", ".join(f"{value:z.{digits}f}" for value in values) + ")"
 
 
 def listed(words: Sequence[str]) -> str:
@@ -65,7 +62,7 @@ def more_needed(count: int) -> str:
 
 
 def next_step(unchecked: Sequence[str], next_mm: Floats) -> str:
-    point = f"{numbers(next_mm)} mm"
+    point = point_text(next_mm)
     if not unchecked:
         return f"Observe {point} next, and adapt again with all the rows."
     return (

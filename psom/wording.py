@@ -1,0 +1,21 @@
+"""Counts, lengths and positions as messages show them."""
+
+import math
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def length_text(length_mm: float | None) -> str:
+    """To three digits or so, whether the robot works in microns or in metres."""
+    if length_mm is None or math.isnan(length_mm):
+        return "unknown"
+    return f"{length_mm:.0f} mm" if length_mm >= 100 else f"{round(length_mm, 4):.3g} mm"
+
+
+def point_text(values: Iterable[float], unit: str = "mm", decimals: int = 1) -> str:
+    """Such as `(725, 0, 572.5) mm`."""
+    numbers = ", ".join(f"{round(value, decimals):z.7g}" for value in map(float, values))
+    return f"({numbers}) {unit}".rstrip()
