@@ -20,6 +20,7 @@ STATUSES = ("ok", "outside", "cameras_disagree", "ambiguous", "no_solution", "mi
 OK, OUTSIDE, DISAGREE, AMBIGUOUS, NO_SOLUTION, MISSING = range(len(STATUSES))
 
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
+_FINEST_PX = 0.05  # Less is no disagreement, even if the recording had no noise at all.
 _ROW_SIGMAS = 4.0
 _NOISE_VARIANCES = 2.0  # what the mean squared residual may reach, from noise and from model error
 _MODEL_VARIANCES = 4.0
@@ -132,10 +133,11 @@ def _judged(
 ) -> tuple[Flags, Verdict]:
     checked = spare > 0
     freedom = np.maximum(spare, 1)
-    row_limit_px = calibration.noise_px * (_ROW_SIGMAS - 1 + np.sqrt(freedom))
+    noise_px = max(calibration.noise_px, _FINEST_PX)
+    row_limit_px = noise_px * (_ROW_SIGMAS - 1 + np.sqrt(freedom))
     disagree = checked & ~(hit.residual <= row_limit_px)
     model = calibration.model_px**2
-    limit = _NOISE_VARIANCES * (calibration.noise_px**2 - model) + _MODEL_VARIANCES * model
+    limit = _NOISE_VARIANCES * (noise_px**2 - model) + _MODEL_VARIANCES * model
     strain = np.sum(hit.residual**2 / freedom, where=checked & ~disagree) / limit
     return disagree, Verdict(int(checked.sum()), int(disagree.sum()), float(strain))
 

@@ -177,3 +177,26 @@ def test_several_setups_with_an_outlier_adapt_from_one_observation():
 def test_a_method_that_does_not_suit_is_refused(recording, method, cause):
     with pytest.raises(InputError, match=cause):
         fit(recording, method)
+
+
+@pytest.mark.parametrize("place", [(-400, 200), (0, 0), (300, -100)])
+def test_exact_pixels_give_an_exact_model_and_no_alarm(place):
+    exact = moved_rig(place, place, noise_px=0)
+    model = fit(exact.record(grid_mm())).model
+    pixels = exact.record(POINTS_MM).pixels
+    assert mean_mm(locate(model, pixels).position_mm) < 0.02
+    rounded = locate(model, {name: seen.round(1) for name, seen in pixels.items()})
+    assert rounded.verdict.doubt is None
+    assert set(rounded.status) == {"ok"}
+
+
+def test_nine_points_of_a_plane_foresee_their_error_on_average():
+    rig = Rig({"top": camera_at(0, height_mm=900)})
+    points_mm = np.column_stack([POINTS_MM[:, :2], np.full(len(POINTS_MM), CENTRE_MM[2])])
+    pixels, figures = rig.record(points_mm, 99).pixels, []
+    for seed in range(25):
+        model = fit(rig.record(grid_mm((3, 3, 1)), seed)).model
+        errors_mm = np.linalg.norm(locate(model, pixels).position_mm - points_mm, axis=1)
+        figures.append((model.expected_mm, errors_mm.mean()))
+    expected_mm, error_mm = np.mean(figures, axis=0)
+    assert 0.85 < expected_mm / error_mm < 1.2

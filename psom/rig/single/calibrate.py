@@ -13,7 +13,7 @@ from psom.rig.recording import JOINTS, POSITION, Recording
 from psom.rig.residuals import Residuals, by_camera, noise_of, stacked
 from psom.rig.robot_grid import RobotGrid, find_grid
 from psom.rig.single.cameras import fit_camera
-from psom.rig.single.candidates import Candidate, interpolated, regularised
+from psom.rig.single.candidates import LEAST_RESAMPLING, Candidate, interpolated, regularised
 from psom.rig.smooth import MAX_NODES
 
 REGULARISED, DIRECT = METHODS = ("regularised", "direct")
@@ -23,7 +23,7 @@ _LOCAL_WINDOW = 4
 _CLEAR_WIN = 0.5
 _ALIKE_NOISE = 1.4  # estimates of one and the same noise differ by up to this factor
 # Few rows can hide noise in the model. No error is predicted below this share of their misses.
-_TRUSTED_MISS = 0.7
+_TRUSTED_MISS = 0.9
 _PROBES = 1000
 _USELESS_SHARE = 0.03  # of the workspace's diagonal
 
@@ -106,7 +106,10 @@ def _clearly_better(one: Candidate, other: Candidate) -> bool:
         np.array([each.mean_mm, np.nanmean(np.abs(stacked(each.misses)))])
         for each in (one.residuals, other.residuals)
     )
-    return min(one.grid.lattice.shape) > 2 and bool((these < _CLEAR_WIN * those).all())
+    # Rows without noise: a miss that is only the lattice's own leaves nothing to win.
+    exact = those[1] < LEAST_RESAMPLING * np.nanstd(stacked(other.residuals.rows.pixels), 0).max()
+    better = not exact and (these < _CLEAR_WIN * those).all()
+    return min(one.grid.lattice.shape) > 2 and bool(better)
 
 
 def _grid(position_mm: Floats) -> RobotGrid:

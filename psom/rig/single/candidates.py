@@ -16,13 +16,14 @@ from psom.rig.single.cameras import fit_camera
 from psom.rig.single.correction import Correction, fit_correction
 from psom.rig.single.departures import Departures
 
+LEAST_RESAMPLING = 3e-5  # of the values' spread
+
 _DEGREE = 4
 _RICH_DEGREE = 6
 _POSITIONS_PER_RICH_TERM = 4
 _MOST_RICH_COMPONENTS = 8  # the work grows with their cube
 _MOST_NODES = 10
 _RESAMPLING_NOISES = 0.1  # what the lattice may add, in units of the noise
-_LEAST_RESAMPLING = 3e-5  # of the values' spread
 _FOLDED_ROWS = 5000  # rows times folds
 _FOLDS = (3, 27)
 
@@ -103,7 +104,7 @@ def _on_lattice(
 ) -> tuple[PSOM, RobotGrid]:
     wanted = correction.values(probes_mm)
     allowed = np.maximum(
-        _RESAMPLING_NOISES * correction.noise, _LEAST_RESAMPLING * wanted.std(axis=0)
+        _RESAMPLING_NOISES * correction.noise, LEAST_RESAMPLING * wanted.std(axis=0)
     )
     for count in range(3, _MOST_NODES + 1):
         grid = box.resampled([count] * box.span.ndim)
