@@ -106,8 +106,8 @@ def _shortfall(position_mm: Floats, ndim: int, subject: str) -> str | None:
         return f"{cause}, {_NEED_VOLUME}"
     if count < POSITIONS_NEEDED[ndim]:
         return (
-            f"too few rows: {subject} {count} different positions, and a fit needs at least "
-            f"{POSITIONS_NEEDED[ndim]}. {3**ndim} on a grid are usual."
+            f"too few rows: {subject} {count} of the {POSITIONS_NEEDED[ndim]} different positions "
+            f"that a fit needs. {3**ndim} on a grid are usual."
         )
     return None
 

@@ -9,8 +9,9 @@ from psom.rig.robot_grid import span_of
 from psom.rig.screening.ledger import radius
 
 _LEAST_STEP = 0.03  # of the pixels' radius; a smaller step could be the robot's own error
-_IN_ORDER_GAIN = 2.5  # how many times better two cameras must fit than one
+_IN_ORDER_GAIN = 2.0  # how many times better two cameras must fit than one
 _ANY_ORDER_GAIN = 5.0  # more, because a free choice of groups also fits noise
+_BEYOND_CHANCE = 1.3  # two estimates of one noise differ by up to this factor
 _SHORTEST_RUN = 3
 _SMALLEST_GROUP = 8
 _LEAST_SPARE_VALUES, _AMPLE_SPARE_VALUES = 12, 24
@@ -40,16 +41,16 @@ def find_move(position_mm: Floats, pixels: Floats, smooth_miss_px: float) -> Mov
         return None
     noise = np.sqrt(equations.cost(np.zeros(len(pixels), dtype=bool)) / equations.spare(1))
     luck = max(_AMPLE_SPARE_VALUES / equations.spare(2), 1) ** 0.5  # few rows may fit by chance
-    for search, gain, fewest in (
-        (equations.best_run, _IN_ORDER_GAIN, _SHORTEST_RUN),
-        (equations.best_group, _ANY_ORDER_GAIN, _SMALLEST_GROUP),
+    for search, gain, fewest, slack in (
+        (equations.best_run, _IN_ORDER_GAIN, _SHORTEST_RUN, _BEYOND_CHANCE),
+        (equations.best_group, _ANY_ORDER_GAIN, _SMALLEST_GROUP, 1.0),
     ):
         if noise < gain * _LEAST_NOISE:
             break
         moved, onset = search()
         smaller = min(moved, ~moved, key=np.sum)
         left = np.sqrt(equations.cost(moved) / equations.spare(2))
-        mimicked = left > smooth_miss_px / equations.size_px
+        mimicked = left > slack * smooth_miss_px / equations.size_px
         if smaller.sum() < fewest or noise < luck * gain * left or mimicked:
             continue
         step = np.median(np.linalg.norm(equations.steps(moved), axis=1))

@@ -33,7 +33,8 @@ def refuse_mixed_lengths(ledger: Ledger) -> None:
             f"mixed units: the positions of set-up {largest.setup!r} spread {ratio:.0f} times "
             f"as far as those of set-up {smallest.setup!r}. Write them all in one unit."
         )
-    _refuse_mixed_axes(ledger, [view for view in views if view.setup == largest.setup])
+    for setup in dict.fromkeys(view.setup for view in views):
+        _refuse_mixed_axes(ledger, [view for view in views if view.setup == setup])
     _check_workspace(ledger, largest)
 
 
@@ -110,7 +111,8 @@ def _refuse_mixed_axes(ledger: Ledger, views: list[View]) -> None:
                 names = " and ".join(np.array(list("xyz"))[axes])
                 raise ledger.refusal(
                     f"mixed units: the values of {names} are {factor:g} times too small for "
-                    f"the pixels, as if in {unit}. Write x, y and z in one unit."
+                    f"the pixels, as if in {unit}. Write x, y and z in one unit.",
+                    views[0].setup,
                 )
 
 

@@ -142,3 +142,17 @@ def test_a_changed_branch(rows, other):
 def test_a_setup_on_another_branch_is_named_by_its_lines():
     joints = where(NINE.setup == "s1", joints_of(NINE.position_mm, elbow=-1), NINE.joints_deg)
     assert "changed branch: in lines 28-54 " in refusal(changed(NINE, joints_deg=joints))
+
+
+@pytest.mark.parametrize("setup", ["s0", "s4"])
+def test_one_axis_of_one_setup_in_another_unit(setup):
+    position_mm = where(NINE.setup == setup, NINE.position_mm / [1, 1, 10], NINE.position_mm)
+    message = refusal(changed(NINE, position_mm=position_mm))
+    assert f"set-up '{setup}': mixed units: the values of z" in message
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_half_a_degree_between_two_planes_of_the_grid(seed):
+    rows = Rig().record(grid_mm(), seed)
+    right = where(ROWS >= 18, rows.pixels["right"] + [0, 6.3], rows.pixels["right"])
+    assert "camera 'right' moved part-way" in refusal(changed(rows, right=right))
