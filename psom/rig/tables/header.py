@@ -51,6 +51,8 @@ def find_header(lines: Sequence[str], columns: Mapping[str, str], source: str) -
     text, below = lines[best], lines[best + 1 : best + 1 + _SAMPLE_ROWS]
     separator = _separator(text, below)
     names = _names(text, separator)
+    if _has_unnamed_index(len(names), [_split(row, separator) for row in below if row.strip()]):
+        names.insert(0, "")
     units = [cell.strip("()[]") for cell in _split(below[0], separator)] if below else []
     if not _is_row_of_units(units):
         return Header(tuple(names), separator, text, best + 1, best + 1)
@@ -90,6 +92,13 @@ def _separator(header: str, rows: Sequence[str]) -> str:
 
     dialect = clevercsv.Detector().detect("\n".join([header, *rows]), delimiters=candidates)
     return (dialect and dialect.delimiter) or max(candidates, key=header.count)
+
+
+def _has_unnamed_index(width: int, rows: Sequence[Sequence[str]]) -> bool:
+    """R, and pandas between spaces, number the rows in a first column that the header lacks."""
+    firsts = [row[0] for row in rows if len(row) == width + 1 and row[-1]]
+    counts = ([str(start + step) for step in range(len(rows))] for start in (0, 1))
+    return len(rows) > 1 and firsts in counts
 
 
 def _is_row_of_units(cells: Sequence[str]) -> bool:

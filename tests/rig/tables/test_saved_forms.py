@@ -187,3 +187,9 @@ def test_measured_data_reads_with_default_settings(measured_data, file, rows, si
     expected = np.loadtxt(measured_data / file, delimiter=",", skiprows=1)
     read = np.hstack([recording.position_mm, *recording.pixels.values()])
     np.testing.assert_array_equal(read, expected)
+
+
+@pytest.mark.parametrize(("separator", "first"), [(",", 1), (" ", 0)])
+def test_row_numbers_that_the_header_lacks(read, separator, first):
+    lines = [HEADER, *(f"{number},{row}" for number, row in enumerate(ROWS, first))]
+    assert_clean(read("\n".join(lines).replace(",", separator)))
