@@ -25,9 +25,14 @@ class Standing(NamedTuple):
     doubts: tuple[str, ...]
 
     @property
+    def variances(self) -> Floats:
+        """Of each component, on average."""
+        return self.covariance.diagonal(axis1=1, axis2=2).mean(axis=0)
+
+    @property
     def variance_px2(self) -> float:
         """Of one pixel coordinate, on average."""
-        return float(self.covariance[:, [0, 1], [0, 1]].mean())
+        return float(self.variances[:2].mean())
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

@@ -151,9 +151,8 @@ def test_models_survive_files_and_pickles_and_adapt_without_scipy(model, studio,
         again = adapt(copy, rows)
         np.testing.assert_allclose(again.weights["left"], result.weights["left"])
         assert (again.expected_mm, again.notes) == (pytest.approx(result.expected_mm), result.notes)
-    script = (
-        "import sys, psom.rig.investment, psom.rig.locating; sys.exit('scipy.linalg' in sys.modules)"
-    )
+    script = "import sys, psom.rig.investment, psom.rig.locating\n"
+    script += "sys.exit('scipy.linalg' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
@@ -218,3 +217,16 @@ def test_recordings_that_cannot_teach_get_their_cause(studio):
     rows = studio.training()
     with pytest.raises(InputError, match="camera 'left' saw"):
         invest(changed(rows, left=np.full((len(rows), 2), np.nan)))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_two_set_ups_name_nothing_to_keep(method):
+    model = invest(Studio().training(grid_places(1, 2)), method)
+    assert "So few set-ups" in model.notes[0]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_distortion_is_not_taken_for_noise(method):
+    studio = Studio(lens=Studio.lens._replace(k1=-0.3))
+    eyes = invest(studio.training(), method, held_out=False).learner.eyes
+    assert np.mean([eye.noise for eye in eyes.values()]) == pytest.approx(studio.noise_px, rel=0.12)

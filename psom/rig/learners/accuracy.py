@@ -99,6 +99,8 @@ def plan(learner: Learner) -> Plan:
         if len(chosen) == needed + 2:  # The first of these two was picked as if it stood alone.
             del chosen[needed]
             extend(chosen, "loose")
+            # Whoever observes only one of them most likely has an error of aim to find.
+            chosen[needed:] = sorted(chosen[needed:], key=errors_mm(chosen[:needed], "aim").item)
     strict = _tolerances(beliefs, ideal, min(ideal_mm, _POOR * floor_mm), "rigid")
     return Plan(learner.sites.candidates_mm[chosen], needed, tolerances, strict)
 
@@ -121,7 +123,8 @@ class _Belief:
     def __init__(self, outlook: Outlook, inverse: Floats, probes: int) -> None:
         self._freedom, self._seen = outlook.freedom, outlook.per_change[:, probes:]
         rigid = np.where(np.arange(len(outlook.kept)) < PLACE.start, RIGID, outlook.kept)
-        self._priors = {"rigid": rigid, "kept": outlook.kept, "loose": outlook.loose}
+        aim = np.where(np.arange(len(outlook.kept)) < AIM.stop, outlook.loose, outlook.kept)
+        self._priors = {"rigid": rigid, "kept": outlook.kept, "aim": aim, "loose": outlook.loose}
         moved_mm = inverse @ outlook.per_change[:, :probes]
         moved_mm = moved_mm.reshape(len(moved_mm), -1, moved_mm.shape[-1])
         self._metric = moved_mm.mT @ moved_mm / probes

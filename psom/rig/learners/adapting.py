@@ -63,7 +63,9 @@ def adapted(origin: Origin, observations: Recording, before: Calibration | None)
         if estimate.camera is not None:
             cameras[name] = estimate.camera
 
-    errors = forecast(adapter, PSOM(adapter.base.lattice, weights), standings)
+    # One point places some cameras far better than others, and from three on those can suffice.
+    outvoting = origin.investment is not None and len(adapter.eyes) > 2
+    errors = forecast(adapter, PSOM(adapter.base.lattice, weights), standings, outvoting)
     expected_mm = errors.expected_mm * origin.optimism
     for name in errors.vague:
         if not standings[name].doubts:
@@ -110,7 +112,7 @@ def _unmoved(adapter: Adapter, before: Calibration, name: str, seen: Seen, now: 
     if earlier.doubts or not better or now.variance_px2 > _TELLING**2 * usual[0]:
         return False
     predicted = before.evaluate(adapter.sites.span.coordinates(seen.position_mm), name)[name]
-    variance = usual + np.diagonal(earlier.covariance, axis1=1, axis2=2).mean(axis=0)
+    variance = usual + earlier.variances
     strains = (seen.pixels - predicted) ** 2 / variance
     return bool(np.sqrt(np.nansum(strains)) < np.sqrt(np.isfinite(strains).sum()) + _UNMOVED_SIGMAS)
 

@@ -186,7 +186,7 @@ def _noise(fit: TripodFit, misses: Floats, free: Floats) -> Floats:
 
 def _scatter(fit: TripodFit, free: Floats) -> Floats:
     if len(fit.labels) < FEWEST_VIEWS:
-        return WIDE
+        return fit.scatter  # WIDE, unless there were enough before one was held out
     misses = fit.constraints.at(fit.poses)[0][:, :COUNT]
     scatter = _spreads(misses, free, np.broadcast_to([0, 0, 1, 2], free.shape))[0]
     least = _LEAST_SCATTER * fit.noise[0] / fit.optics.lens.fx_px

@@ -26,18 +26,25 @@ class Forecast(NamedTuple):
     vague: list[str]
 
 
-def forecast(adapter: Adapter, skill: PSOM, standings: Mapping[str, Standing]) -> Forecast:
-    """Carry the noise and each camera's uncertainty through the T-PSOM's slopes."""
+def forecast(
+    adapter: Adapter, skill: PSOM, standings: Mapping[str, Standing], outvoting: bool = False
+) -> Forecast:
+    """Carry the noise and each camera's uncertainty through the T-PSOM's slopes.
+
+    With `outvoting`, a camera counts for less the less well it is placed.
+    """
     eyes = adapter.eyes
     slopes = skill.jacobian(adapter.sites.probes, eyes)
     noises = {name: np.hypot(eye.noise, eye.model_error) for name, eye in eyes.items()}
-    inverses = mm_per_noise([slopes[name] / noise[:, None] for name, noise in noises.items()])
-    floor = np.sum([inverse @ inverse.mT for inverse in inverses], axis=0)
-    parts = {
-        name: inverse @ (standings[name].covariance / np.outer(noise, noise)) @ inverse.mT
-        for (name, noise), inverse in zip(noises.items(), inverses, strict=True)
+    jitter = {name: np.diag(noise**2) for name, noise in noises.items()}
+    placing = {name: standings[name].covariance for name in eyes}
+    spreads = {
+        name: np.sqrt(noise**2 + outvoting * standings[name].variances)
+        for name, noise in noises.items()
     }
-    expected_mm = mean_length(floor + sum(parts.values()))
+    even, weighted = _mm_per_px(slopes, noises), _mm_per_px(slopes, spreads)
+    floor = np.sum(_carried(even, jitter), axis=0)
+    expected_mm = mean_length(np.sum(_carried(weighted, jitter) + _carried(weighted, placing), 0))
 
     detection = sum(eye.noise[0] ** 2 for eye in eyes.values()) / len(eyes)
     usual = sum(noise[0] ** 2 for noise in noises.values()) / len(eyes)
@@ -46,9 +53,21 @@ def forecast(adapter: Adapter, skill: PSOM, standings: Mapping[str, Standing]) -
     limit = max(_VAGUE * (detection / usual) ** 0.25, _LEAST_VAGUE)
     vague = []
     if not expected_mm <= limit * mean_length(floor):
-        blame = {name: np.trace(part.sum(axis=0)) for name, part in parts.items()}
+        parts = zip(eyes, _carried(even, placing), strict=True)
+        blame = {name: np.trace(part.sum(axis=0)) for name, part in parts}
         vague = [name for name in blame if not blame[name] < max(blame.values()) / 2]
-    sigma = {name: noise / np.sqrt(usual) for name, noise in noises.items()}
+    scale = np.sqrt(total if outvoting else usual)
+    sigma = {name: spread / scale for name, spread in spreads.items()}
     if all(1 / _EVEN < value < _EVEN for values in sigma.values() for value in values):
         sigma = {}
     return Forecast(expected_mm, np.sqrt(total), np.sqrt(total - detection), sigma, vague)
+
+
+def _mm_per_px(slopes: Mapping[str, Floats], sd: Mapping[str, Floats]) -> dict[str, Floats]:
+    """How each camera's pixels move the position, if they are weighted by `sd`."""
+    inverses = mm_per_noise([slopes[name] / sd[name][:, None] for name in sd])
+    return {name: inverse / sd[name] for name, inverse in zip(sd, inverses, strict=True)}
+
+
+def _carried(mm_per_px: Mapping[str, Floats], covariances: Mapping[str, Floats]) -> list[Floats]:
+    return [each @ covariances[name] @ each.mT for name, each in mm_per_px.items()]

@@ -10,6 +10,7 @@ from psom.rig.direct import direct, seen_rows
 from psom.rig.investment import METHODS, Investment
 from psom.rig.joints import joint_map
 from psom.rig.learners.accuracy import plan
+from psom.rig.learners.bundle import FEWEST_VIEWS
 from psom.rig.learners.estimate import Lattices, Learner
 from psom.rig.learners.geometric_fit import GeometricFit
 from psom.rig.learners.held_out import Without, scored
@@ -45,7 +46,7 @@ def invested(
     options = {}
     for each in [method] if method else METHODS if held_out else METHODS[:1]:
         learner, without = _learned(each, rows, grid, robot, sites, lattices)
-        options[each] = _described(each, learner, dense)
+        options[each] = _described(each, learner, dense, len(np.unique(rows.setup)))
         if held_out:
             options[each] = scored(options[each], rows, without)
     best, *others = options.values()
@@ -94,7 +95,7 @@ def _learned(
     return fit.learner(), lambda label: fit.without(label).learner()
 
 
-def _described(method: str, learner: Learner, dense: PSOM | None) -> Investment:
+def _described(method: str, learner: Learner, dense: PSOM | None, setups: int) -> Investment:
     chosen = plan(learner)
     keep, notes = {}, []
     for name in learner.eyes:
@@ -107,7 +108,7 @@ def _described(method: str, learner: Learner, dense: PSOM | None) -> Investment:
         if not learner.area(name).ndim:
             notes.append(f"Camera {name!r} never moved in training, so leave it where it is.")
             continue
-        if np.isnan(scatter).all():
+        if setups < FEWEST_VIEWS or np.isnan(scatter).all():
             notes.append(f"So few set-ups cannot show what stays fixed when camera {name!r} moves.")
             continue
         notes.append(keep[name].text(name))

@@ -24,6 +24,7 @@ _SQUARE = 0.04  # pixels that seem this near to square are first taken to be
 _PERSPECTIVE_WEIGHT = 0.1
 _OVERHEAD = np.cos(np.radians(15))
 _SPARE_SHARE = 0.1
+_CLEARLY_LESS = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,23 +93,37 @@ class Views:
         return Poses(rotation, -(rotation @ centres_mm[..., None])[..., 0])
 
     def noise(self, bounds: Floats) -> Floats:
-        """Per component, the scatter that neither a DLT nor a smooth departure explains."""
+        """Per component, the scatter that no DLT, smooth departure or lens explains."""
         position_mm = np.vstack([each.position_mm for each in self.rows])
         terms = Polynomials(bounds, [4] * self.span.ndim)
         ends = np.cumsum([len(each) for each in self.rows])[:-1]
         designs = np.split(terms.at(self.span.coordinates(position_mm)), ends)
-        degrees, variances = terms.degrees, []
+        lens, variances = self.optics.lens, []
         for rows, dlt, design in zip(self.rows, self.dlts, designs, strict=True):
-            misses = np.nan_to_num(rows.pixels[self.name] - dlt.project(rows.position_mm))
-            for degree in (3, 2, 1):
-                smooth = design[:, degrees <= degree]
-                fitted, _, rank, _ = np.linalg.lstsq(smooth, misses, 1e-6)
-                if len(rows) - rank >= _SPARE_SHARE * len(rows):
-                    break
-            variances.append(np.sum((misses - smooth @ fitted) ** 2, axis=0) / (len(rows) - rank))
-        variance = np.mean(variances, axis=0)
-        variance[:2] = variance[:2].mean()
+            predicted = dlt.project(rows.position_mm)
+            misses = np.nan_to_num(rows.pixels[self.name] - predicted)
+            ideal = (predicted[:, :2] - lens[2:4]) / lens[:2]
+            radial = ideal * np.sum(ideal**2, axis=1, keepdims=True)
+            smooth = [design[:, terms.degrees <= degree] for degree in (3, 2, 1)]
+            bent = [np.hstack([each, radial]) for each in smooth]
+            variances.append([_unexplained(misses, smooth), _unexplained(misses, bent)])
+        both = np.mean(variances, axis=0)
+        both[:, :2] = both[:, :2].mean(axis=1, keepdims=True)
+        # The lens's terms use up scarce spare values, so they count only where they clearly help.
+        variance = both[1] if both[1, 0] < _CLEARLY_LESS * both[0, 0] else both[0]
         return np.maximum(np.sqrt(variance), LEAST_NOISE)
+
+
+def _unexplained(misses: Floats, designs: list[Floats]) -> Floats:
+    """The variance of each column about the first of the designs that leaves rows to spare."""
+    for design in designs:
+        fitted, _, rank, _ = np.linalg.lstsq(design, misses, 1e-6)
+        if len(misses) - rank >= _SPARE_SHARE * len(misses):
+            break
+    spare = len(misses) - rank
+    if not spare:
+        return np.full(misses.shape[1], np.inf)
+    return np.sum((misses - design @ fitted) ** 2, axis=0) / spare
 
 
 def _facing(centres_mm: Floats, up: Floats) -> Floats:

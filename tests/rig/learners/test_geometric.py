@@ -115,3 +115,27 @@ def test_the_order_of_rows_does_not_show():
     first, second = (invest(each, "geometric", held_out=False) for each in (rows, rows[::-1]))
     np.testing.assert_array_equal(first.points_mm, second.points_mm)
     np.testing.assert_allclose(first.keep["left"].landmark_mm, second.keep["left"].landmark_mm)
+
+
+def test_four_corners_are_scored_with_the_constraints_that_they_show():
+    studio = Studio()
+    model = invest(studio.training(grid_places(2, 2)), "geometric")
+    error_mm, _, doubted = studio.trials(model)
+    assert not doubted
+    assert error_mm < model.held_out_mm < 3 * error_mm
+
+
+def test_a_poorly_placed_camera_of_three_counts_for_less():
+    studio = Studio(bearings_deg={"left": -60, "middle": 0, "right": 60})
+    model, cameras = learned(studio), studio.anywhere()
+    rows = studio.record(cameras, np.vstack([CENTRE_MM + 20, model.points_mm]))
+    glimpse = np.where(np.arange(len(rows))[:, None] == 0, rows.pixels["middle"], np.nan)
+    result = adapt(model, changed(rows, middle=glimpse))
+    assert result.sigma["middle"][0] > 2 * result.sigma["left"][0]
+    assert studio.error_mm(result, cameras) < 2
+
+
+def test_the_second_point_mends_an_error_of_aim():
+    model, bumped = learned(Studio()), Studio(sloppy=(0.7, 0, 0), seed=1001)
+    results = [bumped.trials(model, 1, observations=2) for _ in range(20)]
+    assert np.median(results, axis=0)[0] < 3
