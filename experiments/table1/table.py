@@ -12,6 +12,7 @@ from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.methods import LEARNERS, Method
 from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, UNITS, Summary
 from psom.sim.settings import Cell
+from psom.wording import counted
 
 # Mean and NRMS, from Walter and Ritter (1995), measured on a real robot.
 PUBLISHED = {
@@ -61,7 +62,8 @@ class Table1:
     def conditions(self) -> str:
         experiment, seeds = self.cell.experiment, self.seeds
         return (
-            f"{experiment.setups * len(seeds)} new set-ups of {experiment.points} points, "
+            f"{counted(experiment.setups * len(seeds), 'new set-up')} of "
+            f"{counted(experiment.points, 'point')}, "
             f"{self.cell.detection.source} pixels, {seeds_text(seeds)}"
         )
 

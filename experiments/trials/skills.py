@@ -8,6 +8,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.core.psom import PSOM
+from psom.rig.calibration import Calibration
 from psom.rig.camera import Camera
 from psom.rig.joints import joints_at
 from psom.rig.recording import JOINTS, POSITION
@@ -38,7 +39,7 @@ class PsomSkill:
     joint_map: PSOM | None = None
 
     def locate(self, pixels: Pixels) -> Floats:
-        return self.model.complete(pixels, want=[POSITION])[POSITION]
+        return self._from_pixels(pixels, POSITION)
 
     def project(self, position_mm: Floats) -> Pixels:
         return self.model.complete({POSITION: position_mm})
@@ -46,7 +47,11 @@ class PsomSkill:
     def joints_deg(self, pixels: Pixels) -> Floats:
         if self.joint_map is not None:
             return joints_at(self.joint_map, self.locate(pixels))
-        return self.model.complete(pixels, want=[JOINTS])[JOINTS]
+        return self._from_pixels(pixels, JOINTS)
+
+    def _from_pixels(self, pixels: Pixels, variable: str) -> Floats:
+        sigma = self.model.sigma if isinstance(self.model, Calibration) else None
+        return self.model.complete(pixels, variable, sigma)[variable]
 
 
 @dataclass(frozen=True, eq=False)
