@@ -17,7 +17,7 @@ arm = PSOM(lattice, {"joints": lattice.grid(), "tip": tips_mm})
 
 target_mm = np.array([350.0, 600.0])
 postures_deg = {"straight elbow": [30, 0, 90], "even": [10, 50, 50], "straight wrist": [0, 90, 0]}
-figure, axes = plt.subplots(figsize=(4.6, 4), layout="constrained")
+figure, axes = plt.subplots(figsize=(4.5, 4), layout="constrained")
 axes.set_prop_cycle(color=["#0072B2", "#E69F00", "#009E73"])
 for name, posture_deg in postures_deg.items():
     hit = arm.complete({"tip": target_mm}, near={"joints": posture_deg})
@@ -29,6 +29,6 @@ for name, posture_deg in postures_deg.items():
 print("Tip motion in mm per degree of each joint:", arm.jacobian(hit.coordinates)["tip"].round(2))
 
 axes.plot(*target_mm, "k*", markersize=14, label="target")
-axes.set(xlabel="x (mm)", ylabel="y (mm)", aspect="equal")
+axes.set(xlabel="x (mm)", ylabel="y (mm)", aspect="equal", xlim=(-90, 530))
 axes.legend(frameon=False, loc="upper left")
 figure.savefig("redundant_arm.png")
