@@ -6,9 +6,9 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.sighting import Sighting
 from psom.sim.kinematics import UnreachableError
+from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
-from psom.wording import point_text
 
 _PROBE_NODES = 3
 
@@ -38,8 +38,7 @@ def infeasibility(simulation: Simulation) -> str | None:
     _, sightings = simulation.project(setups, light_mm, joints_deg)
     for name, codes in sightings.items():
         for row in np.flatnonzero(codes != Sighting.SEEN):
-            where = point_text(commanded_mm[row % len(commanded_mm)], decimals=0)
-            return f"light {Sighting(codes[row]).text}: camera {name}, at {where}"
+            return unseen_text(codes[row], name, commanded_mm[row % len(commanded_mm)])
     return None
 
 

@@ -89,8 +89,7 @@ class Viewpoint:
         """The whole frame (rows, columns, 3), with the lens's distortion."""
         lens = self._camera.lens
         if not any(lens[4:]):
-            pinhole = np.array([[lens.fx_px, 0, lens.cx_px], [0, lens.fy_px, lens.cy_px]])
-            return self.shoot(pinhole, *image_px).colours(self._lighting)
+            return self.shoot(lens.matrix[:2], *image_px).colours(self._lighting)
         arguments, samples = _warp(lens, image_px)
         channels = np.moveaxis(self.shoot(*arguments).colours(self._lighting), -1, 0)
         return np.dstack([ndimage.map_coordinates(each, samples, order=1) for each in channels])

@@ -60,9 +60,13 @@ class Observed:
         """The first light that a camera could not see, in words. Lost detections do not count."""
         for camera, codes in self.sightings.items():
             for row in np.flatnonzero((codes != Sighting.SEEN) & (codes != Sighting.LOST)):
-                where = point_text(self.recording.position_mm[row], decimals=0)
-                return f"light {Sighting(codes[row]).text}: camera {camera}, at {where}"
+                return unseen_text(codes[row], camera, self.recording.position_mm[row])
         return None
+
+
+def unseen_text(sighting: int, camera: str, position_mm: Floats) -> str:
+    where = point_text(position_mm, decimals=0)
+    return f"light {Sighting(sighting).text}: camera {camera}, at {where}"
 
 
 def with_faults(

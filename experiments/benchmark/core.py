@@ -29,7 +29,7 @@ def measure() -> Iterator[Measurement]:
     pixels = simulation.observe(setup, simulation.random_points(setup, _BATCH)).recording.pixels
     cv2.setNumThreads(1)
     with threads(1):
-        matrices = [_matrix(c) @ _world2cam(c) for c in simulation.cameras(setup).values()]
+        matrices = [c.lens.matrix @ _world2cam(c) for c in simulation.cameras(setup).values()]
         columns = [np.ascontiguousarray(seen.T) for seen in pixels.values()]
         yield speed_up(
             "pixels to position, batch, over cv2.triangulatePoints",
@@ -73,7 +73,7 @@ def _adaptation(simulation: Simulation) -> Measurement:
     scan = simulation.observe(setup, grid_mm).recording
     corner = int(np.argmax(grid_mm @ [1, 0, -1] - np.abs(grid_mm[:, 1])))
     observed = {POSITION: grid_mm[corner]} | {name: scan.pixels[name][corner] for name in cameras}
-    problems = [(grid_mm, scan.pixels[name], _matrix(cameras[name]), None) for name in cameras]
+    problems = [(grid_mm, scan.pixels[name], cameras[name].lens.matrix, None) for name in cameras]
     return speed_up(
         "Hierarchy.adapt, both cameras, over two cv2.solvePnP",
         lambda: hierarchy.adapt(observed),
@@ -103,11 +103,6 @@ def _large_batches(skill: PSOM, pixels: dict[str, Floats]) -> Iterator[Measureme
     needed = sum(array.nbytes for array in held)
     what, detail = "memory of ten million queries over inputs and outputs", f"{peak / 1e6:.0f} MB"
     yield Measurement(what, peak / needed, "x", detail, at_most=1.1)
-
-
-def _matrix(camera: Camera) -> Floats:
-    lens = camera.lens
-    return np.array([[lens.fx_px, 0, lens.cx_px], [0, lens.fy_px, lens.cy_px], [0, 0, 1]])
 
 
 def _world2cam(camera: Camera) -> Floats:

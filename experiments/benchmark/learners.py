@@ -9,6 +9,7 @@ from psom.rig.fitting import fit
 from psom.rig.investment import adapt, invest
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
+from psom.wording import counted
 
 _LARGE = {"cameras.count": 8, "cameras.nodes": 4, "workspace.nodes": 5}
 
@@ -34,5 +35,5 @@ def measure() -> Iterator[Measurement]:
             peers = [partial(baselines.pnp, simulation, rows)] if with_peer else []
             own_s, *peer_s = best_seconds(partial(adapt, model, rows), *peers)
             detail = "".join(f"OpenCV PnP, with no checks: {1e3 * s:.2f} ms" for s in peer_s)
-            what = f"adapt, {method}, {len(rows)} observation{'s' * (len(rows) > 1)}"
+            what = f"adapt, {method}, {counted(len(rows), 'observation')}"
             yield Measurement(what, 1e3 * own_s, "ms", detail, at_most=limit_ms)

@@ -26,9 +26,8 @@ def measure() -> Iterator[Measurement]:
     def whole_frames() -> None:
         """The renderer's time alone, without the search of the frame that would follow."""
         for view in views:
-            fx_px, fy_px, cx_px, cy_px, *_ = view.camera.lens
             scene.pose(view.joints_deg[0])
-            pinhole = np.array([[fx_px, 0, cx_px], [0, fy_px, cy_px]])
+            pinhole = view.camera.lens.matrix[:2]
             Viewpoint(scene.client, view.camera, EXPOSURE).shoot(pinhole, *view.image_px)
 
     frames_s, search_s = best_seconds(whole_frames, lambda: rendered.detect(robot, views), rounds=2)

@@ -71,8 +71,7 @@ def _tell_about_rows(result: "Fit") -> None:
 
     for lines, camera, reason in set_aside_groups(result):
         typer.echo(f"Set aside {lines}{camera and ', '}{camera}: {reason}.", err=True)
-    for note in result.notes:
-        typer.echo(note, err=True)
+    options.report_notes(result.notes)
 
 
 def _print_result(result: "Fit") -> None:

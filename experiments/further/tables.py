@@ -12,7 +12,7 @@ from psom.experiments.further.row import Row
 from psom.experiments.report.page import Table
 from psom.experiments.report.terminal import table_text
 from psom.files import PathLike
-from psom.rig.tables.writing import write_table
+from psom.rig.tables.writing import record_columns, write_table
 
 
 class _Further(NamedTuple):
@@ -47,7 +47,7 @@ def reproduce_further(name: str, out: PathLike, seed: int = 0) -> str:
         raise unknown_name("table", name, TABLES)
     further = TABLES[name]
     rows = list(further.rows(seed))
-    columns = dict(zip(Row._fields, map(list, zip(*rows, strict=True)), strict=True))
+    columns = record_columns([row._asdict() for row in rows])
     write_table(columns, Path(out, f"table{name.replace('.', '_')}.csv"))
     table = Table(
         ["method", "case", "published", "ours", "95% interval", "dropped"],

@@ -42,7 +42,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """An SVG from `figure_bytes` or `save_figure`."""
+    """An SVG from `figure_bytes`."""
 
     svg: bytes
     caption: str

@@ -4,14 +4,11 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-
-from psom.files import replacing
 
 # Okabe and Ito's palette. Markers and dashes differ too, so that grey print stays readable.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = (
@@ -67,11 +64,3 @@ def figure_bytes(figure: Figure, kind: str = "svg") -> bytes:
         figure.savefig(buffer, format=kind, metadata=_UNDATED.get(kind))
     figure.set_layout_engine("none")  # Laying out is half the cost of saving another kind.
     return buffer.getvalue()
-
-
-def save_figure(figure: Figure, path: Path) -> bytes:
-    """Write the kind of file that the suffix names, and return its content."""
-    content = figure_bytes(figure, path.suffix[1:])
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
-    return content

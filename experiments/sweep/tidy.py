@@ -8,7 +8,7 @@ from typing import Any
 from psom.experiments.report.wording import value_text
 from psom.experiments.sweep.ranking import Ranking, failure
 from psom.experiments.sweep.store import Row
-from psom.rig.tables.writing import append_rows, whole_output
+from psom.rig.tables.writing import append_rows, record_columns, whole_output
 
 _ROWS_AT_ONCE = 1000
 
@@ -17,7 +17,7 @@ def write_sweep_csv(path: Path, ranking: Ranking, rows: Iterable[Row]) -> None:
     records = (_record(ranking, row, name) for row in rows for name in ranking.sweep.methods)
     with whole_output(path) as file:
         while batch := list(islice(records, _ROWS_AT_ONCE)):
-            append_rows(file, {name: [record[name] for record in batch] for name in batch[0]})
+            append_rows(file, record_columns(batch))
 
 
 def _record(ranking: Ranking, row: Row, method: str) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from psom.experiments.report.wording import value_text
 from psom.experiments.table1 import sensitivity
 from psom.experiments.table1.sensitivity import Curves, ReferenceMap
 from psom.experiments.trials.scoring import Summary
+from psom.rig.tables.writing import record_columns
 from psom.sim.settings import Cell
 
 _ERROR = "mean position error (mm)"
@@ -51,7 +52,7 @@ def run_sensitivity(cell: Cell, seed: int) -> Sensitivity:
     return Sensitivity(
         f"{len(trial.setups)} set-ups of {points} points, analytic pixels, seed {seed}",
         [_observations(by_count), _aim_error(by_aim), _reference_points(references)],
-        {name: [record[name] for record in records] for name in records[0]},
+        record_columns(records),
     )
 
 

@@ -11,6 +11,7 @@ from psom.experiments.report.wording import interval, number, seeds_text
 from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.methods import LEARNERS, Method
 from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, UNITS, Summary
+from psom.rig.tables.writing import record_columns
 from psom.sim.settings import Cell
 from psom.wording import counted
 
@@ -69,8 +70,7 @@ class Table1:
 
     def columns(self) -> dict[str, list[Any]]:
         """The columns of table1.csv."""
-        records = [self._record(*key) for key in self.rows]
-        return {name: [record[name] for record in records] for name in records[0]}
+        return record_columns([self._record(*key) for key in self.rows])
 
     def beside_the_paper(self) -> Table:
         columns = (

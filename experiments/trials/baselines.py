@@ -114,8 +114,7 @@ def _solve_pnp(lens: Lens, position_mm: Floats, pixels: Floats) -> Camera:
     """SQPnP now and then returns a wrong pose, so AP3P is tried too. Both are then refined."""
     import cv2
 
-    matrix = np.array([[lens.fx_px, 0, lens.cx_px], [0, lens.fy_px, lens.cy_px], [0, 0, 1]])
-    intrinsics = (matrix, np.array(lens[4:]))
+    intrinsics = (lens.matrix, np.array(lens[4:]))
     cameras = []
     for solver, count in ((cv2.SOLVEPNP_SQPNP, None), (cv2.SOLVEPNP_AP3P, PNP_POINTS)):
         found, *pose = cv2.solvePnP(position_mm[:count], pixels[:count], *intrinsics, flags=solver)

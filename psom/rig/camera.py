@@ -26,6 +26,11 @@ class Lens(NamedTuple):
     p1: float = 0.0
     p2: float = 0.0
 
+    @property
+    def matrix(self) -> Floats:
+        """OpenCV's camera matrix (3, 3), which leaves out the distortion."""
+        return np.array([[self.fx_px, 0, self.cx_px], [0, self.fy_px, self.cy_px], [0, 0, 1]])
+
     def pixels(self, ideal: Floats) -> Floats:
         """Pixels (..., 2) of points (..., 2) on the plane z = 1 of the camera frame."""
         x, y = ideal[..., 0], ideal[..., 1]

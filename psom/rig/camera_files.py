@@ -55,7 +55,7 @@ def safe_names(cameras: Iterable[str]) -> dict[str, str]:
 def opencv_yaml(name: str, camera: Camera, size: ImageSize) -> str:
     """Intrinsics and pose for `cv2.FileStorage`."""
     matrices = {
-        "camera_matrix": _camera_matrix(camera.lens),
+        "camera_matrix": camera.lens.matrix,
         "distortion_coefficients": _distortion(camera.lens),
         "rvec": Rotation.from_matrix(camera.world2cam).as_rotvec()[:, None],
         "tvec": camera.to_camera_frame(np.zeros(3))[:, None],
@@ -78,11 +78,11 @@ def camera_info_yaml(name: str, lens: Lens, size: ImageSize) -> str:
         "image_width": size[0],
         "image_height": size[1],
         "camera_name": name,
-        "camera_matrix": entry(_camera_matrix(lens)),
+        "camera_matrix": entry(lens.matrix),
         "distortion_model": "plumb_bob",
         "distortion_coefficients": entry(_distortion(lens)),
         "rectification_matrix": entry(np.eye(3)),
-        "projection_matrix": entry(_camera_matrix(lens) @ np.eye(3, 4)),
+        "projection_matrix": entry(lens.matrix @ np.eye(3, 4)),
     }
     return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)
 
@@ -97,10 +97,6 @@ def transforms_launch(cameras: Mapping[str, Camera], robot_frame: str, ros_versi
         ]
         nodes.append(_NODES[ros_version].format(*pose, name=name, parent=robot_frame))
     return _LAUNCH.format(nodes="\n".join(nodes))
-
-
-def _camera_matrix(lens: Lens) -> Floats:
-    return np.array([[lens.fx_px, 0, lens.cx_px], [0, lens.fy_px, lens.cy_px], [0, 0, 1]])
 
 
 def _distortion(lens: Lens) -> Floats:

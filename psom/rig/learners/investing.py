@@ -21,6 +21,7 @@ from psom.rig.learners.sites import Sites
 from psom.rig.recording import JOINTS, POSITION, Recording
 from psom.rig.resection import is_seen
 from psom.rig.robot_grid import RobotGrid, find_grid
+from psom.wording import counted
 
 MAX_SETUPS = 2000
 
@@ -69,7 +70,7 @@ def _checked(recording: Recording) -> Recording:
         raise InputError(f"{rows.source}, row {rows.lines[row]}: the position is blank.")
     if not 2 <= (count := len(np.unique(rows.setup))) <= MAX_SETUPS:
         raise InputError(
-            f"{rows.source} has pixels from {count:,} set-up{'s' * (count != 1)}. Learning to "
+            f"{rows.source} has pixels from {counted(count, 'set-up')}. Learning to "
             f"adapt takes 2 to {MAX_SETUPS:,}; nine are usual."
         )
     return rows

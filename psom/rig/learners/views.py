@@ -68,8 +68,7 @@ class Views:
     @cached_property
     def poses(self) -> Poses:
         """Each DLT's pose under the shared lens, which makes their distances comparable."""
-        fx, fy, cx, cy = self.optics.lens[:4]
-        intrinsic = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+        intrinsic = self.optics.lens.matrix
         matrices = np.linalg.inv(intrinsic) @ np.array([dlt.matrix for dlt in self.dlts])
         shift = matrices @ np.append(self.span.origin_mm, 1)
         turn = matrices[..., :3] @ self.span.axes.T @ self.span.axes

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TextIO
@@ -35,6 +35,11 @@ def pixel_columns(pixels: Mapping[str, Floats]) -> dict[str, Floats]:
         for camera, seen in pixels.items()
         for part, values in zip(("u", "v", "depth_mm"), seen.T, strict=False)
     }
+
+
+def record_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """The columns of one or more rows that have the same keys."""
+    return {name: [record[name] for record in records] for name in records[0]}
 
 
 def write_table(
