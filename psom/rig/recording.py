@@ -13,18 +13,35 @@ from psom.errors import InputError
 POSITION = "position"
 JOINTS = "joints"
 
+_PER_ROW = (
+    *("position_mm", "joints_deg", "setup", "lines"),
+    *("orientation", "point", "point_mm", "frame", "time_s"),
+)
+_PER_CAMERA = ("pixels", "target_poses")
+
 
 @dataclass(frozen=True, init=False, eq=False)
 class Recording:
-    """One row per robot pose per set-up, in any order. NaN marks a blank.
+    """One row per point of the target per robot pose. NaN marks a blank.
+
+    Without `frame` or `time_s`, the order of the rows is their order in time.
 
     Attributes:
         position_mm: (rows, 3), where the robot was told to put the light, in the robot's frame.
+            With an orientation, it is the position of the flange.
         pixels: per camera, (rows, 2) of u and v, or (rows, 3) with the depth in mm.
         joints_deg: (rows, joints), or None.
         setup: (rows,) labels; rows with one label share the places of all cameras.
         lines: (rows,) the numbers by which messages name the rows: their lines in the file.
         source: the name by which messages call the recording.
+        orientation: (rows, 4), the flange's quaternion as x, y, z, w, or None.
+        point: (rows,) labels of the target's points, or None for a single light.
+        point_mm: (rows, 3), each point's place on the target, or None.
+        frame: (rows,) labels; rows of a set-up with one label were seen together. Or None.
+        time_s: (rows,) the cameras' stamps, or None.
+        target_poses: per pose sensor, (rows, 7): the target's position in mm and its quaternion,
+            in the sensor's frame.
+        robot_log: the robot's own stamped poses, if the rows' poses were interpolated from them.
     """
 
     position_mm: Floats
@@ -33,6 +50,13 @@ class Recording:
     setup: NDArray[np.str_]
     lines: Integers
     source: str
+    orientation: Floats | None
+    point: NDArray[np.str_] | None
+    point_mm: Floats | None
+    frame: NDArray[np.str_] | None
+    time_s: Floats | None
+    target_poses: Mapping[str, Floats]
+    robot_log: "Recording | None"
 
     def __init__(
         self,
@@ -42,29 +66,61 @@ class Recording:
         setup: ArrayLike = "",
         lines: ArrayLike | None = None,
         source: str = "the recording",
+        *,
+        orientation: ArrayLike | None = None,
+        point: ArrayLike | None = None,
+        point_mm: ArrayLike | None = None,
+        frame: ArrayLike | None = None,
+        time_s: ArrayLike | None = None,
+        target_poses: Mapping[str, ArrayLike] | None = None,
+        robot_log: "Recording | None" = None,
     ) -> None:
-        position = frozen(np.atleast_2d(position_mm))
-        rows = len(position)
+        rows = len(np.atleast_2d(position_mm))
 
-        def checked(name: str, values: ArrayLike, widths: tuple[int, ...] = ()) -> Floats:
-            table = frozen(np.atleast_2d(values))
-            if table.ndim != 2 or len(table) != rows or (widths and table.shape[1] not in widths):
+        def table(name: str, values: ArrayLike | None, widths: tuple[int, ...] = ()) -> Any:
+            if values is None:
+                return None
+            cells = frozen(np.atleast_2d(values))
+            if cells.ndim != 2 or len(cells) != rows or (widths and cells.shape[1] not in widths):
                 expected = " or ".join(f"({rows}, {width})" for width in widths or ("any",))
-                raise InputError(f"{source}: {name} has shape {table.shape}, not {expected}.")
-            if np.isinf(table).any():
+                raise InputError(f"{source}: {name} has shape {cells.shape}, not {expected}.")
+            if np.isinf(cells).any():
                 raise InputError(f"{source}: {name} holds an infinite value.")
-            return table
+            return cells
 
-        for reserved in {POSITION, JOINTS} & set(pixels):
+        def column(name: str, values: ArrayLike | None, dtype: type) -> Any:
+            if values is None:
+                return None
+            cells: NDArray[Any] = np.array(values, dtype=dtype)
+            if cells.shape not in ((), (1,), (rows,)):
+                raise InputError(f"{source}: {name} has shape {cells.shape}, not ({rows},).")
+            return np.broadcast_to(cells, rows)
+
+        sensors = {} if target_poses is None else target_poses
+        for name, given in (("pixels", pixels), ("target_poses", sensors)):
+            if not isinstance(given, Mapping):
+                raise InputError(
+                    f"{source}: {name} must map each camera's name to its values, "
+                    f"not be a {type(given).__name__}."
+                )
+        for reserved in {POSITION, JOINTS} & {*pixels, *sensors}:
             raise InputError(f"{source}: a camera cannot be called {reserved!r}.")
-        numbers = np.arange(1, rows + 1) if lines is None else np.array(lines, dtype=np.int64)
+        for name in set(pixels) & set(sensors):
+            raise InputError(f"{source}: {name!r} has both pixels and a measured pose.")
         vars(self).update(
-            position_mm=checked(POSITION, position, (3,)),
-            pixels={name: checked(name, seen, (2, 3)) for name, seen in pixels.items()},
-            joints_deg=None if joints_deg is None else checked(JOINTS, joints_deg),
-            setup=np.broadcast_to(np.array(setup, dtype=np.str_), rows),
-            lines=np.broadcast_to(numbers, rows),
+            position_mm=table(POSITION, position_mm, (3,)),
+            pixels={name: table(name, seen, (2, 3)) for name, seen in pixels.items()},
+            joints_deg=table(JOINTS, joints_deg),
+            setup=column("setup", setup, np.str_),
+            lines=column("lines", np.arange(1, rows + 1) if lines is None else lines, np.int64),
             source=source,
+            orientation=table("orientation", orientation, (4,)),
+            point=column("point", point, np.str_),
+            point_mm=table("point_mm", point_mm, (3,)),
+            frame=column("frame", frame, np.str_),
+            time_s=column("time_s", time_s, np.float64),
+            target_poses={name: table(name, seen, (7,)) for name, seen in sensors.items()},
+            robot_log=robot_log,
         )
 
     def __len__(self) -> int:
@@ -72,18 +128,25 @@ class Recording:
 
     def __getitem__(self, rows: slice | Sequence[int] | NDArray[Any]) -> "Recording":
         """The rows picked by a slice, indices or a mask."""
-        return Recording(
-            self.position_mm[rows],
-            {name: seen[rows] for name, seen in self.pixels.items()},
-            None if self.joints_deg is None else self.joints_deg[rows],
-            self.setup[rows],
-            self.lines[rows],
-            self.source,
+        own = vars(self)
+        return self.replace(
+            **{name: own[name][rows] for name in _PER_ROW if own[name] is not None},
+            **{name: {key: seen[rows] for key, seen in own[name].items()} for name in _PER_CAMERA},
         )
+
+    def replace(self, **changes: Any) -> "Recording":
+        """The same recording with some attributes changed."""
+        return Recording(**(vars(self) | changes))
 
     @property
     def cameras(self) -> tuple[str, ...]:
-        return tuple(self.pixels)
+        """The names of the cameras, and then those of the pose sensors."""
+        return (*self.pixels, *self.target_poses)
+
+    @property
+    def readings(self) -> dict[str, Floats]:
+        """What each camera or pose sensor read: (rows, 2), (rows, 3) or (rows, 7)."""
+        return {**self.pixels, **self.target_poses}
 
     def by_setup(self) -> dict[str, "Recording"]:
         """The rows of each set-up, sorted by label."""
@@ -92,14 +155,14 @@ class Recording:
     @staticmethod
     def join(parts: Sequence["Recording"]) -> "Recording":
         """The rows of recordings with the same columns, one after another, numbered afresh."""
-        joints = [part.joints_deg for part in parts if part.joints_deg is not None]
-        return Recording(
-            np.concatenate([part.position_mm for part in parts]),
-            {
-                name: np.concatenate([part.pixels[name] for part in parts])
-                for name in parts[0].cameras
-            },
-            np.concatenate(joints) if joints else None,
-            np.concatenate([part.setup for part in parts]),
-            source=parts[0].source,
-        )
+        first, all_parts = vars(parts[0]), [vars(part) for part in parts]
+        joined: dict[str, Any] = {
+            name: np.concatenate([part[name] for part in all_parts])
+            for name in _PER_ROW
+            if first[name] is not None
+        }
+        for name in _PER_CAMERA:
+            joined[name] = {
+                key: np.concatenate([part[name][key] for part in all_parts]) for key in first[name]
+            }
+        return parts[0].replace(**joined | {"lines": None})
