@@ -1,0 +1,198 @@
+"""Does psom ever say "ok" when it is wrong? Every rig is crossed with every fault.
+
+    cells = study(["two, several", "plane, one"], ["none", "aim 0.3°"], seeds=range(2), runs=20)
+    cells["plane, one", "none"].false_alarms   # and .silently_wrong, .refused, .outcomes
+
+The rigs (`faults_rigs.RIGS`) are "two", "three", "depth" and "plane", each with ", one" set-up or
+", several". The faults (`faults_list.FAULTS`) are:
+
+- nothing wrong: "none", "blanks", "always by eye", "fisheye lens", "division lens", "rational lens"
+- in the set-up that is adapted to: "aim 0.1°", "aim 0.3°", "aim 1°", "height 30 mm", "twist 2°",
+  "zoom 3%", "by eye"
+- in the observations: "light off once", "light off throughout", "bump while observing"
+- in the recording: "light off in recording", "bump while recording", "bump late in recording",
+  "lost frames"
+
+A run fits, adapts from the advised points, and locates fresh ones. With one set-up it adapts only
+after a fault that follows the recording, from four corners. "light off throughout" looks exactly
+like cameras that were shifted, so only a tripod's constraints can reveal it.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from psom import rig
+from psom.core.metrics import distances
+from psom.errors import InputError, unknown_name
+from psom.experiments.studies.faults_list import FAULTS
+from psom.experiments.studies.faults_rigs import RIGS, Bench, Use, stream
+from psom.experiments.studies.output import published
+
+WRONG_FACTOR = 2.5
+SEEDS = range(5)
+RUNS = 20
+
+
+class Outcome(NamedTuple):
+    """One run. `raised_by` is the first of "fit", "adapt" and "locate" to doubt or refuse."""
+
+    error_mm: float = np.nan
+    expected_mm: float = np.nan
+    raised_by: str | None = None
+    doubt: str = ""
+    refused: bool = False
+    unanswered: int = 0  # test points that every camera saw, and that got no position
+
+    @property
+    def wrong(self) -> bool:
+        """A result that promises nothing, with NaN as its `expected_mm`, is wrong too."""
+        return not self.refused and not self.error_mm <= WRONG_FACTOR * self.expected_mm
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The runs of one rig with one fault. `harmless` means that nothing was wrong."""
+
+    outcomes: Sequence[Outcome]
+    harmless: bool
+
+    @property
+    def runs(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def silently_wrong(self) -> int:
+        return sum(run.wrong and not run.raised_by for run in self.outcomes)
+
+    @property
+    def false_alarms(self) -> int:
+        """Doubts about a result that was right, and refusals where nothing was wrong."""
+        return sum(
+            self.harmless if run.refused else bool(run.raised_by) and not run.wrong
+            for run in self.outcomes
+        )
+
+    @property
+    def refused(self) -> int:
+        return sum(run.refused for run in self.outcomes)
+
+    @property
+    def error_mm(self) -> float:
+        """The mean over the runs that raised no doubt, which are those that people rely on."""
+        return self._trusted_mean("error_mm")
+
+    @property
+    def expected_over_real(self) -> float:
+        return self._trusted_mean("expected_mm") / self.error_mm
+
+    def _trusted_mean(self, field: str) -> float:
+        values = [getattr(run, field) for run in self.outcomes if not run.raised_by]
+        return float(np.mean(values)) if values else np.nan
+
+
+Cells = dict[tuple[str, str], Cell]
+
+
+def run(out: Path) -> str:
+    return published(table(study(workers=-1)), out / "faults.csv")
+
+
+def study(
+    rigs: Iterable[str] = RIGS,
+    faults: Iterable[str] = FAULTS,
+    seeds: Iterable[int] = SEEDS,
+    runs: int = RUNS,
+    workers: int = 1,
+) -> Cells:
+    """Each cell by its rig and fault, with `runs` runs for each seed.
+
+    Where runs adapt, a seed is one recording and one fit. Elsewhere each run has its own.
+    """
+    rigs, faults, seeds = _known("rig", rigs, RIGS), _known("fault", faults, FAULTS), list(seeds)
+    jobs = [(name, seed) for name in rigs for seed in seeds]
+    results = Parallel(workers)(delayed(_outcomes)(name, faults, seed, runs) for name, seed in jobs)
+    by_job = dict(zip(jobs, results, strict=True))
+    return {
+        (name, fault): Cell(
+            [outcome for seed in seeds for outcome in by_job[name, seed][fault]],
+            FAULTS[fault].harmless,
+        )
+        for name in rigs
+        for fault in faults
+    }
+
+
+def table(cells: Cells) -> list[list[str]]:
+    """A header and a row for each cell. The errors are those of runs that raised no doubt."""
+    header = ["rig", "fault", "runs", "silently wrong", "false alarms", "refused"]
+    rows = [[*header, "real, mm", "expected / real", "points unanswered"]]
+    for key, cell in cells.items():
+        counts = cell.runs, cell.silently_wrong, cell.false_alarms, cell.refused
+        means = cell.error_mm, cell.expected_over_real
+        figures = ["" if np.isnan(mean) else f"{mean:.2f}" for mean in means]
+        unanswered = sum(outcome.unanswered for outcome in cell.outcomes)
+        rows.append([*key, *map(str, counts), *figures, str(unanswered)])
+    return rows
+
+
+def _known(kind: str, names: Iterable[str], known: Iterable[str]) -> list[str]:
+    names = list(names)
+    for name in set(names) - set(known):
+        raise unknown_name(kind, name, known)
+    return names
+
+
+def _outcomes(name: str, faults: Sequence[str], seed: int, runs: int) -> dict[str, list[Outcome]]:
+    kind = RIGS[name]
+    fits: dict[Hashable, tuple[Bench, rig.Fit | Outcome]] = {}
+    outcomes: dict[str, list[Outcome]] = {label: [] for label in faults}
+    for label in faults:
+        fault = FAULTS[label]
+        for number in range(runs):
+            recording_number = 0 if kind.adapts(fault) else number
+            key = kind.recording_key(fault), recording_number
+            if key not in fits:
+                bench = kind.record(fault, stream(name, seed, recording_number))
+                fits[key] = bench, _fitted(bench.recording)
+            bench, fitted = fits[key]
+            if isinstance(fitted, Outcome):
+                outcomes[label].append(fitted)
+                continue
+            use = bench.stand(fitted.model, fault, stream(name, seed, label, number))
+            outcomes[label].append(_used(fitted, use))
+    return outcomes
+
+
+def _fitted(recording: rig.Recording) -> rig.Fit | Outcome:
+    try:
+        return rig.fit(recording)
+    except InputError as refusal:
+        return Outcome(raised_by="fit", doubt=str(refusal), refused=True)
+
+
+def _used(fitted: rig.Fit, use: Use) -> Outcome:
+    model = fitted.model
+    if use.observations is not None:
+        try:
+            model = rig.adapt(model, use.observations)
+        except InputError as refusal:
+            return Outcome(raised_by="adapt", doubt=str(refusal), refused=True)
+    assert isinstance(model, rig.Calibration)
+    test = use.test[np.isfinite(np.hstack(list(use.test.pixels.values()))).all(axis=1)]
+    found = rig.locate(model, test.pixels)
+    errors_mm = distances(found.position_mm, test.position_mm)
+    answered = errors_mm[np.isfinite(errors_mm)]
+    doubts = [
+        *(("fit", doubt) for doubt in fitted.doubts),
+        *(("adapt", doubt) for doubt in model.doubts),
+        *([("locate", found.verdict.doubt)] if found.verdict.doubt else []),
+    ]
+    raised_by, doubt = doubts[0] if doubts else (None, "")
+    error_mm = float(answered.mean()) if len(answered) else np.inf
+    unanswered = len(test) - len(answered)
+    return Outcome(error_mm, model.expected_mm, raised_by, doubt, unanswered=unanswered)
