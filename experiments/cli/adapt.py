@@ -18,6 +18,8 @@ def adapt(
     length_unit: options.LengthUnit = None,
     angle_unit: options.AngleUnit = None,
     pixel_origin: options.PixelOrigin = 0,
+    rotation: options.Rotation = None,
+    poses: options.Poses = None,
 ) -> None:
     """Recalibrate moved cameras from one observation or more.
 
@@ -28,10 +30,10 @@ def adapt(
     from psom.files import refuse_overwriting
     from psom.rig.model_kinds import adaptable, camera_sizes
 
-    refuse_overwriting([out], [model, observations])
-    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
+    refuse_overwriting([out], [model, observations, poses])
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     earlier = adaptable(load(model), str(model))
-    rows = rig.read_recording(observations, reading, camera_sizes(earlier))
+    rows = rig.read_recording(observations, reading, camera_sizes(earlier), poses)
     result = rig.adapt(earlier, rows)
     save(result, out)
     if as_json:

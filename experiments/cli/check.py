@@ -25,6 +25,8 @@ def check(
     length_unit: options.LengthUnit = None,
     angle_unit: options.AngleUnit = None,
     pixel_origin: options.PixelOrigin = 0,
+    rotation: options.Rotation = None,
+    poses: options.Poses = None,
 ) -> None:
     """Is the model still right, and which camera moved?
 
@@ -33,9 +35,9 @@ def check(
     from psom import rig
     from psom.rig.model_kinds import camera_sizes
 
-    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     calibration = options.load_calibration(model)
-    rows = rig.read_recording(observations, reading, camera_sizes(calibration))
+    rows = rig.read_recording(observations, reading, camera_sizes(calibration), poses)
     result = rig.check(calibration, rows, tolerance)
     if as_json:
         cameras = {name: camera._asdict() for name, camera in result.cameras.items()}

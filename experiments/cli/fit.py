@@ -35,16 +35,17 @@ def fit(
     length_unit: options.LengthUnit = None,
     angle_unit: options.AngleUnit = None,
     pixel_origin: options.PixelOrigin = 0,
+    rotation: options.Rotation = None,
+    poses: options.Poses = None,
 ) -> None:
     """Learn a model from a recording of one set-up, or of several to adapt from."""
     from psom.rig.tables.recordings import read_recording
 
-    refuse_overwriting([out, report], [recording])
+    refuse_overwriting([out, report], [recording, poses])
     if report is not None and report.resolve() == out.resolve():
         raise InputError(f"{out} cannot be both the model and the report.")
-    rows = read_recording(
-        recording, options.table_options(column, length_unit, angle_unit, pixel_origin)
-    )
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
+    rows = read_recording(recording, reading, poses=poses)
 
     from psom.experiments.fitting.summary import as_data
     from psom.models import save

@@ -16,6 +16,7 @@ def locate(
     length_unit: options.LengthUnit = None,
     angle_unit: options.AngleUnit = None,
     pixel_origin: options.PixelOrigin = 0,
+    rotation: options.Rotation = None,
 ) -> None:
     """Turn pixels into positions and joints, as CSV.
 
@@ -26,5 +27,5 @@ def locate(
     from psom.rig.streaming import locate_file
 
     refuse_overwriting([out], [model, pixels])
-    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     options.report_rows(locate_file(options.load_calibration(model), pixels, out, reading))

@@ -31,11 +31,23 @@ LengthUnit = Annotated[
 ]
 AngleUnit = Annotated[
     str | None,
-    typer.Option("--angle-unit", metavar="rad|deg", help="For joints whose names have no unit."),
+    typer.Option("--angle-unit", metavar="rad|deg", help="For angles whose names have no unit."),
 ]
 PixelOrigin = Annotated[
-    int,
-    typer.Option("--pixel-origin", metavar="0|1", help="The number of the top-left pixel."),
+    float,
+    typer.Option("--pixel-origin", metavar="0|0.5|1", help="The centre of the top-left pixel."),
+]
+Rotation = Annotated[
+    str | None,
+    typer.Option(
+        "--rotation",
+        metavar="rotvec|xyz|ZYX|...",
+        help="What three angles mean: a rotation vector, or an Euler order as SciPy spells it.",
+    ),
+]
+Poses = Annotated[
+    Path | None,
+    typer.Option("--poses", metavar="FILE", help="The robot's log, if it is a file of its own."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `fit` or `adapt`.")]
@@ -49,7 +61,11 @@ TableOutput = Annotated[
 
 
 def table_options(
-    column: list[str] | None, length_unit: str | None, angle_unit: str | None, pixel_origin: int
+    column: list[str] | None,
+    length_unit: str | None,
+    angle_unit: str | None,
+    pixel_origin: float,
+    rotation: str | None = None,
 ) -> "TableOptions":
     from psom.rig.tables.options import TableOptions
 
@@ -60,7 +76,7 @@ def table_options(
             raise InputError(f"--column takes OLD=NEW, such as 'field.x=x_m', not {rule!r}.")
         columns[old.strip()] = new.strip()
     length_unit, angle_unit = (unit and unit.lower() for unit in (length_unit, angle_unit))
-    return TableOptions(columns, length_unit, angle_unit, pixel_origin)
+    return TableOptions(columns, length_unit, angle_unit, pixel_origin, rotation)
 
 
 def load_calibration(path: Path) -> "Calibration":

@@ -16,6 +16,7 @@ def project(
     length_unit: options.LengthUnit = None,
     angle_unit: options.AngleUnit = None,
     pixel_origin: options.PixelOrigin = 0,
+    rotation: options.Rotation = None,
 ) -> None:
     """Turn positions into each camera's pixels, as CSV.
 
@@ -25,5 +26,5 @@ def project(
     from psom.rig.streaming import project_file
 
     refuse_overwriting([out], [model, points])
-    reading = options.table_options(column, length_unit, angle_unit, pixel_origin)
+    reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     options.report_rows(project_file(options.load_calibration(model), points, out, reading))

@@ -16,8 +16,8 @@ from psom.rig.locating import STATUSES, Verdict, locate, project
 from psom.rig.model_kinds import camera_sizes
 from psom.rig.recording import POSITION
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.tables.recordings import pixels_in
-from psom.rig.tables.table import open_table
+from psom.rig.tables.rows import read_rows
+from psom.rig.tables.table import open_tables
 from psom.rig.tables.writing import (
     Destination,
     append_rows,
@@ -52,12 +52,11 @@ def locate_file(
     `destination` is a path, an open text stream, or by default stdout. It gets all rows or none.
     """
     sizes = camera_sizes(calibration)
-    with open_table(path, options) as table:
-        seen = table.columns.pixels(sizes, needed=calibration.lattice.ndim)
+    with open_tables(options, path) as (table,):
 
         def rows() -> Iterator[_Rows]:
-            for block in table.blocks(seen):
-                hit = locate(calibration, pixels_in(block, sizes))
+            for block in read_rows(table, cameras=sizes, needed=calibration.lattice.ndim):
+                hit = locate(calibration, block.pixels)
                 columns = position_columns(hit.position_mm) | joint_columns(hit.joints_deg)
                 yield _Rows(columns | {"residual_px": hit.residual_px}, hit.code, hit.verdict)
 
@@ -74,12 +73,11 @@ def project_file(
 
     The pixels count from `options.pixel_origin`. `destination` is as for `locate_file`.
     """
-    with open_table(path, options) as table:
-        wanted = {POSITION: table.columns.position()}
+    with open_tables(options, path) as (table,):
 
         def rows() -> Iterator[_Rows]:
-            for block in table.blocks(wanted):
-                hit = project(calibration, block.values[POSITION])
+            for block in read_rows(table, {POSITION}, cameras={}):
+                hit = project(calibration, block.position_mm)
                 origin = np.array([options.pixel_origin, options.pixel_origin, 0])
                 pixels = {name: at + origin[: at.shape[1]] for name, at in hit.pixels.items()}
                 yield _Rows(pixel_columns(pixels), hit.code)

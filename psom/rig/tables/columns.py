@@ -1,6 +1,7 @@
-"""Which columns of a table hold the position, the joints and each camera's pixels."""
+"""Which columns of a table hold the robot's pose, the target's points and the readings."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from psom.errors import InputError
@@ -8,18 +9,34 @@ from psom.rig.recording import JOINTS, POSITION
 from psom.rig.tables.header import Header
 from psom.rig.tables.names import (
     LONE_CAMERA,
+    ORIENTATION,
     PIXELS,
-    SETUP,
-    Meaning,
+    POINT,
+    TIME,
     camera_key,
-    match_name,
+    may_be_height,
     meaning_of,
     renamed,
 )
-from psom.rig.tables.options import DEG_PER_UNIT, MM_PER_UNIT, TableOptions
+from psom.rig.tables.options import DEG_PER_UNIT, MM_PER_UNIT, S_PER_UNIT, TableOptions
 
 PIXEL_PARTS = ("u", "v", "depth")
+POSE_SIZE = 7
+MAX_MAGNITUDE = 1e9
+
 _NAMES_LISTED = 20
+_MAX_STAMP_S = 1e11
+# Each form of an orientation, with the angles in the order of their axes. A bare letter of KUKA's
+# or FANUC's counts only beside the other two.
+_FORMS = (
+    {part: f"q{part}" for part in "xyzw"},
+    {f"r{row}{column}": f"r{row}{column}" for row in "123" for column in "123"},
+    {part: f"{part}_deg" for part in ("rx", "ry", "rz")},
+    {part: f"{part}_deg" for part in ("roll", "pitch", "yaw")},
+)
+_LETTER_FORMS = [{f"angle_{letter}": letter for letter in letters} for letters in ("cba", "wpr")]
+
+note = logging.getLogger("psom").warning
 
 
 class Column(NamedTuple):
@@ -28,6 +45,7 @@ class Column(NamedTuple):
     place: int
     scale: float = 1.0
     offset: float = 0.0
+    limit: float = MAX_MAGNITUDE
 
 
 class Columns:
@@ -36,30 +54,75 @@ class Columns:
     def __init__(self, header: Header, options: TableOptions, source: str) -> None:
         self._names, self._options = header.names, options
         self._where = f"{source}, line {header.line}"
-        for pattern in options.columns:
-            if not any(match_name(pattern, name) for name in header.names):
-                raise self._error(f"no column matches --column {pattern!r}. {self._listing()}")
         meanings = (meaning_of(renamed(name, options.columns)) for name in header.names)
         self._meanings = {place: found for place, found in enumerate(meanings) if found}
 
-    def setup(self) -> int | None:
-        return self._places(SETUP).get("")
+    def label(self, variable: str) -> int | None:
+        """The place of the set-up's, the frame's or the point's label."""
+        return self._places(variable).get("")
 
-    def position(self) -> list[Column]:
-        places = self._places(POSITION)
-        if missing := [f"{axis}_mm" for axis in "xyz" if axis not in places]:
-            raise self._lacking(missing)
-        self._refuse_idle_flag(self._options.length_unit, "--length-unit", {*"xyz", "depth"})
-        return [self._length(places[axis]) for axis in "xyz"]
+    def has(self, variable: str) -> bool:
+        return bool(self._places(variable))
+
+    def time(self) -> list[Column]:
+        places = self._places(TIME).values()
+        scales = {place: S_PER_UNIT[str(self._meanings[place].unit)] for place in places}
+        return [Column(place, scale, limit=_MAX_STAMP_S / scale) for place, scale in scales.items()]
+
+    def position(self, owner: str = "") -> list[Column]:
+        """x, y and z. The z is left out if nothing else in the header could be it."""
+        places = self._places(POSITION, owner.casefold())
+        flat = set(places) == {"x", "y"} and not self._may_have_height()
+        axes = "xy" if flat and owner in ("", POINT) else "xyz"
+        if missing := [f"{owner}_{axis}_mm".lstrip("_") for axis in axes if axis not in places]:
+            raise self.lacking(missing)
+        return [self._length(places[axis]) for axis in axes]
+
+    def point(self) -> list[Column]:
+        return self.position(POINT) if self._places(POSITION, POINT) else []
+
+    def orientation(self, owner: str = "") -> list[Column]:
+        """A quaternion's four columns, a matrix's nine, three angles, or none."""
+        places = self._places(ORIENTATION, owner.casefold())
+        for form in (*_FORMS, *_LETTER_FORMS):
+            if len(form) > 3 and places.keys() >= form.keys():
+                return [Column(places[part]) for part in form]
+            if places.keys() >= form.keys():
+                # Without a convention they only have to be constant, and radians are the stricter.
+                unit = self._options.angle_unit or (None if self._options.rotation else "rad")
+                return [self._scaled(places[at], DEG_PER_UNIT, unit, "--angle-unit") for at in form]
+        for form in _FORMS:
+            if present := [places[part] for part in form if part in places]:
+                missing = [
+                    f"{owner}_{name}".lstrip("_") for at, name in form.items() if at not in places
+                ]
+                raise self._alone(present, missing, "orientation")
+        return []
+
+    def sensors(self, wanted: Collection[str] | None = None) -> dict[str, list[Column]]:
+        """Per pose sensor its position and orientation; of the `wanted` ones, if there are any."""
+        spelling = self._spellings(ORIENTATION)
+        spelling.pop("", None)
+        if wanted is not None:
+            keys = {camera_key(name): name for name in wanted}
+            spelling = {key: keys[key] for key in spelling if key in keys}
+        found = {}
+        for key, name in spelling.items():
+            if not self._places(POSITION, key):
+                present = list(self._places(ORIENTATION, key).values())
+                rename = f"If it is the flange's, rename it with --column '{name}_*=*'. "
+                missing = [f"{name}_{axis}_mm" for axis in "xyz"]
+                raise self._alone(present, missing, "sensor's", rename)
+            found[name] = [*self.position(key), *self.orientation(key)]
+        return found
 
     def joints(self) -> list[Column]:
         places = self._places(JOINTS)
         by_number = {int(part): place for part, place in places.items()}
         numbers = range(min([1, *by_number]), max([0, *by_number]) + 1)
         if missing := [f"q{number}_deg" for number in numbers if number not in by_number]:
-            raise self._lacking(missing)
+            raise self.lacking(missing)
         unit = self._options.angle_unit
-        self._refuse_idle_flag(unit, "--angle-unit", set(places))
         return [self._scaled(by_number[n], DEG_PER_UNIT, unit, "--angle-unit") for n in numbers]
 
     def pixels(
@@ -69,11 +132,7 @@ class Columns:
 
         Given a model's `cameras` and sizes: those present, which must fill `needed` columns.
         """
-        spelling: dict[str, str] = {}
-        for meaning in self._meanings.values():
-            if meaning.variable == PIXELS:
-                spelling.setdefault(meaning.camera.casefold(), meaning.camera)
-        parts = {name: self._places(PIXELS, folded) for folded, name in spelling.items()}
+        parts = {name: self._places(PIXELS, key) for key, name in self._spellings(PIXELS).items()}
         if len(parts) == 2 and set(parts.get(LONE_CAMERA, ())) == {"depth"}:
             depth = parts.pop(LONE_CAMERA)
             parts = {name: depth | places for name, places in parts.items()}
@@ -81,7 +140,7 @@ class Columns:
             parts = self._of_model(parts, cameras)
         found = {name: self._camera(name, places) for name, places in parts.items()}
         if cameras is not None and sum(map(len, found.values())) < needed:
-            raise self._lacking(
+            raise self.lacking(
                 [
                     f"{name}_{part}"
                     for name, size in cameras.items()
@@ -89,6 +148,35 @@ class Columns:
                 ]
             )
         return found
+
+    def units(self, known: Collection[str], variables: Collection[str]) -> dict[str, str | None]:
+        """The columns of some variables that a unit's flag could apply to, with their own units."""
+        return {
+            self._names[place]: found.unit
+            for place, found in self._meanings.items()
+            if found.unit in known
+            or (found.unit is None and (found.variable in variables or found.part in variables))
+        }
+
+    def _may_have_height(self) -> bool:
+        """Whether a column could be a z under another name, rather than one of a whole position."""
+        for place, name in enumerate(self._names):
+            found = self._meanings.get(place)
+            if found and (
+                found.variable != POSITION or "x" in self._places(POSITION, found.camera.casefold())
+            ):
+                continue
+            if may_be_height(renamed(name, self._options.columns)):
+                return True
+        return False
+
+    def _spellings(self, variable: str) -> dict[str, str]:
+        """The cameras that have a variable, as first spelled, by their folded names."""
+        spelling: dict[str, str] = {}
+        for meaning in self._meanings.values():
+            if meaning.variable == variable:
+                spelling.setdefault(meaning.camera.casefold(), meaning.camera)
+        return spelling
 
     def _of_model(
         self, parts: dict[str, dict[str, int]], cameras: Mapping[str, int]
@@ -103,17 +191,14 @@ class Columns:
         }
         # A stranger beside a missing camera is more likely a misspelling than an extra.
         absent = [name for name in cameras if name not in found]
-        if absent and (not found or any("u" in places for places in by_folded.values())):
-            raise self._lacking([f"{name}_{part}" for name in absent for part in "uv"])
+        nothing = not found and not self._spellings(ORIENTATION).keys() - {""}
+        if absent and (nothing or any("u" in places for places in by_folded.values())):
+            raise self.lacking([f"{name}_{part}" for name in absent for part in "uv"])
         return found
 
     def _camera(self, name: str, places: dict[str, int]) -> list[Column]:
         if missing := [f"{name}_{part}" for part in "uv" if part not in places]:
-            present = self._names[min(places.values())] if places else name
-            raise self._error(
-                f"column {present!r} has no {' and '.join(missing)} beside it. "
-                f"If it is no camera's, drop it with --column '{present}='."
-            )
+            raise self._alone(list(places.values()), missing, "camera's")
         columns = [Column(places[part], offset=-self._options.pixel_origin) for part in "uv"]
         return [*columns, self._length(places["depth"])] if "depth" in places else columns
 
@@ -143,21 +228,21 @@ class Columns:
             )
         return Column(place, scales[unit])
 
-    def _refuse_idle_flag(self, given: str | None, flag: str, parts: set[str]) -> None:
-        """A flag that every column contradicts is a mistake in the one or in the other."""
-        affected: list[tuple[int, Meaning]] = [
-            item for item in self._meanings.items() if item[1].part in parts
-        ]
-        if given and affected and all(found.unit not in (None, given) for _, found in affected):
-            raise self._error(f"column {self._names[affected[0][0]]!r} contradicts {flag} {given}.")
-
-    def _lacking(self, missing: list[str]) -> InputError:
+    def _alone(self, places: list[int], missing: list[str], kind: str, or_: str = "") -> InputError:
+        present = [self._names[place] for place in sorted(places)]
+        flags = " ".join(f"--column '{name}='" for name in present)
         return self._error(
-            f"no column {', '.join(missing)}. {self._listing()} "
+            f"column {present[0]!r} has no {' and '.join(missing)} beside it. "
+            f"{or_}If it is no {kind}, drop it with {flags}."
+        )
+
+    def lacking(self, missing: list[str]) -> InputError:
+        return self._error(
+            f"no column {', '.join(missing)}. {self.listing()} "
             f"Map other names with --column 'NAME={missing[0]}'."
         )
 
-    def _listing(self) -> str:
+    def listing(self) -> str:
         names = [name for name in self._names if name]
         more = ", ..." if len(names) > _NAMES_LISTED else ""
         return (

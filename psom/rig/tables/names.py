@@ -8,10 +8,16 @@ from psom.rig.recording import JOINTS, POSITION
 from psom.text import plain_text
 
 SETUP = "setup"
+FRAME = "frame"
+TIME = "time"
+POINT = "point"
+ORIENTATION = "orientation"
 PIXELS = "pixels"
 LONE_CAMERA = "camera"
 
 _LENGTH = r"(?:_?(?P<unit>mm|cm|m))?"
+_ANGLE = r"(?:_?(?P<unit>deg|rad))?"
+_OWNER = r"(?:(?P<camera>.+?)_)?"
 _UNIT_WORDS = {
     "mm": "millimet(?:er|re)s?",
     "cm": "centimet(?:er|re)s?",
@@ -19,14 +25,23 @@ _UNIT_WORDS = {
     "deg": "degrees?",
     "rad": "radians?",
     "px": "pixels?",
+    "s": "sec(?:ond)?s?",
 }
 _UNIT_WORD = re.compile(
     f"_(?:{'|'.join(f'(?P<{unit}>{word})' for unit, word in _UNIT_WORDS.items())})$", re.IGNORECASE
 )
 _PATTERNS = [
     (SETUP, r"set[-_]?up"),
-    (POSITION, rf"(?P<part>[xyz]){_LENGTH}"),
-    (JOINTS, r"(?:q|j|joint)_?(?P<part>\d{1,3})(?:_?(?P<unit>deg|rad))?"),
+    (FRAME, "frame"),
+    (POINT, "point"),
+    (TIME, "(?:time|t|timestamp|stamp)_(?P<unit>s|ms|us|ns)"),
+    (JOINTS, rf"(?:q|j|joint)_?(?P<part>\d{{1,3}}){_ANGLE}"),
+    (ORIENTATION, r"(?:.+_)?orientation_(?P<part>[xyzw])"),
+    (ORIENTATION, rf"{_OWNER}(?:q|quat|quaternion)_?(?P<part>[xyzw])"),
+    (ORIENTATION, rf"{_OWNER}(?P<part>r[xyz]|roll|pitch|yaw){_ANGLE}"),
+    (ORIENTATION, rf"{_OWNER}(?P<part>r[123][123])"),
+    (ORIENTATION, rf"(?P<letter>[abcwpr]){_ANGLE}"),
+    (POSITION, rf"{_OWNER}(?P<part>[xyz]){_LENGTH}"),
     (PIXELS, r"(?P<part>[uv])(?:_?(?P<number>\d+))?(?:_px)?"),
     (PIXELS, rf"(?P<part>depth)(?:_?(?P<number>\d+))?{_LENGTH}"),
     (PIXELS, r"(?P<camera>.+?)_(?P<part>[uv])(?:_px)?"),
@@ -35,7 +50,10 @@ _PATTERNS = [
 
 
 class Meaning(NamedTuple):
-    """A variable, the part of it (such as "x", "3" or "u"), and the camera and unit if named."""
+    """A variable, the part of it (such as "x", "3" or "u"), and the camera and unit if named.
+
+    A position or orientation without a camera is the robot's. `point` stands in for a camera.
+    """
 
     variable: str
     part: str
@@ -56,8 +74,15 @@ def meaning_of(name: str) -> Meaning | None:
                 camera = camera.lower()  # The capitals of `LEFT_U` are not the camera's own.
             if variable == PIXELS:
                 camera = camera or LONE_CAMERA
+            if "letter" in found:
+                part = f"angle_{found['letter']}"
             return Meaning(variable, part.lower(), camera, unit or None)
     return None
+
+
+def may_be_height(name: str) -> bool:
+    """Whether an unknown column could be a z under another name, such as `pos_z` or `Height`."""
+    return bool(re.search(r"(?i:(?<![a-z])z(?![a-z])|^z|height|level)|[a-z]Z(?![a-z])", name))
 
 
 def camera_key(camera: str) -> str:

@@ -1,6 +1,6 @@
 """Cells to numbers, with either decimal mark and no guess between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -9,8 +9,6 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.tables.cells import LINE
 from psom.rig.tables.header import Header
-
-MAX_MAGNITUDE = 1e9
 
 _BLANKS = ["", "-", "--", "–", "?", "na", "n/a", "#n/a", "#nv", "<na>", "-nan(ind)", "null", "none"]
 _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -34,8 +32,9 @@ class Numbers:
     def has_decimal_point(self) -> bool:
         return "." in self._first_use
 
-    def read(self, cells: pl.DataFrame, places: Sequence[int]) -> dict[int, Floats]:
-        """The values of the columns at `places`; NaN for a blank."""
+    def read(self, cells: pl.DataFrame, limits: Mapping[int, float]) -> dict[int, Floats]:
+        """The values of the columns at the places that `limits` lists; NaN for a blank."""
+        places = list(limits)
         names = [str(place) for place in places]
         numbers = cells.select(pl.col(names).cast(pl.Float64, strict=False))
         untidy = [
@@ -58,8 +57,8 @@ class Numbers:
 
         values = {place: numbers[str(place)].to_numpy() for place in places}
         for place, column in values.items():
-            if (huge := np.abs(column) > MAX_MAGNITUDE).any():
-                cause = f"is past the limit of {MAX_MAGNITUDE:g}"
+            if (huge := np.abs(column) > limits[place]).any():
+                cause = f"is past the limit of {limits[place]:g}"
                 self.refuse(cells.filter(huge), str(place), cause)
         return values
 

@@ -1,129 +1,150 @@
 """Recordings to and from CSV files."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
-from psom.arrays import Flags, Floats
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.rig.recording import JOINTS, POSITION, Recording
-from psom.rig.tables.columns import Column
-from psom.rig.tables.names import SETUP
+from psom.rig.recording import Recording
+from psom.rig.tables.columns import note
+from psom.rig.tables.names import FRAME, POINT, SETUP
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.tables.table import Block, Table, open_table
+from psom.rig.tables.pairing import frame_keys, has_reading, pair
+from psom.rig.tables.rows import EVERYTHING, LABELS, ROBOT, read_rows
+from psom.rig.tables.table import Table, open_tables
 from psom.rig.tables.writing import (
     Destination,
     joint_columns,
+    orientation_columns,
     pixel_columns,
     position_columns,
     write_table,
 )
-from psom.text import plain_text
 
 MAX_RECORDING_ROWS = 100_000
 MAX_RECORDING_BYTES = 250_000_000
-MAX_LABEL_CHARACTERS = 200
 
 _RECORDING_DECIMALS = 6
+_SAME_POSE_MM = 1.0  # More than the jitter of a robot that stands still.
 
 
 def read_recording(
     path: PathLike,
     options: TableOptions = DEFAULT_OPTIONS,
     cameras: Mapping[str, int] | None = None,
+    poses: PathLike | None = None,
 ) -> Recording:
-    """Read a recording or observations, in any of the forms that docs/files.md lists.
+    """Read a recording, observations or a robot's log, in any form that docs/files.md lists.
+
+    What had to be assumed, such as z = 0, is a warning of the logger "psom".
 
     Args:
         path: the file.
-        options: other column names, units that the header lacks, and the pixel origin.
-        cameras: a model's cameras, each with its size: 2, or 3 with depth. The result then has
-            just these, blank where the file lacks them, and no joints.
+        options: other column names, units that the header lacks, and conventions.
+        cameras: a model's cameras, each with its size: 2, 3 with depth, or 7 for a pose sensor.
+            The result then has just these, blank where the file lacks them.
+        poses: the robot's log, if `path` holds only what the cameras saw.
     """
-    if Path(path).is_file() and (size := Path(path).stat().st_size) > MAX_RECORDING_BYTES:
-        raise InputError(
-            f"{path} has {size:,} bytes; the limit for a recording is {MAX_RECORDING_BYTES:,}."
-        )
-    with open_table(path, options) as table:
-        variables = {POSITION: table.columns.position()}
-        seen = table.columns.pixels(cameras)
-        for reserved in {POSITION, JOINTS} & set(seen):
-            raise InputError(f"{path}: a camera cannot be called {reserved!r}.")
-        if cameras is None and (joints := table.columns.joints()):
-            variables[JOINTS] = joints
-        sizes = cameras or {name: len(columns) for name, columns in seen.items()}
-        parts, rows = [], 0
-        for block in table.blocks(variables | seen):
-            if (rows := rows + len(block.lines)) > MAX_RECORDING_ROWS:
-                raise InputError(
-                    f"{path} is past the limit of {MAX_RECORDING_ROWS:,} rows for a recording."
-                )
-            parts.append(_recording(table, block, variables[POSITION], sizes))
-    if not any(parts):
+    paths = [path] if poses is None else [path, poses]
+    for file in map(Path, paths):
+        if file.is_file() and (size := file.stat().st_size) > MAX_RECORDING_BYTES:
+            raise InputError(
+                f"{file} has {size:,} bytes; the limit for a recording is {MAX_RECORDING_BYTES:,}."
+            )
+    with open_tables(options, *paths) as (table, *logs):
+        rows = _whole(table, EVERYTHING - ROBOT if logs else EVERYTHING, cameras)
+        for log in logs:
+            rows = pair(rows, _whole(log, ROBOT | LABELS, {}))
+    rows = rows[~np.isnan(rows.position_mm[:, 0]) | has_reading(rows)]
+    if not rows:
         raise InputError(f"{path} has a header but no rows.")
-    whole = Recording.join(parts)
-    lines = np.concatenate([part.lines for part in parts])
-    joints_deg = _without_spare_joints(whole.joints_deg)
-    return Recording(whole.position_mm, whole.pixels, joints_deg, whole.setup, lines, str(path))
+    return _with_true_frames(_with_whole_points(_without_blank_columns(rows)))
 
 
 def write_recording(recording: Recording, destination: Destination = None) -> None:
     """Write a recording as CSV to a path, an open text stream, or by default stdout."""
-    labels = {SETUP: recording.setup} if (recording.setup != "").any() else {}
-    numbers = (
-        position_columns(recording.position_mm)
-        | joint_columns(recording.joints_deg)
-        | pixel_columns(recording.pixels)
-    )
-    write_table(labels | numbers, destination, _RECORDING_DECIMALS)
+    write_table(recording_columns(recording), destination, _RECORDING_DECIMALS)
 
 
-def pixels_in(block: Block, sizes: Mapping[str, int]) -> dict[str, Floats]:
-    """Each camera's values at its full size. What the file lacks is blank, as is a depth of 0."""
-    pixels = {}
-    for name, size in sizes.items():
-        seen = block.values.get(name, np.empty((len(block.lines), 0)))
-        if seen.shape[1] < size:
-            seen = np.pad(seen, [(0, 0), (0, size - seen.shape[1])], constant_values=np.nan)
-        depth = seen[:, 2:]
-        depth[depth == 0] = np.nan  # How depth cameras report no reading.
-        pixels[name] = seen
-    return pixels
+def recording_columns(rows: Recording) -> dict[str, Any]:
+    columns = {
+        SETUP: rows.setup if (rows.setup != "").any() else None,
+        FRAME: rows.frame,
+        "time_s": rows.time_s,
+        **position_columns(rows.position_mm),
+        **orientation_columns(rows.orientation),
+        **joint_columns(rows.joints_deg),
+        POINT: rows.point,
+        **position_columns(rows.point_mm, f"{POINT}_"),
+        **pixel_columns(rows.readings),
+    }
+    return {name: values for name, values in columns.items() if values is not None}
 
 
-def _without_spare_joints(joints_deg: Floats | None) -> Floats | None:
-    """A form may have more joint columns than the robot has joints, or than were filled in."""
-    if joints_deg is None or not (filled := np.isfinite(joints_deg).any(axis=0)).any():
-        return None
-    return joints_deg[:, : np.flatnonzero(filled)[-1] + 1]
+def _whole(table: Table, wanted: Collection[str], cameras: Mapping[str, int] | None) -> Recording:
+    parts, count = [], 0
+    for part in read_rows(table, wanted, cameras, complete=True):
+        if (count := count + len(part)) > MAX_RECORDING_ROWS:
+            raise InputError(
+                f"{table.source} is past the limit of {MAX_RECORDING_ROWS:,} rows for a recording."
+            )
+        parts.append(part)
+    if not parts:
+        raise InputError(f"{table.source} has a header but no rows.")
+    whole = Recording.join(parts).replace(lines=np.concatenate([part.lines for part in parts]))
+    return _without_blank_columns(whole)
 
 
-def _recording(
-    table: Table, block: Block, position: list[Column], sizes: Mapping[str, int]
-) -> Recording:
-    """The rows of a block that hold any number."""
-    pixels, position_mm = pixels_in(block, sizes), block.values[POSITION]
-    filled = np.isfinite(np.hstack(list(block.values.values()))).sum(axis=1) > 0
-    for column, values in zip(position, position_mm.T, strict=True):
-        lacking = block.cells.filter(filled & np.isnan(values))
-        table.numbers.refuse(lacking, str(column.place), "is blank, but a row needs its position")
-    has_pixels = ~np.isnan(np.hstack([position_mm[:, :0], *pixels.values()])).all(axis=1)
-    setup = _labels(table, block, has_pixels)
-    return Recording(position_mm, pixels, block.values.get(JOINTS), setup, block.lines)[filled]
+def _without_blank_columns(rows: Recording) -> Recording:
+    """A form may have columns that nobody filled in, and more joints than the robot has."""
+    changes: dict[str, Any] = {}
+    for name in ("orientation", "point_mm", "time_s", "joints_deg", "frame", "point"):
+        values = getattr(rows, name)
+        if values is None:
+            continue
+        filled = values != "" if values.dtype.kind == "U" else ~np.isnan(values)
+        if not filled.any():
+            changes[name] = None
+        elif name == "joints_deg":
+            changes[name] = values[:, : np.flatnonzero(filled.any(axis=0))[-1] + 1]
+    return rows.replace(**changes)
 
 
-def _labels(table: Table, block: Block, has_pixels: Flags) -> NDArray[np.str_] | str:
-    if (place := table.columns.setup()) is None:
-        return ""
-    name = str(place)
-    labels = block.cells[name].fill_null("").str.strip_chars()
-    too_long = block.cells.filter(labels.str.len_chars() > MAX_LABEL_CHARACTERS)
-    table.numbers.refuse(too_long, name, f"is past the limit of {MAX_LABEL_CHARACTERS} characters")
-    if (labels.filter(has_pixels) != "").any():
-        unlabelled = block.cells.filter(pl.Series(has_pixels) & (labels == ""))
-        table.numbers.refuse(unlabelled, name, "is blank, but other rows name their set-up")
-    return np.array([plain_text(label) for label in labels])
+def _with_whole_points(rows: Recording) -> Recording:
+    """Points have both a label and a place, or neither: a label alone may just number the rows."""
+    if rows.point_mm is not None:
+        if rows.point is not None and (rows.point != "").all():
+            return rows
+        return rows.replace(point=np.unique(rows.point_mm, axis=0, return_inverse=True)[1].ravel())
+    if rows.point is not None and rows.orientation is not None:
+        same_pose = ~np.diff(np.hstack([rows.position_mm, rows.orientation]), axis=0).any(axis=1)
+        if (same_pose & (rows.point[1:] != rows.point[:-1])).mean() >= 0.5 and len(rows) > 1:
+            raise InputError(
+                f"{rows.source} has several points at each pose, but not their places on the "
+                "target. Add the columns point_x_mm, point_y_mm and point_z_mm."
+            )
+    return rows.replace(point=None)
+
+
+def _with_true_frames(rows: Recording) -> Recording:
+    """A frame is one moment. A column of that name may also name the robot's axes, or restart."""
+    if rows.time_s is not None and np.isnan(rows.time_s).any():
+        note(f"{rows.source}: some rows have no time, so the file's order is taken for time.")
+        rows = rows.replace(time_s=None)
+    if rows.frame is None:
+        return rows
+    first_rows: dict[tuple[str, str], int] = {}
+    first = [first_rows.setdefault(key, row) for row, key in enumerate(frame_keys(rows))]
+    apart = np.abs(rows.position_mm - rows.position_mm[first]).max(axis=1) > _SAME_POSE_MM
+    for row in np.flatnonzero(apart | (rows.frame == ""))[:1]:
+        cause = f"line {rows.lines[row]} has no frame"
+        if rows.frame[row]:
+            cause = (
+                f"lines {rows.lines[first[row]]} and {rows.lines[row]} share a frame but no pose"
+            )
+        note(f"{rows.source}: {cause}, so the file's order is taken for time.")
+        return rows.replace(frame=None)
+    return rows

@@ -1,6 +1,7 @@
 """Writing CSV that is either whole or absent, and in which labels stay text."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -19,9 +20,20 @@ from psom.text import spreadsheet_text
 Destination = PathLike | TextIO | None
 DECIMALS = 4
 
+_QUATERNION_EXTRA_DECIMALS = 4  # So that a lever of metres is as exact as the lengths.
 
-def position_columns(position_mm: Floats) -> dict[str, Floats]:
-    return dict(zip(("x_mm", "y_mm", "z_mm"), position_mm.T, strict=True))
+
+def position_columns(position_mm: Floats | None, prefix: str = "") -> dict[str, Floats]:
+    return _named(position_mm, prefix, ("x_mm", "y_mm", "z_mm"))
+
+
+def orientation_columns(quaternion: Floats | None, prefix: str = "") -> dict[str, Floats]:
+    return _named(quaternion, prefix, ("qx", "qy", "qz", "qw"))
+
+
+def _named(values: Floats | None, prefix: str, parts: Sequence[str]) -> dict[str, Floats]:
+    columns = () if values is None else values.T
+    return {prefix + part: column for part, column in zip(parts, columns, strict=False)}
 
 
 def joint_columns(joints_deg: Floats | None) -> dict[str, Floats]:
@@ -30,11 +42,15 @@ def joint_columns(joints_deg: Floats | None) -> dict[str, Floats]:
 
 
 def pixel_columns(pixels: Mapping[str, Floats]) -> dict[str, Floats]:
-    return {
-        f"{camera}_{part}": values
-        for camera, seen in pixels.items()
-        for part, values in zip(("u", "v", "depth_mm"), seen.T, strict=False)
-    }
+    """The columns of each camera's pixels and depth, or of a pose sensor's seven values."""
+    columns: dict[str, Floats] = {}
+    for camera, seen in pixels.items():
+        if seen.shape[1] > 3:
+            columns |= position_columns(seen, f"{camera}_")
+            columns |= orientation_columns(seen[:, 3:], f"{camera}_")
+        else:
+            columns |= _named(seen, f"{camera}_", ("u", "v", "depth_mm"))
+    return columns
 
 
 def record_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -58,6 +74,8 @@ def append_rows(file: IO[bytes], columns: Mapping[str, Any], decimals: int = DEC
 
 def _cells(name: str, values: Any, decimals: int) -> pl.Series:
     if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+        if re.fullmatch("(.+_)?q[xyzw]", name):
+            decimals += _QUATERNION_EXTRA_DECIMALS
         # Rounding first is far quicker than formatting to a precision. Adding 0 turns -0 into 0.
         return pl.Series(name, values.round(decimals) + 0.0, nan_to_null=True)
     column = pl.Series(name, values, strict=False)

@@ -70,7 +70,7 @@ def test_message(read, text, message):
     [
         ({"length_unit": "m"}, "'x_mm' contradicts --length-unit m"),
         ({"length_unit": "inch"}, "Unknown length unit 'inch'"),
-        ({"pixel_origin": 2}, "0 or 1"),
+        ({"pixel_origin": 2}, "0, 0.5 or 1"),
         ({"columns": {"rigth_*": "right_*"}}, "no column matches --column 'rigth_*'"),
         ({"columns": {"left_u": "*_u"}}, "more *"),
     ],
