@@ -1,6 +1,6 @@
 """Queries of any shape, order and float type, fed to the kernel in chunks and on all cores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Floats
+from psom.core.arguments import real_array
 from psom.core.kernel.lanes import LANES
 from psom.errors import InputError
 
@@ -18,27 +19,44 @@ _MAX_CHUNK_ROWS = 16_384
 
 
 class Batch:
-    """Named arrays of shape (..., size), broadcast against each other and seen as rows."""
+    """Named arrays of shape (..., size), broadcast against each other and seen as rows.
+
+    Those named in `scalars` have shape (...), and fill one column.
+    """
 
     __slots__ = ("count", "parts", "shape")
 
-    def __init__(self, arrays: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        arrays: Mapping[str, ArrayLike],
+        sizes: Mapping[str, int],
+        scalars: Set[str] = frozenset(),
+    ) -> None:
         parts: list[NDArray[Any]] = []
-        shape, uneven = None, False
+        shapes = []
         for name, values in arrays.items():
-            part, size = np.asarray(values), sizes[name]
-            full = part.shape or (1,)
+            part, size = real_array(repr(name), values), sizes[name]
+            full = (*part.shape, 1) if name in scalars else part.shape or (1,)
             if full[-1] != size:
                 raise InputError(f"{name!r} has shape {part.shape}, not (..., {size}).")
-            if part.dtype.kind not in "fiub":
-                raise InputError(f"{name!r} must hold real numbers, with NaN for a missing one.")
-            uneven |= shape is not None and shape != full[:-1]
-            shape = full[:-1]
-            parts.append(part if len(full) == 2 else part.reshape(-1, size))
-        if uneven:
-            shape, parts = _broadcast(arrays, sizes)
-        self.shape: tuple[int, ...] = shape or ()
+            shapes.append(full[:-1])
+            parts.append(part if part.ndim == len(full) == 2 else part.reshape(-1, size))
+        self.shape: tuple[int, ...] = shapes[0]
+        if shapes.count(self.shape) < len(shapes):
+            try:
+                self.shape = np.broadcast_shapes(*shapes)
+            except ValueError:
+                found = ", ".join(f"{name!r} {np.shape(each)}" for name, each in arrays.items())
+                raise InputError(f"The batches do not match: {found}.") from None
+            parts = [_spread(*each, self.shape) for each in zip(parts, shapes, strict=True)]
         self.count, self.parts = len(parts[0]), parts
+
+    @classmethod
+    def of_coordinates(cls, coordinates: ArrayLike, axes: int) -> "Batch":
+        """Points (..., axes). Along a single axis, a flat list of numbers is a batch too."""
+        points = real_array("The coordinates", coordinates)
+        flat = axes == 1 and points.ndim == 1 and len(points) != 1
+        return cls({"coordinates": points[:, None] if flat else points}, {"coordinates": axes})
 
     def rows(self, first: int, last: int) -> Floats:
         """Some rows as C-ordered float64, with the arrays side by side."""
@@ -52,18 +70,22 @@ class Batch:
         return rows.reshape(*self.shape, rows.shape[1])
 
 
-def _broadcast(
-    arrays: Mapping[str, ArrayLike], sizes: Mapping[str, int]
-) -> tuple[tuple[int, ...], list[NDArray[Any]]]:
+def _spread(rows: NDArray[Any], shape: tuple[int, ...], to: tuple[int, ...]) -> NDArray[Any]:
+    size = rows.shape[1]
+    return np.broadcast_to(rows.reshape(*shape, size), (*to, size)).reshape(-1, size)
+
+
+def _thread_count() -> int:
+    """What numba is set to use.
+
+    Asking it would start its threading layer, which fixes the start method of `multiprocessing`
+    and kills parallel code in forked children. So it is asked only if the caller has started that.
+    """
     try:
-        shape = np.broadcast_shapes(*(np.shape(values)[:-1] for values in arrays.values()))
+        numba.threading_layer()
     except ValueError:
-        found = ", ".join(f"{name!r} {np.shape(values)}" for name, values in arrays.items())
-        raise InputError(f"The batches do not match: {found}.") from None
-    return shape, [
-        np.broadcast_to(values, (*shape, sizes[name])).reshape(-1, sizes[name])
-        for name, values in arrays.items()
-    ]
+        return numba.config.NUMBA_NUM_THREADS
+    return numba.get_num_threads()
 
 
 def in_chunks(job: Callable[[int, int], None], count: int, work_per_row: int) -> None:
@@ -74,7 +96,7 @@ def in_chunks(job: Callable[[int, int], None], count: int, work_per_row: int) ->
     rows = min(_MAX_CHUNK_ROWS, (_CHUNK_WORK // work_per_row // LANES + 1) * LANES)
     firsts = range(0, count, rows)
     lasts = [*firsts[1:], count]
-    threads = min(numba.get_num_threads(), len(firsts))
+    threads = min(_thread_count(), len(firsts))
     if threads <= 1:
         list(map(job, firsts, lasts))
         return

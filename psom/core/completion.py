@@ -1,6 +1,7 @@
 """The answer to a query or to a batch of them."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,15 @@ from psom.arrays import Flags, Floats
 from psom.core.kernel.outcome import IS_AMBIGUOUS, IS_CONVERGED, IS_INSIDE, Found
 from psom.core.table import Selection
 from psom.errors import unknown_name
+
+_REPORTED = ("coordinates", "residual", "converged", "inside", "ambiguous")
+_PRINT_OPTIONS: dict[str, Any] = {
+    "precision": 4,
+    "suppress_small": True,
+    "separator": ", ",
+    "threshold": 24,
+    "edgeitems": 2,
+}
 
 
 class Completion(Mapping[str, Floats]):
@@ -40,7 +50,7 @@ class Completion(Mapping[str, Floats]):
 
     @property
     def inside(self) -> Flags:
-        """Whether the match lies within the lattice's bounds, so that nothing is extrapolated."""
+        """Whether nothing is extrapolated: neither the match nor the PSOM's own weights."""
         return self._flag(IS_INSIDE)
 
     @property
@@ -51,6 +61,13 @@ class Completion(Mapping[str, Floats]):
     def with_residual(self, residual: Floats) -> "Completion":
         """The same matches, with the residuals of the answered queries replaced."""
         found = self._found._replace(residual=np.where(self.converged, residual, np.nan).ravel())
+        return Completion(self._selection, self._values, found, self._shape)
+
+    def as_outside(self) -> "Completion":
+        """The same matches, with none of them `inside`."""
+        flags = self._found.flags.copy()
+        flags[:, IS_INSIDE] = False
+        found = self._found._replace(flags=flags)
         return Completion(self._selection, self._values, found, self._shape)
 
     def picked(self, rows: list[int]) -> "Completion":
@@ -74,5 +91,12 @@ class Completion(Mapping[str, Floats]):
         return len(self._selection.spans)
 
     def __repr__(self) -> str:
-        converged = f"{self.converged.sum()} of {self.converged.size} converged"
-        return f"Completion({', '.join(self)}; {converged})"
+        fields = {repr(name): values for name, values in self.items()}
+        fields |= {name: getattr(self, name) for name in _REPORTED}
+        lines = []
+        for label, values in fields.items():
+            prefix = f"    {label}: "
+            text = np.array2string(np.asarray(values), prefix=prefix, **_PRINT_OPTIONS)
+            lines.append(f"{prefix}{text},")
+        count = f"  # {self.converged.sum()} of {self.converged.size} converged"
+        return "\n".join([f"Completion({count if self._shape else ''}", *lines, ")"])

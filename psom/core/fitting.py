@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
+from psom.core.arguments import real_array, require, require_mapping
 from psom.core.batches import Batch
 from psom.core.lattice import Lattice
 from psom.errors import InputError
@@ -22,11 +23,13 @@ def fit_weights(
     lattice: Lattice, coordinates: ArrayLike, samples: Mapping[str, ArrayLike], smoothing: float
 ) -> dict[str, Floats]:
     """Minimise sum |w(s_i) - x_i|^2 + smoothing * sum over nodes |second differences of w|^2."""
+    require("The lattice", lattice, Lattice)
+    require_mapping("The samples", samples)
     if math.prod(lattice.shape) > MAX_FITTED_NODES:
         raise InputError(f"Fitting {lattice} is past the limit of {MAX_FITTED_NODES:,} nodes.")
-    if not 0 <= smoothing < math.inf:
+    if real_array("Smoothing", smoothing).ndim or not 0 <= smoothing < math.inf:
         raise InputError(f"Smoothing must be zero or a positive number, not {smoothing}.")
-    batch = Batch({"coordinates": coordinates}, {"coordinates": lattice.ndim})
+    batch = Batch.of_coordinates(coordinates, lattice.ndim)
     points = batch.rows(0, batch.count)
     if not np.isfinite(points).all():
         raise InputError("The coordinates of the samples must be finite.")
@@ -34,15 +37,16 @@ def fit_weights(
 
     weights = {}
     for name, given in samples.items():
-        values = np.asarray(given, dtype=np.float64)
-        if values.shape[:-1] != batch.shape or not values.ndim:
+        values = real_array(f"The samples of {name!r}", given).astype(np.float64, copy=False)
+        if batch.shape not in (values.shape, values.shape[:-1]):
             expected = ", ".join([*map(str, batch.shape), "size"])
             raise InputError(
                 f"The samples of {name!r} have shape {values.shape}, not ({expected})."
             )
         if np.isinf(values).any():
             raise InputError(f"The samples of {name!r} hold an infinite value.")
-        values = values.reshape(batch.count, values.shape[-1])
+        own_shape = values.shape[len(batch.shape) :]
+        values = values.reshape(batch.count, math.prod(own_shape))
         by_pattern: dict[bytes, list[int]] = {}
         for component, missing in enumerate(np.isnan(values.T)):
             by_pattern.setdefault(missing.tobytes(), []).append(component)
@@ -51,6 +55,7 @@ def fit_weights(
             rows = ~np.isnan(values[:, components[0]])
             solved = _solve(lattice, points[rows], values[rows][:, components], penalty, name)
             weights[name][..., components] = solved.reshape(*lattice.shape, -1)
+        weights[name] = weights[name].reshape(*lattice.shape, *own_shape)
     return weights
 
 

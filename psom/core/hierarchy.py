@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -16,11 +17,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
+from psom.core.arguments import name_tuple, require, require_mapping
 from psom.core.batches import Batch
 from psom.core.completion import Completion
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM, Variables
 from psom.errors import InputError, unknown_name
+
+Prototypes = Sequence["PSOM | Prototypes"]
+
+_AT_THE_EDGE = 0.02  # In widths of a lattice. Noise puts a context on the edge to either side.
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -35,25 +41,36 @@ class Factor:
     meta: PSOM
     owns: tuple[str, ...]
 
-    def __init__(self, meta: PSOM, owns: Sequence[str]) -> None:
+    def __init__(self, meta: PSOM, owns: str | Sequence[str]) -> None:
+        require("The Meta-PSOM", meta, PSOM)
+        owns = name_tuple(owns)
         for name in set(owns) - set(meta.variables):
             raise unknown_name("variable", name, meta.variables)
         if not owns:
             raise InputError("A factor must own at least one variable.")
-        vars(self).update(meta=meta, owns=tuple(owns))
+        vars(self).update(meta=meta, owns=owns)
 
     @classmethod
-    def invest(cls, contexts: Lattice, prototypes: Sequence[PSOM], owns: Sequence[str]) -> "Factor":
-        """Learn from one T-PSOM per node of the context lattice, listed in C order."""
-        if len(prototypes) != math.prod(contexts.shape):
-            raise InputError(f"{contexts} needs a T-PSOM per node, not {len(prototypes)} in all.")
-        for prototype in prototypes:
-            if prototype.lattice != prototypes[0].lattice:
+    def invest(
+        cls, contexts: Lattice, prototypes: Prototypes, owns: str | Sequence[str]
+    ) -> "Factor":
+        """Learn from one T-PSOM per node of the context lattice.
+
+        They come in lists nested like the lattice, or in one list in C order.
+        """
+        require("The contexts", contexts, Lattice)
+        owns, listed = name_tuple(owns), _in_c_order(prototypes, contexts)
+        for prototype in listed:
+            require("Each prototype", prototype, PSOM)
+            if prototype.lattice != listed[0].lattice:
                 raise InputError("The T-PSOMs of all contexts must share one lattice.")
-            for name in set(owns) - set(prototype.variables):
-                raise unknown_name("variable", name, prototype.variables)
+            for name in owns:
+                if name not in prototype.variables:
+                    raise unknown_name("variable", name, prototype.variables)
+                if prototype.weights[name].size != listed[0].weights[name].size:
+                    raise InputError(f"{name!r} must have one size in all contexts.")
         weights = {
-            name: np.reshape([each.weights[name] for each in prototypes], (*contexts.shape, -1))
+            name: np.reshape([each.weights[name].ravel() for each in listed], (*contexts.shape, -1))
             for name in owns
         }
         return cls(PSOM(contexts, weights), owns)
@@ -88,7 +105,10 @@ class Factor:
     def weights_at(self, context: ArrayLike, base: PSOM) -> dict[str, Floats]:
         """The owned weights of the T-PSOM at one point of the context lattice."""
         flat = self.meta.evaluate(context, self.owns)
-        return {name: values.reshape(*base.lattice.shape, -1) for name, values in flat.items()}
+        return {
+            name: values.reshape(base.lattice.shape + (() if name in base.scalars else (-1,)))
+            for name, values in flat.items()
+        }
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -101,8 +121,11 @@ class Hierarchy:
     factors: Mapping[str, Factor]
 
     def __init__(self, base: PSOM, factors: Mapping[str, Factor]) -> None:
+        require("The base", base, PSOM)
+        require_mapping("The factors", factors, "{'name': factor}")
         owners: dict[str, str] = {}
         for label, factor in factors.items():
+            require(f"Factor {label!r}", factor, Factor)
             for name in factor.owns:
                 if name not in base.variables:
                     raise unknown_name("variable", name, base.variables)
@@ -122,13 +145,18 @@ class Hierarchy:
                 factor owns say where each was made. NaN marks what was not observed.
             sigma: the uncertainty of variables, as in `PSOM.complete`.
         """
-        sigma = sigma or {}
+        sigma = {} if sigma is None else sigma
+        require_mapping("The observations", observations)
+        require_mapping("`sigma`", sigma)
         for name in {*observations, *sigma} - set(self._sizes):
             raise unknown_name("variable", name, self._sizes)
         if not self._owned & set(observations):
             return {}
-        batch = Batch(observations, self._sizes)
-        values = dict(zip(observations, batch.parts, strict=True))
+        batch = Batch(observations, self._sizes, self.base.scalars)
+        values = {
+            name: rows[:, 0] if name in self.base.scalars else rows
+            for name, rows in zip(observations, batch.parts, strict=True)
+        }
         fixed = {name: values[name] for name in values if name not in self._owned}
         at = self.base.complete(fixed, want=(), sigma=sigma)
         if not at.converged.all():
@@ -146,26 +174,45 @@ class Hierarchy:
             contexts[label] = observer.complete(seen, sigma=repeated)
         return contexts
 
-    def adapt(self, observations: Variables, sigma: Variables | None = None) -> PSOM:
+    def adapt(
+        self, observations: Variables, sigma: Variables | None = None, reach: float = 1.0
+    ) -> PSOM:
         """The T-PSOM of the observed context. An unobserved factor keeps the base's weights.
 
         Takes the arguments of `contexts`, and raises if they do not settle a factor's context.
+        A context outside its lattice marks that factor's variables as `extrapolated`, so that no
+        match is `inside`. One that is more than `reach` widths of the lattice outside is refused.
         """
+        if not (isinstance(reach, Real) and reach >= 0):
+            raise InputError(f"`reach` must be zero or a positive number, not {reach!r}.")
         weights: dict[str, Floats] = {}
+        extrapolated: list[str] = []
         for label, context in self.contexts(observations, sigma).items():
+            factor = self.factors[label]
             if not context.converged or context.ambiguous:
                 raise InputError(
                     f"The observations do not settle the context of {label!r}: several fit "
                     "equally well. Observe another point."
                 )
-            weights.update(self.factors[label].weights_at(context.coordinates, self.base))
+            lattice = factor.meta.lattice
+            outside = 0.0 if context.inside else _widths_outside(lattice, context.coordinates)
+            if outside > max(reach, _AT_THE_EDGE):
+                raise InputError(
+                    f"The observations put {label!r} at {context.coordinates.round(3).tolist()}, "
+                    f"far outside the learned {lattice.bounds.round(3).tolist()}. Check them, "
+                    f"invest in that context, or extrapolate with reach={math.ceil(outside)}."
+                )
+            extrapolated += factor.owns if outside > _AT_THE_EDGE else ()
+            weights.update(factor.weights_at(context.coordinates, self.base))
         if not weights:
             raise InputError(f"Nothing to adapt to: none of {sorted(self._owned)} was observed.")
-        return self.base.replace(weights)
+        extrapolated += [name for name in self.base.extrapolated if name not in weights]
+        return PSOM(self.base.lattice, {**self.base.weights, **weights}, extrapolated)
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        return {name: values.shape[-1] for name, values in self.base.weights.items()}
+        nodes = math.prod(self.base.lattice.shape)
+        return {name: values.size // nodes for name, values in self.base.weights.items()}
 
     @cached_property
     def _owned(self) -> set[str]:
@@ -188,3 +235,19 @@ class Hierarchy:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.base, dict(self.factors))
+
+
+def _in_c_order(prototypes: Prototypes, contexts: Lattice) -> list[Any]:
+    nested = np.array(prototypes, dtype=object)
+    if nested.shape not in (contexts.shape, (math.prod(contexts.shape),)):
+        found = f"lists of shape {nested.shape}" if nested.ndim else type(prototypes).__name__
+        raise InputError(
+            f"{contexts} needs a T-PSOM per node, in one list or in lists nested like it, "
+            f"not {found}."
+        )
+    return list(nested.flat)
+
+
+def _widths_outside(lattice: Lattice, coordinates: Floats) -> float:
+    low, high = lattice.bounds.T
+    return float((np.maximum(low - coordinates, coordinates - high) / (high - low)).max())

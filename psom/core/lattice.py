@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats, frozen
+from psom.core.arguments import real_array
+from psom.core.batches import Batch
 from psom.core.kernel.layout import Grid, make_grid
 from psom.core.table import WeightTable
 from psom.errors import InputError
@@ -44,12 +46,15 @@ class Lattice:
         window: Window = None,
         bounds: ArrayLike | None = None,
     ) -> None:
-        nodes = tuple(frozen(axis) for axis in nodes_per_axis)
+        if not np.iterable(nodes_per_axis):
+            raise InputError(f"Give a list of nodes for each axis, not {nodes_per_axis!r}.")
+        nodes = tuple(frozen(real_array("The nodes", axis)) for axis in nodes_per_axis)
         for index, axis in enumerate(nodes):
             if axis.ndim != 1 or not np.isfinite(axis).all() or (axis[1:] <= axis[:-1]).any():
                 raise InputError(f"The nodes of axis {index} must be finite and increasing: {axis}")
         shape = _checked_shape([len(axis) for axis in nodes])
-        box = frozen([(axis[0], axis[-1]) for axis in nodes] if bounds is None else bounds)
+        outer_nodes = [(axis[0], axis[-1]) for axis in nodes]
+        box = frozen(outer_nodes if bounds is None else real_array("The bounds", bounds))
         if box.shape != (len(shape), 2) or not (
             np.isfinite(box).all() and (np.diff(box) > 0).all()
         ):
@@ -77,7 +82,12 @@ class Lattice:
 
     def scaled(self, low: ArrayLike, high: ArrayLike) -> "Lattice":
         """This lattice with its bounds moved onto the box from `low` to `high`."""
-        box = np.column_stack([np.broadcast_to(end, self.ndim) for end in (low, high)])
+        ends = [real_array("The box", end) for end in (low, high)]
+        if any(end.shape not in {(), (1,), (self.ndim,)} for end in ends):
+            raise InputError(
+                f"`low` and `high` are one number, or one for each of {self.ndim} axes."
+            )
+        box = np.column_stack([np.broadcast_to(end, self.ndim) for end in ends])
         nodes = [
             new[0] + (axis - old[0]) / (old[1] - old[0]) * (new[1] - new[0])
             for axis, old, new in zip(self.nodes, self.bounds, box, strict=True)
@@ -86,9 +96,7 @@ class Lattice:
 
     def basis(self, coordinates: ArrayLike) -> Floats:
         """The basis functions H(s, a): (..., ndim) gives (..., nodes), with nodes in C order."""
-        points = np.asarray(coordinates, dtype=np.float64)
-        if points.shape[-1:] != (self.ndim,):
-            raise InputError(f"Coordinates have shape {points.shape}, not (..., {self.ndim}).")
+        points = Batch.of_coordinates(coordinates, self.ndim).whole()
         product = np.ones((*points.shape[:-1], 1))
         for axis, table in enumerate(self._unit_tables):
             factors = table.evaluate(points[..., axis, None])["factors"]
@@ -138,9 +146,9 @@ class Lattice:
 
 
 def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    if np.ndim(shape) != 1 or not 1 <= len(shape) <= MAX_AXES:
+    if real_array("The shape", shape).ndim != 1 or not 1 <= len(shape) <= MAX_AXES:
         raise InputError(f"A lattice has 1 to {MAX_AXES} axes, as in (3, 3, 3), not {shape}.")
-    if any(count != int(count) or count < 2 for count in shape):
+    if any(not 2 <= count < math.inf or count % 1 for count in shape):
         raise InputError(f"Each axis needs a whole number of nodes, at least 2, not {shape}.")
     counts = tuple(map(int, shape))
     if math.prod(counts) > MAX_NODES:
@@ -149,7 +157,7 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def _widths(window: Window, shape: tuple[int, ...]) -> tuple[int, ...]:
-    asked = np.atleast_1d(shape if window is None else window)
+    asked = np.atleast_1d(shape if window is None else real_array("The window", window))
     if asked.shape not in {(1,), (len(shape),)} or (asked < 2).any() or (asked % 1).any():
         raise InputError(f"A window is 2 or more nodes, for all axes or for each, not {window}.")
     widths = tuple(map(int, np.minimum(asked, shape)))

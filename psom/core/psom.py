@@ -1,6 +1,6 @@
 """The Parameterized Self-Organizing Map."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats, frozen
-from psom.core.batches import Batch
+from psom.core.arguments import Names, name_tuple, real_array, require, require_mapping
 from psom.core.completion import Completion
 from psom.core.fitting import fit_weights
 from psom.core.lattice import Lattice
 from psom.core.matching import Matcher
 from psom.core.redundancy import complete_near
-from psom.core.table import Names, WeightTable
-from psom.errors import InputError
+from psom.core.table import WeightTable
+from psom.errors import InputError, unknown_name
 
 Variables = Mapping[str, ArrayLike]
 
@@ -31,28 +31,43 @@ class PSOM:
     Args:
         lattice: the nodes a.
         weights: for each named variable, its value at every node, (*lattice.shape, size).
+            A scalar variable has shape `lattice.shape`, and no axis of components anywhere.
+        extrapolated: the variables whose weights lie beyond what was learned, as after adapting
+            to a context outside a hierarchy's lattice. With any, no match counts as `inside`.
     """
 
     KIND: ClassVar[str] = "psom"
 
     lattice: Lattice
+    extrapolated: tuple[str, ...]
 
-    def __init__(self, lattice: Lattice, weights: Variables) -> None:
+    def __init__(
+        self, lattice: Lattice, weights: Variables, extrapolated: Sequence[str] = ()
+    ) -> None:
+        require("The lattice", lattice, Lattice)
+        require_mapping("The weights", weights)
         if not weights:
             raise InputError("A PSOM needs at least one variable.")
-        checked = {name: frozen(values) for name, values in weights.items()}
+        checked = {
+            name: frozen(real_array(repr(name), weights[name])) for name in name_tuple(weights)
+        }
         for name, values in checked.items():
-            if not isinstance(name, str):
-                raise InputError(f"Variables are named by strings, not by {name!r}.")
-            if values.shape[:-1] != lattice.shape or not values.size:
+            if lattice.shape not in (values.shape, values.shape[:-1]) or not values.size:
                 expected = ", ".join([*map(str, lattice.shape), "size"])
-                raise InputError(f"{name!r} has shape {values.shape}, not ({expected}).")
+                raise InputError(
+                    f"{name!r} has shape {values.shape}, not ({expected}) or {lattice.shape}."
+                )
             if not np.isfinite(values).all():
-                node = tuple(np.argwhere(~np.isfinite(values))[0, :-1].tolist())
+                node = tuple(np.argwhere(~np.isfinite(values))[0, : lattice.ndim].tolist())
                 raise InputError(
                     f"{name!r} is not finite at node {node}. PSOM.fit takes incomplete samples."
                 )
-        vars(self).update(lattice=lattice, _weights=checked, _matchers={})
+        extrapolated = name_tuple(extrapolated)
+        for name in set(extrapolated) - set(checked):
+            raise unknown_name("variable", name, checked)
+        vars(self).update(
+            lattice=lattice, extrapolated=extrapolated, _weights=checked, _matchers={}
+        )
 
     @staticmethod
     def fit(
@@ -73,9 +88,16 @@ class PSOM:
     def variables(self) -> tuple[str, ...]:
         return tuple(self.weights)
 
+    @property
+    def scalars(self) -> frozenset[str]:
+        """The variables that have no axis of components."""
+        return self._table.scalars
+
     def replace(self, weights: Variables) -> "PSOM":
         """A PSOM on the same lattice, with these variables replaced or added."""
-        return PSOM(self.lattice, {**self.weights, **weights})
+        require_mapping("The weights", weights)
+        extrapolated = [name for name in self.extrapolated if name not in weights]
+        return PSOM(self.lattice, {**self.weights, **weights}, extrapolated)
 
     def evaluate(self, coordinates: ArrayLike, want: Names = None) -> dict[str, Floats]:
         """w(s) by variable, (..., size), at coordinates (..., axes)."""
@@ -103,23 +125,30 @@ class PSOM:
                 to these values is taken.
             start: coordinates (..., axes). Gives the minimum below them, with no wider search.
         """
+        _require_query(known, sigma)
         table = self._table
+        if near is not None:
+            require_mapping("`near`", near)
         if near:
-            return complete_near(self._matcher, table, known, near, want, sigma or {}, start)
-        matcher = self._matcher(tuple(known), sigma)
-        batch = Batch(known, table.sizes)
-        if start is None:
-            return matcher.complete(batch, table.select(want))
-        return matcher.from_starts(batch.whole(), start, table.select(want))
+            hit = complete_near(self._matcher, table, known, near, want, sigma or {}, start)
+        else:
+            matcher, batch = self._matcher(tuple(known), sigma), table.batch(known)
+            if start is None:
+                hit = matcher.complete(batch, table.select(want))
+            else:
+                hit = matcher.from_starts(batch.whole(), start, table.select(want))
+        return hit.as_outside() if self.extrapolated else hit
 
     def matches(
         self, known: Variables, want: Names = None, sigma: Variables | None = None
     ) -> Completion:
         """Every local minimum of one query's distance, best first, as a batch."""
-        matcher, batch = self._matcher(tuple(known), sigma), Batch(known, self._table.sizes)
+        _require_query(known, sigma)
+        matcher, batch = self._matcher(tuple(known), sigma), self._table.batch(known)
         if batch.shape:
             raise InputError(f"matches takes one query, not a batch of shape {batch.shape}.")
-        return matcher.minima(batch.whole(), self._table.select(want))
+        hits = matcher.minima(batch.whole(), self._table.select(want))
+        return hits.as_outside() if self.extrapolated else hits
 
     @cached_property
     def _table(self) -> WeightTable:
@@ -144,15 +173,28 @@ class PSOM:
         return matcher
 
     def state(self) -> dict[str, Any]:
-        return {"lattice": self.lattice.state(), "weights": dict(self.weights)}
+        state: dict[str, Any] = {"lattice": self.lattice.state(), "weights": dict(self.weights)}
+        return state | {"extrapolated": list(self.extrapolated)} if self.extrapolated else state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "PSOM":
-        return PSOM(Lattice.from_state(state["lattice"]), state["weights"])
+        return PSOM(
+            Lattice.from_state(state["lattice"]), state["weights"], state.get("extrapolated", ())
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_state, (self.state(),)
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name}: {values.shape[-1]}" for name, values in self.weights.items())
-        return f"{type(self).__name__}({self.lattice}, {{{sizes}}})"
+        sizes = ", ".join(
+            f"{name}: {'scalar' if name in self.scalars else values.shape[-1]}"
+            for name, values in self.weights.items()
+        )
+        flag = f", extrapolated={self.extrapolated}" if self.extrapolated else ""
+        return f"{type(self).__name__}({self.lattice}, {{{sizes}}}{flag})"
+
+
+def _require_query(known: Variables, sigma: Variables | None) -> None:
+    require_mapping("`known`", known)
+    if sigma is not None:
+        require_mapping("`sigma`", sigma)

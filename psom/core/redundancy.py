@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from psom.core.arguments import Names
 from psom.core.batches import Batch
 from psom.core.completion import Completion
 from psom.core.matching import Matcher
-from psom.core.table import Names, WeightTable
+from psom.core.table import WeightTable
 from psom.errors import InputError
 
 # The goal pulls the inputs off by about the square of its weight.
@@ -37,7 +38,7 @@ def complete_near(
     spreads = table.at_nodes(inputs).std(axis=0) * weights
     balance = (np.linalg.norm(spreads[:size]) or 1) / (np.linalg.norm(spreads[size:]) or 1)
 
-    queries = Batch({**known, **near}, table.sizes).whole()
+    queries = table.batch({**known, **near}).whole()
     queries = np.where(np.isnan(queries[..., :size]).all(axis=-1, keepdims=True), np.nan, queries)
     batch = Batch({"queries": queries}, {"queries": inputs.size})
     for fade in _FADING_WEIGHTS:
@@ -49,6 +50,6 @@ def complete_near(
         else:
             hit = matcher.from_starts(queries, start, selection)
         start = hit.coordinates
-    reached = np.concatenate(list(table.evaluate(hit.coordinates, known).values()), axis=-1)
+    reached = table.joined(hit.coordinates, table.select(known))
     misses = (reached - queries[..., :size]) * weights[:size]
     return hit.with_residual(np.sqrt(np.nansum(misses**2, axis=-1)))

@@ -42,7 +42,7 @@ class Survey(NamedTuple):
 def survey(lattice: Lattice, table: WeightTable, inputs: Selection, weights: Floats) -> Survey:
     if math.prod(lattice.shape) < _SEED_BUDGET:
         grid = _between_nodes(lattice)
-        values = np.concatenate(list(table.evaluate(grid.coordinates, inputs.spans).values()), 1)
+        values = table.joined(grid.coordinates, inputs)
     else:
         nodes = table.at_nodes(inputs).reshape(*lattice.shape, inputs.size)
         axes, nodes = _thinned(list(lattice.nodes), nodes, weights)
@@ -110,9 +110,8 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
         return NO_SHORTCUT
     directions, stretch = np.linalg.qr(slope)
     unstretch = np.linalg.inv(stretch)
-    blocks = table.evaluate(grid.coordinates, inputs.spans, slopes=True).values()
-    jacobians = np.concatenate(list(blocks), axis=1) * weights[:, None] * table.grid.box[:, 1]
-    jacobians = jacobians @ unstretch
+    jacobians = table.joined(grid.coordinates, inputs, slopes=True)
+    jacobians = jacobians * weights[:, None] * table.grid.box[:, 1] @ unstretch
     turned = directions.T @ jacobians
     least = np.linalg.eigvalsh(turned + turned.transpose(0, 2, 1)).min() / 2
     if least < _LEAST_STRETCH:

@@ -21,7 +21,7 @@ SQUARE = Lattice.regular((3, 3))
         (lambda: Lattice.regular((100,)), "Local PSOM"),
         (lambda: Lattice.regular((5, 5), window=1), "A window is 2 or more"),
         (lambda: PSOM(SQUARE, {}), "at least one variable"),
-        (lambda: PSOM(SQUARE, {"a": np.ones((3, 3))}), r"not \(3, 3, size\)"),
+        (lambda: PSOM(SQUARE, {"a": np.ones((3, 2))}), r"not \(3, 3, size\)"),
         (lambda: PSOM(SQUARE, {"a": np.full((3, 3, 1), np.nan)}), r"node \(0, 0\)"),
     ],
 )

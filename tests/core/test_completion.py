@@ -3,7 +3,6 @@ import pickle
 import subprocess
 import sys
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -119,7 +118,7 @@ def test_threads_do_not_change_the_answer(skill, monkeypatch):
     _, seen = seen_from(skill, 50_000)
     hits = []
     for threads in 1, 3:
-        monkeypatch.setattr(numba, "get_num_threads", lambda count=threads: count)
+        monkeypatch.setattr("psom.core.batches._thread_count", lambda count=threads: count)
         hits.append(skill.complete(seen)["place"])
     assert_array_equal(*hits)
 

@@ -79,3 +79,32 @@ def test_observations_that_settle_nothing_are_refused(hierarchy, observed, messa
 def test_a_variable_has_one_owner(hierarchy):
     with pytest.raises(InputError, match="both own 'a'"):
         Hierarchy(hierarchy.base, {**hierarchy.factors, "again": hierarchy.factors["one"]})
+
+
+def test_prototypes_may_be_nested_like_the_lattice():
+    contexts = Lattice.regular((2, 3))
+    nested = [[PSOM(SKILL, {"a": first(SKILL.grid(), c)}) for c in row] for row in contexts.grid()]
+    assert_array_equal(
+        Factor.invest(contexts, nested, ["a"]).meta.weights["a"],
+        invest("a", first, contexts).meta.weights["a"],
+    )
+    for wrong in list(zip(*nested, strict=True)), [nested[0], nested[1][:2]]:
+        with pytest.raises(InputError, match="nested like it"):
+            Factor.invest(contexts, wrong, ["a"])
+
+
+def test_a_context_outside_its_lattice_is_flagged_on_every_match(hierarchy):
+    def adapted(context, **options):
+        x = np.array([0.8, -0.5])
+        return hierarchy.adapt({"x": x, "a": first(x, [context, 0])}, **options)
+
+    query = {"x": [0.1, 0.2]}
+    assert adapted(1.01).complete(query).inside
+    outside = pickle.loads(pickle.dumps(adapted(1.5)))
+    assert outside.extrapolated == ("a",)
+    assert not outside.complete(query).inside and not outside.matches(query).inside.any()
+    assert not outside.replace({"c": SKILL.grid()}).complete(query).inside
+    assert outside.replace({"a": SKILL.grid()}).complete(query).inside
+    with pytest.raises(InputError, match=r"'one' at \[-16.0, .*far outside.*reach=8"):
+        adapted(-16)
+    assert not adapted(-16, reach=8).complete(query).inside

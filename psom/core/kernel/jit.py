@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit, typeof, types
-from numba.core.caching import FunctionCache
+from numba import config, njit, typeof, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,12 +19,6 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 # Numba would compile a function anew for each literal that it is called with.
 YES, NO = cast(bool, np.True_), cast(bool, np.False_)
 ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
-
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads without first importing all that numba can compile, which is a third of a start."""
-
-    load_overload = FunctionCache._load_overload
 
 
 def compiled(function: Function) -> Function:
@@ -45,20 +39,37 @@ def entry_point(function: Function) -> Function:
     """
     # Numba watches only the function's own file; the name makes an edit to any callee count.
     function.__qualname__ += f"_{zlib.crc32(_SOURCES):08x}"
-    dispatcher = njit(nogil=True, **_OPTIONS)(function)
-    if dispatcher is function:  # NUMBA_DISABLE_JIT
+    if config.DISABLE_JIT:
         return function
-    with suppress(RuntimeError):  # Neither the install nor the home folder can be written.
-        dispatcher._cache = _QuickCache(function)
-    machine_code = None
+    dispatcher = machine_code = None
 
     def call(*arguments: Any) -> Any:
-        nonlocal machine_code
+        nonlocal dispatcher, machine_code  # The machine code lives as long as its dispatcher.
         if machine_code is None:
-            machine_code = dispatcher.compile(tuple(map(_type_of, arguments)))
+            with global_compiler_lock:
+                if machine_code is None:
+                    signature = tuple(map(_type_of, arguments))
+                    dispatcher = _dispatcher(function, signature)
+                    machine_code = dispatcher.compile(signature)
         return machine_code(*arguments)
 
     return cast(Function, call)
+
+
+def _dispatcher(function: Function, signature: tuple[Any, ...]) -> Any:
+    """One that has the signature loaded from numba's cache, or else compiles it."""
+    try:
+        dispatcher = njit(nogil=True, cache=True, **_OPTIONS)(function)
+        try:
+            dispatcher.compile(signature)
+        except NumbaError:
+            raise
+        except Exception:  # noqa: BLE001  Unpickling a damaged file can raise anything.
+            dispatcher.recompile()  # This empties the cache's index.
+            dispatcher.compile(signature)
+    except (RuntimeError, OSError):  # No folder can be written, or the disk is full.
+        dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    return dispatcher
 
 
 def _type_of(argument: Any) -> Any:
