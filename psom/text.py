@@ -1,5 +1,6 @@
 """Users' text: read in the encoding it was saved in, and kept as text in spreadsheets."""
 
+import codecs
 import io
 import os
 import re
@@ -14,6 +15,7 @@ from psom.files import PathLike
 MAX_TEXT_CHARACTERS = 16_000_000
 
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_AS_WINDOWS = "psom.cp1252"
 _SAMPLE_BYTES = 1 << 20
 _FORMULA = re.compile(r"'*(?:[=@#\t\r]|[+-](?![\d.]+$))")
 
@@ -21,8 +23,8 @@ _FORMULA = re.compile(r"'*(?:[=@#\t\r]|[+-](?![\d.]+$))")
 def open_text(path: PathLike) -> TextIO:
     """Open a file or pipe saved as UTF-8, UTF-16 or Windows-1252; "-" is standard input.
 
-    Lines end in "\\n". The start of the file decides the encoding. A later byte that does not fit
-    it reads as an escape such as `\\xe4`, so it can never pass for a digit or for another letter.
+    Lines end in "\\n". The start of a file tells only whether it is UTF-16, as a pipe may have sent
+    no more than a header. Otherwise any byte that is not UTF-8 is read as Windows-1252.
     """
     name = os.fspath(path)
     file = io.FileIO(os.dup(sys.stdin.fileno()) if name == "-" else name)
@@ -35,8 +37,16 @@ def open_text(path: PathLike) -> TextIO:
         raise InputError(
             f"{path} is not a text file. Save a spreadsheet as CSV, and unpack an archive."
         )
-    encoding = "utf-8" if encoding == "ascii" else encoding
-    return io.TextIOWrapper(stream, encoding, errors="backslashreplace")
+    encoding = encoding if encoding.lower().startswith("utf-16") else "utf-8-sig"
+    return io.TextIOWrapper(stream, encoding, errors=_AS_WINDOWS)
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "backslashreplace"), error.end
+
+
+codecs.register_error(_AS_WINDOWS, _as_windows)
 
 
 def read_text(path: PathLike) -> str:

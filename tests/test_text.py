@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,10 +32,20 @@ def test_a_workbook_is_refused(tmp_path):
         read_text(tmp_path / "a.xlsx")
 
 
-def test_late_bytes_of_another_encoding_stay_distinct(tmp_path):
+def test_a_pipe_may_send_its_header_first():
+    reading, writing = os.pipe()
+    os.write(writing, b"setup,x_mm\n")
+    with open_text(f"/dev/fd/{reading}") as stream:
+        os.write(writing, "Küche,1\n".encode("cp1252"))
+        os.close(writing)
+        assert stream.read() == "setup,x_mm\nKüche,1\n"
+    os.close(reading)
+
+
+def test_windows_letters_may_come_late(tmp_path):
     (tmp_path / "long").write_bytes(b"1,2\n" * 300_000 + "ä\nö\nü\n".encode("cp1252"))
     with open_text(tmp_path / "long") as stream:
-        assert len(set(stream)) == 4
+        assert set(stream) == {"1,2\n", "ä\n", "ö\n", "ü\n"}
 
 
 def test_text_past_the_limit_is_refused(tmp_path, monkeypatch):

@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from typing import Annotated
 
@@ -46,11 +48,30 @@ for name in COMMANDS:
     app.command(name, short_help=command.__doc__.splitlines()[0])(command)
 
 
+@contextmanager
+def _dependable_stdout() -> Iterator[None]:
+    """Escape what the terminal cannot show, and raise if the output cannot be written whole."""
+    if sys.stdout is None or sys.stdout is not sys.__stdout__:
+        yield
+        return
+    # Unbuffered, Python drops the rest of a write that a full disk cuts short.
+    stdout = open(  # noqa: SIM115
+        sys.stdout.fileno(), "w", 1, sys.stdout.encoding, "backslashreplace", closefd=False
+    )
+    try:
+        with redirect_stdout(stdout):
+            yield
+    finally:
+        with suppress(BrokenPipeError):
+            stdout.close()
+
+
 def main() -> None:
     # Collecting garbage among numba's modules, on import and at exit, is a third of a short run.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="psom")
+        with _dependable_stdout():
+            app(prog_name="psom")
     except InputError as error:
         print(f"psom: {error}", file=sys.stderr)
         sys.exit(2)

@@ -42,7 +42,7 @@ def detect(
     out: TableOutput = None,
 ) -> None:
     """Find the light in images, and write its pixels as CSV."""
-    from psom.rig.image_files import image_files
+    from psom.rig.detection.image_files import image_files
     from psom.rig.images import detect as detect_lights
     from psom.rig.tables.recordings import read_recording
     from psom.rig.tables.writing import write_table

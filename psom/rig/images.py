@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.rig.image_files import image_files, read_image
+from psom.rig.detection.image_files import image_files, read_image
 from psom.rig.light import Detection, brightness, find_light
 
 NO_IMAGE = "no image"

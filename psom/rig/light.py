@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from psom.errors import InputError
+from psom.rig.detection.spot import TOUCHING, Image, Spot
 from psom.rig.sighting import Sighting
-from psom.rig.spot import TOUCHING, Image, Spot
 
 _LEAST_LEVELS = 12.0  # Rounding and JPEG blocks stay below this in an image of whole numbers.
 _LEAST_SIGMAS = 8.0

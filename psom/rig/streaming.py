@@ -27,6 +27,8 @@ from psom.rig.tables.writing import (
     whole_output,
 )
 
+_UNANSWERED = {"cameras_disagree", "no_solution", "missing"}
+
 
 class Summary(NamedTuple):
     """How many rows got each status, and why the rows as a whole must not be trusted."""
@@ -104,4 +106,7 @@ def _write(
             raise InputError(f"{source} has a header but no rows.")
         writing.result()
     found = {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
-    return Summary(found, (*calibration.doubts, *filter(None, [verdict.doubt])))
+    doubt = verdict.doubt
+    if doubt is None and found.keys() <= _UNANSWERED:
+        doubt = f"No row of {source} has a usable answer."
+    return Summary(found, (*calibration.doubts, *filter(None, [doubt])))

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from psom.errors import InputError
-from psom.rig import image_files
+from psom.rig.detection import image_files
 from psom.rig.images import detect
 
 ROWS, COLUMNS = np.mgrid[:90, :120]

@@ -101,3 +101,8 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
+
+
+@pytest.mark.parametrize("rows", [",,,\n511,383,,\n", "511,383,511,450\n", "511,383,511,450\n,,,"])
+def test_a_file_without_one_usable_row_is_doubted(run, rows):
+    assert "No row" in run(rig.locate_file, HEADER + rows)[0].doubts[0]

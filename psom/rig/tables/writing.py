@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from psom.text import spreadsheet_text
 Destination = PathLike | TextIO | None
 DECIMALS = 4
 
+_COPY_BYTES = 1 << 20
 _QUATERNION_EXTRA_DECIMALS = 4  # So that a lever of metres is as exact as the lengths.
 
 
@@ -104,7 +104,10 @@ def _copy(file: IO[bytes], stream: TextIO) -> None:
     try:
         stream.flush()
         if hasattr(stream, "buffer"):
-            shutil.copyfileobj(file, stream.buffer)  # UTF-8, whatever the locale.
+            # UTF-8, whatever the locale. An unbuffered stream may take only a part.
+            while rest := file.read(_COPY_BYTES):
+                while rest:
+                    rest = rest[stream.buffer.write(rest) :]
         else:
             stream.write(file.read().decode())
         stream.flush()
