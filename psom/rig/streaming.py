@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from psom.arrays import Floats
@@ -15,6 +14,7 @@ from psom.rig.calibration import Calibration
 from psom.rig.locating import STATUSES, Verdict, locate, project
 from psom.rig.model_kinds import camera_sizes
 from psom.rig.recording import POSITION
+from psom.rig.tables.bulk import Coded
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.tables.rows import read_rows
 from psom.rig.tables.table import open_tables
@@ -91,12 +91,11 @@ def _write(
     calibration: Calibration, blocks: Iterable[_Rows], source: str, destination: Destination
 ) -> Summary:
     counts, verdict = np.zeros(len(STATUSES), dtype=np.int64), Verdict()
-    statuses = pl.Series(STATUSES, dtype=pl.Enum(STATUSES))
     # One block is written while the next is read and solved.
     with whole_output(destination) as file, ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
         for rows in blocks:
-            columns: dict[str, Any] = {**rows.columns, "status": statuses.gather(rows.code)}
+            columns: dict[str, Any] = {**rows.columns, "status": Coded(STATUSES, rows.code)}
             if writing is not None:
                 writing.result()
             writing = writer.submit(append_rows, file, columns)

@@ -8,7 +8,7 @@ from made_up_rigs import Rig, camera_at, changed, grid_mm, scattered_mm
 
 from psom import InputError, rig
 from psom.rig.direct import direct
-from psom.rig.tables import cells
+from psom.rig.tables import bulk, cells
 
 MODEL = rig.as_calibration(direct(Rig(noise_px=0).record(grid_mm())))
 HEADER = "left_u,left_v,right_u,right_v\n"
@@ -79,6 +79,7 @@ def test_locate_undoes_project(run, origin):
 )
 def test_bad_input_leaves_earlier_output_alone(run, tmp_path, monkeypatch, text, message):
     monkeypatch.setattr(cells, "_BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(bulk, "LEAST_CELLS", 0)
     (tmp_path / "out.csv").write_text("earlier")
     with pytest.raises(InputError, match=message):
         run(rig.locate_file, text)
@@ -93,6 +94,7 @@ def test_a_lone_depth_camera_needs_its_depth(run):
 
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(cells, "_BLOCK_CHARACTERS", 100_000)
+    monkeypatch.setattr(bulk, "LEAST_CELLS", 0)
     peaks = []
     for count in (50_000, 50_000, 300_000):
         (tmp_path / "in.csv").write_text(HEADER + "511.5,383.5,511.5,383.5\n" * count)

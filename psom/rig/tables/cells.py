@@ -1,29 +1,38 @@
-"""Cutting a table's text into blocks of cells that remember their lines."""
+"""The slow path, which takes any table: text to rows of cells that remember their lines."""
 
 import csv
-import io
-from collections.abc import Iterator, Sequence
-from typing import TextIO
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple, TextIO
 
-import polars as pl
+import numpy as np
 
+from psom.arrays import Integers
 from psom.errors import InputError
-from psom.rig.tables.header import COMMENT_MARKS, SPACES, Header
+from psom.rig.tables.header import COMMENT_MARKS, SPACES, Header, cell_reader, with_whole_vectors
 
-LINE = "line"
 MAX_LINE_CHARACTERS = 100_000
 
 _BLOCK_CHARACTERS = 1 << 21
-_TEXT = "text"
-_UNIT_SEPARATOR = "\x1f"
-_SPREADSHEET_ERROR = r"^#(?:N/A|NV|[A-Z/0]+[!?])"
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NV|[A-Z/0]+[!?])")
+_MAY_START_ASIDE = {"", " ", "\t", "\x1a", "\ufeff", *(mark[0] for mark in COMMENT_MARKS)}
+# Brackets, and what Python prints around numbers, as in `array([1., 2.], dtype=float32)`.
+_WRAPPING = re.compile(r",\s*dtype=[\w.]+|[\w.]*\(|[\[\]{})]")
 
 
-def text_blocks(stream: TextIO, source: str) -> Iterator[str]:
-    """Whole lines, a few megabytes at a time, without the last line break."""
+class Cells(NamedTuple):
+    """The rows of a block: their lines, and the text of each column."""
+
+    lines: Integers
+    columns: Sequence[Sequence[str]]
+
+
+def text_blocks(stream: TextIO, source: str, live: bool = False) -> Iterator[str]:
+    """Whole lines without the last line break: megabytes at a time, or one if `live`."""
     lines_read = 0
-    while block := stream.read(_BLOCK_CHARACTERS):
-        block += stream.readline(MAX_LINE_CHARACTERS)
+    while block := stream.read(1 if live else _BLOCK_CHARACTERS):
+        if not block.endswith("\n"):
+            block += stream.readline(MAX_LINE_CHARACTERS)
         if '"' in block and block.count('"') % 2:
             block += _rest_of_quoted_cell(stream)
         # Hopping to the last line break within the limit finds a long line without a full scan.
@@ -50,135 +59,104 @@ def _rest_of_quoted_cell(stream: TextIO) -> str:
 
 
 def cells_of(
-    block: str, first_line: int, header: Header, numeric: Sequence[int], source: str
-) -> pl.DataFrame:
-    """The rows of a block: the column `LINE`, and one of text per place, named "0", "1", ...
+    block: str, first_line: int, header: Header, numeric: Collection[int], source: str
+) -> Cells:
+    """Split a block. Empty lines, comments and repeats of the header are left out.
 
-    Empty lines, comments and repeats of the header are left out. `numeric` lists the places that
-    must be present in every row.
+    `numeric` lists the places that must be present in every row.
     """
-    separator, width = header.separator, len(header.names)
-    rows = _without_asides(_lines(block, first_line), block, header, 0 in numeric)
-    if '"' in block:
-        rows, separator = _unquoted(rows, separator, source), _UNIT_SEPARATOR
-    elif separator == SPACES:
-        rows = rows.with_columns(pl.col(_TEXT).str.strip_chars().str.replace_all(r"\s{2,}|\t", " "))
-    places = [str(place) for place in range(width + 1)]
-    split = pl.col(_TEXT).str.splitn(separator, width + 1).struct.rename_fields(places)
-    cells = rows.with_columns(split.struct.unnest())
-
+    numbered = [
+        (line, text)
+        for line, text in enumerate(block.split("\n"), first_line)
+        if text not in header.texts
+        and not (text[:1] in _MAY_START_ASIDE and _is_aside(text, header, 0 in numeric))
+    ]
+    width = len(header.names)
     # Where spaces separate, any short row may have lost a cell from its middle.
-    needed = width - 1 if header.separator == SPACES else max(numeric)
-    if cells[str(needed)].has_nulls() or cells[str(width)].null_count() < len(cells):
-        cells = _without_ragged(cells, needed, width, separator, source)
-    return cells.drop(_TEXT, str(width))
+    needed = width if header.separator == SPACES else max(numeric) + 1
+    lines, rows = [], []
+    for line, cells in _rows(numbered, header.separator, source):
+        if header.vectors:
+            cells = _with_vectors_split(cells, header, f"{source}, line {line}")
+        if len(cells) != width:
+            if len(cells) < needed and not "".join(cells).strip():
+                continue
+            if len(cells) < needed or "".join(cells[width:]).strip():
+                raise _ragged(cells, header, f"{source}, line {line}")
+            cells = (cells + [""] * width)[:width]
+        lines.append(line)
+        rows.append(cells)
+    return Cells(np.array(lines, dtype=np.int64), list(zip(*rows, strict=True)))
 
 
-def regular_cells(
-    block: str, lines: range, header: Header, parsed: Sequence[int]
-) -> pl.DataFrame | None:
-    """As `cells_of` but quicker, or None unless every line is one full row and nothing else.
-
-    The places in `parsed` come as numbers, and must hold plain ones with a decimal point.
-    """
-    rows, width = len(lines), len(header.names)
-    asides = (*COMMENT_MARKS, header.text, ' "', "\x1a")
-    if header.separator == SPACES or block.count(header.separator) != rows * (width - 1):
-        return None
-    if any(aside[0] in block and aside in block for aside in asides):
-        return None
-    try:
-        cells = pl.read_csv(
-            block.encode(),
-            has_header=False,
-            separator=header.separator,
-            schema={str(at): pl.Float64 if at in parsed else pl.String for at in range(width)},
-            empty_string_is_null=False,
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    # A separator inside quotes could make up for a short row in the count above.
-    quoted = '"' in block and any(
-        column.str.contains(header.separator, literal=True).any()
-        for column in cells.select(pl.col(pl.String))
-    )
-    return cells.with_row_index(LINE, lines.start) if len(cells) == rows and not quoted else None
-
-
-def _lines(block: str, first_line: int) -> pl.DataFrame:
-    lines = pl.Series(_TEXT, [block]).str.split("\n")[0].alias(_TEXT)
-    return lines.to_frame().with_row_index(LINE, first_line)
-
-
-def _without_asides(
-    rows: pl.DataFrame, block: str, header: Header, starts_with_number: bool
-) -> pl.DataFrame:
-    text = pl.col(_TEXT)
+def _is_aside(text: str, header: Header, starts_with_number: bool) -> bool:
     # Tabs alone are a row of blank cells where tabs separate.
-    stripped = text.str.strip_chars_start(" \x1a" if header.separator == "\t" else " \t\x1a")
-    aside = (stripped == "") | (text.str.strip_prefix("\ufeff") == header.text)
-    if marks := [mark for mark in COMMENT_MARKS if mark[0] in block]:
-        comment = pl.any_horizontal(stripped.str.starts_with(mark) for mark in marks)
-        if starts_with_number:
-            is_cell = stripped.str.contains(_SPREADSHEET_ERROR)
-        else:
-            full = text.str.count_matches(header.separator, literal=True) >= len(header.names) - 1
-            is_cell = full & stripped.str.contains(r"^[#%]\S")
-        aside |= comment & ~is_cell
-    return rows.filter(~aside)
+    stripped = text.lstrip(" \x1a" if header.separator == "\t" else " \t\x1a")
+    if not stripped.startswith(COMMENT_MARKS):
+        return not stripped or text.removeprefix("\ufeff") in header.texts
+    if starts_with_number:
+        return not _SPREADSHEET_ERROR.match(stripped)
+    is_full = text.count(header.separator) >= len(header.names) - 1
+    return not (is_full and re.match(r"[#%]\S", stripped))
 
 
-def _unquoted(rows: pl.DataFrame, separator: str, source: str) -> pl.DataFrame:
-    """Rows whose cells are parted by a character that no cell holds, so quotes can go."""
-    numbers = rows[LINE].to_list()
-    text = rows[_TEXT]
-    if separator == SPACES:
-        text = text.str.strip_chars().str.replace_all("\t", " ")
+def _rows(
+    numbered: list[tuple[int, str]], separator: str, source: str
+) -> Iterator[tuple[int, list[str]]]:
     # A last line of our own is swallowed if a quote is left open.
-    lines = io.StringIO("\n".join([*text.to_list(), "end"]))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    starts, joined, taken = [], [], 0
+    reader = cell_reader([*(text + "\n" for _, text in numbered), "end"], separator)
+    taken = 0
     try:
-        for cells in reader:
-            if taken < len(numbers) < reader.line_num:
+        while taken < len(numbered):
+            cells = next(reader)
+            if reader.line_num > taken + 1 and (
+                reader.line_num > len(numbered) or _swallowed_rows(cells, separator)
+            ):
                 raise csv.Error
-            if reader.line_num > taken + 1 and _swallowed_rows(cells, separator):
-                raise csv.Error
-            starts.append(taken)
-            joined.append(_UNIT_SEPARATOR.join(cells))
+            yield numbered[taken][0], cells
             taken = reader.line_num
     except csv.Error:
-        raise InputError(f'{source}, line {numbers[taken]}: a " is never closed.') from None
-    return pl.DataFrame(
-        {LINE: rows[LINE].gather(starts[:-1]), _TEXT: pl.Series(joined[:-1], dtype=pl.String)}
-    )
+        raise InputError(f'{source}, line {numbered[taken][0]}: a " is never closed.') from None
 
 
 def _swallowed_rows(cells: list[str], separator: str) -> bool:
     """Whether a cell of several lines looks like rows between two stray quotes."""
     return separator != SPACES and any(
-        "\n" in cell and cell.count(separator) >= len(cells) - 1 for cell in cells
+        "\n" in cell and cell.count(separator) >= len(cells) - 1 and not _WRAPPING.match(cell)
+        for cell in cells
     )
 
 
-def _without_ragged(
-    cells: pl.DataFrame, needed: int, width: int, separator: str, source: str
-) -> pl.DataFrame:
-    """Drop short rows of bare separators, and refuse rows whose cells may have shifted."""
-    short, padding = pl.col(str(needed)).is_null(), f" {separator}"
-    cells = cells.filter(~(short & (pl.col(_TEXT).str.strip_chars(padding) == "")))
-    ragged = cells.filter(short | (pl.col(str(width)).str.strip_chars(padding) != ""))
-    if ragged.is_empty():
-        return cells
-    found = ragged[_TEXT][0].split(separator)
-    if len(found) > width:
+def _with_vectors_split(cells: list[str], header: Header, where: str) -> list[str]:
+    written = len(header.names) - sum(size - 1 for size in header.vectors.values())
+    if len(cells) > written:
+        cells = with_whole_vectors(cells, header.separator)
+    split: list[str] = []
+    for place, cell in enumerate(cells):
+        if (size := header.vectors.get(place)) is None:
+            split.append(cell)
+            continue
+        inside = _WRAPPING.sub(" ", cell)
+        parts = re.split(r"[;\s]+" if ";" in inside else r"[,\s]+", inside.strip(" ,;\n"))
+        if len(parts) == 1 and not re.search(r"\d", inside):
+            parts *= size  # A blank, in one of its spellings.
+        if len(parts) != size:
+            raise InputError(
+                f"{where}, column {header.names[len(split)]!r}: {cell[:60]!r} is not the "
+                f"{size} numbers that --column names."
+            )
+        split += parts
+    return split
+
+
+def _ragged(cells: list[str], header: Header, where: str) -> InputError:
+    if len(cells) > len(header.names):
         hint = "Quote a cell that holds the separator; a decimal comma needs ; between cells."
-    elif separator == SPACES:
+    elif header.separator == SPACES:
         hint = "Write nan for a blank cell."
     else:
         hint = "A blank cell keeps its separator, and a comment starts with #."
-    shown = " | ".join(found)
-    raise InputError(
-        f"{source}, line {ragged[LINE][0]} has {len(found)} cell{'s' * (len(found) > 1)} where the "
-        f"header has {width}: {shown[:80]!r}. {hint}"
+    return InputError(
+        f"{where} has {len(cells)} cell{'s' * (len(cells) > 1)} where the header has "
+        f"{len(header.names)}: {' | '.join(cells)[:80]!r}. {hint}"
     )

@@ -1,6 +1,7 @@
 """Which columns of a table hold the robot's pose, the target's points and the readings."""
 
 import logging
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from psom.errors import InputError
 from psom.rig.recording import JOINTS, POSITION
 from psom.rig.tables.header import Header
 from psom.rig.tables.names import (
+    LETTER,
     LONE_CAMERA,
     ORIENTATION,
     PIXELS,
@@ -16,7 +18,6 @@ from psom.rig.tables.names import (
     camera_key,
     may_be_height,
     meaning_of,
-    renamed,
 )
 from psom.rig.tables.options import DEG_PER_UNIT, MM_PER_UNIT, S_PER_UNIT, TableOptions
 
@@ -25,16 +26,18 @@ POSE_SIZE = 7
 MAX_MAGNITUDE = 1e9
 
 _NAMES_LISTED = 20
+_VECTOR = re.compile(r"[\w.]*[(\[{].*\d|[-\d.]+[,; ] ?[-\d.]+[,; ]|[-\d.]+(;|,? )[-\d]")
 _MAX_STAMP_S = 1e11
 # Each form of an orientation, with the angles in the order of their axes. A bare letter of KUKA's
 # or FANUC's counts only beside the other two.
 _FORMS = (
     {part: f"q{part}" for part in "xyzw"},
+    {f"r{part}": f"q{part}" for part in "xyzw"},
     {f"r{row}{column}": f"r{row}{column}" for row in "123" for column in "123"},
     {part: f"{part}_deg" for part in ("rx", "ry", "rz")},
     {part: f"{part}_deg" for part in ("roll", "pitch", "yaw")},
 )
-_LETTER_FORMS = [{f"angle_{letter}": letter for letter in letters} for letters in ("cba", "wpr")]
+_LETTER_FORMS = [{LETTER + letter: letter for letter in letters} for letters in ("cba", "wpr")]
 
 note = logging.getLogger("psom").warning
 
@@ -52,9 +55,9 @@ class Columns:
     """Looks variables up in a header. Only what is asked for has to be in order."""
 
     def __init__(self, header: Header, options: TableOptions, source: str) -> None:
-        self._names, self._options = header.names, options
+        self._header, self._names, self._options = header, header.names, options
         self._where = f"{source}, line {header.line}"
-        meanings = (meaning_of(renamed(name, options.columns)) for name in header.names)
+        meanings = map(meaning_of, header.meant)
         self._meanings = {place: found for place, found in enumerate(meanings) if found}
 
     def label(self, variable: str) -> int | None:
@@ -75,7 +78,7 @@ class Columns:
         flat = set(places) == {"x", "y"} and not self._may_have_height()
         axes = "xy" if flat and owner in ("", POINT) else "xyz"
         if missing := [f"{owner}_{axis}_mm".lstrip("_") for axis in axes if axis not in places]:
-            raise self.lacking(missing)
+            raise self.lacking(missing, self._position_advice(places) if not owner else "")
         return [self._length(places[axis]) for axis in axes]
 
     def point(self) -> list[Column]:
@@ -91,7 +94,7 @@ class Columns:
                 # Without a convention they only have to be constant, and radians are the stricter.
                 unit = self._options.angle_unit or (None if self._options.rotation else "rad")
                 return [self._scaled(places[at], DEG_PER_UNIT, unit, "--angle-unit") for at in form]
-        for form in _FORMS:
+        for form in _FORMS[:1] + _FORMS[2:] + _FORMS[1:2]:
             if present := [places[part] for part in form if part in places]:
                 missing = [
                     f"{owner}_{name}".lstrip("_") for at, name in form.items() if at not in places
@@ -110,7 +113,11 @@ class Columns:
         for key, name in spelling.items():
             if not self._places(POSITION, key):
                 present = list(self._places(ORIENTATION, key).values())
-                rename = f"If it is the flange's, rename it with --column '{name}_*=*'. "
+                if len(present) == 1:
+                    note(f"{self._where}: column {self._names[present[0]]!r} is not used.")
+                    continue
+                rules = (f"--column '{self._names[at]}={self._own_name(at)}'" for at in present)
+                rename = f"If it is the flange's, give {' '.join(rules)}. "
                 missing = [f"{name}_{axis}_mm" for axis in "xyz"]
                 raise self._alone(present, missing, "sensor's", rename)
             found[name] = [*self.position(key), *self.orientation(key)]
@@ -123,6 +130,12 @@ class Columns:
         if missing := [f"q{number}_deg" for number in numbers if number not in by_number]:
             raise self.lacking(missing)
         unit = self._options.angle_unit
+        if len(places) == 4 and not unit and not self._meanings[by_number[numbers[0]]].unit:
+            first = self._names[by_number[numbers[0]]]
+            raise self._error(
+                f"column {first!r} has no unit. For four joints, give --angle-unit rad|deg. For a "
+                f"quaternion, name each of its parts, as in --column '{first}=qw' if w is first."
+            )
         return [self._scaled(by_number[n], DEG_PER_UNIT, unit, "--angle-unit") for n in numbers]
 
     def pixels(
@@ -158,15 +171,27 @@ class Columns:
             or (found.unit is None and (found.variable in variables or found.part in variables))
         }
 
+    def _position_advice(self, places: Mapping[str, int]) -> str:
+        if set(places) == {"x", "y"}:
+            return (
+                " For the plane z = 0, drop the column that looks like a height: --column 'NAME='."
+            )
+        return "" if places else " If the robot's log is a file of its own, give it with --poses."
+
+    def _own_name(self, place: int) -> str:
+        """The name of an orientation's column without that of its owner."""
+        _, part, _, unit = self._meanings[place]
+        return f"q{part}" if len(part) == 1 else "_".join(filter(None, [part, unit]))
+
     def _may_have_height(self) -> bool:
         """Whether a column could be a z under another name, rather than one of a whole position."""
-        for place, name in enumerate(self._names):
+        for place, name in enumerate(self._header.meant):
             found = self._meanings.get(place)
             if found and (
                 found.variable != POSITION or "x" in self._places(POSITION, found.camera.casefold())
             ):
                 continue
-            if may_be_height(renamed(name, self._options.columns)):
+            if may_be_height(name):
                 return True
         return False
 
@@ -236,14 +261,16 @@ class Columns:
             f"{or_}If it is no {kind}, drop it with {flags}."
         )
 
-    def lacking(self, missing: list[str]) -> InputError:
-        return self._error(
-            f"no column {', '.join(missing)}. {self.listing()} "
-            f"Map other names with --column 'NAME={missing[0]}'."
-        )
+    def lacking(self, missing: list[str], advice: str = "") -> InputError:
+        how = f"Map other names with --column 'NAME={missing[0]}'"
+        how += ", or with cm or m for mm." if missing[0].endswith("_mm") else "."
+        for cell in filter(_VECTOR.match, self._header.sample):
+            how += f" Split a cell like {cell[:40]!r} with --column 'NAME={','.join(missing)}'."
+            break
+        return self._error(f"no column {', '.join(missing)}. {self.listing()} {how}{advice}")
 
     def listing(self) -> str:
-        names = [name for name in self._names if name]
+        names = list(dict.fromkeys(filter(None, self._names)))
         more = ", ..." if len(names) > _NAMES_LISTED else ""
         return (
             f"The header has: {', '.join(f'{name:.40}' for name in names[:_NAMES_LISTED])}{more}."

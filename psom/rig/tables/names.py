@@ -1,7 +1,7 @@
 """What a column's name says that it holds."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from psom.rig.recording import JOINTS, POSITION
@@ -14,6 +14,7 @@ POINT = "point"
 ORIENTATION = "orientation"
 PIXELS = "pixels"
 LONE_CAMERA = "camera"
+LETTER = "angle_"  # Starts the part of a column such as KUKA's A, which may be anything else too.
 
 _LENGTH = r"(?:_?(?P<unit>mm|cm|m))?"
 _ANGLE = r"(?:_?(?P<unit>deg|rad))?"
@@ -38,7 +39,8 @@ _PATTERNS = [
     (JOINTS, rf"(?:q|j|joint)_?(?P<part>\d{{1,3}}){_ANGLE}"),
     (ORIENTATION, r"(?:.+_)?orientation_(?P<part>[xyzw])"),
     (ORIENTATION, rf"{_OWNER}(?:q|quat|quaternion)_?(?P<part>[xyzw])"),
-    (ORIENTATION, rf"{_OWNER}(?P<part>r[xyz]|roll|pitch|yaw){_ANGLE}"),
+    (ORIENTATION, rf"{_OWNER}(?P<part>r[xyzw]|roll|pitch|yaw){_ANGLE}"),
+    (ORIENTATION, rf"{_OWNER}(?:rot|rotation|rotvec|rvec|euler)_?(?P<axis>[xyzw]){_ANGLE}"),
     (ORIENTATION, rf"{_OWNER}(?P<part>r[123][123])"),
     (ORIENTATION, rf"(?P<letter>[abcwpr]){_ANGLE}"),
     (POSITION, rf"{_OWNER}(?P<part>[xyz]){_LENGTH}"),
@@ -75,7 +77,9 @@ def meaning_of(name: str) -> Meaning | None:
             if variable == PIXELS:
                 camera = camera or LONE_CAMERA
             if "letter" in found:
-                part = f"angle_{found['letter']}"
+                part = LETTER + found["letter"]
+            if "axis" in found:
+                part = f"r{found['axis']}"
             return Meaning(variable, part.lower(), camera, unit or None)
     return None
 
@@ -96,11 +100,18 @@ def match_name(pattern: str, name: str) -> re.Match[str] | None:
     return re.fullmatch("(.*)".join(map(re.escape, pattern.split("*"))), name, re.IGNORECASE)
 
 
-def renamed(name: str, columns: Mapping[str, str]) -> str:
-    """The name after the first rule of `TableOptions.columns` that matches it."""
-    for old, new in columns.items():
-        if match := match_name(old, name):
-            for text in match.groups():
-                new = new.replace("*", text, 1)
-            return new
+def renamed(names: Sequence[str], columns: Mapping[str, str]) -> list[str]:
+    """Each name after the first rule of `TableOptions.columns` that matches it."""
+    result = list(names)
+    for old, new in reversed(list(columns.items())):
+        for place, name in enumerate(names):
+            # Where a header has both x and X, a rule for the one leaves the other alone.
+            if (match := match_name(old, name)) and (name == old or old not in names):
+                result[place] = ",".join(_filled(part, match.groups()) for part in new.split(","))
+    return result
+
+
+def _filled(name: str, texts: Sequence[str]) -> str:
+    for text in texts:
+        name = name.replace("*", text, 1)
     return name

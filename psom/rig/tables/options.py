@@ -22,6 +22,7 @@ class TableOptions:
     Attributes:
         columns: new names for columns, such as `{"field.x": "x_m"}`. A `*` stands for any text and
             is carried over, as in `{"pt1_cam*_X": "cam*_u"}`. An empty new name drops the column.
+            Several split a cell that holds a vector: `{"tip": "x_mm,y_mm,z_mm"}`.
         length_unit: "m", "cm" or "mm", for positions and depths whose names have no unit.
         angle_unit: "rad" or "deg", for angles whose names have no unit.
         pixel_origin: what the file calls the centre of the top-left pixel: 0, 0.5 as in ImageJ,
@@ -49,7 +50,7 @@ class TableOptions:
                 f"axes or ZYX about moving ones, not {self.rotation!r}."
             )
         for old, new in self.columns.items():
-            if new.count("*") > old.count("*"):
+            if any(name.count("*") > old.count("*") for name in new.split(",")):
                 raise InputError(f"--column '{old}={new}' has more * after the = than before it.")
 
 

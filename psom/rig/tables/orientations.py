@@ -20,7 +20,7 @@ def quaternions(values: Floats, rotation: str | None, block: Block, place: int) 
     `place` is that of the first column, by which a message names a row that is no rotation.
     """
     blank = np.isnan(values)
-    given = ~blank.all(axis=1)
+    given = np.asarray(~blank.all(axis=1))
     block.refuse(given & blank.any(axis=1), place, "starts an orientation that is partly blank")
     if values.shape[1] == 4:
         length = np.linalg.norm(values, axis=1, keepdims=True)

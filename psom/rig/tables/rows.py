@@ -67,14 +67,15 @@ def read_rows(
             if unused:
                 first_deg = np.vstack([first_deg, orientation[~np.isnan(orientation).any(1)]])[:1]
                 turn_deg = (orientation[:, None] - first_deg + 180) % 360 - 180
-                block.refuse((abs(turn_deg) > _CONSTANT_DEG).any((1, 2)), place, NEEDS_CONVENTION)
+                turned = np.asarray((abs(turn_deg) > _CONSTANT_DEG).any((1, 2)))
+                block.refuse(turned, place, NEEDS_CONVENTION)
                 orientation = None
             else:
                 orientation = quaternions(orientation, table.options.rotation, block, place)
         labels = {
-            name: _labels(block, place, seen & (complete and name == SETUP))
+            name: _labels(block, at, seen & (complete and name == SETUP))
             for name in (SETUP, FRAME, POINT)
-            if name in wanted and (place := table.columns.label(name)) is not None
+            if name in wanted and (at := table.columns.label(name)) is not None
         }
         yield Recording(
             _in_space(values.get(POSITION, np.full((len(seen), 3), np.nan))),

@@ -1,83 +1,131 @@
-"""The one path by which every table is read: a block at a time, so memory stays bounded."""
+"""An open table, read a block at a time so that memory stays bounded."""
 
-from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain, compress
 
 import numpy as np
-import polars as pl
 
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.recording import JOINTS, POSITION
-from psom.rig.tables.cells import LINE, cells_of, regular_cells, text_blocks
+from psom.rig.tables.bulk import read_plain
+from psom.rig.tables.cells import Cells, cells_of, text_blocks
 from psom.rig.tables.columns import Column, Columns
-from psom.rig.tables.header import MAX_HEADER_LINE, find_header
-from psom.rig.tables.names import ORIENTATION, match_name
+from psom.rig.tables.header import find_header, is_row
+from psom.rig.tables.names import ORIENTATION, PIXELS, match_name, meaning_of
 from psom.rig.tables.numbers import Numbers
 from psom.rig.tables.options import DEG_PER_UNIT, MM_PER_UNIT, TableOptions
 from psom.text import open_text
 
+MAX_HEADER_LINE = 1000
+
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows: their lines, each variable as (rows, size), and all their cells."""
+    """Consecutive rows: their lines, each variable as (rows, size), and on demand their text."""
 
     lines: Integers
     values: dict[str, Floats]
-    cells: pl.DataFrame
+    cells: Callable[[], Cells]
     numbers: Numbers
 
     def labels(self, place: int) -> list[str]:
-        return self.cells[str(place)].fill_null("").str.strip_chars().to_list()
+        return [cell.strip() for cell in self.cells().columns[place]]
 
     def refuse(self, rows: Flags, place: int, cause: str) -> None:
         """Raise for the cell at `place` in the first of the flagged rows, if there is one."""
         if rows.any():
-            self.numbers.refuse(self.cells.filter(rows), str(place), cause)
+            raise self.numbers.error(self.cells(), int(rows.argmax()), place, cause)
 
 
 class Table:
-    """An open table. Look variables up in `columns`, then read them once with `blocks`."""
+    """Look variables up in `columns`, then read them once with `blocks`."""
 
     def __init__(self, texts: Iterator[str], options: TableOptions, source: str) -> None:
-        first = next(texts, "")
         self.source, self.options = source, options
-        self.header = find_header(first.split("\n", MAX_HEADER_LINE), options.columns, source)
+        # The first lines go their own way: they hold the header, and show the decimal mark.
+        lines: list[str] = []
+        for text in texts:
+            lines += text.split("\n", MAX_HEADER_LINE - len(lines))
+            if len(lines) > MAX_HEADER_LINE or any(map(is_row, lines[-1 - text.count("\n") :])):
+                break
+        self.header = find_header(lines[:MAX_HEADER_LINE], options.columns, source)
         self.columns = Columns(self.header, options, source)
         self.numbers = Numbers(self.header, source)
-        below = first.split("\n", self.header.last_line)[self.header.last_line :]
-        self._texts = chain(below, texts)
+        below = lines[self.header.last_line :]
+        start = "\n".join(below[:-1])
+        apart = len(below) > 1 and "\n" in below[-1] and start.count('"') % 2 == 0
+        self._texts = chain(
+            [start, below[-1]] if apart else ["\n".join(below)][: len(below)], texts
+        )
 
     def blocks(self, variables: Mapping[str, list[Column]]) -> Iterator[Block]:
-        limits = {column.place: column.limit for part in variables.values() for column in part}
-        places = list(limits)
+        columns = {column.place: column for part in variables.values() for column in part}
         line = self.header.last_line + 1
         for text in self._texts:
-            lines = range(line, line := line + text.count("\n") + 1)
-            parsed = places if self.numbers.has_decimal_point else []
-            cells = regular_cells(text, lines, self.header, parsed)
-            if cells is None:
-                cells = cells_of(text, lines.start, self.header, places, self.source)
-            cells = _without_spacers(cells, places)
-            if cells.is_empty():
-                continue
-            numbers = self.numbers.read(cells, limits)
-            values = {name: _converted(numbers, columns) for name, columns in variables.items()}
-            yield Block(cells[LINE].to_numpy().astype(np.int64), values, cells, self.numbers)
+            lines = np.arange(line, line := line + text.count("\n") + 1)
+            split = cache(partial(self._cells, text, int(lines[0]), columns))
+            numbers = self._plain_numbers(text, len(lines), columns)
+            if numbers is None:
+                if not len(lines := split().lines):
+                    continue
+                numbers = self.numbers.read(split(), columns)
+            values = {name: _converted(numbers, part) for name, part in variables.items()}
+            block = Block(lines, values, split, self.numbers)
+            for place, column in columns.items():
+                cause = f"is past the limit of {column.limit:g}"
+                block.refuse(np.abs(numbers[place]) > column.limit, place, cause)
+            yield block
+
+    def _plain_numbers(
+        self, text: str, rows: int, places: Collection[int]
+    ) -> dict[int, Floats] | None:
+        """By the quick path, unless this block may be the one to show the decimal mark."""
+        mark = self.numbers.mark
+        if mark is None and self.header.separator == ";" and "." in text:
+            return None
+        numbers = read_plain(text, rows, self.header, places, mark or ".")
+        if mark is None and numbers and any((values % 1 > 0).any() for values in numbers.values()):
+            return None
+        return numbers
+
+    def _cells(self, text: str, first_line: int, places: Collection[int]) -> Cells:
+        return _without_spacers(
+            cells_of(text, first_line, self.header, places, self.source), places
+        )
 
 
 @contextmanager
-def open_tables(options: TableOptions, *paths: PathLike) -> Iterator[list[Table]]:
-    """Open the tables of one command. Each flag must make sense for one of them."""
-    with ExitStack() as files:
-        streams = [(files.enter_context(open_text(path)), str(path)) for path in paths]
-        tables = [Table(text_blocks(stream, name), options, name) for stream, name in streams]
+def open_tables(
+    options: TableOptions, path: PathLike, *logs: PathLike, live: bool = False
+) -> Iterator[list[Table]]:
+    """Open a command's table, and the robot's log if it is apart. A flag may be for either.
+
+    With `live`, a block is one line and comes as soon as it is written, as a pipe needs.
+    """
+    # The x and y that a rule turns into pixels in the one file are a position in the other.
+    for_robot = {old: new for old, new in options.columns.items() if not _names_pixels(new)}
+    files = [(path, options), *((log, replace(options, columns=for_robot)) for log in logs)]
+    if [str(file) for file, _ in files].count("-") > 1:
+        raise InputError("Only one table can come from standard input.")
+    with ExitStack() as stack:
+        tables = [
+            Table(
+                text_blocks(stack.enter_context(open_text(file)), str(file), live), own, str(file)
+            )
+            for file, own in files
+        ]
         _refuse_idle_flags(tables, options)
         yield tables
+
+
+def _names_pixels(names: str) -> bool:
+    meaning = meaning_of(names.split(",")[0])
+    return meaning is not None and meaning.variable == PIXELS
 
 
 def _refuse_idle_flags(tables: list[Table], options: TableOptions) -> None:
@@ -91,9 +139,9 @@ def _refuse_idle_flags(tables: list[Table], options: TableOptions) -> None:
         ("--length-unit", options.length_unit, MM_PER_UNIT, (POSITION, "depth")),
         ("--angle-unit", options.angle_unit, DEG_PER_UNIT, (JOINTS, ORIENTATION)),
     ):
-        units = dict(ChainMap(*(table.columns.units(known, variables) for table in tables)))
-        if given and units and not {None, given} & {*units.values()}:
-            raise InputError(f"{where}: column {next(iter(units))!r} contradicts {flag} {given}.")
+        units = [unit for table in tables for unit in table.columns.units(known, variables).items()]
+        if given and units and all(unit not in (None, given) for _, unit in units):
+            raise InputError(f"{where}: column {units[0][0]!r} contradicts {flag} {given}.")
 
 
 def _converted(numbers: Mapping[int, Floats], columns: list[Column]) -> Floats:
@@ -103,16 +151,16 @@ def _converted(numbers: Mapping[int, Floats], columns: list[Column]) -> Floats:
     return values
 
 
-def _without_spacers(cells: pl.DataFrame, places: list[int]) -> pl.DataFrame:
+def _without_spacers(cells: Cells, places: Collection[int]) -> Cells:
     """Drop rows of bare separators if some other column, such as a time, marks the real rows.
 
     Without such a column they cannot be told from a frame in which nothing was detected.
     """
-    others = [name for name in cells.columns if name != LINE and int(name) not in places]
-    if not others or cells[str(places[0])].cast(pl.Float64, strict=False).null_count() == 0:
+    others = [place for place in range(len(cells.columns)) if place not in places]
+    if not others or all(cells.columns[min(places)]):
         return cells
-    filled = cells.select(pl.exclude(LINE).cast(pl.String).str.strip_chars().fill_null("") != "")
-    real = filled.select(pl.any_horizontal(pl.all())).to_series()
-    if real.all() or not any((filled[name] == real).all() for name in others):
+    filled = np.array([[bool(cell.strip()) for cell in column] for column in cells.columns])
+    real = np.asarray(filled.any(axis=0))
+    if not real.any() or not (filled[others] == real).all(axis=1).any():
         return cells
-    return cells.filter(real)
+    return Cells(cells.lines[real], [list(compress(column, real)) for column in cells.columns])

@@ -1,5 +1,8 @@
 """Writing CSV that is either whole or absent, and in which labels stay text."""
 
+import csv
+import io
+import math
 import os
 import re
 import sys
@@ -10,10 +13,10 @@ from pathlib import Path
 from typing import IO, Any, TextIO
 
 import numpy as np
-import polars as pl
 
 from psom.arrays import Floats
 from psom.files import PathLike, replacing
+from psom.rig.tables.bulk import Coded, is_worthwhile, write_plain
 from psom.text import spreadsheet_text
 
 Destination = PathLike | TextIO | None
@@ -68,23 +71,48 @@ def write_table(
 
 def append_rows(file: IO[bytes], columns: Mapping[str, Any], decimals: int = DECIMALS) -> None:
     """Add rows to a CSV file, after the header if it is still empty. NaN becomes a blank."""
-    cells = [_cells(spreadsheet_text(name), values, decimals) for name, values in columns.items()]
-    pl.DataFrame(cells).write_csv(file, include_header=file.tell() == 0)
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    writer = csv.writer(text, lineterminator="\n")
+    if file.tell() == 0:
+        writer.writerow(map(spreadsheet_text, columns))
+    cells = {name: _rounded(name, values, decimals) for name, values in columns.items()}
+    plain = [values for values in cells.values() if not isinstance(values, list)]
+    size = sum(values.size for values in plain if isinstance(values, np.ndarray))
+    if len(plain) == len(cells) and is_worthwhile(size):
+        text.flush()
+        write_plain(file, cells)
+    else:
+        writer.writerows(zip(*map(_cells, cells.values()), strict=True))
+    text.detach()
 
 
-def _cells(name: str, values: Any, decimals: int) -> pl.Series:
-    if isinstance(values, np.ndarray) and values.dtype.kind == "f":
-        if re.fullmatch("(.+_)?q[xyzw]", name):
-            decimals += _QUATERNION_EXTRA_DECIMALS
-        # Rounding first is far quicker than formatting to a precision. Adding 0 turns -0 into 0.
-        return pl.Series(name, values.round(decimals) + 0.0, nan_to_null=True)
-    column = pl.Series(name, values, strict=False)
-    if column.dtype.is_float():
-        return _cells(name, column.to_numpy(), decimals)
-    if column.dtype == pl.String:
-        labels = column.drop_nulls().unique()
-        return column.replace({label: spreadsheet_text(label) or None for label in labels})
-    return column
+def _rounded(name: str, values: Any, decimals: int) -> Any:
+    """An array of floats, codes, or a list of anything else."""
+    if isinstance(values, Coded):
+        return values
+    if not (isinstance(values, np.ndarray) and values.dtype.kind == "f"):
+        values = values.tolist() if isinstance(values, np.ndarray) else list(values)
+        has_text = any(isinstance(value, str) for value in values)
+        if has_text or not any(isinstance(value, float | np.floating) for value in values):
+            return values
+    if re.fullmatch("(.+_)?q[xyzw]", name):
+        decimals += _QUATERNION_EXTRA_DECIMALS
+    # Rounding first is far quicker than formatting to a precision. Adding 0 turns -0 into 0.
+    return np.asarray(values, dtype=np.float64).round(decimals) + 0.0
+
+
+def _cells(values: Any) -> list[Any]:
+    if isinstance(values, Coded):
+        return [values.labels[code] for code in values.codes.tolist()]
+    if isinstance(values, np.ndarray):
+        return [None if math.isnan(value) else value for value in values.tolist()]
+    return [_cell(value) for value in values]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return spreadsheet_text(value) if isinstance(value, str) else value
 
 
 @contextmanager

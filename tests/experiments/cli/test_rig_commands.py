@@ -185,8 +185,8 @@ def test_locate_leaves_slow_imports_alone(folder):
         "matplotlib",
         "rich",
         "jinja2",
-        "clevercsv",
+        "polars",
         "pybullet",
     }
-    assert "polars" in imported
+    assert "numpy" in imported
     assert not imported & slow

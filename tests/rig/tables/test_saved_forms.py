@@ -1,13 +1,18 @@
 """A file as people save it gives the same recording as the clean one."""
 
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from psom.rig.tables import cells
+from psom.rig.tables import bulk, cells
 from psom.rig.tables.options import TableOptions
 from psom.rig.tables.recordings import read_recording
+from psom.rig.tables.rows import read_rows
+from psom.rig.tables.table import open_tables
 
 HEADER = "setup,x_mm,y_mm,z_mm,q1_deg,left_u,left_v,right_u,right_v"
 ROWS = [
@@ -66,6 +71,16 @@ FORMS = {
     "row of units": with_header(
         "setup,x,y,z,q1,left_u,left_v,right_u,right_v\n,mm,mm,mm,deg,px,px,px,px"
     ),
+    "merged cells above": with_header("setup,x_mm,y_mm,z_mm,q1_deg,left,,right,\n,,,,,u,v,u,v"),
+    "two levels": with_header(
+        "run,arm,arm,arm,arm,left,left,right,right\nsetup,x_mm,y_mm,z_mm,q1_deg,u,v,u,v"
+    ),
+    "two levels and units": with_header(
+        ",Robot,,,,left,,right,\nsetup,x,y,z,q1,u,v,u,v\n,mm,mm,mm,deg,px,px,px,px"
+    ),
+    "two levels and an index": with_header(
+        ",x_mm,y_mm,z_mm,q1_deg,left,left,right,right\n,,,,,u,v,u,v\nsetup,,,,,,,,"
+    ),
     "joined files": f"{HEADER}\n{ROWS[0]}\n{HEADER}\n{ROWS[1]}\n{ROWS[2]}",
     "typographic minus": CLEAN.replace("-", "\u2212"),
     **{
@@ -93,6 +108,13 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_form(read, form):
+    assert_clean(read(FORMS[form]))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_quick_path_changes_nothing(read, form, monkeypatch):
+    monkeypatch.setattr(bulk, "LEAST_CELLS", 0)
+    monkeypatch.setattr(cells, "_BLOCK_CHARACTERS", FORMS[form].index("Küche") + 1)
     assert_clean(read(FORMS[form]))
 
 
@@ -193,3 +215,81 @@ def test_measured_data_reads_with_default_settings(measured_data, file, rows, si
 def test_row_numbers_that_the_header_lacks(read, separator, first):
     lines = [HEADER, *(f"{number},{row}" for number, row in enumerate(ROWS, first))]
     assert_clean(read("\n".join(lines).replace(",", separator)))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "a,[200.0 0.5 0.0],(100, 500)",
+        'a,"[200.0, 0.5, 0.0]","(100, 500)"',
+        "a,[2.0e+02 5.0e-01 0.0e+00],[100 500]",
+        "a,200 0.5 0,100;500",
+        'a,"array([200. , 0.5, 0. ], dtype=float32)","(np.int64(100), np.int64(500))"',
+        'a,"[[200. ]\n [  0.5]\n [  0. ]]",[[100 500]]',
+        'a,"(200,0; 0,5; 0)",{100 500}',
+    ],
+)
+def test_a_vector_in_one_cell(read, row):
+    rules = {"tip": "x_mm,y_mm,z_mm", "*_px": "*_u,*_v"}
+    rows = read(f"setup,tip,top_px\n{row}\nb,[1 2 3],None\nb,[1 2 3],[]\n", columns=rules)
+    assert rows.position_mm.tolist() == [[200, 0.5, 0], [1, 2, 3], [1, 2, 3]]
+    np.testing.assert_array_equal(rows.pixels["top"], [[100, 500], [np.nan] * 2, [np.nan] * 2])
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "part"),
+    [
+        ("bodyparts,wrist,wrist,wrist,tip,tip,tip", "7,1,2,0.9,100,500,0.9", "tip"),
+        ("bodyparts,tip,tip,tip", "7,100,500,0.9", "tip"),
+        ("individuals,a,a,a,b,b,b\nbodyparts" + ",tip" * 6, "7,1,2,0.9,100,500,0.9", "b_tip"),
+    ],
+)
+def test_deeplabcut(tmp_path, header, row, part):
+    parts = row.count(",") // 3
+    lines = ["scorer" + ",net" * 3 * parts, header, "coords" + ",x,y,likelihood" * parts, row]
+    (tmp_path / "track.csv").write_text("\n".join(lines * 2))
+    with open_tables(
+        TableOptions({f"{part}_x": "u", f"{part}_y": "v"}), tmp_path / "track.csv"
+    ) as (table,):
+        assert next(read_rows(table)).pixels["camera"].tolist() == [[100, 500]] * 2
+
+
+def test_a_plane_needs_no_z_column(read, caplog):
+    assert read("x_mm,y_mm,u,v,size\n1,2,3,4,5\n").position_mm.tolist() == [[1, 2, 0]]
+    assert "no z column" in caplog.text
+
+
+def test_imagej_counts_from_the_corner(read):
+    rules = {"X": "u", "Y": "v"}
+    rows = read("x,y,X,Y\n1,2,0.5,10\n", columns=rules, length_unit="mm", pixel_origin=0.5)
+    assert rows.pixels["camera"].tolist() == [[0, 9.5]]
+
+
+def test_a_live_pipe_gives_each_row_as_it_comes():
+    reading, writing = os.pipe()
+    os.write(writing, b"# log\nu,v\n1,2\n")
+    with open_tables(TableOptions(), f"/dev/fd/{reading}", live=True) as (table,):
+        rows = read_rows(table)
+        assert next(rows).pixels["camera"].tolist() == [[1, 2]]
+        os.write(writing, b"\n3,4\n")
+        assert next(rows).lines.tolist() == [5]
+    os.close(reading)
+    os.close(writing)
+
+
+def test_a_forked_child_reads_and_writes_after_its_parent(tmp_path):
+    script = """
+import multiprocessing, sys
+import numpy as np
+from psom import rig
+
+def copy(path):
+    rig.write_recording(rows := rig.read_recording(path), path)
+    return len(rows)
+
+rig.write_recording(rig.Recording(np.full((40_000, 3), 0.5), {}), "large.csv")
+assert copy("large.csv") == 40_000 and "polars" in sys.modules
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(copy, ["large.csv"]).get(60) == 40_000
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from psom.rig.recording import Recording
+from psom.rig.tables import bulk
 from psom.rig.tables.recordings import read_recording, write_recording
 from psom.rig.tables.writing import whole_output, write_table
 
@@ -61,3 +62,14 @@ def test_a_failure_leaves_file_and_stream_untouched(tmp_path):
             raise ZeroDivisionError
     assert (path.read_text(), stream.getvalue()) == ("earlier", "")
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_quick_path_writes_the_same(monkeypatch):
+    columns = {
+        "=mm": np.array([1.23456, np.nan, -1e-9]),
+        "why": bulk.Coded(["a", "b"], np.arange(3) % 2),
+    }
+    for least in (0, 100):
+        monkeypatch.setattr(bulk, "LEAST_CELLS", least)
+        write_table(columns, stream := io.StringIO())
+        assert stream.getvalue() == "'=mm,why\n1.2346,a\n,b\n0.0,a\n"
