@@ -1,106 +1,189 @@
-"""The simulated Puma with its light: where it really goes, and what its own body hides."""
+"""The simulated arm: the joints that its controller chooses, and where it really goes."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats
-from psom.sim.kinematics import PUMA, PUMA_REACH_MM, puma_joints_deg
-from psom.sim.sections import RobotSettings
-
-_ERROR_WAVES = 4
-_ERROR_WAVELENGTH_MM = 1500.0
-_ERROR_SAMPLES = 512
-
-STEM_MM = 30.0  # The light sits on a wire this long, too thin to hide it.
-
-# Capsules around the URDF's links: frame, one end, other end (in that frame), radius; all mm.
-_BODY = (
-    (0, (0, 0, 0), (0, 0, 672), 115),
-    (1, (0, 0, 0), (0, 0, 160), 105),
-    (2, (-550, 0, 242), (-330, 0, 242), 157),
-    (2, (-330, 0, 242), (0, 0, 242), 135),
-    (3, (-20, 0, -30), (-20, 0, 170), 115),
-    (3, (0, 0, 170), (0, 0, 350), 70),
-    (4, (0, -60, 0), (0, 0, 0), 52),
-    (6, (0, 0, 0), (0, 0, 45), 30),
+from psom.errors import InputError
+from psom.sim.body import Body
+from psom.sim.chain import along_z
+from psom.sim.inverse import Branch, best_branch
+from psom.sim.kinematics import (
+    PUMA_LIMITS_DEG,
+    PUMA_REACH_MM,
+    TOOL_FORWARD,
+    puma_solution_deg,
+    refuse_poses,
+    refuse_unreachable,
 )
-_HOLDER_RADIUS_MM = 7.0
+from psom.sim.obstacles import obstacles_from
+from psom.sim.robot_errors import RobotErrors
+from psom.sim.sections import PUMA_NAME, ObstacleSettings, RobotSettings
+from psom.sim.urdf import Urdf, load_urdf
 
 
 class Arm:
-    """A Puma whose light misses each commanded position by a smooth, fixed error."""
+    """The Puma or a URDF's arm among obstacles, with a light `tool_mm` along its flange's z axis.
 
-    def __init__(self, settings: RobotSettings, workspace_mm: Floats) -> None:
+    Poses are (..., 4, 4) in mm. Commands, joints and `flange2base` are the controller's beliefs;
+    `true_flange2base`, `reached_mm` and `light_mm` are the truth, which no learner may see.
+    """
+
+    def __init__(
+        self,
+        settings: RobotSettings,
+        workspace_mm: Floats,
+        obstacles: Sequence[ObstacleSettings] = (),
+    ) -> None:
         self.settings = settings
-        self.reach_mm = PUMA_REACH_MM + settings.tool_mm
-        self._workspace_mm = workspace_mm
+        self.urdf = load_urdf(settings)
+        self.chain = self.urdf.chain
+        self.obstacles = obstacles_from(obstacles)
+        self.body = _body(self.urdf, settings.tool_mm, settings.light_radius_mm)
+        self.errors = RobotErrors(settings, self.chain, workspace_mm)
+        self._is_puma = settings.urdf == PUMA_NAME
+        self.limits_deg = PUMA_LIMITS_DEG if self._is_puma else self.chain.limits_deg
+        self._surroundings = tuple(workspace_mm.ravel().tolist()), tuple(obstacles)
 
-    def joints_deg(self, commanded_mm: ArrayLike) -> Floats:
-        """The joints (..., 6) that the controller chooses. Raises UnreachableError."""
-        return puma_joints_deg(commanded_mm, tool_mm=self.settings.tool_mm)
+    @property
+    def reach_mm(self) -> float:
+        """How far from the base's z axis the light can get."""
+        tool_mm = self.settings.tool_mm
+        return PUMA_REACH_MM + tool_mm if self._is_puma else _reach_mm(self.urdf, tool_mm)
 
-    def light_mm(self, commanded_mm: ArrayLike) -> Floats:
-        """Where the light really is when it is sent to (..., 3)."""
-        position_mm = np.asarray(commanded_mm, dtype=float)
-        if not self.settings.error_mm:
-            return position_mm
-        wave_vectors, phases, amplitudes_mm = self._error_waves
-        return position_mm + np.sin(position_mm @ wave_vectors + phases) @ amplitudes_mm
+    @property
+    def home_rotation(self) -> Floats:
+        """The flange's rotation (3, 3) unless another is asked for. Its z axis is +x."""
+        return TOOL_FORWARD if self._is_puma else self._branch[0].home_rotation
+
+    def joints_deg(self, commanded_mm: ArrayLike, rotation: Floats | None = None) -> Floats:
+        """The joints (..., J) that put the light at (..., 3), with the flange at `rotation`.
+
+        Raises UnreachableError, which names the pose and the cause: reach, a limit or an obstacle.
+        """
+        tip_mm = np.asarray(commanded_mm, dtype=float)
+        joints_deg = self._solution_deg(tip_mm, rotation)
+        refuse_unreachable(tip_mm, joints_deg, self.limits_deg)
+        if not self._is_puma:
+            jumps_mm = self._branch[1]
+            why = "lies at a singularity, across which the arm changes its posture"
+            refuse_poses(jumps_mm, np.ones(len(jumps_mm), dtype=bool), why)
+        if self.obstacles:
+            for cause, poses in self.body.hits(self.chain.frames(joints_deg), self.obstacles):
+                refuse_poses(tip_mm, poses, cause)
+        return joints_deg
+
+    def joints_for_flange_deg(self, flange2base: Floats) -> Floats:
+        """As `joints_deg`, for whole poses of the flange."""
+        tool2base = along_z(flange2base, self.settings.tool_mm)
+        return self.joints_deg(tool2base[..., :3, 3], tool2base[..., :3, :3])
+
+    def can_take(self, flange2base: Floats) -> Flags:
+        """Which poses (..., 4, 4) of the flange are in reach, within limits and free."""
+        tool2base = along_z(flange2base, self.settings.tool_mm)
+        joints_deg = self._solution_deg(tool2base[..., :3, 3], tool2base[..., :3, :3])
+        within = (joints_deg.clip(*self.limits_deg.T) == joints_deg).all(axis=-1)
+        return within & ~self.body.collides(self.chain.frames(joints_deg), self.obstacles)
+
+    def flange2base(self, joints_deg: ArrayLike) -> Floats:
+        """The pose that the controller reports at joints (..., J)."""
+        return self.chain.tool2base(self.chain.frames(self._checked(joints_deg)))
+
+    def true_flange2base(self, joints_deg: ArrayLike) -> Floats:
+        """Where the flange really is when the joints read (..., J)."""
+        true = reported = self.flange2base(joints_deg)
+        if self.errors.depend_on_joints:
+            chain = self.errors.chain
+            true = chain.tool2base(chain.frames(self.true_joints_deg(joints_deg)))
+        true[..., :3, 3] += self.errors.smooth_miss_mm(self._tip_mm(reported))
+        return true
+
+    def true_joints_deg(self, joints_deg: ArrayLike) -> Floats:
+        return self.errors.true_joints_deg(self._checked(joints_deg))
 
     def reached_mm(self, joints_deg: ArrayLike) -> Floats:
-        """Where the light really is at joints (..., 6)."""
-        return self.light_mm(PUMA.pose(joints_deg, self.settings.tool_mm)[..., :3, 3])
+        """Where the light really is when the joints read (..., J)."""
+        return self._tip_mm(self.true_flange2base(joints_deg))
+
+    def light_mm(self, commanded_mm: ArrayLike, joints_deg: Floats | None = None) -> Floats:
+        """Where the light really is when it is sent to (..., 3). Known joints save their search.
+
+        Scoring asks about wild estimates too, so out of reach only the smooth miss is added.
+        """
+        position_mm = np.asarray(commanded_mm, dtype=float)
+        light_mm = position_mm + self.errors.smooth_miss_mm(position_mm)
+        if not self.errors.depend_on_joints:
+            return light_mm
+        if joints_deg is None:
+            joints_deg = self._solution_deg(position_mm)
+        reached_mm = self.reached_mm(joints_deg)
+        return np.where(np.isnan(reached_mm), light_mm, reached_mm)
+
+    def as_drawn(self, joints_deg: ArrayLike) -> tuple[Floats, Floats]:
+        """For `Scene.pose` and `Scene.shift`: they put the drawn flange on the real one."""
+        true_deg = self.true_joints_deg(joints_deg)
+        shift = self.true_flange2base(joints_deg) - self.flange2base(true_deg)
+        return true_deg, shift[..., :3, 3]
+
+    def covers(self, joints_deg: Floats, point_mm: Floats, to_eye_mm: Floats) -> dict[str, Flags]:
+        """By name, whether the arm and each obstacle hide a light that is really at `point_mm`.
+
+        `to_eye_mm` is (..., 3), and may have more leading axes than the joints and the points.
+        """
+        frames = self.chain.frames(self.true_joints_deg(joints_deg))
+        # The links are placed around the light, as `as_drawn` places them.
+        shift_mm = 0.0 if self._is_exact else self.as_drawn(joints_deg)[1]
+        covers = {"the arm": self.body.hides(frames, point_mm - shift_mm, to_eye_mm)}
+        for obstacle in self.obstacles:
+            starts_mm = np.broadcast_to(point_mm, to_eye_mm.shape).reshape(-1, 3)
+            ends_mm = starts_mm + to_eye_mm.reshape(-1, 3)
+            crossed = obstacle.solid.grown(self.body.sight_margin_mm).is_crossed(starts_mm, ends_mm)
+            covers[obstacle.name] = crossed.reshape(to_eye_mm.shape[:-1])
+        return covers
+
+    @property
+    def _is_exact(self) -> bool:
+        return not (self.errors.depend_on_joints or self.settings.error_mm)
 
     @cached_property
-    def _error_waves(self) -> tuple[Floats, Floats, Floats]:
-        """Plane waves whose sum has the set mean length over the workspace."""
-        random = np.random.default_rng(self.settings.error_seed)
-        directions = random.normal(size=(3, _ERROR_WAVES))
-        wave_vectors = directions / np.linalg.norm(directions, axis=0)
-        wave_vectors *= 2 * np.pi / _ERROR_WAVELENGTH_MM
-        phases = random.uniform(0, 2 * np.pi, _ERROR_WAVES)
-        amplitudes = random.normal(size=(_ERROR_WAVES, 3))
-        low_mm, high_mm = self._workspace_mm
-        samples_mm = random.uniform(low_mm, high_mm, size=(_ERROR_SAMPLES, 3))
-        misses = np.sin(samples_mm @ wave_vectors + phases) @ amplitudes
-        scale_mm = self.settings.error_mm / np.linalg.norm(misses, axis=1).mean()
-        return wave_vectors, phases, amplitudes * scale_mm
+    def _branch(self) -> tuple[Branch, Floats]:
+        return _branch(self.urdf, self.body, self.settings.tool_mm, *self._surroundings)
 
-    def hides_light(self, joints_deg: Floats, to_eye_mm: Floats) -> Flags:
-        """Whether the arm at joints (..., 6) covers any of its light, seen from `to_eye_mm` away.
+    def _solution_deg(self, tip_mm: Floats, rotation: Floats | None = None) -> Floats:
+        rotation = self.home_rotation if rotation is None else rotation
+        if self._is_puma:
+            return puma_solution_deg(tip_mm, rotation, self.settings.tool_mm)
+        return self._branch[0].solution_deg(tip_mm, rotation)
 
-        The links count as capsules a little larger than they are, so this errs towards hidden.
-        `to_eye_mm` is (..., 3), and may have more leading axes than the joints.
-        """
-        tool_mm = self.settings.tool_mm
-        holder = (6, (0, 0, 0), (0, 0, tool_mm - STEM_MM), _HOLDER_RADIUS_MM)
-        frames = PUMA.frames(joints_deg)[..., :3, :]
-        light_mm = frames[..., 6, :, 3] + tool_mm * frames[..., 6, :, 2]
-        hidden = np.zeros(to_eye_mm.shape[:-1], dtype=bool)
-        for link, *ends_mm, radius_mm in (*_BODY, holder):
-            start_mm, end_mm = (frames[..., link, :, :] @ (*end, 1) - light_mm for end in ends_mm)
-            # Mostly the camera is in front and the whole link behind the light.
-            ahead = np.maximum(_dot(start_mm, to_eye_mm), _dot(end_mm, to_eye_mm)) > 0
-            if ahead.any():
-                gap_mm = _gap_to_ray_mm(start_mm, end_mm, to_eye_mm)
-                hidden |= ahead & (gap_mm < radius_mm + self.settings.light_radius_mm)
-        return hidden
+    def _tip_mm(self, flange2base: Floats) -> Floats:
+        return along_z(flange2base, self.settings.tool_mm)[..., :3, 3]
+
+    def _checked(self, joints_deg: ArrayLike) -> Floats:
+        values = np.asarray(joints_deg, dtype=float)
+        if values.shape[-1:] != (count := len(self.limits_deg),):
+            raise InputError(f"The arm has {count} joints, but the angles are {values.shape}.")
+        return values
 
 
-def _dot(first: Floats, second: Floats) -> Floats:
-    return np.einsum("...i,...i->...", first, second)
+# A sweep makes an arm for each layout, and most layouts change only the cameras.
+_body = lru_cache(maxsize=8)(Body)
 
 
-def _gap_to_ray_mm(start_mm: Floats, end_mm: Floats, ray: Floats) -> Floats:
-    """The least distance between a segment and a ray from the origin."""
-    axis = end_mm - start_mm
-    axis2, ray2, mixed = _dot(axis, axis), _dot(ray, ray), _dot(axis, ray)
-    start_axis, start_ray = _dot(start_mm, axis), _dot(start_mm, ray)
-    skew = np.maximum(axis2 * ray2 - mixed * mixed, np.finfo(float).eps)
-    along_axis = np.clip((mixed * start_ray - start_axis * ray2) / skew, 0, 1)
-    along_ray = np.maximum((start_ray + mixed * along_axis) / ray2, 0)
-    along_axis = np.clip((mixed * along_ray - start_axis) / axis2, 0, 1)
-    gap = start_mm + along_axis[..., None] * axis - along_ray[..., None] * ray
-    return np.sqrt(_dot(gap, gap))
+@lru_cache(maxsize=8)
+def _reach_mm(urdf: Urdf, tool_mm: float) -> float:
+    return urdf.chain.reach_mm(tool_mm)
+
+
+@lru_cache(maxsize=32)
+def _branch(
+    urdf: Urdf,
+    body: Body,
+    tool_mm: float,
+    workspace_mm: tuple[float, ...],
+    boxes: tuple[ObstacleSettings, ...],
+) -> tuple[Branch, Floats]:
+    box_mm, obstacles = np.reshape(workspace_mm, (2, 3)), obstacles_from(boxes)
+    return best_branch(urdf.chain, tool_mm, box_mm, lambda frames: body.collides(frames, obstacles))

@@ -10,18 +10,18 @@ from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
 
-_PROBE_NODES = 3
+_PROBE_NODES, _PROBE_NODES_AMONG_OBSTACLES = 3, 7
 
 
 def infeasibility(simulation: Simulation) -> str | None:
     """The first reason against the cell, or None.
 
     The corners, edges and middles of the workspace are tried from those of each tripod's area, so
-    the answer does not depend on the seed or on where the nodes lie.
+    the answer does not depend on the seed or on where the nodes lie. An obstacle can be small, so
+    with any there are more points between those.
     """
-    commanded_mm = simulation.from_unit(unit_nodes((_PROBE_NODES,) * 3)).reshape(-1, 3)
-    if simulation.cell.reference_mm is not None:
-        commanded_mm = np.vstack([commanded_mm, simulation.cell.reference_mm])
+    nodes = _PROBE_NODES_AMONG_OBSTACLES if simulation.arm.obstacles else _PROBE_NODES
+    commanded_mm = _probes_mm(simulation, nodes)
     try:
         joints_deg = simulation.arm.joints_deg(commanded_mm)
     except UnreachableError as error:
@@ -32,14 +32,25 @@ def infeasibility(simulation: Simulation) -> str | None:
 
     setups = [
         Setup("probe", dict.fromkeys(simulation.grids, Tripod((outward, sideways))))
-        for outward, sideways in unit_nodes((_PROBE_NODES,) * 2).reshape(-1, 2)
+        for outward, sideways in unit_nodes((nodes,) * 2).reshape(-1, 2)
     ]
-    light_mm = simulation.arm.light_mm(commanded_mm)
-    _, sightings = simulation.project(setups, light_mm, joints_deg)
+    light_mm = simulation.arm.light_mm(commanded_mm, joints_deg)
+    _, sightings, covers = simulation.project(setups, light_mm, joints_deg)
     for name, codes in sightings.items():
         for row in np.flatnonzero(codes != Sighting.SEEN):
-            return unseen_text(codes[row], name, commanded_mm[row % len(commanded_mm)])
+            position_mm = commanded_mm[row % len(commanded_mm)]
+            return unseen_text(codes[row], name, position_mm, covers[name][row])
     return None
+
+
+def _probes_mm(simulation: Simulation, nodes: int) -> Floats:
+    """A lattice over the workspace, its point nearest to each obstacle, and the reference."""
+    points_mm = [simulation.from_unit(unit_nodes((nodes,) * 3)).reshape(-1, 3)]
+    points_mm += [
+        np.clip(box.centre_mm, *simulation.workspace_mm) for box in simulation.cell.obstacles
+    ]
+    reference_mm = simulation.cell.reference_mm
+    return np.vstack(points_mm if reference_mm is None else [*points_mm, reference_mm])
 
 
 def refuse_infeasible(simulation: Simulation) -> None:

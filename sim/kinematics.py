@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats, frozen
 from psom.errors import InputError
+from psom.sim.chain import along_z
 from psom.wording import point_text
 
 
@@ -42,9 +43,7 @@ class Chain:
 
     def pose(self, joints_deg: ArrayLike, tool_mm: float = 0.0) -> Floats:
         """tool2world (..., 4, 4) of a tool that reaches `tool_mm` along the last z axis."""
-        pose = self.frames(joints_deg)[..., -1, :, :].copy()
-        pose[..., :3, 3] += tool_mm * pose[..., :3, 2]
-        return pose
+        return along_z(self.frames(joints_deg)[..., -1, :, :], tool_mm)
 
 
 # The values of Corke's Robotics Toolbox.
@@ -73,16 +72,20 @@ def puma_joints_deg(
     the flipped one keeps the limits. Raises UnreachableError out of reach or out of the limits.
     """
     tip_mm = np.asarray(position_mm, dtype=float)
+    joints_deg = puma_solution_deg(tip_mm, rotation, tool_mm)
+    refuse_unreachable(tip_mm, joints_deg, PUMA_LIMITS_DEG)
+    return joints_deg
+
+
+def puma_solution_deg(tip_mm: Floats, rotation: Floats, tool_mm: float) -> Floats:
+    """As `puma_joints_deg`, but NaN out of reach, and perhaps past the limits."""
     arm_deg = _arm_deg(tip_mm - tool_mm * rotation[..., :, 2])
-    _refuse(tip_mm, np.isnan(arm_deg).any(axis=-1), "is out of the arm's reach")
     forearm2world = PUMA.frames(arm_deg)[..., -1, :3, :3]
     wrist_deg = _wrist_deg(np.swapaxes(forearm2world, -1, -2) @ rotation)
     plain = _wrapped(np.concatenate([arm_deg, wrist_deg], axis=-1))
     flipped = _wrapped(plain * [1, 1, 1, 1, -1, 1] + [0, 0, 0, 180, 0, 180])
-    joints_deg = np.where(_past_limits(plain).any(axis=-1, keepdims=True), flipped, plain)
-    for joint, past in enumerate(np.moveaxis(_past_limits(joints_deg), -1, 0), start=1):
-        _refuse(tip_mm, past, f"takes joint {joint} past its limit")
-    return joints_deg
+    past = past_limits(plain, PUMA_LIMITS_DEG).any(axis=-1, keepdims=True)
+    return np.where(past, flipped, plain)
 
 
 def _arm_deg(wrist_mm: Floats) -> Floats:
@@ -117,10 +120,18 @@ def _wrapped(joints_deg: Floats) -> Floats:
     return (joints_deg - middle_deg + 180) % 360 - 180 + middle_deg
 
 
-def _past_limits(joints_deg: Floats) -> Flags:
-    return (joints_deg < PUMA_LIMITS_DEG[:, 0]) | (joints_deg > PUMA_LIMITS_DEG[:, 1])
+def past_limits(joints_deg: Floats, limits_deg: Floats) -> Flags:
+    return (joints_deg < limits_deg[:, 0]) | (joints_deg > limits_deg[:, 1])
 
 
-def _refuse(tip_mm: Floats, bad: Flags | np.bool, why: str) -> None:
+def refuse_unreachable(tip_mm: Floats, joints_deg: Floats, limits_deg: Floats) -> None:
+    """Raises UnreachableError for the first pose whose joints are NaN or past a limit."""
+    refuse_poses(tip_mm, np.isnan(joints_deg).any(axis=-1), "is out of the arm's reach")
+    for joint, past in enumerate(np.moveaxis(past_limits(joints_deg, limits_deg), -1, 0), start=1):
+        refuse_poses(tip_mm, past, f"takes joint {joint} past its limit")
+
+
+def refuse_poses(tip_mm: Floats, bad: Flags | np.bool, why: str) -> None:
     if bad.any():
-        raise UnreachableError(f"Unreachable pose: {point_text(tip_mm[bad][0], decimals=0)} {why}.")
+        first_mm = np.broadcast_to(tip_mm, (*bad.shape, 3))[bad][0]
+        raise UnreachableError(f"Unreachable pose: {point_text(first_mm, decimals=0)} {why}.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psom.arrays import Flags, Floats, Integers
 from psom.rig.camera import Camera
@@ -15,9 +16,13 @@ from psom.wording import point_text
 
 DRAWS_PER_DETECTION = 5
 
+Labels = NDArray[np.object_]
+
+_COVERED = (Sighting.HIDDEN, Sighting.PARTLY_HIDDEN)
+
 
 class View(NamedTuple):
-    """One camera in one place, and the poses (N, 6) and position errors (N, 3) that it sees."""
+    """One camera in one place, and the true joints (N, J) and shifts (N, 3) of the arm it sees."""
 
     camera: Camera
     image_px: tuple[int, int]
@@ -33,12 +38,14 @@ class Observed:
         true_pixels: (rows, 2), the exact image of the light.
         sightings: (rows,) Sighting codes; the pixel is blank unless the code is SEEN.
         outliers: (rows,) which detections were thrown far off.
+        covers: (rows,) the name of what stands in front of the light, or "".
     """
 
     recording: Recording
     true_pixels: Mapping[str, Floats]
     sightings: Mapping[str, Integers]
     outliers: Mapping[str, Flags]
+    covers: Mapping[str, Labels]
 
     def with_rows(self, unseen: Recording) -> "Observed":
         """These rows, then rows at which no camera looked."""
@@ -54,19 +61,22 @@ class Observed:
                 for name, codes in self.sightings.items()
             },
             {name: np.pad(thrown, rows) for name, thrown in self.outliers.items()},
+            {name: np.pad(names, rows, constant_values="") for name, names in self.covers.items()},
         )
 
     def first_problem(self) -> str | None:
         """The first light that a camera could not see, in words. Lost detections do not count."""
         for camera, codes in self.sightings.items():
             for row in np.flatnonzero((codes != Sighting.SEEN) & (codes != Sighting.LOST)):
-                return unseen_text(codes[row], camera, self.recording.position_mm[row])
+                position_mm = self.recording.position_mm[row]
+                return unseen_text(codes[row], camera, position_mm, self.covers[camera][row])
         return None
 
 
-def unseen_text(sighting: int, camera: str, position_mm: Floats) -> str:
+def unseen_text(sighting: int, camera: str, position_mm: Floats, cover: str) -> str:
     where = point_text(position_mm, decimals=0)
-    return f"light {Sighting(sighting).text}: camera {camera}, at {where}"
+    behind = f", behind {cover}" if cover and sighting in _COVERED else ""
+    return f"light {Sighting(sighting).text}: camera {camera}, at {where}{behind}"
 
 
 def with_faults(

@@ -10,6 +10,7 @@ from PIL import Image
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import replacing
+from psom.sim.bullet import need_pybullet
 from psom.sim.observed import Observed
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup
@@ -60,6 +61,7 @@ def record(simulation: Simulation, take: Take, dense_joints: bool = False) -> Ob
 
 def image_paths(simulation: Simulation, take: Take, folder: Path) -> list[Path]:
     """CAMERA/ROW.png for each camera and row. Refuses a folder with others that would mix in."""
+    need_pybullet("Saving images")
     rows = len(take.setups) * len(take.positions_mm)
     if (count := rows * len(simulation.camera_names)) > MAX_IMAGES:
         raise InputError(f"{count:,} images are past the limit of {MAX_IMAGES:,}.")
@@ -71,13 +73,11 @@ def image_paths(simulation: Simulation, take: Take, folder: Path) -> list[Path]:
 
 def write_images(simulation: Simulation, take: Take, paths: Sequence[Path]) -> Iterator[Path]:
     """Render the whole frames, which hold no detection noise, and yield each path when written."""
-    from psom.sim.rendered import frame  # Only images need PyBullet.
+    from psom.sim.rendered import frame  # Slow to load, and only images need it.
 
     views = simulation.views(take.setups, take.positions_mm)
     poses = ((view, pose) for view in views for pose in range(len(take.positions_mm)))
     for path, (view, pose) in zip(paths, poses, strict=True):
         with replacing(path) as scratch:
-            Image.fromarray(frame(simulation.cell.robot, view, pose)).save(
-                scratch, compress_level=3
-            )
+            Image.fromarray(frame(simulation.cell, view, pose)).save(scratch, compress_level=3)
         yield path

@@ -1,43 +1,71 @@
-"""The Puma in PyBullet: posed at once, or driven by its motors."""
+"""The arm and the obstacles in PyBullet: posed at once, or driven by the motors."""
 
-import tempfile
-from importlib.resources import files
+from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
-from xml.etree import ElementTree
+from tempfile import TemporaryDirectory
+from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
-from psom.sim.arm import STEM_MM
+from psom.sim.body import HOLDER_RADIUS_MM, STEM_MM
 from psom.sim.bullet import METRES_PER_MM, Client
+from psom.sim.chain import pose_from, transformed
+from psom.sim.meshes import write_coarse_hulls
+from psom.sim.obstacles import Obstacle, obstacles_from
+from psom.sim.sections import ObstacleSettings, RobotSettings
+from psom.sim.urdf import PUMA_FOLDER, Urdf, load_urdf
 
-JOINTS = tuple(range(6))
-LIGHT_LINK = 6
 STEP_S = 1 / 240
 
-_URDF = Path(str(files("psom.assets").joinpath("puma560", "puma560.urdf")))
 _MOTOR_GAIN = 0.15
+_UNSTATED_TORQUE_NM, _UNSTATED_SPEED = 500.0, 2.0
+_STEEL, _WHITE, _WOOD = (0.6, 0.62, 0.66, 1), (1, 1, 1, 1), (0.62, 0.48, 0.33, 1)
+_WIRE_RADIUS_MM, _WIRE_MM = 0.5, 40.0
+_LIGHT = "psom_light"
+_FINE_MESH_BYTES = 20_000  # Some hundred triangles. The CPU renderer's time goes with their number.
 
 
 class Scene:
-    """A Puma on the origin of a PyBullet world, with its light `tool_mm` from the wrist."""
+    """A cell's arm on the origin of a PyBullet world, with its tool, light and obstacles.
+
+    Attributes:
+        robot, obstacles: PyBullet's bodies.
+        joints, flange_link, light_link: PyBullet's indices in `robot`.
+    """
 
     def __init__(
-        self, tool_mm: float = 150.0, light_radius_mm: float = 6.0, client: Client | None = None
+        self,
+        robot: RobotSettings,
+        obstacles: Sequence[ObstacleSettings] = (),
+        client: Client | None = None,
+        glow_mm: float = 0.0,
+        detailed: bool = False,
     ) -> None:
+        """`glow_mm` enlarges the light. Unless `detailed`, fine meshes give way to their hulls."""
         self.client = client or Client()
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, _URDF.name)  # A new path each time: PyBullet caches by path.
-            path.write_bytes(_urdf_with_tool(tool_mm, light_radius_mm))
-            self.robot: int = self.client.loadURDF(
-                str(path), useFixedBase=True, flags=self.client.URDF_USE_INERTIA_FROM_FILE
-            )
+        urdf = load_urdf(robot)
+        drawn = _as_drawn(urdf)
+        with TemporaryDirectory() as folder:
+            if not detailed:
+                _simplify(drawn, urdf, Path(folder))
+            _add_tool(drawn, urdf.flange, robot.tool_mm, robot.light_radius_mm + glow_mm)
+            self.robot = self.client.load(drawn, urdf.path)
+        count = self.client.getNumJoints(self.robot)
+        infos = [self.client.getJointInfo(self.robot, index) for index in range(count)]
+        joints, links = ({info[at].decode(): info[0] for info in infos} for at in (1, 12))
+        self.joints = tuple(joints[name] for name in urdf.joint_names)
+        self.flange_link, self.light_link = links[urdf.flange], links[_LIGHT]
+        self._si_per_unit = urdf.chain.si_per_unit
+        self.obstacles = tuple(map(self._add_box, obstacles_from(obstacles)))
 
     def pose(self, joints_deg: ArrayLike) -> None:
         """Put the joints at these angles at once."""
-        angles = np.radians(joints_deg)[:, None].tolist()
-        self.client.resetJointStatesMultiDof(self.robot, JOINTS, angles)
+        angles = np.multiply(joints_deg, self._si_per_unit)[:, None].tolist()
+        self.client.resetJointStatesMultiDof(self.robot, self.joints, angles)
 
     def shift(self, offset_mm: Floats) -> None:
         """Move the whole robot off the origin, which is how its position error is shown."""
@@ -46,50 +74,111 @@ class Scene:
 
     def drive(self, joints_deg: Floats, seconds: float) -> None:
         """Let the motors pull towards these angles for a time, within their speed and torque."""
-        for joint, angle in zip(JOINTS, np.radians(joints_deg), strict=True):
+        for joint, angle in zip(self.joints, joints_deg * self._si_per_unit, strict=True):
             torque, speed = self.client.getJointInfo(self.robot, joint)[10:12]
             self.client.setJointMotorControl2(
                 self.robot,
                 joint,
                 self.client.POSITION_CONTROL,
                 targetPosition=angle,
-                force=torque,
+                force=torque or _UNSTATED_TORQUE_NM,
                 positionGain=_MOTOR_GAIN,
-                maxVelocity=speed,
+                maxVelocity=speed or _UNSTATED_SPEED,
             )
         for _ in range(max(1, round(seconds / STEP_S))):
             self.client.stepSimulation()
 
     def joints_deg(self) -> Floats:
-        return np.degrees([state[0] for state in self.client.getJointStates(self.robot, JOINTS)])
+        states = self.client.getJointStates(self.robot, self.joints)
+        return np.array([state[0] for state in states]) / self._si_per_unit
 
     def link_pose(self, link: int) -> Floats:
         """link2world (4, 4), in mm."""
-        # The first two fields are the precise ones. They are at the centre of mass, which the
-        # URDF leaves on each link's origin.
         position, turn = self.client.getLinkState(self.robot, link, computeForwardKinematics=1)[:2]
-        pose = np.eye(4)
-        pose[:3, :3] = np.reshape(self.client.getMatrixFromQuaternion(turn), (3, 3))
-        pose[:3, 3] = np.divide(position, METRES_PER_MM)
-        return pose
+        rotation = np.reshape(self.client.getMatrixFromQuaternion(turn), (3, 3))
+        return pose_from(rotation, np.divide(position, METRES_PER_MM))
 
     def dim(self, share: float) -> None:
         """Darken all but the light, as a short exposure does."""
-        for _, link, *_, colour in self.client.getVisualShapeData(self.robot):
-            if link != LIGHT_LINK:
-                dimmed = [share * part for part in colour[:3]]
-                self.client.changeVisualShape(self.robot, link, rgbaColor=[*dimmed, 1])
+        for body in (self.robot, *self.obstacles):
+            for _, link, *_, colour in self.client.getVisualShapeData(body):
+                if (body, link) != (self.robot, self.light_link):
+                    dimmed = [share * part for part in colour[:3]]
+                    self.client.changeVisualShape(body, link, rgbaColor=[*dimmed, 1])
+
+    def _add_box(self, obstacle: Obstacle) -> int:
+        half_m = (obstacle.size_mm / 2 * METRES_PER_MM).tolist()
+        shape = self.client.createVisualShape(
+            self.client.GEOM_BOX, halfExtents=half_m, rgbaColor=_WOOD
+        )
+        return self.client.createMultiBody(
+            baseVisualShapeIndex=shape,
+            basePosition=(obstacle.box2base[:3, 3] * METRES_PER_MM).tolist(),
+            baseOrientation=Rotation.from_matrix(obstacle.box2base[:3, :3]).as_quat().tolist(),
+        )
 
 
-def _urdf_with_tool(tool_mm: float, light_radius_mm: float) -> bytes:
-    robot = ElementTree.parse(_URDF).getroot()
-    for mesh in robot.iter("mesh"):
-        mesh.set("filename", str(_URDF.parent / mesh.attrib["filename"]))
-    (mount,) = robot.findall("joint[@name='light_mount']/origin")
-    (bulb,) = robot.findall(".//visual[@name='bulb']//mesh")
-    (holder,) = robot.findall(".//visual[@name='holder']//mesh")
-    mount.set("xyz", f"0 0 {tool_mm * METRES_PER_MM}")
-    bulb.set("scale", " ".join([str(light_radius_mm * METRES_PER_MM)] * 3))
-    thickness = holder.attrib["scale"].split()[:2]
-    holder.set("scale", " ".join([*thickness, str((tool_mm - STEM_MM) * METRES_PER_MM)]))
-    return ElementTree.tostring(robot)
+def _as_drawn(urdf: Urdf) -> Element:
+    """The file with only the chain's joints free, and with nothing that could collide."""
+    robot = deepcopy(urdf.robot)
+    for joint in robot.findall("joint"):
+        if joint.get("name") not in urdf.joint_names:
+            joint.set("type", "fixed")
+    for link in robot.findall("link"):
+        visuals, collisions = link.findall("visual"), link.findall("collision")
+        for shape in (*visuals, *collisions):
+            link.remove(shape)
+        missing = any(not urdf.mesh_path(mesh) for each in visuals for mesh in each.iter("mesh"))
+        for shape in collisions if missing or not visuals else visuals:
+            shape.tag = "visual"
+            link.append(shape)
+        for mesh in link.iter("mesh"):
+            mesh.set("filename", str(urdf.mesh_path(mesh)))
+        # PyBullet's precise link poses are those of the centres of mass.
+        for origin in link.findall("inertial/origin"):
+            origin.attrib = {"xyz": "0 0 0"}
+    return robot
+
+
+def _simplify(robot: Element, urdf: Urdf, folder: Path) -> None:
+    for number, link in enumerate(robot.findall("link")):
+        sizes = (Path(mesh.attrib["filename"]).stat().st_size for mesh in link.iter("mesh"))
+        if sum(sizes) > _FINE_MESH_BYTES:
+            name, materials = link.attrib["name"], link.findall("visual/material")
+            link2part = np.linalg.inv(urdf.mounts[name].part2link)
+            hulls_mm = [part.solid.vertices_mm for part in urdf.parts if part.name == name]
+            path = folder / f"{number}.obj"
+            write_coarse_hulls(
+                path, [transformed(link2part, mm) * METRES_PER_MM for mm in hulls_mm]
+            )
+            for visual in link.findall("visual"):
+                link.remove(visual)
+            visual = SubElement(link, "visual")
+            SubElement(SubElement(visual, "geometry"), "mesh", filename=str(path))
+            visual.extend(materials[:1])
+
+
+def _add_tool(robot: Element, flange: str, tool_mm: float, light_radius_mm: float) -> None:
+    holder_mm = (HOLDER_RADIUS_MM, HOLDER_RADIUS_MM, tool_mm - STEM_MM)
+    wire_mm = (_WIRE_RADIUS_MM, _WIRE_RADIUS_MM, _WIRE_MM)
+    for name, mesh, at_mm, scale_mm, colour in (
+        ("psom_holder", "cylinder.obj", 0, holder_mm, _STEEL),
+        (_LIGHT, "ball.obj", tool_mm, (light_radius_mm,) * 3, _WHITE),
+        ("psom_wire", "cylinder.obj", tool_mm - _WIRE_MM, wire_mm, _STEEL),
+    ):
+        joint = SubElement(robot, "joint", name=f"{name}_mount", type="fixed")
+        SubElement(joint, "parent", link=flange)
+        SubElement(joint, "child", link=name)
+        SubElement(joint, "origin", xyz=_metres((0, 0, at_mm)))
+        link = SubElement(robot, "link", name=name)
+        inertial, visual = SubElement(link, "inertial"), SubElement(link, "visual")
+        SubElement(inertial, "mass", value="0.01")
+        SubElement(inertial, "inertia", dict.fromkeys(("ixx", "iyy", "izz"), "0.0001"))
+        geometry = SubElement(visual, "geometry")
+        SubElement(geometry, "mesh", filename=str(PUMA_FOLDER / mesh), scale=_metres(scale_mm))
+        material = SubElement(visual, "material", name=name)
+        SubElement(material, "color", rgba=" ".join(map(str, colour)))
+
+
+def _metres(lengths_mm: Sequence[float]) -> str:
+    return " ".join(str(length * METRES_PER_MM) for length in lengths_mm)

@@ -9,6 +9,8 @@ from psom.sim.toml_settings import Section
 MAX_LENGTH_MM = 100_000
 MAX_NODES = 20
 MAX_IMAGE_PX = 8192
+MAX_OBSTACLES = 100
+PUMA_NAME = "puma560"
 CAMERA_NAMES = ("left", "right", "cam3", "cam4", "cam5", "cam6", "cam7", "cam8")
 
 
@@ -22,11 +24,16 @@ def _for_each_of(axes: int) -> BeforeValidator:
     )
 
 
-def _auto_or_point(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return handler(value)
-    except ValueError:
-        raise ValueError('it should be "auto" or [x, y, z] in mm') from None
+def _or_else(advice: str) -> WrapValidator:
+    """One message for a value that may take several forms."""
+
+    def checked(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValueError:
+            raise ValueError(advice) from None
+
+    return WrapValidator(checked)
 
 
 _any_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -41,15 +48,32 @@ ImageSide = Annotated[int, _within(64, MAX_IMAGE_PX)]
 PixelOffset = Annotated[float, _within(-MAX_IMAGE_PX, MAX_IMAGE_PX)]
 Point = tuple[Offset, Offset, Offset]
 Spacing = Annotated[Literal["even", "chebyshev"], _any_case]
+Compliance = Annotated[float, _within(0, 1)]
 
 
 class RobotSettings(Section):
+    urdf: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+    flange: str
     tool_mm: Annotated[float, _within(100, 1000)]
     light_radius_mm: Annotated[float, _within(2, 20)]
     error_mm: Annotated[float, _within(0, 50)]
+    link_error_mm: Annotated[float, _within(0, 20)]
+    zero_error_deg: Annotated[float, _within(0, 5)]
+    compliance_deg_per_nm: Annotated[
+        Compliance | tuple[Compliance, ...],
+        _or_else("it should be a number from 0 to 1, or a list with one for each joint"),
+    ]
+    payload_kg: Annotated[float, _within(0, 1000)]
     error_seed: Annotated[int, _within(0, 2**32)]
     clearance_mm: Annotated[float, _within(0, MAX_LENGTH_MM)]
     joint_nodes: Nodes
+
+
+class ObstacleSettings(Section):
+    centre_mm: Point
+    size_mm: Annotated[tuple[Length, Length, Length], _for_each_of(3)]
+    yaw_deg: Angle = 0.0
+    name: Annotated[str, Field(max_length=40, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")] = ""
 
 
 class WorkspaceSettings(Section):
@@ -114,7 +138,7 @@ class ExperimentSettings(Section):
     points: Annotated[int, _within(1, 100_000)]
     observations: Annotated[int, _within(1, 1000)]
     reference_offset_mm: Annotated[
-        Literal["auto"] | Point, _any_case, WrapValidator(_auto_or_point)
+        Literal["auto"] | Point, _any_case, _or_else('it should be "auto" or [x, y, z] in mm')
     ]
 
 

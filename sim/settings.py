@@ -6,33 +6,43 @@ import tomllib
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
-from typing import Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import numpy as np
 import tomli_w
-from pydantic import PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from psom.arrays import Floats
+from psom.errors import InputError
 from psom.files import PathLike
+from psom.sim.bullet import has_pybullet
 from psom.sim.sections import (
     CAMERA_NAMES,
+    MAX_OBSTACLES,
+    PUMA_NAME,
     CameraSettings,
     CamerasSettings,
     DetectionSettings,
     ErrorSettings,
     ExperimentSettings,
     LearningSettings,
+    ObstacleSettings,
     RobotSettings,
     WorkspaceSettings,
 )
 from psom.sim.toml_settings import Section, flatten, nest, read_toml, validated
+from psom.sim.urdf import load_urdf
 
 MAX_ROWS = 1_000_000
+
+_WITHOUT_PYBULLET = {"detection.source": "analytic"}
 
 
 class Cell(Section):
     """Everything about a simulated cell and its experiment. `load_cell` makes one."""
 
+    obstacles: Annotated[tuple[ObstacleSettings, ...], Field(max_length=MAX_OBSTACLES)]
     robot: RobotSettings
     workspace: WorkspaceSettings
     cameras: CamerasSettings
@@ -58,9 +68,16 @@ class Cell(Section):
         checked = flatten(self.model_dump(mode="json"))
         return {key: checked[key] for key in self._written}
 
-    def with_overrides(self, overrides: Mapping[str, Any], source: str = "The cell") -> "Cell":
-        """A copy with other values at dotted keys. `source` starts any error message."""
+    def with_overrides(
+        self, overrides: Mapping[str, Any], source: str = "The cell", folder: PathLike = "."
+    ) -> "Cell":
+        """A copy with other values at dotted keys.
+
+        `source` starts any error message, and a URDF is looked for in `folder` first.
+        """
         changes = {key.lower(): value for key, value in flatten(overrides).items()}
+        if "robot.urdf" in changes:
+            changes["robot.urdf"] = urdf_beside(changes["robot.urdf"], folder)
         return _build(self._written | changes, source)
 
     def __eq__(self, other: object) -> bool:
@@ -101,11 +118,38 @@ class Cell(Section):
         return self
 
 
+def urdf_beside(name: Any, folder: PathLike) -> Any:
+    """The absolute path of a URDF in `folder`. Any other value of `robot.urdf` stays as it is."""
+    if isinstance(name, str | Path) and name != PUMA_NAME:
+        path = Path(folder, name)
+        return str(path.resolve() if path.is_file() else name)
+    return name
+
+
+def _check_robot(robot: RobotSettings, source: str) -> None:
+    if robot.urdf == PUMA_NAME and robot.flange:
+        raise InputError(f"{source}: robot.flange is set, but robot.urdf names no other arm.")
+    per_joint = robot.compliance_deg_per_nm
+    if robot.urdf != PUMA_NAME or isinstance(per_joint, tuple):
+        try:
+            joints = len(load_urdf(robot).joint_names)
+        except InputError as error:
+            raise type(error)(f"{source}: robot.urdf: {error}") from None
+        if isinstance(per_joint, tuple) and len(per_joint) != joints:
+            raise InputError(
+                f"{source}: robot.compliance_deg_per_nm has {len(per_joint)} values, "
+                f"but the arm has {joints} joints."
+            )
+
+
 def _build(written: dict[str, Any], source: str) -> Cell:
     tables = nest(written)
+    if isinstance(tables["obstacles"], dict):
+        raise InputError(f"{source}: write each obstacle under [[obstacles]], in double brackets.")
     if isinstance(tables["cameras"], dict):
         tables["cameras"] = _with_each_camera(tables["cameras"], source)
     cell = validated(Cell, tables, source)
+    _check_robot(cell.robot, source)
     cell._written = written
     return cell
 
@@ -135,13 +179,25 @@ def _default_text() -> str:
 
 @cache
 def _default_cell() -> Cell:
-    return _build(flatten(tomllib.loads(_default_text())), "cell.toml")
+    written = flatten(tomllib.loads(_default_text()))
+    return _build(written | ({} if has_pybullet() else _WITHOUT_PYBULLET), "cell.toml")
+
+
+def example_cells() -> dict[str, Path]:
+    """The cell files that come with psom, by name."""
+    folder = Path(str(files("psom.assets").joinpath("cells")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
 def load_cell(path: PathLike | None = None) -> Cell:
-    """The default cell, changed by the keys in a TOML file. Raises InputError naming a bad key."""
-    default = _default_cell()
-    return default if path is None else default.with_overrides(read_toml(path), str(path))
+    """The default cell, changed by the keys in a TOML file or in one of the `example_cells`.
+
+    Without PyBullet, pixels are "analytic" by default. Raises InputError naming a bad key.
+    """
+    if path is None:
+        return _default_cell()
+    file = path if Path(path).is_file() else example_cells().get(str(path), path)
+    return _default_cell().with_overrides(read_toml(file), str(path), Path(file).parent)
 
 
 def cell_toml(cell: Cell) -> str:
@@ -154,4 +210,5 @@ def cell_toml(cell: Cell) -> str:
 def setting_bases() -> dict[str, str]:
     """Whether each default is "stated" in the paper, "derived" from it, or "assumed"."""
     labelled = re.sub(r"= .*?# (stated|derived|assumed)\b.*", r'= "\1"', _default_text())
-    return flatten(tomllib.loads(labelled))
+    replaced = {} if has_pybullet() else dict.fromkeys(_WITHOUT_PYBULLET, "assumed")
+    return flatten(tomllib.loads(labelled)) | replaced

@@ -12,7 +12,7 @@ from psom.rig.camera import Camera
 from psom.rig.recording import Recording
 from psom.rig.sighting import Sighting
 from psom.sim.arm import Arm
-from psom.sim.observed import DRAWS_PER_DETECTION, Observed, View, with_faults
+from psom.sim.observed import DRAWS_PER_DETECTION, Labels, Observed, View, with_faults
 from psom.sim.sections import TripodErrors
 from psom.sim.settings import MAX_ROWS, Cell
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
@@ -31,7 +31,7 @@ class Simulation:
         self._centre_mm = np.array(cell.workspace.centre_mm)
         self.workspace_mm = self.from_unit([[-1], [1]])
         self.grid_mm = self.from_unit(unit_nodes(cell.workspace.nodes, cell.learning.skill_spacing))
-        self.arm = Arm(cell.robot, self.workspace_mm)
+        self.arm = Arm(cell.robot, self.workspace_mm, cell.obstacles)
         self.grids = {
             name: TripodGrid(settings, self._centre_mm, cell.learning.meta_spacing)
             for name, settings in cell.camera_settings().items()
@@ -120,11 +120,11 @@ class Simulation:
         if shape[0] * shape[1] > MAX_ROWS:
             raise InputError(f"{shape[0] * shape[1]:,} poses are past the limit of {MAX_ROWS:,}.")
         joints_deg = self.arm.joints_deg(commanded_mm)
-        light_mm = np.broadcast_to(self.arm.light_mm(commanded_mm), (*shape, 3))
-        true_pixels, sightings = self.project(setups, light_mm, joints_deg)
+        light_mm = np.broadcast_to(self.arm.light_mm(commanded_mm, joints_deg), (*shape, 3))
+        true_pixels, sightings, covers = self.project(setups, light_mm, joints_deg)
         found = true_pixels
         if self.cell.detection.source == "rendered":
-            found, sightings = self._render(setups, commanded_mm, sightings)
+            found, sightings = self._render(setups, joints_deg, sightings)
 
         detection = self.cell.detection
         if not faults:
@@ -138,20 +138,25 @@ class Simulation:
             pixels[name], sightings[name], outliers[name] = with_faults(
                 found[name], sightings[name], draws, detection
             )
+        joints = joints_deg.shape[-1]
         recording = Recording(
             np.broadcast_to(commanded_mm, (*shape, 3)).reshape(-1, 3),
             pixels,
-            np.broadcast_to(joints_deg, (*shape, 6)).reshape(-1, 6),
+            np.broadcast_to(joints_deg, (*shape, joints)).reshape(-1, joints),
             np.repeat([setup.label for setup in setups], shape[1]),
             source="the simulated recording",
         )
-        return Observed(recording, true_pixels, sightings, outliers)
+        return Observed(recording, true_pixels, sightings, outliers, covers)
 
     def views(self, setups: Sequence[Setup], commanded_mm: Floats) -> list[View]:
         """What there is to render of (N, 3) or (set-ups, N, 3), camera by camera."""
-        commanded_mm = np.broadcast_to(commanded_mm, (len(setups), *commanded_mm.shape[-2:]))
-        joints_deg = self.arm.joints_deg(commanded_mm)
-        miss_mm = self.arm.light_mm(commanded_mm) - commanded_mm
+        return self._views(setups, self.arm.joints_deg(commanded_mm))
+
+    def _views(self, setups: Sequence[Setup], joints_deg: Floats) -> list[View]:
+        joints_deg, miss_mm = (
+            np.broadcast_to(each, (len(setups), *each.shape[-2:]))
+            for each in self.arm.as_drawn(joints_deg)
+        )
         return [
             View(grid.camera(setup.tripods[name]), grid.settings.image_px, joints, miss)
             for name, grid in self.grids.items()
@@ -159,11 +164,11 @@ class Simulation:
         ]
 
     def _render(
-        self, setups: Sequence[Setup], commanded_mm: Floats, expected: dict[str, Integers]
+        self, setups: Sequence[Setup], joints_deg: Floats, expected: dict[str, Integers]
     ) -> tuple[dict[str, Floats], dict[str, Integers]]:
-        from psom.sim.rendered import detect  # Only this source needs PyBullet.
+        from psom.sim.rendered import detect  # Only this source needs images.
 
-        pixels, codes = detect(self.cell.robot, self.views(setups, commanded_mm), self.processes)
+        pixels, codes = detect(self.cell, self._views(setups, joints_deg), self.processes)
         codes = codes.reshape(len(self.grids), -1)
         # An empty image does not say why it is empty; the geometry supplies that word.
         causes = np.array(list(expected.values()))
@@ -175,8 +180,8 @@ class Simulation:
 
     def project(
         self, setups: Sequence[Setup], light_mm: Floats, joints_deg: Floats
-    ) -> tuple[dict[str, Floats], dict[str, Integers]]:
-        """Per camera, the exact pixels (rows, 2) and sightings of lights at (set-ups, N, 3)."""
+    ) -> tuple[dict[str, Floats], dict[str, Integers], dict[str, Labels]]:
+        """Per camera: exact pixels (rows, 2) of lights at (set-ups, N, 3), sightings and covers."""
         pixels, in_frame, to_eye_mm = {}, [], []
         for name, grid in self.grids.items():
             cameras = [grid.camera(setup.tripods[name]) for setup in setups]
@@ -185,10 +190,16 @@ class Simulation:
             depth_mm = np.where(local_mm[..., 2:] > 0, local_mm[..., 2:], np.nan)
             pixels[name] = grid.lens.pixels(local_mm[..., :2] / depth_mm).reshape(-1, 2)
             in_frame.append(grid.in_frame(local_mm, self.cell.robot.light_radius_mm))
-        hidden = self.arm.hides_light(joints_deg, np.array(to_eye_mm))
-        codes = np.where(hidden, Sighting.HIDDEN, Sighting.SEEN)
+        covers = np.full(np.shape(in_frame), "", dtype=object)
+        codes = np.full(covers.shape, Sighting.SEEN)
+        for cover, hidden in self.arm.covers(joints_deg, light_mm, np.array(to_eye_mm)).items():
+            covers[hidden], codes[hidden] = cover, Sighting.HIDDEN
         codes = np.where(in_frame, codes, Sighting.OUT_OF_FRAME).reshape(len(self.grids), -1)
-        return pixels, dict(zip(self.grids, codes, strict=True))
+        return (
+            pixels,
+            dict(zip(self.grids, codes, strict=True)),
+            dict(zip(self.grids, covers.reshape(codes.shape), strict=True)),
+        )
 
 
 def _tripod(place: Floats, errors: TripodErrors, random: np.random.Generator) -> Tripod:

@@ -106,6 +106,8 @@ def validated(model: type[Model], tables: Mapping[str, Any], source: str) -> Mod
 def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     path = [part for part in error["loc"] if isinstance(part, str)]
     key = ".".join(path)
+    if len(path) > 1 and isinstance(index := error["loc"][1], int):
+        key = f"{'.'.join(path[1:])} of [[{path[0]}]] number {index + 1}"
     if error["type"] == "extra_forbidden":
         where = f"In [{'.'.join(path[:-1])}]: " if path[:-1] else ""
         return f"{where}{unknown_name('setting', path[-1], _keys_under(model, path[:-1]))}"

@@ -1,5 +1,5 @@
 <?xml version="1.0"?>
-<!-- A Puma 560 with a light on its tool, in metres and radians.
+<!-- A Puma 560, in metres and radians.
 
 Joint i turns about z of the standard Denavit-Hartenberg frame i - 1. Lengths between the joints
 and the limits are those of Corke's Robotics Toolbox. The shapes, masses and motors are ours, and
@@ -8,7 +8,6 @@ only resemble the real ones. -->
   <material name="cream"><color rgba="0.9 0.86 0.76 1"/></material>
   <material name="brown"><color rgba="0.33 0.25 0.2 1"/></material>
   <material name="steel"><color rgba="0.6 0.62 0.66 1"/></material>
-  <material name="light"><color rgba="1 1 1 1"/></material>
 
   <link name="pedestal">
     <inertial><mass value="20"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial>
@@ -49,7 +48,7 @@ only resemble the real ones. -->
     <limit lower="-0.78539816" upper="3.92699082" effort="400" velocity="2"/>
   </joint>
   <link name="upper_arm">
-    <inertial><mass value="17"/><inertia ixx="0.5" iyy="0.5" izz="0.5" ixy="0" ixz="0" iyz="0"/></inertial>
+    <inertial><origin xyz="0.07 0 0.24"/><mass value="17"/><inertia ixx="0.5" iyy="0.5" izz="0.5" ixy="0" ixz="0" iyz="0"/></inertial>
     <visual>
       <geometry><mesh filename="upper_arm.obj"/></geometry>
       <material name="cream"/>
@@ -62,7 +61,7 @@ only resemble the real ones. -->
     <limit lower="-3.92699082" upper="0.78539816" effort="200" velocity="2.5"/>
   </joint>
   <link name="forearm">
-    <inertial><mass value="5"/><inertia ixx="0.1" iyy="0.1" izz="0.1" ixy="0" ixz="0" iyz="0"/></inertial>
+    <inertial><origin xyz="0.02 0.08 0.15"/><mass value="5"/><inertia ixx="0.1" iyy="0.1" izz="0.1" ixy="0" ixz="0" iyz="0"/></inertial>
     <visual>
       <geometry><mesh filename="forearm.obj"/></geometry>
       <material name="cream"/>
@@ -75,7 +74,7 @@ only resemble the real ones. -->
     <limit lower="-1.91986218" upper="2.96705973" effort="50" velocity="4"/>
   </joint>
   <link name="wrist_roll">
-    <inertial><mass value="0.8"/><inertia ixx="0.01" iyy="0.01" izz="0.01" ixy="0" ixz="0" iyz="0"/></inertial>
+    <inertial><origin xyz="0 0 0.39"/><mass value="0.8"/><inertia ixx="0.01" iyy="0.01" izz="0.01" ixy="0" ixz="0" iyz="0"/></inertial>
     <visual>
       <origin xyz="0 0 0.35" rpy="0 0 0"/>
       <geometry><mesh filename="cylinder.obj" scale="0.041 0.041 0.075"/></geometry>
@@ -103,38 +102,10 @@ only resemble the real ones. -->
     <limit lower="-4.64257581" upper="4.64257581" effort="50" velocity="4"/>
   </joint>
   <link name="flange">
-    <inertial><mass value="0.1"/><inertia ixx="0.01" iyy="0.01" izz="0.01" ixy="0" ixz="0" iyz="0"/></inertial>
+    <inertial><origin xyz="0 0 0.04"/><mass value="0.1"/><inertia ixx="0.01" iyy="0.01" izz="0.01" ixy="0" ixz="0" iyz="0"/></inertial>
     <visual>
       <origin xyz="0 0 0.026" rpy="0 0 0"/>
       <geometry><mesh filename="cylinder.obj" scale="0.024 0.024 0.03"/></geometry>
-      <material name="steel"/>
-    </visual>
-    <visual name="holder">
-      <origin xyz="0 0 0" rpy="0 0 0"/>
-      <geometry><mesh filename="cylinder.obj" scale="0.006 0.006 0.12"/></geometry>
-      <material name="steel"/>
-    </visual>
-  </link>
-
-  <joint name="light_mount" type="fixed">
-    <parent link="flange"/><child link="light"/><origin xyz="0 0 0.15"/>
-  </joint>
-  <link name="light">
-    <inertial><mass value="0.01"/><inertia ixx="0.0001" iyy="0.0001" izz="0.0001" ixy="0" ixz="0" iyz="0"/></inertial>
-    <visual name="bulb">
-      <geometry><mesh filename="ball.obj" scale="0.006 0.006 0.006"/></geometry>
-      <material name="light"/>
-    </visual>
-  </link>
-
-  <joint name="wire_mount" type="fixed">
-    <parent link="light"/><child link="wire"/><origin xyz="0 0 0"/>
-  </joint>
-  <link name="wire">
-    <inertial><mass value="0.01"/><inertia ixx="0.0001" iyy="0.0001" izz="0.0001" ixy="0" ixz="0" iyz="0"/></inertial>
-    <visual>
-      <origin xyz="0 0 -0.04" rpy="0 0 0"/>
-      <geometry><mesh filename="cylinder.obj" scale="0.0005 0.0005 0.04"/></geometry>
       <material name="steel"/>
     </visual>
   </link>

@@ -13,7 +13,8 @@ from psom.experiments.benchmark.timing import Measurement, best_seconds, duratio
 from psom.experiments.further.kinematics import learn_kinematics, pose_variables, random_joints_deg
 from psom.sim.bullet import METRES_PER_MM
 from psom.sim.kinematics import PUMA, puma_joints_deg
-from psom.sim.scene import LIGHT_LINK, Scene
+from psom.sim.scene import Scene
+from psom.sim.settings import load_cell
 
 # As wide as the ranges of Table 8.2, with the wrist's singularity on a border as there.
 _RANGES_DEG = frozen([[-45, 45], [5, 85], [-220, -130], [-45, 45], [0, 90], [-45, 45]])
@@ -26,14 +27,16 @@ def measure() -> Iterator[Measurement]:
     asked, middle_deg = pose_variables(poses), _RANGES_DEG.mean(axis=1)
     lattice = Lattice.chebyshev((3,) * 6).scaled(*_RANGES_DEG.T)
     skill, sigma = learn_kinematics(PUMA, lattice, _TOOL_MM)
-    scene = Scene(_TOOL_MM)
+    scene = Scene(load_cell().with_overrides({"robot.tool_mm": _TOOL_MM}).robot)
     scene.pose(middle_deg)
     turns = Rotation.from_matrix(poses[:, :3, :3]).as_quat().tolist()
     targets = list(zip((asked["position"] * METRES_PER_MM).tolist(), turns, strict=True))
 
     def pybullet(**options: float) -> Floats:
         solve = scene.client.calculateInverseKinematics
-        return np.degrees([solve(scene.robot, LIGHT_LINK, *each, **options) for each in targets])
+        return np.degrees(
+            [solve(scene.robot, scene.light_link, *each, **options) for each in targets]
+        )
 
     weights = np.concatenate([skill.weights[name] / sigma[name] for name in asked], axis=-1)
     queries = np.hstack([asked[name] / sigma[name] for name in asked])

@@ -18,10 +18,10 @@ _SETUPS, _POINTS = 5, 100
 
 def measure() -> Iterator[Measurement]:
     simulation = Simulation(load_cell().with_overrides({"detection.noise_px": 0}))
-    robot, setups = simulation.cell.robot, simulation.random_setups(_SETUPS)
+    cell, setups = simulation.cell, simulation.random_setups(_SETUPS)
     points_mm = np.array([simulation.random_points(setup, _POINTS) for setup in setups])
     views = simulation.views(setups, points_mm)
-    scene = Scene(robot.tool_mm, robot.light_radius_mm)
+    scene = Scene(cell.robot)
 
     def whole_frames() -> None:
         """The renderer's time alone, without the search of the frame that would follow."""
@@ -30,7 +30,7 @@ def measure() -> Iterator[Measurement]:
             pinhole = view.camera.lens.matrix[:2]
             Viewpoint(scene.client, view.camera, EXPOSURE).shoot(pinhole, *view.image_px)
 
-    frames_s, search_s = best_seconds(whole_frames, lambda: rendered.detect(robot, views), rounds=2)
+    frames_s, search_s = best_seconds(whole_frames, lambda: rendered.detect(cell, views), rounds=2)
     frame_ms, search_ms = 1e3 * frames_s / len(views), 1e3 * search_s / len(views) / _POINTS
     yield Measurement(
         "finding the light against rendering a whole frame",
@@ -51,6 +51,6 @@ def measure() -> Iterator[Measurement]:
         at_most=0.2,
     )
 
-    frame = rendered.frame(robot, views[0], 0)
+    frame = rendered.frame(cell, views[0], 0)
     (image_s,) = best_seconds(lambda: find_light(frame))
     yield Measurement("find_light in a whole colour image", 1e3 * image_s, "ms", "1024 x 768")

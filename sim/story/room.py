@@ -9,7 +9,7 @@ from psom.arrays import Floats
 from psom.rig.camera import Camera, Lens
 from psom.sim.bullet import Client
 from psom.sim.imaging import Colours, Viewpoint, field_of_view
-from psom.sim.scene import LIGHT_LINK, Scene
+from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
 from psom.sim.story.shapes import Prop, ball, block, circle, loop, rod
@@ -86,9 +86,9 @@ class Room:
 
     def __init__(self, simulation: Simulation, client: Client) -> None:
         self._client, robot = client, simulation.cell.robot
-        self._scene = Scene(robot.tool_mm, robot.light_radius_mm + _GLOW_MM, client)
+        self._scene = Scene(robot, simulation.cell.obstacles, client, _GLOW_MM)
         glow = [*np.divide(palette.LIGHT, 255), 1]
-        client.changeVisualShape(self._scene.robot, LIGHT_LINK, rgbaColor=glow)
+        client.changeVisualShape(self._scene.robot, self._scene.light_link, rgbaColor=glow)
         lay_floor(client, simulation)
         edges = (rod(start, end, 3) for start, end in box_edges(simulation.workspace_mm, 2))
         Prop(client, edges, palette.TRUE)

@@ -8,7 +8,6 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.investment import METHODS, Lattices
 from psom.sim.feasibility import inside_reach, refuse_infeasible
-from psom.sim.kinematics import PUMA_LIMITS_DEG
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation
 from psom.sim.story.learner import Learner
@@ -36,7 +35,7 @@ class Story:
     def __init__(self, simulation: Simulation) -> None:
         refuse_infeasible(simulation)
         self.simulation, cell = simulation, simulation.cell
-        self.scene = Scene(cell.robot.tool_mm, cell.robot.light_radius_mm)
+        self.scene = Scene(cell.robot, cell.obstacles)
         self.recording = simulation.investment(dense_joints=True).recording
         lattices = Lattices(**cell.learning.model_dump())
         self.learner = Learner(self.recording, lattices, cell.reference_mm)
@@ -162,7 +161,7 @@ class Story:
         found = self.learner.locate(pixels or self._target.pixels(self.setup))
         self._status = str(found.status)
         if found.joints_deg is not None and np.isfinite(found.joints_deg).all():
-            self._goal_deg = found.joints_deg.clip(*PUMA_LIMITS_DEG.T)
+            self._goal_deg = found.joints_deg.clip(*self.simulation.arm.limits_deg.T)
 
     def _has_arrived(self) -> bool:
         return bool(np.abs(self.scene.joints_deg() - self._goal_deg).max() < _ARRIVED_DEG)

@@ -46,7 +46,7 @@ def test_the_default_investment_sees_every_light(simulate):
 def test_the_search_finds_a_light_that_it_was_told_nothing_of(simulate):
     simulation = simulate()
     camera = simulation.cameras(simulation.home_setup())["left"]
-    scene = Scene()
+    scene = Scene(simulation.cell.robot)
     scene.dim(DIMMED)
     search = LightSearch(scene.client, camera, (1024, 768))
     # The last is far outside the workspace, and far from where the light was before.
@@ -61,9 +61,7 @@ def test_whole_frames_show_the_light_at_the_same_pixel(simulate, overrides):
     setup = simulation.home_setup()
     points_mm = simulation.random_points(setup, 4)
     view = simulation.views([setup], points_mm)[0]
-    found = [
-        find_light(rendered.frame(simulation.cell.robot, view, pose))[1:3] for pose in range(4)
-    ]
+    found = [find_light(rendered.frame(simulation.cell, view, pose))[1:3] for pose in range(4)]
     assert np.hypot(*(found - view.camera.project(points_mm)).T).mean() < 0.25
 
 
@@ -76,7 +74,7 @@ def test_a_light_that_slides_behind_the_arm_is_never_misplaced(simulate):
             simulation.home_setup().changed("right", place=(0, sideways)).tripods["right"]
         )
         view = View(camera, (160, 120), joints_deg, np.zeros((1, 3)))
-        pixels, code = rendered.detect(simulation.cell.robot, [view])
+        pixels, code = rendered.detect(simulation.cell, [view])
         codes.append(code.item())
         if codes[-1] == Sighting.SEEN:
             np.testing.assert_allclose(pixels[0, 0], camera.project(light_mm), atol=0.2)
@@ -113,7 +111,7 @@ def test_a_camera_that_looks_away_sees_nothing(simulate):
     view = simulation.views([simulation.home_setup()], np.array([[725.0, 0, 572]]))[0]
     lens, world2cam, centre_mm = view.camera.lens, view.camera.world2cam, view.camera.centre_mm
     away = view._replace(camera=Camera(lens, world2cam * [[-1], [1], [-1]], centre_mm))
-    assert rendered.detect(simulation.cell.robot, [away])[1].item() == Sighting.NO_LIGHT
+    assert rendered.detect(simulation.cell, [away])[1].item() == Sighting.NO_LIGHT
 
 
 def test_processes_change_no_pixel_and_print_nothing():

@@ -1,0 +1,80 @@
+"""The solid arm with its tool: what it hides and what it hits."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from psom.arrays import Flags, Floats
+from psom.sim.chain import transformed
+from psom.sim.convex import Convex
+from psom.sim.meshes import CYLINDER, SPHERE
+from psom.sim.obstacles import Obstacle
+from psom.sim.urdf import Part, Urdf
+
+STEM_MM = 30.0  # The light sits on a wire this long, too thin to hide it.
+HOLDER_RADIUS_MM = 6.0
+
+_HALO_MM = 3.0  # About a pixel: an edge this near to the light spoils its centroid.
+
+
+class Body:
+    """Each shape of the URDF counts as its convex hull, as in PyBullet's collisions."""
+
+    def __init__(self, urdf: Urdf, tool_mm: float, light_radius_mm: float) -> None:
+        def on_flange(name: str, points_mm: Floats, at_mm: float) -> Part:
+            points_mm = transformed(urdf.chain.flange2last, points_mm + np.array([0, 0, at_mm]))
+            return Part(name, len(urdf.joint_names), Convex(points_mm))
+
+        length_mm = tool_mm - STEM_MM
+        size_mm = np.array([HOLDER_RADIUS_MM, HOLDER_RADIUS_MM, length_mm])
+        opaque = (*urdf.parts, on_flange("tool", CYLINDER * size_mm, length_mm / 2))
+        self._parts = (*opaque, on_flange("light", SPHERE * light_radius_mm, tool_mm))
+        self.sight_margin_mm = light_radius_mm + _HALO_MM
+        self._links = []
+        for link in sorted({part.link for part in opaque}):
+            solids = [
+                part.solid.grown(self.sight_margin_mm) for part in opaque if part.link == link
+            ]
+            corners_mm = np.vstack([solid.bounds_mm for solid in solids])
+            low_mm, high_mm = corners_mm.min(axis=0), corners_mm.max(axis=0)
+            self._links.append((link, solids, (low_mm + high_mm) / 2, (high_mm - low_mm) / 2))
+
+    def hides(self, frames: Floats, point_mm: Floats, to_eye_mm: Floats) -> Flags:
+        """Whether the links cover any of a light at (..., 3), seen from `to_eye_mm` away.
+
+        `to_eye_mm` is (..., 3), and may have more leading axes than the frames.
+        """
+        hidden = np.zeros(to_eye_mm.shape[:-1], dtype=bool)
+        for link, solids, middle_mm, half_mm in self._links:
+            link2base = frames[..., link, :3, :]
+            start_mm, ray_mm = (
+                (vector[..., None, :] @ link2base[..., :3])[..., 0, :]
+                for vector in (point_mm - link2base[..., 3], to_eye_mm)
+            )
+            # Mostly the camera is in front and the link's whole bounding box behind the light.
+            middle_ahead = np.einsum("...i,...i->...", middle_mm - start_mm, ray_mm)
+            ahead = middle_ahead + np.abs(ray_mm) @ half_mm > 0
+            if ahead.any():
+                starts_mm = np.broadcast_to(start_mm, ray_mm.shape)[ahead]
+                ends_mm = starts_mm + ray_mm[ahead]
+                for solid in solids:
+                    hidden[ahead] |= solid.is_crossed(starts_mm, ends_mm)
+        return hidden
+
+    def hits(self, frames: Floats, obstacles: Sequence[Obstacle]) -> Iterator[tuple[str, Flags]]:
+        """Each kind of collision in words, and at which poses it happens.
+
+        The base may touch an obstacle, as it may stand on one.
+        """
+        poses = frames.reshape(-1, *frames.shape[-3:])
+        for obstacle in obstacles:
+            for name, link, solid in reversed(self._parts):
+                if link and (touching := solid.touches(obstacle.solid, poses[:, link])).any():
+                    cause = f"makes the arm's {name} hit {obstacle.name}"
+                    yield cause, touching.reshape(frames.shape[:-3])
+
+    def collides(self, frames: Floats, obstacles: Sequence[Obstacle]) -> Flags:
+        colliding = np.zeros(frames.shape[:-3], dtype=bool)
+        for _, poses in self.hits(frames, obstacles):
+            colliding |= poses
+        return colliding

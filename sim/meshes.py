@@ -1,0 +1,64 @@
+"""Points on the surfaces of shapes, from which their convex hulls are taken."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from psom.arrays import Floats, frozen
+from psom.errors import InputError
+from psom.sim.bullet import Client
+
+_RING = [(np.cos(angle), np.sin(angle)) for angle in np.linspace(0, 2 * np.pi, 16, endpoint=False)]
+
+# Of radius 1; the cylinder runs from z = -0.5 to 0.5.
+CYLINDER = frozen([(x, y, z) for x, y in _RING for z in (-0.5, 0.5)])
+SPHERE = frozen([(x * across, y * across, z) for x, y in _RING for z, across in _RING[:9]])
+
+
+def mesh_points(path: Path) -> Floats:
+    """Vertices (n, 3) in the file's units. OBJ is read here, as the Puma needs no PyBullet."""
+    rows = _obj_points(path) if path.suffix.lower() == ".obj" else _bullet_points(path)
+    with suppress(ValueError):
+        if rows:
+            return np.asarray_chkfinite(rows, dtype=float).reshape(len(rows), 3)
+    raise InputError(f"{path} holds no mesh that can be read. OBJ, STL and DAE can.")
+
+
+def write_coarse_hulls(path: Path, clouds: Sequence[Floats]) -> None:
+    """An OBJ file with the hull of the outermost points of each cloud (n, 3), shaded smoothly."""
+    lines, first = [], 1
+    for cloud in clouds:
+        size = np.ptp(cloud, axis=0)
+        points = cloud[np.unique((cloud / size @ SPHERE.T).argmax(axis=0))]
+        hull = ConvexHull(points, qhull_options="QJ")
+        faces, outward = hull.simplices, hull.equations[:, :3]
+        a, b, c = points[faces.T]
+        areas = np.einsum("ij,ij->i", np.cross(b - a, c - a), outward)
+        normals = np.zeros_like(points)
+        np.add.at(normals, faces.T, outward * np.abs(areas)[:, None])
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-30)
+        lines += [f"v {x} {y} {z}" for x, y, z in points]
+        lines += [f"vn {x} {y} {z}" for x, y, z in normals]
+        anticlockwise = np.where(areas[:, None] > 0, faces, faces[:, ::-1]) + first
+        lines += [f"f {i}//{i} {j}//{j} {k}//{k}" for i, j, k in anticlockwise]
+        first += len(points)
+    path.write_text("\n".join([*lines, ""]), encoding="ascii")
+
+
+def _obj_points(path: Path) -> list[list[bytes]]:
+    lines = (line.split() for line in path.read_bytes().splitlines())
+    return [words[1:4] for words in lines if words[:1] == [b"v"]]
+
+
+def _bullet_points(path: Path) -> list[list[float]]:
+    robot = ElementTree.fromstring(
+        '<robot name="mesh"><link name="mesh"><collision><geometry><mesh/></geometry></collision>'
+        "</link></robot>"
+    )
+    next(robot.iter("mesh")).set("filename", str(path))
+    client = Client()
+    return client.getMeshData(client.load(robot, path))[1]

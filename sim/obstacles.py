@@ -1,0 +1,27 @@
+"""The boxes in a cell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from psom.sim.chain import pose_from, transformed
+from psom.sim.convex import CUBE_CORNERS, Convex
+from psom.sim.sections import ObstacleSettings
+
+
+class Obstacle:
+    """A box in the robot's frame. Messages call it by its `name`."""
+
+    def __init__(self, settings: ObstacleSettings, number: int) -> None:
+        self.name = f"obstacle {number}" + (f" ({settings.name})" if settings.name else "")
+        self.size_mm = np.array(settings.size_mm)
+        turn = Rotation.from_euler("z", settings.yaw_deg, degrees=True)
+        self.box2base = pose_from(turn.as_matrix(), settings.centre_mm)
+        self.corners_mm = transformed(self.box2base, CUBE_CORNERS * self.size_mm)
+        self.outline_mm = self.corners_mm[[1, 3, 7, 5]]  # Around its top.
+        self.solid = Convex(self.corners_mm)
+
+
+def obstacles_from(settings: Sequence[ObstacleSettings]) -> tuple[Obstacle, ...]:
+    return tuple(Obstacle(each, number) for number, each in enumerate(settings, start=1))
