@@ -18,8 +18,8 @@ from psom.errors import InputError
 
 METRES_PER_MM = 1e-3
 HOW_TO_GET_IT = (
-    'pip install ".[sim]" in psom\'s folder compiles it; '
-    "conda install -c conda-forge pybullet needs no compiler"
+    "run `conda install -c conda-forge pybullet`, "
+    'or `pip install ".[sim]"` in psom\'s folder, which needs a C++ compiler'
 )
 
 
@@ -34,7 +34,9 @@ def has_pybullet() -> bool:
 def need_pybullet(what: str) -> None:
     """Raises NoPyBulletError, whose message starts with `what`, unless it is installed."""
     if not has_pybullet():
-        raise NoPyBulletError(f"{what} needs PyBullet, which is not installed: {HOW_TO_GET_IT}.")
+        raise NoPyBulletError(
+            f"{what} needs PyBullet, which is missing. To get it, {HOW_TO_GET_IT}."
+        )
 
 
 def data_folder(what: str) -> Path:

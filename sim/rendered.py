@@ -6,7 +6,6 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from psom.arrays import Floats, Integers
-from psom.sim.bullet import need_pybullet
 from psom.sim.imaging import Colours, Viewpoint
 from psom.sim.observed import View
 from psom.sim.scene import Scene
@@ -20,7 +19,6 @@ _DETECTIONS_WORTH_PROCESSES = 400  # Starting them takes a second; later calls r
 
 def detect(cell: Cell, views: list[View], processes: int | None = 1) -> tuple[Floats, Integers]:
     """Pixels (views, N, 2) and Sighting codes (views, N). `processes=None` uses every core."""
-    need_pybullet('detection.source = "rendered"')
     many = len(views) * len(views[0].joints_deg) >= _DETECTIONS_WORTH_PROCESSES
     jobs = (delayed(_detect_in_view)(cell, view) for view in views)
     found = np.array(Parallel(n_jobs=(processes or -1) if many else 1)(jobs))

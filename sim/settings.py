@@ -16,7 +16,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.sim.bullet import has_pybullet
+from psom.sim.bullet import has_pybullet, need_pybullet
 from psom.sim.sections import (
     CAMERA_NAMES,
     MAX_OBSTACLES,
@@ -150,6 +150,8 @@ def _build(written: dict[str, Any], source: str) -> Cell:
         tables["cameras"] = _with_each_camera(tables["cameras"], source)
     cell = validated(Cell, tables, source)
     _check_robot(cell.robot, source)
+    if cell.detection.source == "rendered":
+        need_pybullet(f'{source}: detection.source = "rendered", unlike "analytic",')
     cell._written = written
     return cell
 
@@ -186,7 +188,7 @@ def _default_cell() -> Cell:
 def example_cells() -> dict[str, Path]:
     """The cell files that come with psom, by name."""
     folder = Path(str(files("psom.assets").joinpath("cells")))
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return {path.stem: path for path in sorted(folder.glob("[!.]*.toml"))}
 
 
 def load_cell(path: PathLike | None = None) -> Cell:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from psom.errors import InputError
-from psom.experiments.cli.cell_options import Config, Seed
+from psom.experiments.cli.cell_options import Config, Seed, note_missing_pybullet
 from psom.experiments.cli.options import TableOutput
 from psom.files import refuse_overwriting
 
@@ -62,6 +62,7 @@ def record(
         take = recorder.investment_take(simulation)
     paths = recorder.image_paths(simulation, take, images) if images else []
     seen = recorder.record(simulation, take, dense_joints)
+    note_missing_pybullet()
     if paths:
         written = recorder.write_images(simulation, take, paths)
         list(track(written, "Rendering", len(paths), console=Console(stderr=True), transient=True))
