@@ -8,6 +8,7 @@ import typer
 from psom.errors import InputError, unknown_name
 from psom.experiments.cli.cell_options import Config, Seed
 from psom.experiments.cli.options import report_doubts
+from psom.experiments.cli.stopping import stoppable
 
 _FURTHER_TABLES = ("8.2", "8.3", "9.2")
 _TABLES = {
@@ -30,14 +31,22 @@ def reproduce(
         str,
         typer.Option(metavar="|".join(_TABLES), help="The others are from Walter's 1996 book."),
     ] = "1",
+    method: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MODULE:CLASS",
+            help="Add a method of your own, as mine:Affine for a class in mine.py. "
+            "May be repeated.",
+        ),
+    ] = None,
 ) -> None:
     """Run the paper's experiment in simulation, and print our Table 1 beside theirs."""
     if table.lower() not in _TABLES:
         raise unknown_name("table", table, _TABLES)
     names = _TABLES[table.lower()]
-    if "1" not in names and (config or seeds != 1):
-        raise InputError(f"--config and --seeds apply to Table 1 only, not to table {table}.")
-    doubts = _table1(out, seed, seeds, config) if "1" in names else ()
+    if "1" not in names and (config or method or seeds != 1):
+        raise InputError(f"--config, --method and --seeds apply to Table 1 only, not to {table}.")
+    doubts = _table1(out, seed, seeds, config, method or []) if "1" in names else ()
     for name in names:
         if name in _FURTHER_TABLES:
             from psom.experiments.further.tables import reproduce_further
@@ -47,7 +56,9 @@ def reproduce(
     report_doubts(doubts)
 
 
-def _table1(out: Path, seed: int, seeds: int, config: Path | None) -> tuple[str, ...]:
+def _table1(
+    out: Path, seed: int, seeds: int, config: Path | None, methods: list[str]
+) -> tuple[str, ...]:
     from psom.experiments.report.terminal import progress_on_stderr
     from psom.experiments.table1.reproduce import OUTPUTS, reproduce
     from psom.files import refuse_overwriting
@@ -55,8 +66,8 @@ def _table1(out: Path, seed: int, seeds: int, config: Path | None) -> tuple[str,
 
     cell = load_cell(config)
     refuse_overwriting([out / name for name in OUTPUTS], [config])
-    with progress_on_stderr() as progress:
-        result = reproduce(cell, out, seed, seeds, progress)
+    with stoppable(), progress_on_stderr() as progress:
+        result = reproduce(cell, out, seed, seeds, progress, methods)
     typer.echo(result.text())
     typer.echo(f"Wrote {out / 'table1.csv'}, {out / 'report.html'} and the figures.", err=True)
     return result.doubts

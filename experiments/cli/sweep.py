@@ -7,6 +7,7 @@ import typer
 
 from psom.errors import InputError, unknown_name
 from psom.experiments.cli.options import report_doubts
+from psom.experiments.cli.stopping import stoppable
 
 
 def sweep(
@@ -22,7 +23,7 @@ def sweep(
         typer.Option(
             metavar="NAME",
             help="Run one of psom's own files: placement (the default), search, same-lens, "
-            "assumptions, cameras, observations or thousand.",
+            "assumptions, cameras, observations, extrapolation or thousand.",
         ),
     ] = None,
     jobs: Annotated[
@@ -49,12 +50,9 @@ def sweep(
     if example and example not in examples():
         raise unknown_name("example", example, examples())
     plan = load_sweep(examples()[example] if example else file)
-    try:
-        with progress_on_stderr() as progress:
-            ranking = run_sweep(plan, out, jobs, dask, progress)
-    except KeyboardInterrupt:
-        typer.echo("psom: stopped. Run the same command again to resume.", err=True)
-        raise typer.Exit(130) from None
+    to_resume = "stopped. Run the same command again to resume."
+    with stoppable(to_resume), progress_on_stderr() as progress:
+        ranking = run_sweep(plan, out, jobs, dask, progress)
     typer.echo(ranking_text(ranking))
     if ranking.resumed:
         typer.echo(f"Reused {ranking.resumed:,} layouts that were scored already.", err=True)

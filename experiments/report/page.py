@@ -1,12 +1,14 @@
 """A report as one HTML file with nothing to fetch. All text is escaped."""
 
 import base64
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.resources import files
 
 import jinja2
+from markupsafe import Markup, escape
 
 from psom.files import PathLike, replacing
 
@@ -31,7 +33,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are formatted already. Columns are right-aligned, except those in `text_columns`."""
+    """Cells are formatted already. Columns are right-aligned, except those in `text_columns`.
+
+    On a narrow screen, the columns past the fifth move to a line under their row.
+    """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -69,9 +74,15 @@ def write_page(path: PathLike, title: str, blocks: Iterable[Block]) -> None:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters["prose"] = _prose
     kinds = [(type(block).__name__, block) for block in blocks]
     page = environment.from_string(source).render(
         title=title, blocks=kinds, version=version("psom")
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
+
+
+def _prose(text: str) -> Markup:
+    """Escaped, with what a message quotes in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -17,7 +17,7 @@ BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = (
 BLACK, GREY, PALE = "#000000", "#767676", "#E4E4E4"
 COLOURS = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, BLACK, GREY)
 HEAT = "viridis_r"
-PAGE_WIDTH_IN = 7.2
+PAGE_WIDTH_IN = 5.2  # narrow enough for its text to be read on a phone
 
 METHOD_STYLES: dict[str, dict[str, Any]] = {
     "direct": {"color": GREEN, "marker": "D"},
@@ -28,12 +28,19 @@ METHOD_STYLES: dict[str, dict[str, Any]] = {
     "one_observation_limit": {"color": SKY, "marker": "x"},
     "noise_floor": {"color": GREY, "marker": "."},
 }
+USER_STYLES: tuple[dict[str, Any], ...] = (
+    {"color": BLACK, "marker": "P"},
+    {"color": "#882255", "marker": "X"},
+    {"color": "#999933", "marker": "<"},
+    {"color": "#332288", "marker": ">"},
+)
 
 _SETTINGS: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 9,
+    "figure.labelsize": 8.5,
     "font.size": 8.5,
     "grid.color": PALE,
     "image.cmap": HEAT,

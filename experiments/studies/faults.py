@@ -183,7 +183,8 @@ def _used(fitted: rig.Fit, use: Use) -> Outcome:
         except InputError as refusal:
             return Outcome(raised_by="adapt", doubt=str(refusal), refused=True)
     assert isinstance(model, rig.Calibration)
-    test = use.test[np.isfinite(np.hstack(list(use.test.pixels.values()))).all(axis=1)]
+    seen_by_all = np.isfinite(np.hstack(list(use.test.pixels.values()))).all(axis=1)
+    test = use.test[np.flatnonzero(seen_by_all)]
     found = rig.locate(model, test.pixels)
     errors_mm = distances(found.position_mm, test.position_mm)
     answered = errors_mm[np.isfinite(errors_mm)]

@@ -1,11 +1,12 @@
 """A sweep's result in a few sentences and one table."""
 
 import math
+from collections.abc import Sequence
 
 from psom.experiments.report.page import Answer, Table
 from psom.experiments.report.terminal import table_text
 from psom.experiments.report.wording import describe, interval, number
-from psom.experiments.sweep.ranking import RETESTED, Ranking
+from psom.experiments.sweep.ranking import KEPT_ROWS, RETESTED, Ranking
 from psom.experiments.sweep.retest import Retest
 from psom.experiments.sweep.store import Row
 
@@ -15,34 +16,52 @@ _PRINTED_ROWS = 10
 def ranking_text(ranking: Ranking) -> str:
     """What `psom sweep` prints."""
     summary = answer(ranking)
-    table = [table_text(ranking_table(ranking, _PRINTED_ROWS))] if ranking.best else []
-    return "\n\n".join([*table, "\n".join([summary.text, *summary.details])])
+    tables = [ranking_table(ranking, _PRINTED_ROWS)] if ranking.best else []
+    tables += [conditions_table(ranking)] if ranking.by_conditions else []
+    return "\n\n".join([*map(table_text, tables), "\n".join([summary.text, *summary.details])])
 
 
 def answer(ranking: Ranking) -> Answer:
     counts = [f"{reason} ({count:,})" for reason, count in ranking.reasons.items()]
     failures = [f"Not feasible: {'; '.join(counts)}."] if counts else []
-    sweep, winner, worst = ranking.sweep, ranking.winner, ranking.worst
-    if winner is None or worst is None:
+    sweep, winner = ranking.sweep, ranking.winner
+    if not ranking.scored:
         return Answer("No layout is feasible.", failures)
+    if ranking.default.reason:
+        failures.append(f"The default layout is not feasible ({ranking.default.reason}).")
+    spread, unranked = _spread(ranking), []
+    if sweep.conditions:
+        kind = "a condition" if len(sweep.conditions) == 1 else "conditions"
+        unranked = [
+            f"Layouts are not ranked across {', '.join(sweep.conditions)}: {kind} to be met, "
+            "not chosen."
+        ]
+    if winner is None:
+        return Answer(spread, [*unranked, *failures])
     label, settings = winner.layout.label, describe(winner.layout.settings)
-    best = f"Best for {sweep.rank_by}: {label if settings in label else f'{label} ({settings})'}."
+    under = f" at {winner.conditions or 'the default conditions'}" if sweep.conditions else ""
+    named = label if settings in label else f"{label} ({settings})"
+    best = f"Best for {sweep.rank_by}{under}: {named}."
     retests = [_retested(ranking, each, winner) for each in ranking.retests if not each.failure]
     if winner.rank != 1:
         fate = "lost a play-off on other draws" if sweep.search else "failed on fresh draws"
         retests.append(f"It has rank {winner.rank}; the layouts above it {fate}.")
-    if ranking.default.reason:
-        failures.append(f"The default layout is not feasible ({ranking.default.reason}).")
-    first, last = (row.outcome.summaries[sweep.rank_by].mean for row in (ranking.best[0], worst))
-    spread = (
-        f"Over {worst.rank:,} layouts, the mean error of {sweep.rank_by} from "
-        f"{sweep.direction.replace('_', ' ')} runs from {number(first)} to {number(last)} "
-        f"{ranking.unit}; the last is {worst.layout.label}."
-    )
-    spreads = [spread] if worst.rank != 1 else []
+    spreads = [spread] if ranking.scored > 1 else []
     if sweep.is_one_at_a_time and spreads:
-        return Answer(spread, [*ranking.doubts, " ".join([best, *retests]), *failures])
-    return Answer(best, [*ranking.doubts, *retests, *spreads, *failures])
+        return Answer(spread, [*ranking.doubts, " ".join([best, *retests]), *unranked, *failures])
+    return Answer(best, [*ranking.doubts, *retests, *spreads, *unranked, *failures])
+
+
+def _spread(ranking: Ranking) -> str:
+    sweep = ranking.sweep
+    least, most = (
+        f"{number(row.outcome.summaries[sweep.rank_by].mean)} {ranking.unit} ({row.layout.label})"
+        for row in ranking.extremes
+    )
+    subject = f"mean error of {sweep.rank_by} from {sweep.direction.replace('_', ' ')}"
+    if ranking.scored == 1:
+        return f"The {subject} is {least}."
+    return f"Over {ranking.scored:,} layouts, the {subject} runs from {least} to {most}."
 
 
 def _retested(ranking: Ranking, retest: Retest, winner: Row) -> str:
@@ -65,13 +84,33 @@ def _retested(ranking: Ranking, retest: Retest, winner: Row) -> str:
 
 
 def ranking_table(ranking: Ranking, most_rows: int) -> Table:
+    shown = ranking.best[:most_rows]
+    total = ranking.worst.rank if ranking.worst else 0
+    which = f"The best {len(shown)} of {total:,}" if total != len(shown) else "All ranked"
+    under = f" at {shown[0].conditions or 'the default conditions'}"
+    table = _errors_table(
+        ranking, shown, f"{which} layouts{under * bool(ranking.sweep.conditions)}"
+    )
+    cells = [(str(row.rank), *own) for row, own in zip(shown, table.rows, strict=True)]
+    marked = [index for index, row in enumerate(shown) if row.number == ranking.winner_number]
+    return Table(("Rank", *table.columns), cells, table.caption, (1,), marked)
+
+
+def conditions_table(ranking: Ranking) -> Table:
+    rows = ranking.by_conditions
+    which = "each of the other conditions" if ranking.best else "each condition"
+    subject = f"{'The best layout under' if any(row.rank for row in rows) else 'Under'} {which}"
+    return _errors_table(
+        ranking, rows, subject + f" (the first {len(rows)})" * (len(rows) == KEPT_ROWS)
+    )
+
+
+def _errors_table(ranking: Ranking, rows: Sequence[Row], subject: str) -> Table:
     method = ranking.sweep.rank_by
     others = [name for name in ranking.sweep.methods if name != method]
-    columns = ("Rank", "Layout", method, "95% interval", "Against default", *others, "Dropped")
-    shown = ranking.best[:most_rows]
+    columns = ("Layout", method, "95% interval", "Against default", *others, "Dropped")
     cells = [
         (
-            str(row.rank),
             row.layout.label,
             number(own.mean),
             interval(own.ci_low, own.ci_high),
@@ -79,14 +118,10 @@ def ranking_table(ranking: Ranking, most_rows: int) -> Table:
             *(number(row.outcome.summaries[name].mean) for name in others),
             str(own.dropped),
         )
-        for row in shown
+        for row in rows
         for own in [row.outcome.summaries[method]]
     ]
-    total = ranking.worst.rank if ranking.worst else 0
-    which = f"The best {len(shown)} of {total:,}" if total != len(shown) else "All ranked"
-    caption = f"{which} layouts: mean error in {ranking.unit}, on the same draws."
-    marked = [index for index, row in enumerate(shown) if row.number == ranking.winner_number]
-    return Table(columns, cells, caption, (1,), marked)
+    return Table(columns, cells, f"{subject}: mean error in {ranking.unit}, on the same draws.")
 
 
 def _against_default(ranking: Ranking, row: Row) -> str:

@@ -13,19 +13,21 @@ from psom.experiments.report.marks import (
     bar_lengths,
     draw_colour_bar,
     heat_scale,
+    legend_below,
     log_errors,
-    method_style,
+    method_styles,
+    with_intervals,
 )
 from psom.experiments.report.style import BLACK, GREY, VERMILION, drawing
-from psom.experiments.sweep.maps import axis_label, error_label
-from psom.experiments.sweep.ranking import Ranking
+from psom.experiments.sweep.grid import axis_label, error_label
+from psom.experiments.sweep.ranking import Ranking, failure
 from psom.experiments.sweep.store import Row
 
 _LEADERS = 12
 _MOST_SINGLE_CHANGES = 60
 _MOST_DOTS = 2000
 _MOST_PANELS = 6
-_LABEL_WIDTH = 52
+_LABEL_WIDTH = 36
 
 
 def leaders(ranking: Ranking) -> Exhibit:
@@ -35,14 +37,18 @@ def leaders(ranking: Ranking) -> Exhibit:
 
 def single_changes(ranking: Ranking, rows: Iterable[Row]) -> Exhibit:
     """The layouts of [one_at_a_time] in the file's order, so that each setting's stand together."""
-    listed = (row for row in rows if row.rank and row.layout.origin == "listed")
+    listed = (
+        row
+        for row in rows
+        if not failure(row, ranking.sweep.rank_by) and row.layout.origin == "listed"
+    )
     shown = heapq.nsmallest(_MOST_SINGLE_CHANGES, listed, key=lambda row: row.number)
     caption = "One setting changed at a time, with 95% intervals over set-ups."
     return _dots(ranking, shown, "ranking", caption)
 
 
 def _dots(ranking: Ranking, rows: Sequence[Row], name: str, caption: str) -> Exhibit:
-    methods = ranking.sweep.methods
+    methods = method_styles(ranking.sweep.methods)
     labels = [textwrap.wrap(row.layout.label, _LABEL_WIDTH, max_lines=3) for row in rows]
     row_in = max(0.06 + 0.13 * max(map(len, labels), default=1), 0.06 * len(methods))
     with drawing(1.0 + row_in * len(rows)) as figure:
@@ -50,19 +56,17 @@ def _dots(ranking: Ranking, rows: Sequence[Row], name: str, caption: str) -> Exh
         for index, method in enumerate(methods if rows else ()):
             summaries = [row.outcome.summaries[method] for row in rows]
             places = np.arange(len(rows)) + 0.6 * ((index + 0.5) / len(methods) - 0.5)
-            style = method_style(method)
-            style.update(linestyle="none", elinewidth=0.7)
-            means = [each.mean for each in summaries]
-            axes.errorbar(means, places, xerr=bar_lengths(summaries), **style)
+            style = dict(methods[method], linestyle="none", elinewidth=0.7)
+            errors = with_intervals(summaries)
+            axes.errorbar(errors[:, 0], places, xerr=bar_lengths(errors), **style)
         axes.set_yticks(range(len(rows)), map("\n".join, labels), size=7.5)
         axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=error_label(ranking.sweep))
         for method, summary in ranking.default.summaries.items():
             if math.isfinite(summary.mean):
-                colour = method_style(method)["color"]
+                colour = methods[method]["color"]
                 axes.axvline(summary.mean, color=colour, linestyle=":", linewidth=1)
         log_errors(axes, along="x")
-        if rows:
-            figure.legend(loc="outside upper right", ncols=min(len(methods), 4))
+        legend_below(figure, axes)
     lines = "" if ranking.default.reason else " Dotted lines mark the default layout."
     return Exhibit.of(figure, name, caption + lines)
 
@@ -86,10 +90,10 @@ def search_trail(ranking: Ranking, rows: Iterable[Row]) -> Exhibit:
         values, labels = np.column_stack([values, errors]), [*labels, error_label(sweep)]
     pairs = [(x, min(x + 1, len(labels) - 1)) for x in range(0, len(labels), 2)][:_MOST_PANELS]
     pairs = [(0, y) if x == y else (x, y) for x, y in pairs]
-    columns = min(len(pairs), 3)
+    columns = min(len(pairs), 2)
     lines, failed, scale = -(-len(pairs) // columns), np.isnan(errors), heat_scale(errors)
     won = np.array([row.number == ranking.winner_number for row in tried])
-    with drawing(0.6 + 2.3 * lines) as figure:
+    with drawing(0.6 + 2.0 * lines) as figure:
         panels = figure.subplots(lines, columns, squeeze=False)
         for axes, pair in zip(panels.flat, pairs, strict=False):
             points = values[:, pair]

@@ -12,6 +12,7 @@ from psom.experiments.sweep.layouts import Settings, Sweep
 from psom.experiments.sweep.values import Bounds, entries, listed
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_POSITION, UNITS
+from psom.experiments.trials.testing_area import cell_and_area
 from psom.files import PathLike
 from psom.sim.sections import CAMERA_NAMES
 from psom.sim.settings import Cell, load_cell
@@ -28,12 +29,16 @@ _BUDGET = 200
 _SMALLEST_BUDGET = 20
 
 
+_Names = Annotated[
+    list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
+
+
 class _File(Section):
-    title: str = "Where to put the cameras"
-    methods: Annotated[
-        list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
-    ] = Field(default=["direct", "meta"], min_length=1)
+    title: str = ""
+    methods: _Names = Field(default=["direct", "meta"], min_length=1)
     rank_by: str = ""
+    conditions: _Names | None = None
     direction: str = TO_POSITION
     seed: Annotated[int, Field(strict=True, ge=0, le=2**62)] = 0
     seeds: Annotated[int, Field(strict=True, ge=1, le=_MAX_SEEDS)] = 1
@@ -48,7 +53,7 @@ class _File(Section):
 def examples() -> dict[str, Path]:
     """The sweep files that come with psom, by name."""
     folder = Path(str(files("psom.assets").joinpath("sweeps")))
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return {path.stem: path for path in sorted(folder.glob("[!.]*.toml"))}
 
 
 def load_sweep(path: PathLike | None = None) -> Sweep:
@@ -57,7 +62,8 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     source, tables = str(path), read_toml(path)
     file = validated(_File, tables, source)
     cell_path = path.parent / file.cell if file.cell else None
-    real = load_cell(cell_path).with_overrides(_settings(file.fixed, f"{source}, [fixed]"), source)
+    fixed = _settings(file.fixed, f"{source}, [fixed]")
+    real, area = cell_and_area(load_cell(cell_path), fixed, source)
     keeps_source = "detection.source" in flatten(file.fixed)
     cell = real if keeps_source else real.with_overrides({"detection.source": "analytic"})
 
@@ -65,7 +71,7 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     budget = bounds.pop("budget", _BUDGET)
     if type(budget) is not int or budget < _SMALLEST_BUDGET:
         raise InputError(f"{source}: search.budget must be a whole number from {_SMALLEST_BUDGET}.")
-    methods, rank_by = _methods(file, source)
+    methods, rank_by = _methods(file, path)
     sweep = Sweep(
         title=_label(file.title, f"{source}: the title"),
         methods=methods,
@@ -73,6 +79,7 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
         direction=file.direction.lower(),
         seeds=range(file.seed, file.seed + file.seeds),
         cell=cell,
+        area=area,
         real_source=real.detection.source,
         listed=tuple(
             _listed(table, f"{source}, layout {number}")
@@ -85,24 +92,29 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
             for key, written in _settings(bounds, f"{source}, [search]").items()
         },
         budget=budget if bounds else 0,
+        stated_conditions=None
+        if file.conditions is None
+        else tuple(map(str.lower, file.conditions)),
         text=read_text(path),
         inputs=(path, cell_path) if cell_path else (path,),
     )
     _check(sweep, source)
     _check_values(sweep, source)
+    _check_conditions(sweep, source)
     return sweep
 
 
-def _methods(file: _File, source: str) -> tuple[tuple[str, ...], str]:
+def _methods(file: _File, path: Path) -> tuple[dict[str, Method], str]:
     try:
-        methods = {method.name: method for method in map(Method.named, file.methods)}
-        learners = [name for name, method in methods.items() if method.is_learner]
-        rank_by = Method.named(file.rank_by).name if file.rank_by else [*learners, *methods][0]
+        listed = [Method.named(name, [path.parent]) for name in file.methods]
+        first = [*(method for method in listed if method.is_learner), *listed][0]
+        rank_by = (Method.named(file.rank_by, [path.parent]) if file.rank_by else first).name
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
+    methods = {method.name: method for method in listed}
     if rank_by not in methods:
-        raise InputError(f"{source}: rank_by is {rank_by}, which is not among the methods.")
-    return tuple(methods), rank_by
+        raise InputError(f"{path}: rank_by is {rank_by}, which is not among the methods.")
+    return methods, rank_by
 
 
 def _label(label: Any, what: str) -> str:
@@ -152,6 +164,17 @@ def _check(sweep: Sweep, source: str) -> None:
         raise InputError(f"{source} asks for {count:,} layouts; the limit is {MAX_LAYOUTS:,}.")
 
 
+def _check_conditions(sweep: Sweep, source: str) -> None:
+    for key in set(sweep.stated_conditions or ()) - {*sweep.keys, *sweep.defaults}:
+        raise InputError(f"{source}, conditions: {unknown_name('setting', key, sweep.keys)}")
+    for key in sweep.search:
+        if key in sweep.conditions:
+            raise InputError(
+                f"{source}: {key} is a condition, so a search would only find the easiest. Vary it "
+                "in [grid], or write `conditions = []` at the top to treat it as a choice."
+            )
+
+
 def _check_values(sweep: Sweep, source: str) -> None:
     """Refuse a key or value that no cell takes. One that only clashes with others gives a row."""
     searched = {
@@ -161,7 +184,7 @@ def _check_values(sweep: Sweep, source: str) -> None:
     starts = [settings for _, settings in sweep.listed]
     corners = [{key: values[end] for key, values in sweep.grid.items()} for end in (0, -1)]
     for number, settings in enumerate(starts, start=1):
-        _check_somewhere(sweep.cell, settings, corners, f"{source}, layout {number}")
+        _check_somewhere(sweep, settings, corners, f"{source}, layout {number}")
     for table, varied in (
         ("grid", sweep.grid),
         ("one_at_a_time", sweep.one_at_a_time),
@@ -171,16 +194,16 @@ def _check_values(sweep: Sweep, source: str) -> None:
         company = corners if table == "one_at_a_time" else [*ends, *starts]
         for key, values in varied.items():
             for value in values:
-                _check_somewhere(sweep.cell, {key: value}, company, f"{source}, [{table}]")
+                _check_somewhere(sweep, {key: value}, company, f"{source}, [{table}]")
 
 
 def _check_somewhere(
-    cell: Cell, settings: Settings, company: Sequence[Settings], where: str
+    sweep: Sweep, settings: Settings, company: Sequence[Settings], where: str
 ) -> None:
     errors = []
     for others in ({}, *company):
         try:
-            cell.with_overrides({**others, **settings}, where)
+            sweep.built({**others, **settings}, where)
         except InputError as error:
             errors.append(error)
         else:

@@ -16,8 +16,10 @@ from threadpoolctl import ThreadpoolController
 from psom.errors import InputError
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import Score, Summary, summarise
+from psom.experiments.trials.testing_area import AS_TRAINED, cell_and_area
 from psom.experiments.trials.trial import Trial
-from psom.sim.feasibility import infeasibility
+from psom.experiments.trials.user_method import MethodError, naming
+from psom.sim.feasibility import infeasibility, inside_reach
 from psom.sim.settings import load_cell
 
 _UNANSWERED_COST = 1e6
@@ -29,24 +31,32 @@ _ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyB
 @cache
 def code_digest() -> str:
     """Changes whenever the code or the robot that a result depends on does."""
-    paths = [Path(__file__), *sorted(Path(str(files("psom.assets"))).glob("puma560/*"))]
+    robot = Path(str(files("psom.assets"))) / "puma560"
+    paths = [Path(__file__), *sorted([*robot.glob("[!.]*.urdf"), *robot.glob("[!.]*.obj")])]
     for package in _CODE:
-        paths += sorted(Path(import_module(package).__path__[0]).rglob("*.py"))
+        paths += sorted(Path(import_module(package).__path__[0]).rglob("[!.]*.py"))
     text = "".join(path.read_text(encoding="utf-8") for path in paths)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 class Job(NamedTuple):
-    """Everything that an outcome depends on. `settings` is a whole cell, by dotted key."""
+    """Everything that an outcome depends on. `settings` is a whole cell, by dotted key.
+
+    A user's method carries the digest of its files. `label` is only for messages.
+    """
 
     settings: Mapping[str, Any]
-    methods: tuple[str, ...]
+    methods: tuple[Method, ...]
     direction: str
     seeds: tuple[int, ...]
     code: str
+    label: str = ""
 
     def key(self) -> str:
-        return hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()
+        # Where a user's module lies does not matter, so a folder can move with its outcomes.
+        methods = [(each.name, each.source and each.source.code.digest) for each in self.methods]
+        parts = self.settings, methods, self.direction, self.seeds, self.code
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,8 @@ def run_job(job: Job) -> tuple[str, Outcome]:
     with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
         try:
             return job.key(), _outcome(job)
+        except MethodError:
+            raise
         except InputError as error:
             return job.key(), Outcome(str(error).rstrip("."))
 
@@ -100,19 +112,33 @@ def _thread_pools() -> Any:
 
 
 def _outcome(job: Job) -> Outcome:
-    cell = load_cell().with_overrides(job.settings, "impossible settings")
-    methods = {name: Method.named(name) for name in job.methods}
-    scores: dict[str, list[Score]] = {name: [] for name in methods}
+    cell, area = cell_and_area(load_cell(), job.settings, "impossible settings")
+    scores: dict[str, list[Score]] = {method.name: [] for method in job.methods}
     references = {}
     for seed in job.seeds:
-        trial = Trial(cell, seed)
+        trial = Trial(cell, seed, area=area)
         if seed == job.seeds[0] and (reason := infeasibility(trial.simulation)):
             return Outcome(reason)
-        for name, method in methods.items():
-            scores[name] += trial.scores(method, job.direction)
-            if method.is_learner and name not in references and not scores[name][-1].refusal:
-                references[name] = trial.points_mm(method.family, 1)[0].tolist()
+        if area != AS_TRAINED and (reason := _tripod_in_the_way(trial)):
+            return Outcome(reason)
+        for method in job.methods:
+            with naming(f"the layout {job.label!r}, with seed {seed}"):
+                scores[method.name] += trial.scores(method, job.direction)
+            if method.is_learner and method.name not in references:
+                points_mm = trial.points_mm(method)
+                if not isinstance(points_mm, str) and len(points_mm):
+                    references[method.name] = points_mm[0].tolist()
         if trial.problem:
             return Outcome(trial.problem)
-    counts = {name: trial.observation_count(method) for name, method in methods.items()}
+    counts = {method.name: trial.observation_count(method) for method in job.methods}
     return Outcome("", {name: summarise(each) for name, each in scores.items()}, counts, references)
+
+
+def _tripod_in_the_way(trial: Trial) -> str | None:
+    """`infeasibility` knows only the training areas."""
+    reasons = (
+        inside_reach(trial.simulation, name, camera.centre_mm)
+        for setup in trial.setups
+        for name, camera in trial.simulation.cameras(setup).items()
+    )
+    return next(filter(None, reasons), None)

@@ -10,9 +10,18 @@ from typing import Any, NamedTuple
 
 from psom.experiments.report.wording import describe
 from psom.experiments.sweep.values import Bounds
+from psom.experiments.trials.methods import Method
+from psom.experiments.trials.testing_area import TestArea, area_settings, cell_and_area
 from psom.sim.settings import Cell
 
 DEFAULT_LABEL = "default"
+
+# What whoever builds a cell decides. Less noise, fewer errors or more observations always win.
+_CHOICES = (
+    "cameras.", "learning.", "workspace.centre_mm", "workspace.nodes", "robot.urdf",
+    "robot.flange", "robot.tool_mm", "robot.light_radius_mm", "robot.joint_nodes",
+    "experiment.reference_offset_mm",
+)  # fmt: skip
 
 Settings = Mapping[str, Any]
 
@@ -25,43 +34,83 @@ class Layout(NamedTuple):
     origin: str = "listed"
 
 
+DEFAULT = Layout(DEFAULT_LABEL, {}, "default")
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """A checked sweep file; `load_sweep` makes one.
 
     Attributes:
-        cell: the default layout, which all others change and are compared with.
+        methods: by name.
+        cell, area: the default layout, which all others change and are compared with.
         real_source: the detection source that the winner's cell file gets.
         listed: the layouts given one by one, as (label or "", settings).
         grid, one_at_a_time: the values of each setting.
         search, budget: the bounds of each searched setting, and how many layouts to try.
+        stated_conditions: the file's own list of conditions, if it has one.
         text, inputs: the file's content, and the files that were read.
     """
 
     title: str
-    methods: tuple[str, ...]
+    methods: Mapping[str, Method]
     rank_by: str
     direction: str
     seeds: range
     cell: Cell
+    area: TestArea
     real_source: str
     listed: tuple[tuple[str, Settings], ...]
     grid: Mapping[str, tuple[Any, ...]]
     one_at_a_time: Mapping[str, tuple[Any, ...]]
     search: Mapping[str, Bounds]
     budget: int
+    stated_conditions: tuple[str, ...] | None
     text: str
     inputs: tuple[Path, ...]
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        return self.cell.flat()
+        return self.cell.flat() | area_settings(self.area)
+
+    def built(self, settings: Settings, source: str = "The cell") -> tuple[Cell, TestArea]:
+        return cell_and_area(self.cell, area_settings(self.area) | dict(settings), source)
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
         """The settings that vary."""
         listed = (key for _, settings in self.listed for key in settings)
         return tuple(dict.fromkeys([*listed, *self.one_at_a_time, *self.grid, *self.search]))
+
+    @cached_property
+    def conditions(self) -> tuple[str, ...]:
+        """The varied settings that one meets and does not choose. No rank is given across them."""
+        if self.stated_conditions is not None:
+            return tuple(key for key in self.keys if key in self.stated_conditions)
+        return tuple(key for key in self.keys if not key.startswith(_CHOICES))
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether there is anything to choose."""
+        return not self.conditions or len(self.conditions) < len(self.keys)
+
+    def conditions_of(self, settings: Settings) -> str:
+        """In words, those that differ from the default layout's."""
+        met = {key: settings[key] for key in self.conditions if key in settings}
+        return describe(self.changes(met))
+
+    @cached_property
+    def winning_conditions(self) -> str | None:
+        """Those under which a winner is named: the default ones, or the only ones."""
+        met = {self.conditions_of(layout.settings) for layout in self.layouts()}
+        if self.search or "" in met:
+            return ""
+        return met.pop() if len(met) == 1 else None
+
+    @property
+    def start_labels(self) -> tuple[str, ...]:
+        """Of the listed and singly changed layouts."""
+        return tuple(label or describe(start) or DEFAULT_LABEL for label, start in self._starts)
 
     @cached_property
     def _starts(self) -> list[tuple[str, Settings]]:

@@ -1,119 +1,86 @@
-"""Errors over the grid of a sweep: heat maps over pairs of settings, or curves over one."""
+"""Heat maps over the two settings with the most values, with a panel for each of the others'."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib.axis import Axis, XAxis
+from matplotlib.colors import LogNorm
 
-from psom.arrays import Floats
+from psom.arrays import Flags, Floats, Integers
 from psom.experiments.report.exhibit import Exhibit
-from psom.experiments.report.marks import (
-    draw_colour_bar,
-    draw_curve,
-    draw_heat,
-    heat_scale,
-    log_errors,
-)
+from psom.experiments.report.marks import draw_colour_bar, draw_heat, heat_scale, short_name
 from psom.experiments.report.style import drawing
-from psom.experiments.report.wording import name_and_unit, value_text
+from psom.experiments.sweep.grid import (
+    MOST_PANELS,
+    Factor,
+    Grid,
+    axis_label,
+    error_label,
+    place_text,
+)
 from psom.experiments.sweep.layouts import Sweep
-from psom.experiments.sweep.store import Row
-from psom.experiments.trials.scoring import UNITS
+from psom.experiments.sweep.panels import add_panels, arrangement, fitted_text, value_ticks
 
-MOST_MAPS = 6
-
-_PANELS_A_ROW = 3
 _MOST_TICKS = 10
+_LABELLED_COLUMNS = 15  # across the page
 
 
-def grid_figures(sweep: Sweep, rows: Iterable[Row]) -> Iterator[Exhibit]:
-    keys = [key for key, values in sweep.grid.items() if len(values) > 1]
-    on_grid = (row for row in rows if row.layout.origin == "listed" and not row.outcome.reason)
-    if len(keys) == 1:
-        yield _curves(sweep, keys[0], on_grid)
+def heat_maps(sweep: Sweep, grid: Grid) -> Iterator[Exhibit]:
+    """With two settings, one figure of all methods; with more, one for each. They share a scale."""
+    if len(grid.factors) < 2:
         return
-    pairs = list(combinations(keys, 2))[:MOST_MAPS]
-    shapes = {pair: [len(sweep.grid[key]) for key in reversed(pair)] for pair in pairs}
-    # Along the first axis: the least error of complete layouts, and that of all.
-    errors = {pair: np.full((2, len(sweep.methods), *shapes[pair]), np.nan) for pair in pairs}
-    for row in on_grid if pairs else ():
-        summaries = [row.outcome.summaries[name] for name in sweep.methods]
-        complete = [np.nan if each.unanswered else each.mean for each in summaries]
-        means = [complete, [each.mean for each in summaries]]
-        for pair in pairs:
-            x, y = (sweep.grid[key].index(row.layout.settings[key]) for key in pair)
-            errors[pair][..., y, x] = np.fmin(errors[pair][..., y, x], means)
-    for number, pair in enumerate(pairs, start=1):
-        yield _heat_maps(sweep, pair, errors[pair], f"heat-map-{number}")
+    x, y = sorted(np.argsort(np.negative(grid.shape), kind="stable")[:2])
+    pair = grid.factors[x], grid.factors[y]
+    others = [factor for axis, factor in enumerate(grid.factors) if axis not in (x, y)]
+    shape = len(sweep.methods), -1, grid.shape[y], grid.shape[x]
+    means, incomplete = (
+        np.moveaxis(values, (y + 1, x + 1), (-2, -1)).reshape(shape)
+        for values in (grid.errors[..., 0], grid.incomplete)
+    )
+    scale, over = heat_scale(means), f"over {pair[0].key} and {pair[1].key}"
+    if not others:
+        titles = list(map(short_name, sweep.methods))
+        yield _figure(sweep, pair, titles, means[:, 0], incomplete[:, 0], scale, 1, f"{over}.")
+        return
+    spans = np.array_split(np.arange(means.shape[1]), min(means.shape[1], MOST_PANELS))
+    titles = [_span_text(others, span) for span in spans]
+    pooled = " A panel for several shows the worst of them." if len(spans[0]) > 1 else ""
+    for index, method in enumerate(sweep.methods):
+        worst = np.array([np.fmax.reduce(means[index, span]) for span in spans])
+        flawed = incomplete[index] | np.isnan(means[index])
+        starred = np.array([flawed[span].any(axis=0) for span in spans])
+        subject = f"of {method} {over}, by {' and '.join(each.key for each in others)}.{pooled}"
+        yield _figure(sweep, pair, titles, worst, starred, scale, index + 1, subject)
 
 
-def axis_label(key: str) -> str:
-    """A setting's name with its unit in brackets, such as `bearing (deg)`."""
-    name, unit = name_and_unit(key)
-    return f"{name} ({unit})" if unit else name
+def _span_text(factors: Sequence[Factor], span: Integers) -> str:
+    shape = [len(factor.values) for factor in factors]
+    ends = [place_text(factors, np.unravel_index(end, shape)) for end in (span[0], span[-1])]
+    return " to ".join(dict.fromkeys(ends))
 
 
-def error_label(sweep: Sweep) -> str:
-    return f"mean error ({UNITS[sweep.direction]})"
-
-
-def _heat_maps(sweep: Sweep, pair: tuple[str, str], least: Floats, name: str) -> Exhibit:
-    partial = np.isnan(least[0]) & np.isfinite(least[1])
-    errors, marks = np.where(partial, least[1], least[0]), np.where(partial, "*", "")
-    columns = min(len(errors), _PANELS_A_ROW)
-    lines = -(-len(errors) // columns)
-    scale = heat_scale(errors)
-    with drawing(0.5 + 2.4 * lines) as figure:
-        panels = figure.subplots(lines, columns, sharey=True, squeeze=False)
-        for index, (axes, method) in enumerate(zip(panels.flat, sweep.methods, strict=False)):
-            draw_heat(axes, errors[index], scale, marks[index])
-            axes.set_title(method, y=1)
-            axes.set_xlabel(axis_label(pair[0]))
-            _value_ticks(axes.xaxis, sweep.grid[pair[0]], _MOST_TICKS * 2 // (columns + 1))
-            _value_ticks(axes.yaxis, sweep.grid[pair[1]], _MOST_TICKS)
-        for axes in panels.flat[len(errors) :]:
-            axes.set_visible(False)
-        for axes in panels[:, 0]:
-            axes.set_ylabel(axis_label(pair[1]))
+def _figure(
+    sweep: Sweep,
+    pair: tuple[Factor, Factor],
+    titles: Sequence[str],
+    errors: Floats,
+    starred: Flags,
+    scale: LogNorm,
+    number: int,
+    subject: str,
+) -> Exhibit:
+    lines, columns = arrangement(len(titles))
+    marks = np.where(starred & np.isfinite(errors), "*", "")
+    labelled = columns * errors.shape[2] <= _LABELLED_COLUMNS and errors.shape[1] <= _MOST_TICKS
+    with drawing(0.8 + lines * (2.3 - 0.3 * columns)) as figure:
+        panels = add_panels(figure, len(titles))
+        for axes, title, cells, own in zip(panels, titles, errors, marks, strict=True):
+            draw_heat(axes, cells, scale, own, labelled)
+            axes.set_title(fitted_text(title, len(panels)), y=1)
+            value_ticks(axes.xaxis, pair[0], _MOST_TICKS // columns)
+        value_ticks(panels[0].yaxis, pair[1], _MOST_TICKS * 2 // (columns + 1))
+        figure.supxlabel(axis_label(pair[0].key))
+        figure.supylabel(axis_label(pair[1].key))
         draw_colour_bar(figure, scale, panels, error_label(sweep))
-    others = " Each cell shows its best layout." if sweep.count > errors[0].size else ""
     grey = " Grey cells are not feasible." if np.isnan(errors).any() else ""
-    stars = " A star means that some points got no answer." if partial.any() else ""
-    caption = f"Mean error over {pair[0]} and {pair[1]}.{others}{grey}{stars}"
-    return Exhibit.of(figure, name, caption)
-
-
-def _curves(sweep: Sweep, key: str, rows: Iterable[Row]) -> Exhibit:
-    values = sweep.grid[key]
-    best: dict[int, Row] = {}
-    for row in rows:
-        best.setdefault(values.index(row.layout.settings[key]), row)
-    numeric = all(isinstance(value, int | float) for value in values)
-    places = sorted((values[index] if numeric else index, index) for index in best)
-    with drawing(2.8) as figure:
-        axes = figure.subplots()
-        for method in sweep.methods if best else ():
-            summaries = [best[index].outcome.summaries[method] for _, index in places]
-            draw_curve(axes, [x for x, _ in places], summaries, method)
-        if not numeric:
-            _value_ticks(axes.xaxis, values, _MOST_TICKS)
-        axes.set(xlabel=axis_label(key), ylabel=error_label(sweep))
-        log_errors(axes)
-        if best:
-            figure.legend(loc="outside right center")
-    others = " Each value shows its best layout." if sweep.count > len(values) else ""
-    caption = f"Mean error against {key} where feasible, with 95% intervals over set-ups.{others}"
-    return Exhibit.of(figure, "curves", caption)
-
-
-def _value_ticks(axis: Axis, values: Sequence[Any], most: int) -> None:
-    places = range(0, len(values), -(-len(values) // most))
-    labels = [
-        f"{values[at]:.4g}" if isinstance(values[at], float) else value_text(values[at])
-        for at in places
-    ]
-    axis.set_ticks(places, labels)
-    if isinstance(axis, XAxis) and sum(map(len, labels)) > 4.5 * most:
-        axis.set_ticklabels(labels, rotation=30, ha="right")
+    stars = " A star means that some points or layouts got no answer." * ("*" in marks)
+    return Exhibit.of(figure, f"heat-map-{number}", f"Mean error {subject}{grey}{stars}")

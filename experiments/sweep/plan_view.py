@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle, Polygon, Rectangle
 
 from psom.experiments.report.exhibit import Exhibit
+from psom.experiments.report.marks import legend_below
 from psom.experiments.report.style import BLACK, BLUE, GREEN, GREY, PALE, VERMILION, drawing
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
@@ -17,7 +18,7 @@ _BASE_RADIUS_MM = 115
 def plan_view(best: Cell | None, default: Cell, reference_mm: Sequence[float] | None) -> Exhibit:
     """The best layout over the outlines of the default one, or that alone if there is no best."""
     simulation = Simulation(best or default)
-    with drawing(4.0) as figure:
+    with drawing(4.6) as figure:
         axes = figure.subplots()
         _draw_robot(axes, simulation)
         _draw_cameras(axes, simulation, "best" if best else "default")
@@ -31,7 +32,7 @@ def plan_view(best: Cell | None, default: Cell, reference_mm: Sequence[float] | 
             axes.plot(*reference_mm[:2], "*", color=VERMILION, markersize=10, label=label)
         axes.set(xlabel="x (mm)", ylabel="y (mm)", aspect="equal")
         axes.autoscale_view()
-        axes.legend(loc="center left", bbox_to_anchor=(1.03, 0.5))
+        legend_below(figure, axes)
     caption = "The cell from above. Dots are the tripods' places during training."
     return Exhibit.of(figure, "plan-view", caption)
 

@@ -1,5 +1,6 @@
 """What a sweep found."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,10 +21,12 @@ class Ranking:
     """The result of a sweep. All of its rows are in sweep.csv.
 
     Attributes:
-        best, failed: the first `KEPT_ROWS` layouts with a rank, and without one.
-        worst: the last layout with a rank.
+        best, failed: the first `KEPT_ROWS` layouts that can win, and that have no score.
+        worst: the last layout that can win.
+        by_conditions: the best layout under each of the other conditions, in the file's order.
+        scored, extremes: how many layouts have a score; those with the least and the most error.
         reasons: how many layouts failed for each kind of reason.
-        winner: the best layout that held on fresh draws; None if none is feasible.
+        winner: the best layout that held on fresh draws; None if none can win.
         resumed: how many layouts an earlier run had scored already.
     """
 
@@ -31,6 +34,9 @@ class Ranking:
     best: Sequence[Row]
     failed: Sequence[Row]
     worst: Row | None
+    by_conditions: Sequence[Row]
+    scored: int
+    extremes: tuple[Row, ...]
     reasons: Mapping[str, int]
     default: Outcome
     winner: Row | None
@@ -43,7 +49,7 @@ class Ranking:
 
     @property
     def doubts(self) -> list[str]:
-        if self.winner is None:
+        if not self.scored:
             return ["No layout is feasible; sweep.csv gives each one's reason."]
         return [
             f"{RETESTED[each.source]} the best layout fails ({each.failure})."
@@ -70,6 +76,10 @@ def failure(row: Row, method: str) -> str:
     return f"{method} gave no answer: {row.outcome.summaries[method].first_refusal}"
 
 
+def can_win(sweep: Sweep, row: Row) -> bool:
+    return row.rank is not None and row.conditions == sweep.winning_conditions
+
+
 def gather(
     sweep: Sweep,
     rows: Iterable[Row],
@@ -80,13 +90,27 @@ def gather(
 ) -> Ranking:
     best: list[Row] = []
     failed: list[Row] = []
-    worst, reasons = None, Counter[str]()
-    for row in rows:
-        if row.rank:
+    worst, reasons, scored = None, Counter[str](), 0
+    extremes: tuple[Row, ...] = ()
+    by_conditions: list[Row] = []
+
+    def error(row: Row) -> float:
+        return row.outcome.summaries[sweep.rank_by].mean
+
+    for row in (row for row in rows if row.layout.origin != "default"):
+        if reason := failure(row, sweep.rank_by):
+            reasons[reason.partition(":")[0]] += 1
+            failed += [row] * (len(failed) < KEPT_ROWS)
+            continue
+        scored += 1
+        extremes = min([*extremes, row], key=error), max([row, *extremes], key=error)
+        if can_win(sweep, row):
             worst = row
             best += [row] * (len(best) < KEPT_ROWS)
-        elif row.layout.origin != "default":
-            reasons[failure(row, sweep.rank_by).partition(":")[0]] += 1
-            failed += [row] * (len(failed) < KEPT_ROWS)
+        elif row.rank in (None, 1):
+            by_conditions = heapq.nsmallest(KEPT_ROWS, [*by_conditions, row])
     counts = dict(reasons.most_common())
-    return Ranking(sweep, best, failed, worst, counts, default, winner, retests, resumed)
+    return Ranking(
+        sweep, best, failed, worst, by_conditions, scored, extremes, counts, default, winner,
+        retests, resumed,
+    )  # fmt: skip

@@ -1,15 +1,18 @@
 """The files that `psom sweep` writes."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from psom.experiments.report.exhibit import KINDS, Exhibit, write_exhibits
 from psom.experiments.report.page import Block, Heading, Listing, Table, Text, write_page
 from psom.experiments.report.wording import seeds_text, settings_table
-from psom.experiments.sweep.answer import answer, ranking_table
+from psom.experiments.sweep.answer import answer, conditions_table, ranking_table
+from psom.experiments.sweep.curves import grid_curves, single_curves
 from psom.experiments.sweep.figures import leaders, search_trail, single_changes
+from psom.experiments.sweep.grid import Grid
 from psom.experiments.sweep.jobs import code_digest
-from psom.experiments.sweep.maps import MOST_MAPS, grid_figures
+from psom.experiments.sweep.maps import heat_maps
 from psom.experiments.sweep.plan_view import plan_view
 from psom.experiments.sweep.ranking import KEPT_ROWS, Ranking, failure
 from psom.experiments.sweep.store import Row
@@ -18,7 +21,7 @@ from psom.files import replacing
 from psom.sim.settings import Cell, cell_toml
 
 _TABLE_ROWS = 15
-_FIGURES = ("ranking", "curves", "search", *(f"heat-map-{n + 1}" for n in range(MOST_MAPS)))
+_FIGURE = re.compile(r"ranking|curves|search|plan-view|heat-map-\d+")
 _BEST_CELL_HEAD = (
     "# The best layout of a sweep. `psom reproduce --config` and `psom gui --config` take it.\n\n"
 )
@@ -27,22 +30,36 @@ _BEST_CELL_HEAD = (
 def write_results(out: Path, ranking: Ranking, rows: Callable[[], Iterable[Row]]) -> None:
     """`rows()` gives all layouts, best first. What an earlier sweep wrote here is replaced."""
     sweep, winner = ranking.sweep, ranking.winner
-    best = sweep.cell.with_overrides(winner.layout.settings) if winner else None
+    best = sweep.built(winner.layout.settings)[0] if winner else None
     reference_mm = winner.outcome.reference_mm.get(sweep.rank_by) if winner else None
     plan = plan_view(best, sweep.cell, reference_mm)
-    ranks, maps = [], []
-    if winner:
-        ranks = [single_changes(ranking, rows()) if sweep.is_one_at_a_time else leaders(ranking)]
-        maps = list(grid_figures(sweep, rows()))
-        maps += [search_trail(ranking, rows())] if sweep.search else []
+    ranks = [leaders(ranking)] if winner else []
+    if sweep.is_one_at_a_time and ranking.scored:
+        ranks = [single_changes(ranking, rows())]
+    maps = list(_over_layouts(ranking, rows)) if ranking.scored else []
 
     write_sweep_csv(out / "sweep.csv", ranking, rows())
     _write_best_cell(out / "best-cell.toml", ranking)
-    for name in set(_FIGURES) - {exhibit.name for exhibit in (*ranks, *maps)}:
-        for kind in KINDS:
-            (out / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
+    for path in [path for kind in KINDS for path in out.glob(f"figures/*.{kind}")]:
+        if _FIGURE.fullmatch(path.stem):
+            path.unlink()
     write_exhibits([plan, *ranks, *maps], out / "figures")
-    write_page(out / "report.html", sweep.title, _blocks(ranking, ranks, plan, maps))
+    title = sweep.title or (
+        "Where to put the cameras" if sweep.is_ranked else "What the error depends on"
+    )
+    write_page(out / "report.html", title, _blocks(ranking, ranks, plan, maps))
+
+
+def _over_layouts(ranking: Ranking, rows: Callable[[], Iterable[Row]]) -> Iterator[Exhibit]:
+    sweep = ranking.sweep
+    if sweep.is_one_at_a_time:
+        yield from single_curves(sweep, rows())
+    elif sweep.grid or sweep.conditions:
+        grid = Grid.of(sweep, rows())
+        yield from grid_curves(sweep, grid, ranking.winner)
+        yield from heat_maps(sweep, grid)
+    if sweep.search and ranking.winner:
+        yield search_trail(ranking, rows())
 
 
 def _write_best_cell(path: Path, ranking: Ranking) -> None:
@@ -51,7 +68,7 @@ def _write_best_cell(path: Path, ranking: Ranking) -> None:
         return
     sweep = ranking.sweep
     settings = {"detection.source": sweep.real_source, **ranking.winner.layout.settings}
-    text = _BEST_CELL_HEAD + cell_toml(sweep.cell.with_overrides(settings))
+    text = _BEST_CELL_HEAD + cell_toml(sweep.built(settings)[0])
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
@@ -69,12 +86,16 @@ def _blocks(
             "A layout whose points the method leaves unanswered ranks behind all complete ones. "
             "Every layout and method is in sweep.csv."
         )
-        yield from (exhibit.picture for exhibit in ranks)
-    yield Heading("Plan view")
-    yield plan.picture
+    if ranking.by_conditions:
+        yield Heading("Conditions")
+        yield conditions_table(ranking)
+    yield from (exhibit.picture for exhibit in ranks)
+    plan_blocks: list[Block] = [Heading("Plan view"), plan.picture]
+    yield from plan_blocks if ranking.winner else ()
     if maps:
         yield Heading("Error over the layouts")
         yield from (exhibit.picture for exhibit in maps)
+    yield from () if ranking.winner else plan_blocks
     if ranking.failed:
         total, shown = sum(ranking.reasons.values()), ranking.failed[:_TABLE_ROWS]
         cells = [(row.layout.label, failure(row, sweep.rank_by)) for row in shown]

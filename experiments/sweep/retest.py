@@ -11,7 +11,7 @@ import numpy as np
 from psom.core.metrics import confidence_interval
 from psom.experiments.report.terminal import Reporter, counter
 from psom.experiments.sweep.jobs import Job, Outcome
-from psom.experiments.sweep.layouts import Settings, Sweep
+from psom.experiments.sweep.layouts import DEFAULT, Layout, Settings, Sweep
 from psom.experiments.sweep.scorer import Scorer
 from psom.experiments.sweep.store import Row
 
@@ -63,7 +63,7 @@ def sources_to_retest(sweep: Sweep, settings: Settings) -> tuple[str, ...]:
 def play_off(scorer: Scorer, finalists: Sequence[Row], progress: Reporter) -> list[Row]:
     """The finalists, best first on other draws. A search partly fits the draws that it meets."""
     method = scorer.sweep.rank_by
-    jobs = [_fresh_jobs(scorer, row.layout.settings, "play-off") for row in finalists]
+    jobs = [_fresh_jobs(scorer, row.layout, "play-off") for row in finalists]
     flat = list(chain.from_iterable(jobs))
     outcomes = scorer.outcomes(flat, counter(progress, "Play-off", len(flat)))
     costs = [
@@ -73,9 +73,9 @@ def play_off(scorer: Scorer, finalists: Sequence[Row], progress: Reporter) -> li
     return [finalists[index] for index in np.argsort(costs, kind="stable")]
 
 
-def retest(scorer: Scorer, settings: Settings, source: str, progress: Reporter) -> Retest:
+def retest(scorer: Scorer, layout: Layout, source: str, progress: Reporter) -> Retest:
     method = scorer.sweep.rank_by
-    pairs = zip(_fresh_jobs(scorer, settings, source), _fresh_jobs(scorer, {}, source), strict=True)
+    pairs = zip(*(_fresh_jobs(scorer, each, source) for each in (layout, DEFAULT)), strict=True)
     jobs = list(chain.from_iterable(pairs))
     outcomes = list(scorer.outcomes(jobs, counter(progress, f"Fresh {source} draws", len(jobs))))
     winners, defaults = outcomes[::2], outcomes[1::2]
@@ -95,8 +95,8 @@ def retest(scorer: Scorer, settings: Settings, source: str, progress: Reporter) 
     )
 
 
-def _fresh_jobs(scorer: Scorer, settings: Settings, purpose: str) -> list[Job]:
-    sweep, job = scorer.sweep, scorer.job(settings)
+def _fresh_jobs(scorer: Scorer, layout: Layout, purpose: str) -> list[Job]:
+    sweep, job = scorer.sweep, scorer.job(layout)
     setups, changed = sweep.cell.experiment.setups, dict(job.settings)
     count = min(max(_WANTED_SETUPS // setups, _FEWEST_SEEDS), _MOST_SEEDS)
     changed["detection.source"] = "rendered" if purpose == "rendered" else "analytic"
@@ -105,7 +105,7 @@ def _fresh_jobs(scorer: Scorer, settings: Settings, purpose: str) -> list[Job]:
         changed["experiment.setups"] = min(setups * _FEWEST_SEEDS, _RENDERED_SETUPS)
         changed["experiment.points"] = min(changed["experiment.points"], _RENDERED_POINTS)
     first = sweep.seeds[0] + _FIRST_SEED[purpose]
-    fresh = job._replace(settings=changed, methods=(sweep.rank_by,))
+    fresh = job._replace(settings=changed, methods=(sweep.methods[sweep.rank_by],))
     return [fresh._replace(seeds=(seed,)) for seed in range(first, first + count)]
 
 

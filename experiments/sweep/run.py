@@ -6,8 +6,8 @@ from pathlib import Path
 
 from psom.experiments.report.folder import check_writable
 from psom.experiments.report.terminal import Reporter, counter, quiet
-from psom.experiments.sweep.layouts import DEFAULT_LABEL, Layout, Sweep
-from psom.experiments.sweep.ranking import Ranking, gather
+from psom.experiments.sweep.layouts import DEFAULT, Sweep
+from psom.experiments.sweep.ranking import Ranking, can_win, gather
 from psom.experiments.sweep.retest import Retest, play_off, retest, sources_to_retest
 from psom.experiments.sweep.scorer import Scorer
 from psom.experiments.sweep.store import Row, open_store
@@ -38,13 +38,13 @@ def run_sweep(
     """
     folder = Path(out)
     refuse_overwriting([folder / name for name in OUTPUTS], sweep.inputs)
-    with dask_workers(dask) if dask else local_workers(processes) as workers:
+    with dask_workers(dask, progress) if dask else local_workers(processes) as workers:
         check_writable(folder, OUTPUTS)
         with open_store(folder / STORE) as store:
             scorer = Scorer(sweep, store, workers)
             _score_layouts(scorer, progress)
             resumed = scorer.reused
-            default = next(scorer.outcomes([scorer.job({})], lambda _: None))
+            default = next(scorer.outcomes([scorer.job(DEFAULT)], lambda _: None))
             winner, retests = _retested_winner(scorer, progress)
             progress("Writing the report", 0, 1)
             ranking = gather(sweep, store.rows(), default, winner, retests, resumed)
@@ -58,7 +58,7 @@ def run_sweep(
 def _score_layouts(scorer: Scorer, progress: Reporter) -> None:
     sweep = scorer.sweep
     has_default = any(not sweep.changes(layout.settings) for layout in sweep.layouts())
-    default = [] if has_default else [Layout(DEFAULT_LABEL, {}, "default")]
+    default = [] if has_default else [DEFAULT]
     advance = counter(progress, "Layouts", sweep.count + len(default))
     deque(scorer.enter(chain(sweep.layouts(), default), advance), maxlen=0)
     if sweep.search:
@@ -69,14 +69,14 @@ def _score_layouts(scorer: Scorer, progress: Reporter) -> None:
 
 def _retested_winner(scorer: Scorer, progress: Reporter) -> tuple[Row | None, list[Retest]]:
     """The best layout that stays feasible on fresh draws; if the leaders all fail, the first."""
-    leaders = [row for row in islice(scorer.store.rows(), _FINALISTS) if row.rank]
+    first_rows = islice(scorer.store.rows(), _FINALISTS)
+    leaders = [row for row in first_rows if can_win(scorer.sweep, row)]
     if scorer.sweep.search and leaders:
         leaders = play_off(scorer, leaders, progress)
     tried = []
     for row in leaders[:_CANDIDATES]:
-        settings = row.layout.settings
-        sources = sources_to_retest(scorer.sweep, settings)
-        retests = [retest(scorer, settings, source, progress) for source in sources]
+        sources = sources_to_retest(scorer.sweep, row.layout.settings)
+        retests = [retest(scorer, row.layout, source, progress) for source in sources]
         if not any(each.failure for each in retests):
             return row, retests
         tried.append((row, retests))

@@ -1,11 +1,12 @@
 """Scoring layouts through the store: only what is not there yet is computed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
 from psom.experiments.sweep.jobs import Job, Outcome, code_digest
-from psom.experiments.sweep.layouts import Layout, Settings, Sweep
+from psom.experiments.sweep.layouts import Layout, Sweep
 from psom.experiments.sweep.store import Store
 from psom.experiments.sweep.workers import Workers
 
@@ -22,10 +23,11 @@ class Scorer:
     computed: int = 0
     reused: int = 0
 
-    def job(self, settings: Settings) -> Job:
+    def job(self, layout: Layout) -> Job:
         sweep = self.sweep
-        whole = sweep.defaults | sweep.changes(settings)
-        return Job(whole, sweep.methods, sweep.direction, tuple(sweep.seeds), code_digest())
+        whole = sweep.defaults | sweep.changes(layout.settings)
+        methods, seeds = tuple(sweep.methods.values()), tuple(sweep.seeds)
+        return Job(whole, methods, sweep.direction, seeds, code_digest(), layout.label)
 
     def outcomes(self, jobs: Sequence[Job], advance: Callable[[int], None]) -> Iterator[Outcome]:
         """In the order of the jobs. `advance` is told how many more of them are done."""
@@ -33,17 +35,19 @@ class Scorer:
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in self.store}
         self.reused += len(jobs) - len(missing)
         advance(len(jobs) - len(missing))
-        for key, outcome in self.workers(missing.values()) if missing else ():
-            self.store.put(key, outcome)
-            self.computed += 1
-            advance(1)
+        if missing:
+            with closing(self.workers(missing.values())) as results:
+                for key, outcome in results:
+                    self.store.put(key, outcome)
+                    self.computed += 1
+                    advance(1)
         return map(self.store.get, keys)
 
     def enter(self, layouts: Iterable[Layout], advance: Callable[[int], None]) -> Iterator[Outcome]:
         """Score layouts and make them rows of the sweep."""
         remaining = iter(layouts)
         while batch := list(islice(remaining, _LAYOUTS_AT_ONCE)):
-            jobs = [self.job(layout.settings) for layout in batch]
+            jobs = [self.job(layout) for layout in batch]
             for layout, job, outcome in zip(batch, jobs, self.outcomes(jobs, advance), strict=True):
-                self.store.enter(layout, job.key(), outcome, self.sweep.rank_by)
+                self.store.enter(layout, job.key(), outcome, self.sweep)
                 yield outcome

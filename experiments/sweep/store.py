@@ -10,27 +10,39 @@ from typing import NamedTuple
 
 from psom.errors import InputError
 from psom.experiments.sweep.jobs import Outcome, code_digest
-from psom.experiments.sweep.layouts import Layout
+from psom.experiments.sweep.layouts import Layout, Sweep
 
 _SCHEMA = """
 create table if not exists outcomes (key text primary key, code text, outcome text);
 create temporary table layouts (
-    number integer primary key, layout text, key text, ranked, unanswered, mean
+    number integer primary key, layout text, key text, conditions text, entrant, unanswered, mean
 );
 """
+# A layout that is alone in its conditions has no rank, unless it can be held against the default.
 _BEST_FIRST = """
-select number, layout, outcome, ranked from layouts join outcomes using (key)
-order by ranked desc, mean is null, unanswered, mean, number
+select number, iif(ranked, place, null), layout, outcome, conditions from (
+    select *,
+        entrant and mean not null and (conditions = '' or sum(entrant) over alike > 1) as ranked,
+        row_number() over (alike order by not entrant, mean is null, unanswered, mean, number)
+            as place,
+        iif(conditions = '', 0, min(number) over alike) as first
+    from layouts window alike as (partition by conditions)
+) join outcomes using (key)
+order by ranked desc, iif(ranked, first, 0), mean is null, unanswered, mean, number
 """
 
 
 class Row(NamedTuple):
-    """A layout of this run. It has no rank if it failed, or is there only for comparison."""
+    """A layout of this run. It has no rank if it failed, or has nothing to compete with.
+
+    Ranks count among the layouts with the same `conditions`.
+    """
 
     number: int
     rank: int | None
     layout: Layout
     outcome: Outcome
+    conditions: str
 
 
 class Store:
@@ -52,20 +64,27 @@ class Store:
         row = key, code_digest(), outcome.to_json()
         self._database.execute("insert or replace into outcomes values (?, ?, ?)", row)
 
-    def enter(self, layout: Layout, key: str, outcome: Outcome, rank_by: str) -> None:
+    def enter(self, layout: Layout, key: str, outcome: Outcome, sweep: Sweep) -> None:
         """Make a layout, whose outcome is stored, part of this run."""
-        summary = outcome.summaries.get(rank_by)
+        summary = outcome.summaries.get(sweep.rank_by)
         unanswered, mean = (summary.unanswered, summary.mean) if summary else (0, math.nan)
-        ranked = math.isfinite(mean) and layout.origin != "default"
-        row = json.dumps(layout), key, ranked, unanswered, mean
-        self._database.execute("insert into layouts values (null, ?, ?, ?, ?, ?)", row)
+        entrant = sweep.is_ranked and layout.origin != "default"
+        row = (
+            json.dumps(layout),
+            key,
+            sweep.conditions_of(layout.settings),
+            entrant,
+            unanswered,
+            mean,
+        )
+        self._database.execute("insert into layouts values (null, ?, ?, ?, ?, ?, ?)", row)
 
     def rows(self) -> Iterator[Row]:
         """This run's layouts, best first. Leaving points unanswered never improves a rank."""
-        found = self._database.execute(_BEST_FIRST)
-        for place, (number, layout, outcome, ranked) in enumerate(found, start=1):
-            rank = place if ranked else None
-            yield Row(number, rank, Layout(*json.loads(layout)), Outcome.from_json(outcome))
+        for number, rank, layout, outcome, conditions in self._database.execute(_BEST_FIRST):
+            yield Row(
+                number, rank, Layout(*json.loads(layout)), Outcome.from_json(outcome), conditions
+            )
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.experiments.report.wording import value_text
+from psom.experiments.trials.testing_area import AS_TRAINED, area_settings
 from psom.sim.settings import load_cell
 
 MAX_VALUES = 1000
@@ -21,7 +22,7 @@ _SEARCH_STEPS = 500  # no finer than this share of the bounds: no tripod is plac
 
 def entries(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Dotted keys with their values. A table that stands for one setting is a range."""
-    settings = {key.rpartition(".")[2] for key in load_cell().flat()}
+    settings = {key.rpartition(".")[2] for key in load_cell().flat() | area_settings(AS_TRAINED)}
     for key, value in tables.items():
         is_range = isinstance(value, dict) and (
             key.rpartition(".")[2] in settings or {"from", "to"} & set(value)

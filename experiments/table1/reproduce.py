@@ -1,19 +1,22 @@
 """The paper's experiment from end to end."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
 from psom.errors import InputError
 from psom.experiments.report.folder import check_writable
 from psom.experiments.report.terminal import Reporter, quiet
 from psom.experiments.table1.table import MAIN_METHODS, Table1, methods_of
+from psom.experiments.trials.methods import Method
+from psom.experiments.trials.processes import in_processes
 from psom.experiments.trials.scoring import TO_POSITION, UNITS, Score, Summary, summarise
 from psom.experiments.trials.trial import Trial
+from psom.experiments.trials.user_method import naming
 from psom.files import PathLike
 from psom.rig.recording import Recording
 from psom.sim.feasibility import infeasibility
@@ -33,13 +36,16 @@ def reproduce(
     seed: int = 0,
     seeds: int = 1,
     progress: Reporter = quiet,
+    methods: str | Iterable[str] = (),
 ) -> Table1:
     """Table 1 with its baselines, pooled over `seeds` seeds from `seed` on.
 
-    With `out`, that folder gets the `OUTPUTS`, and figures/ as SVG and PDF.
+    With `out`, that folder gets the `OUTPUTS`, and figures/ as SVG and PDF. `methods` names
+    further ones, such as "mine:Affine" or "geometric_9".
     """
     cell = cell or load_cell()
     _check_size(cell, seed, seeds)
+    added = [Method.named(name) for name in ([methods] if isinstance(methods, str) else methods)]
     trial, all_seeds = Trial(cell, seed), range(seed, seed + seeds)
     _check_reach(trial.simulation)
     if out is not None:
@@ -47,54 +53,63 @@ def reproduce(
 
     # This process learns for the first seed, while others find its test points and do the rest.
     jobs = [delayed(_test_points)(cell, seed)]
-    jobs += [delayed(_scores_of_seed)(cell, later) for later in all_seeds[1:]]
-    jobs += [delayed(_sensitivity)(cell, seed)] if out is not None else []
+    jobs += [delayed(_scores_of_seed)(cell, later, added) for later in all_seeds[1:]]
+    jobs += [delayed(_sensitivity)(cell, seed, added)] if out is not None else []
     processes = min(cpu_count(), len(jobs) + 1)
-    results = Parallel(processes, return_as="generator", pre_dispatch="all", batch_size=1)(jobs)
-    scores, problem = _pooled(trial, results, seeds, progress)
+    with in_processes(jobs, processes, return_as="generator", pre_dispatch="all") as results:
+        scores, problem = _pooled(trial, added, results, seeds, progress)
+        table = _table(trial, added, all_seeds, scores, problem)
+        if out is not None:
+            progress("Drawing the report", 0, 1)
+            from psom.experiments.table1 import figures, report  # Matplotlib is slow to load.
 
-    rows, methods = {key: summarise(pooled) for key, pooled in scores.items()}, methods_of(cell)
-    table = Table1(
-        cell,
-        all_seeds,
+            bars = figures.beside_the_paper(table)
+            arrows = figures.error_arrows(scores, table.featured, trial.simulation)
+            report.write_results(Path(out), table, bars, arrows, next(results))
+        next(results, None)  # Lets joblib finish.
+    return table
+
+
+def _table(
+    trial: Trial, added: Sequence[Method], seeds: range, scores: Scores, problem: str | None
+) -> Table1:
+    rows = {key: summarise(pooled) for key, pooled in scores.items()}
+    methods = methods_of(trial.cell, added)
+    featured = tuple(dict.fromkeys([*MAIN_METHODS, *(method.name for method in added)]))
+    return Table1(
+        trial.cell,
+        seeds,
         rows,
         {name: trial.observation_count(method) for name, method in methods.items()},
         {name: method.told for name, method in methods.items()},
         _notes(rows, problem or infeasibility(trial.simulation)),
-        _doubts(rows, problem),
+        _doubts(rows, featured, problem),
+        featured,
     )
-    if out is not None:
-        progress("Drawing the report", 0, 1)
-        from psom.experiments.table1 import figures, report  # Matplotlib is slow to load.
-
-        bars, arrows = (
-            figures.beside_the_paper(table),
-            figures.error_arrows(scores, trial.simulation),
-        )
-        report.write_results(Path(out), table, bars, arrows, next(results))
-    next(results, None)  # Lets joblib finish.
-    return table
 
 
 def _pooled(
-    first: Trial, results: Iterator[Any], seeds: int, progress: Reporter
+    first: Trial, added: Sequence[Method], results: Iterator[Any], seeds: int, progress: Reporter
 ) -> tuple[Scores, str | None]:
     """The scores of all seeds, and the first light that could not be seen."""
-    methods = methods_of(first.cell).values()
-    with threadpool_limits(1):
+    methods = methods_of(first.cell, added).values()
+    with threadpool_limits(1), naming(_circumstance(first.cell, first.simulation.seed)):
         for done, method in enumerate(methods):
             progress("Learning", done, len(methods))
-            first.skills(method)
+            first.observations(method)
         progress("Testing seeds", 0, seeds)
         first.tests, unseen = next(results)
-        scores, problem = _scores(first), first.problem or unseen
+        scores, problem = _scores(first, added), first.problem or unseen
     for done in range(1, seeds):
         progress("Testing seeds", done, seeds)
         more, unseen = next(results)
-        for key, pooled in scores.items():
-            pooled.extend(more[key])
+        scores = {key: pooled + more[key] for key, pooled in scores.items() if key in more}
         problem = problem or unseen
     return scores, problem
+
+
+def _circumstance(cell: Cell, seed: int) -> str:
+    return f"{'the default' if cell == load_cell() else 'the given'} layout, with seed {seed}"
 
 
 def _check_reach(simulation: Simulation) -> None:
@@ -119,25 +134,25 @@ def _test_points(cell: Cell, seed: int) -> tuple[list[Recording], str | None]:
     return trial.tests, trial.problem
 
 
-def _sensitivity(cell: Cell, seed: int) -> Any:
+def _sensitivity(cell: Cell, seed: int, added: Sequence[Method]) -> Any:
     from psom.experiments.table1 import sensitivity_figures  # Matplotlib is slow to load.
 
-    with threadpool_limits(1):
-        return sensitivity_figures.run_sensitivity(cell, seed)
+    with threadpool_limits(1), naming(f"{_circumstance(cell, seed)} and varied aim errors"):
+        return sensitivity_figures.run_sensitivity(cell, seed, added)
 
 
-def _scores(trial: Trial) -> Scores:
+def _scores(trial: Trial, added: Sequence[Method]) -> Scores:
     return {
-        (name, direction): trial.scores(method, direction)
-        for name, method in methods_of(trial.cell).items()
-        for direction in UNITS
+        (name, direction): scores
+        for name, method in methods_of(trial.cell, added).items()
+        for direction, scores in trial.scores_by_direction(method, UNITS).items()
     }
 
 
-def _scores_of_seed(cell: Cell, seed: int) -> tuple[Scores, str | None]:
+def _scores_of_seed(cell: Cell, seed: int, added: Sequence[Method]) -> tuple[Scores, str | None]:
     trial = Trial(cell, seed)
-    with threadpool_limits(1):
-        return _scores(trial), trial.problem
+    with threadpool_limits(1), naming(_circumstance(cell, seed)):
+        return _scores(trial, added), trial.problem
 
 
 def _notes(rows: Mapping[tuple[str, str], Summary], flaw: str | None) -> tuple[str, ...]:
@@ -151,11 +166,11 @@ def _notes(rows: Mapping[tuple[str, str], Summary], flaw: str | None) -> tuple[s
     return tuple(notes)
 
 
-def _doubts(rows: Mapping[tuple[str, str], Summary], problem: str | None) -> tuple[str, ...]:
+def _doubts(
+    rows: Mapping[tuple[str, str], Summary], featured: Sequence[str], problem: str | None
+) -> tuple[str, ...]:
     doubts = [
-        f"{name} answered no test point."
-        for name in MAIN_METHODS
-        if not rows[name, TO_POSITION].points
+        f"{name} answered no test point." for name in featured if not rows[name, TO_POSITION].points
     ]
     if problem and (dropped := rows["noise_floor", TO_POSITION].dropped):
         doubts.append(

@@ -3,13 +3,13 @@
 These need thousands of detections, so they use analytic pixels, with the draws of the first seed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
 from psom.arrays import Floats
-from psom.errors import InputError
 from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.methods import LEARNERS, Method
 from psom.experiments.trials.scoring import Summary, summarise
@@ -45,8 +45,8 @@ def analytic_trial(cell: Cell, seed: int) -> Trial:
     return Trial(cell.with_overrides(overrides), seed)
 
 
-def against_observations(trial: Trial) -> Curves:
-    """Each family at each number of observations that it can work with."""
+def against_observations(trial: Trial, added: Sequence[Method] = ()) -> Curves:
+    """Each family at each number of observations that it can work with; added ones at their own."""
     curves: Curves = {
         family: {
             count: summarise(trial.scores(Method(family, count)))
@@ -55,19 +55,21 @@ def against_observations(trial: Trial) -> Curves:
         }
         for family in (*LEARNERS, "dlt", *["pnp"] * has_opencv())
     }
-    for method in map(Method, ("direct", "one_observation_limit", "noise_floor")):
+    singles = [*map(Method, ("direct", "one_observation_limit", "noise_floor")), *added]
+    for method in (method for method in singles if method.name not in curves):
         curves[method.name] = {trial.observation_count(method): summarise(trial.scores(method))}
     return curves
 
 
-def against_aim_error(trial: Trial) -> Curves:
+def against_aim_error(trial: Trial, added: Sequence[Method] = ()) -> Curves:
     """The new set-ups miss the landmark by more and more; the investment stays as it was."""
     names = ["direct", *LEARNERS, *(f"{name}_4" for name in LEARNERS), "one_observation_limit"]
     names += ["dlt", *["pnp_4"] * has_opencv()]
+    methods = {method.name: method for method in [*map(Method.named, names), *added]}
     trials = {aim: trial.varied({"errors.new.aim_deg": aim}) for aim in AIM_ERRORS_DEG}
     return {
-        name: {aim: summarise(each.scores(Method.named(name))) for aim, each in trials.items()}
-        for name in names
+        name: {aim: summarise(each.scores(method)) for aim, each in trials.items()}
+        for name, method in methods.items()
     }
 
 
@@ -83,8 +85,6 @@ def over_reference_points(trial: Trial) -> ReferenceMap:
             summaries[name].append(summarise(varied.scores(Method(name))))
     used_mm = {}
     for name in LEARNERS:
-        try:
-            used_mm[name] = trial.points_mm(name, 1)[0] - workspace.centre_mm
-        except InputError:
-            continue  # The table reports the refusal.
+        if not isinstance(points_mm := trial.points_mm(Method(name)), str):
+            used_mm[name] = points_mm[0] - workspace.centre_mm
     return ReferenceMap(offsets_mm, summaries, used_mm)

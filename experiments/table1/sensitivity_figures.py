@@ -1,5 +1,6 @@
 """Figures of what the error depends on, and their numbers as one tidy table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,16 @@ from psom.experiments.report.marks import (
     draw_curve,
     draw_heat,
     heat_scale,
+    legend_below,
     log_errors,
+    method_styles,
+    with_intervals,
 )
 from psom.experiments.report.style import GREY, VERMILION, drawing
 from psom.experiments.report.wording import value_text
 from psom.experiments.table1 import sensitivity
 from psom.experiments.table1.sensitivity import Curves, ReferenceMap
+from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import Summary
 from psom.rig.tables.writing import record_columns
 from psom.sim.settings import Cell
@@ -34,9 +39,10 @@ class Sensitivity:
     columns: dict[str, list[Any]]
 
 
-def run_sensitivity(cell: Cell, seed: int) -> Sensitivity:
+def run_sensitivity(cell: Cell, seed: int, added: Sequence[Method] = ()) -> Sensitivity:
     trial = sensitivity.analytic_trial(cell, seed)
-    by_count, by_aim = sensitivity.against_observations(trial), sensitivity.against_aim_error(trial)
+    by_count = sensitivity.against_observations(trial, added)
+    by_aim = sensitivity.against_aim_error(trial, added)
     references = sensitivity.over_reference_points(trial)
     records = [
         _record(varied, value, name, summary)
@@ -71,18 +77,19 @@ def _record(varied: str, value: Any, name: str, summary: Summary) -> dict[str, A
 
 
 def _observations(curves: Curves) -> Exhibit:
-    with drawing(2.9) as figure:
-        axes = figure.subplots()
+    with drawing(3.5) as figure:
+        axes, styles = figure.subplots(), method_styles(curves)
         for name, curve in curves.items():
             if name == "noise_floor":
                 axes.axhline(curve[0].mean, color=GREY, linestyle=":", label=name)
             else:
-                draw_curve(axes, list(curve), list(curve.values()), name)
-        axes.set(xscale="log", xlabel="observations in the new set-up", ylabel=_ERROR)
+                draw_curve(axes, list(curve), with_intervals(curve.values()), styles[name])
+        axes.set_xscale("symlog", linthresh=1, linscale=0.3)  # A method may take none.
+        axes.set(xlabel="observations in the new set-up", ylabel=_ERROR)
         axes.set_xticks(sensitivity.OBSERVATIONS, map(str, sensitivity.OBSERVATIONS))
         axes.set_xticks([], minor=True)
         log_errors(axes)
-        figure.legend(loc="outside right center")
+        legend_below(figure, axes)
     caption = (
         "Error against the number of observations, with 95% intervals over set-ups. DLT and PnP "
         "get the same observations as geometric, and PnP the true lenses too."
@@ -91,16 +98,16 @@ def _observations(curves: Curves) -> Exhibit:
 
 
 def _aim_error(curves: Curves) -> Exhibit:
-    with drawing(2.9) as figure:
-        axes = figure.subplots()
+    with drawing(3.5) as figure:
+        axes, styles = figure.subplots(), method_styles(curves)
         for name, curve in curves.items():
-            draw_curve(axes, list(curve), list(curve.values()), name)
+            draw_curve(axes, list(curve), with_intervals(curve.values()), styles[name])
         axes.set_xscale("symlog", linthresh=sensitivity.AIM_ERRORS_DEG[1], linscale=0.45)
         axes.set_xticks(sensitivity.AIM_ERRORS_DEG, map(value_text, sensitivity.AIM_ERRORS_DEG))
         axes.set_xticks([], minor=True)
         axes.set(xlabel="aim error of each camera (deg)", ylabel=_ERROR)
         log_errors(axes)
-        figure.legend(loc="outside right center")
+        legend_below(figure, axes)
     caption = (
         "Error against the angle by which the moved cameras miss the landmark, with 95% intervals. "
         "Names that end in _4 have four observations; direct and dlt have the whole grid."
@@ -116,12 +123,12 @@ def _reference_points(references: ReferenceMap) -> Exhibit:
     marks = np.where(warned, "*", "").reshape(shape)
     x_mm, y_mm, z_mm = (np.unique(offsets) for offsets in references.offsets_mm.T)
     scale = heat_scale(errors)
-    with drawing(3.7) as figure:
+    with drawing(3.3) as figure:
         panels = figure.subplots(shape[0], len(z_mm), sharex=True, sharey=True)
         for row, name in enumerate(references.summaries):
             for level, axes in enumerate(panels[row]):
                 draw_heat(axes, errors[row, ..., level], scale, marks[row, ..., level])
-                axes.set_title(f"{name}, z = {z_mm[level]:g} mm", y=1)
+                axes.set_title(f"{name}\nz = {z_mm[level]:g} mm", y=1)
             panels[row, 0].set_ylabel("x (mm)")
             if name in references.used_mm:
                 x, y, z = np.clip(references.used_mm[name] / references.offsets_mm[-1], -1, 1) + 1

@@ -1,7 +1,7 @@
 """Table 1: the published figures, ours, and their forms as CSV and as tables."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ MAIN_METHODS = ("direct", *LEARNERS)
 _SEVERAL_OBSERVATIONS = 4
 
 
-def methods_of(cell: Cell) -> dict[str, Method]:
+def methods_of(cell: Cell, added: Iterable[Method] = ()) -> dict[str, Method]:
     """The table's methods by name. A plain `meta` or `geometric` always has one observation."""
     methods = {"direct": Method("direct"), **{name: Method(name, 1) for name in LEARNERS}}
     counts = sorted({_SEVERAL_OBSERVATIONS, cell.experiment.observations} - {1})
@@ -38,17 +38,21 @@ def methods_of(cell: Cell) -> dict[str, Method]:
     baselines = ["noise_floor", "one_observation_limit", "dlt"]
     if has_opencv():
         baselines += [f"pnp_{_SEVERAL_OBSERVATIONS}", "pnp"]
-    return methods | {name: Method.named(name) for name in baselines}
+    methods |= {name: Method.named(name) for name in baselines}
+    return methods | {method.name: method for method in added if method.name not in methods}
 
 
 @dataclass(frozen=True)
 class Table1:
     """`rows[method, direction]` is pooled over the set-ups of all seeds.
 
+    A user's method has no row for a direction that its skill lacks.
+
     Attributes:
         observations, told: per method, what it got in each new set-up and what else it knew.
         notes: what a reader of the figures must know, such as refusals.
         doubts: reasons not to trust the table.
+        featured: the methods that stand beside the paper's figures.
     """
 
     cell: Cell
@@ -58,6 +62,7 @@ class Table1:
     told: Mapping[str, str]
     notes: tuple[str, ...]
     doubts: tuple[str, ...]
+    featured: tuple[str, ...] = MAIN_METHODS
 
     @property
     def conditions(self) -> str:
@@ -89,7 +94,8 @@ class Table1:
                 str(row.dropped),
             )
             for direction in UNITS
-            for name in MAIN_METHODS
+            for name in self.featured
+            if (name, direction) in self.rows
             for row, paper in [(self.rows[name, direction], PUBLISHED.get((name, direction)))]
         ]
         return Table(columns, rows, f"Table 1, mean errors: {self.conditions}.", (0, 1))
@@ -103,7 +109,7 @@ class Table1:
             (
                 name,
                 str(count),
-                *(number(self.rows[name, direction].mean) for direction in UNITS),
+                *(number(self._mean(name, direction)) for direction in UNITS),
                 *(str(figure) for figure in (row.dropped, row.refused, row.doubted)),
                 self.told[name],
             )
@@ -122,6 +128,9 @@ class Table1:
         )
         tables = table_text(self.beside_the_paper()), table_text(self.with_baselines())
         return "\n\n".join([f"{tables[0]}\n{caveat}", tables[1], "\n".join(self.notes)]).strip()
+
+    def _mean(self, name: str, direction: str) -> float:
+        return self.rows[name, direction].mean if (name, direction) in self.rows else math.nan
 
     def _record(self, name: str, direction: str) -> dict[str, Any]:
         row, paper = self.rows[name, direction], PUBLISHED.get((name, direction), (None, None))

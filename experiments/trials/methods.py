@@ -1,14 +1,17 @@
 """The methods by name, with how many observations each gets and what it is told."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from psom.errors import InputError, unknown_name
 from psom.experiments.trials.baselines import PNP_POINTS, has_opencv
+from psom.experiments.trials.user_code import UserCode
+from psom.experiments.trials.user_method import MAX_OBSERVATIONS, UserClass
 from psom.rig.resection import points_needed
 
 LEARNERS = ("meta", "geometric")
-MAX_OBSERVATIONS = 1000
 
 _TOLD = {
     "direct": "nothing",
@@ -30,19 +33,25 @@ class Method:
     Attributes:
         count: the number of observations, or None for the family's usual one.
         dense_joints: whether joints come from the denser lattice, past the paper's data budget.
+        source: the user's class, for a family such as `mine:Affine`.
     """
 
     family: str
     count: int | None = None
     dense_joints: bool = False
+    source: UserClass | None = None
 
     @staticmethod
-    def named(name: str) -> "Method":
+    def named(name: str, folders: Sequence[Path | str] = ()) -> "Method":
+        """A user's module is looked for in the folders, the working one, and then as installed."""
+        if ":" in name:
+            return _users(name.strip(), [*folders, Path.cwd()])
         parts = _NAME.fullmatch(name.strip().lower())
         assert parts is not None
         family, count = parts["family"], int(parts["count"]) if parts["count"] else None
         if family not in _TOLD:
-            raise unknown_name("method", name, _TOLD)
+            cause = unknown_name("method", name, _TOLD)
+            raise InputError(f"{cause} Name one of your own as MODULE:CLASS, like mine:Affine.")
         if family == "pnp" and not has_opencv():
             raise InputError(f'The method {name} needs OpenCV: pip install ".[opencv]"')
         if parts["dense"] and family not in LEARNERS:
@@ -62,11 +71,41 @@ class Method:
     @property
     def told(self) -> str:
         """What it knows beside its observations of the new set-up."""
-        return _TOLD[self.family] + ", dense joints" * self.dense_joints
+        return _TOLD["meta" if self.source else self.family] + ", dense joints" * self.dense_joints
 
     @property
     def is_learner(self) -> bool:
-        return self.family in LEARNERS
+        """Whether it gets the training recording."""
+        return self.family in LEARNERS or self.source is not None
 
     def works_with(self, count: int) -> bool:
         return count >= _FEWEST_OBSERVATIONS[self.family]
+
+
+def family_of(name: str) -> str:
+    """`geometric` for `geometric_4`."""
+    parts = _NAME.fullmatch(name)
+    assert parts is not None
+    return parts["family"]
+
+
+def _users(name: str, folders: Sequence[Path | str]) -> Method:
+    module, _, class_name = name.rpartition(":")
+    if module.endswith(".py") or not all(map(str.isidentifier, [*module.split("."), class_name])):
+        raise InputError(
+            f"The method {name!r} must be written MODULE:CLASS, as mine:Affine for the class "
+            "Affine in mine.py."
+        )
+    try:
+        code = UserCode.find(module, folders)
+    except InputError as error:
+        raise InputError(f"The method {name}: {error}") from None
+    source, count = UserClass(code, class_name), None
+    if class_name not in source.defined() and (
+        parts := re.fullmatch(r"(.+)_(\d{1,9})", class_name)
+    ):
+        source, count = UserClass(code, parts[1]), int(parts[2])
+        if count > MAX_OBSERVATIONS:
+            raise InputError(f"{name}: a method takes at most {MAX_OBSERVATIONS} observations.")
+    source.load()
+    return Method(str(source), count, source=source)

@@ -17,6 +17,7 @@ TO_POSITION = "pixels_to_position"
 TO_PIXELS = "position_to_pixels"
 TO_JOINTS = "pixels_to_joints"
 UNITS = {TO_POSITION: "mm", TO_PIXELS: "px", TO_JOINTS: "mm"}
+FUNCTIONS = {TO_POSITION: "locate", TO_PIXELS: "project", TO_JOINTS: "joints"}  # of a Skill
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ def score(
     if isinstance(model, str):
         return Score(truth, np.full_like(truth, np.nan), detected, refusal=model)
     skill = PsomSkill(model) if isinstance(model, PSOM) else model
-    doubted = isinstance(skill, PsomSkill) and bool(getattr(skill.model, "doubts", ()))
+    doubted = bool(getattr(skill, "doubts", ()))
     return Score(truth, _estimate(skill, test, arm, direction) - truth, detected, doubted=doubted)
 
 
@@ -75,7 +76,7 @@ def _estimate(skill: Skill, test: Recording, arm: Arm, direction: str) -> Floats
     if direction == TO_PIXELS:
         pixels = skill.project(test.position_mm)
         return np.hstack([pixels[name] for name in test.cameras])
-    joints_deg = skill.joints_deg(test.pixels)
+    joints_deg = skill.joints(test.pixels)
     if joints_deg is None:
         return arm.light_mm(skill.locate(test.pixels))
     return arm.reached_mm(joints_deg)

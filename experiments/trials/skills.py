@@ -11,7 +11,7 @@ from psom.core.psom import PSOM
 from psom.rig.calibration import Calibration
 from psom.rig.camera import Camera
 from psom.rig.joints import joints_at
-from psom.rig.recording import JOINTS, POSITION
+from psom.rig.recording import JOINTS, POSITION, Recording
 
 Pixels = Mapping[str, Floats]
 
@@ -19,7 +19,10 @@ _TRIANGULATION_STEPS = 3
 
 
 class Skill(Protocol):
-    """What is scored. NaN stands for a query that has no answer."""
+    """What is scored. NaN stands for a query that has no answer.
+
+    A skill may lack `project` or `joints`, and may list `doubts` about itself.
+    """
 
     def locate(self, pixels: Pixels) -> Floats:
         """Positions (N, 3)."""
@@ -27,8 +30,19 @@ class Skill(Protocol):
     def project(self, position_mm: Floats) -> Pixels:
         """Pixels (N, 2) per camera."""
 
-    def joints_deg(self, pixels: Pixels) -> Floats | None:
-        """Joints (N, 6), or None for the exact inverse kinematics of the located position."""
+    def joints(self, pixels: Pixels) -> Floats | None:
+        """Joints in degrees, or None for the exact inverse kinematics of the located position."""
+
+
+class Learner(Protocol):
+    """A method that has been given the training recording, which is all that its class takes.
+
+    It may name the points that it wants observed first, as `advised_mm` (N, 3). It refuses a
+    recording or a set-up by raising InputError.
+    """
+
+    def adapt(self, observations: Recording) -> Skill:
+        """The skill in a new set-up. It is scored before the next call, so it may be `self`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +52,17 @@ class PsomSkill:
     model: PSOM
     joint_map: PSOM | None = None
 
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return self.model.doubts if isinstance(self.model, Calibration) else ()
+
     def locate(self, pixels: Pixels) -> Floats:
         return self._from_pixels(pixels, POSITION)
 
     def project(self, position_mm: Floats) -> Pixels:
         return self.model.complete({POSITION: position_mm})
 
-    def joints_deg(self, pixels: Pixels) -> Floats:
+    def joints(self, pixels: Pixels) -> Floats:
         if self.joint_map is not None:
             return joints_at(self.joint_map, self.locate(pixels))
         return self._from_pixels(pixels, JOINTS)
@@ -68,7 +86,7 @@ class ModelSkill:
     def project(self, position_mm: Floats) -> Pixels:
         return self.projector(position_mm)
 
-    def joints_deg(self, pixels: Pixels) -> Floats | None:
+    def joints(self, pixels: Pixels) -> Floats | None:
         return None if self.joint_map is None else joints_at(self.joint_map, self.locate(pixels))
 
 

@@ -1,116 +1,146 @@
 """One run of the paper's experiment: an investment, new set-ups, and test points in each."""
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
-from psom.experiments.trials import baselines
+from psom.experiments.trials import built_in
 from psom.experiments.trials.methods import Method
-from psom.experiments.trials.scoring import TO_POSITION, Score, score
-from psom.experiments.trials.skills import PsomSkill, Skill
-from psom.rig.direct import direct
-from psom.rig.investment import Investment, Lattices, adapt, invest
+from psom.experiments.trials.scoring import FUNCTIONS, TO_POSITION, Score, score
+from psom.experiments.trials.skills import Learner, PsomSkill, Skill
+from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
+from psom.experiments.trials.user_method import MethodError, UserLearner
+from psom.rig.investment import Lattices
 from psom.rig.joints import joint_map
 from psom.rig.recording import Recording
-from psom.rig.robot_grid import RobotGrid, find_grid
+from psom.rig.robot_grid import find_grid
 from psom.rig.screening.screen import screen
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
-from psom.sim.tripods import Setup
 
-_Learn = Callable[[Setup, Recording], Skill]
+_Result = TypeVar("_Result")
+
+_NO_ROWS = Recording(np.empty((0, 3)), {})
 
 
 class Trial:
-    """A cell and a seed. Each recording and model is made once, when a method first needs it.
+    """A cell and a seed. Each recording and learner is made once, when a method first needs it.
 
-    `problem` names the first light that was hidden or out of frame in any recording so far.
+    `problem` names the first light that was hidden or out of frame in any recording so far. What
+    the cell cannot do at all, such as reach a pose, raises InputError.
     """
 
-    def __init__(self, cell: Cell, seed: int = 0, processes: int | None = 1) -> None:
-        self.cell = cell
+    def __init__(
+        self, cell: Cell, seed: int = 0, processes: int | None = 1, area: TestArea = AS_TRAINED
+    ) -> None:
+        self.cell, self.area = cell, area
         self.simulation = Simulation(cell, seed, processes)
-        self.setups = self.simulation.random_setups()
+        self.setups = area.setups(self.simulation)
         self.problem: str | None = None
-        self._investments: dict[str, Investment | str] = {}
+        self._trained: dict[str, Learner | str] = {}
         self._observations: dict[bytes, list[Recording]] = {}
-        self._skills: dict[Method, list[Skill | str]] = {}
 
     def varied(self, overrides: Mapping[str, Any]) -> "Trial":
         """The same investment and draws, with other settings for the new set-ups."""
-        trial = Trial(self.cell.with_overrides(overrides), self.simulation.seed)
-        trial._investments = self._investments
+        trial = Trial(self.cell.with_overrides(overrides), self.simulation.seed, area=self.area)
+        trial._trained = self._trained
         trial.training = self.training
         return trial
 
     def scores(self, method: Method, direction: str = TO_POSITION) -> list[Score]:
         """One score per set-up. A set-up that the method refuses has all its points dropped."""
-        pairs = zip(self.skills(method), self.tests, strict=True)
-        return [score(skill, test, self.simulation.arm, direction) for skill, test in pairs]
+        if scores := self.scores_by_direction(method, [direction]):
+            return scores[direction]
+        refusal = f"its skill has no `{FUNCTIONS[direction]}`"
+        return [score(refusal, test, self.simulation.arm, direction) for test in self.tests]
 
-    def skills(self, method: Method) -> list[Skill | str]:
-        """What the method makes of each set-up, or its reason for refusing."""
-        if method not in self._skills:
-            try:
-                learn, data = self._learner(method), self.observations(method)
-                if _takes_scans(method):
-                    learn = self._after_screening(learn)
-                self._skills[method] = [
-                    _or_refusal(learn, setup, rows)
-                    for setup, rows in zip(self.setups, data, strict=True)
-                ]
-            except InputError as error:
-                self._skills[method] = [str(error)] * len(self.setups)
-        return self._skills[method]
+    def scores_by_direction(
+        self, method: Method, directions: Iterable[str]
+    ) -> dict[str, list[Score]]:
+        """As `scores`, but without the directions for which the skill has no function."""
+        scores: dict[str, list[Score]] = {direction: [] for direction in directions}
+        for skill, test in zip(self.skills(method), self.tests, strict=True):
+            for direction in list(scores):
+                if isinstance(skill, str) or hasattr(skill, FUNCTIONS[direction]):
+                    scores[direction].append(score(skill, test, self.simulation.arm, direction))
+                else:
+                    del scores[direction]
+        return scores
+
+    def skills(self, method: Method) -> Iterator[Skill | str]:
+        """What the method makes of each set-up, or its reason for refusing.
+
+        A skill holds only until the next one is asked for.
+        """
+        learner = self.learner(method)
+        observations = learner if isinstance(learner, str) else self.observations(method)
+        if isinstance(observations, str):
+            yield from [observations] * len(self.setups)
+            return
+        for rows in observations:
+            skill = _or_refusal(self._adapted, learner, rows, _takes_scans(method))
+            if method.dense_joints and isinstance(skill, PsomSkill):
+                skill = replace(skill, joint_map=self._dense_joints)
+            yield skill
+
+    def learner(self, method: Method) -> Learner | str:
+        """The method after the investment phase, or its reason for refusing that recording."""
+        if not method.is_learner:
+            return self._class_of(method)(_NO_ROWS)
+        if method.family not in self._trained:
+            build, training = self._class_of(method), self.training
+            self._trained[method.family] = _or_refusal(lambda: build(self._screened(training)))
+        return self._trained[method.family]
 
     def observation_count(self, method: Method) -> int:
         if method.count is not None:
             return method.count
         if method.is_learner:
-            return self.cell.experiment.observations
+            own = getattr(self.learner(method), "observations", None)
+            return self.cell.experiment.observations if own is None else own
         whole_grid = self.simulation.grid_mm[..., 0].size
         return {"noise_floor": 0, "one_observation_limit": 1}.get(method.family, whole_grid)
 
-    def observations(self, method: Method) -> list[Recording]:
-        """The method's rows of each set-up. Baselines get the very rows of `geometric`."""
-        if method.family == "noise_floor":
-            return [Recording(np.empty((0, 3)), {})] * len(self.setups)
+    def observations(self, method: Method) -> list[Recording] | str:
+        """The method's rows of each set-up, or the refusal of the learner that picks the points."""
+        if method.family == "noise_floor":  # A blank row, for its label.
+            return [Recording(np.full(3, np.nan), {}, setup=each.label) for each in self.setups]
         if _takes_scans(method):
             return self.scans
-        learner = method.family if method.is_learner else "geometric"
-        points_mm = self.points_mm(learner, self.observation_count(method))
+        if not self.observation_count(method):
+            return [self.training[:0]] * len(self.setups)
+        points_mm = self.points_mm(method)
+        if isinstance(points_mm, str):
+            return points_mm
         key = points_mm.tobytes()
         if key not in self._observations:
             self._observations[key] = self._observe(points_mm, "adaptation")
         return self._observations[key]
 
-    def points_mm(self, learner: str, count: int) -> Floats:
-        """The reference point, the learner's next choices, and then random points."""
-        points_mm = self.investment(learner).points_mm
+    def points_mm(self, method: Method) -> Floats | str:
+        """The reference point, the next advised ones, and then random points; or a refusal.
+
+        A method that advises none gets the very points of `geometric`.
+        """
+        for adviser in (method, Method("geometric")):
+            if isinstance(learner := self.learner(adviser), str):
+                return learner
+            if hasattr(learner, "advised_mm"):
+                points_mm: Floats = learner.advised_mm
+                break
+        count = self.observation_count(method)
         if (reference_mm := self.cell.reference_mm) is not None:
             others = np.linalg.norm(points_mm - reference_mm, axis=1) > 1
             points_mm = np.vstack([reference_mm, points_mm[others]])
         spare_mm = self.simulation.random_points(self.simulation.home_setup(), count, "adaptation")
         return np.vstack([points_mm, spare_mm])[:count]
-
-    def investment(self, learner: str) -> Investment:
-        """Raises InputError if the learner refuses the training recording."""
-        if learner not in self._investments:
-            lattices = Lattices(**self.cell.learning.model_dump())
-            self._investments[learner] = _or_refusal(
-                lambda: invest(
-                    self._screened(self.training), learner, lattices=lattices, held_out=False
-                )
-            )
-        if isinstance(result := self._investments[learner], str):
-            raise InputError(result)
-        return result
 
     @cached_property
     def training(self) -> Recording:
@@ -123,36 +153,41 @@ class Trial:
 
     @cached_property
     def tests(self) -> list[Recording]:
-        points_mm = [self.simulation.random_points(setup) for setup in self.setups]
+        points_mm = [self.area.points_mm(self.simulation, setup) for setup in self.setups]
         return self._observe(np.array(points_mm), "test")
 
-    def _learner(self, method: Method) -> _Learn:
-        simulation = self.simulation
+    def _class_of(self, method: Method) -> Callable[[Recording], Learner]:
+        """The method's class, bound to what it is told beside the training recording."""
+        if method.source is not None:
+            return partial(UserLearner, source=method.source)
+        simulation, learning = self.simulation, self.cell.learning
         match method.family:
             case "direct":
-                return lambda _, rows: PsomSkill(direct(rows, self._grid))
+                grid = find_grid(simulation.grid_mm.reshape(-1, 3), learning.skill_window or None)
+                return partial(built_in.Direct, grid=grid)
             case "noise_floor":
-                return lambda setup, _: baselines.noise_floor(simulation, setup)
+                return partial(built_in.NoiseFloor, simulation=simulation, setups=self.setups)
             case "one_observation_limit":
-                return lambda setup, rows: baselines.one_observation_limit(simulation, setup, rows)
+                return partial(
+                    built_in.OneObservationLimit, simulation=simulation, setups=self.setups
+                )
             case "dlt":
-                return lambda _, rows: baselines.dlt(rows, self._grid_joints)
+                return partial(built_in.Dlt, joint_map=self._grid_joints)
             case "pnp":
-                return lambda _, rows: baselines.pnp(simulation, rows, self._grid_joints)
-        investment = self.investment(method.family)
-        joints = joint_map(simulation.joint_rows()) if method.dense_joints else None
-        return lambda _, rows: PsomSkill(adapt(investment, rows), joints)
+                return partial(built_in.Pnp, simulation=simulation, joint_map=self._grid_joints)
+        lattices = Lattices(**learning.model_dump())
+        return partial(built_in.Invested, method=method.family, lattices=lattices)
 
-    def _after_screening(self, learn: _Learn) -> _Learn:
-        return lambda setup, rows: learn(setup, self._screened(rows))
+    def _adapted(self, learner: Learner, rows: Recording, is_scan: bool) -> Skill:
+        return learner.adapt(self._screened(rows) if is_scan else rows)
 
     def _screened(self, rows: Recording) -> Recording:
         """Without gross outliers, as `psom fit` takes them. Clean rows are spared the time."""
         return screen(rows).recording if self.cell.detection.outlier_rate else rows
 
     @cached_property
-    def _grid(self) -> RobotGrid:
-        return find_grid(self.scans[0].position_mm, self.cell.learning.skill_window or None)
+    def _dense_joints(self) -> PSOM | None:
+        return joint_map(self.simulation.joint_rows())
 
     @cached_property
     def _grid_joints(self) -> PSOM | None:
@@ -174,8 +209,10 @@ def _takes_scans(method: Method) -> bool:
     return method.count is None and method.family in ("direct", "dlt", "pnp")
 
 
-def _or_refusal(learn: Callable[..., Any], *arguments: Any) -> Any:
+def _or_refusal(learn: Callable[..., _Result], *arguments: Any) -> _Result | str:
     try:
         return learn(*arguments)
+    except MethodError:
+        raise
     except (InputError, np.linalg.LinAlgError) as error:
         return str(error)

@@ -87,7 +87,7 @@ def test_each_infeasible_layout_is_a_row_with_its_reason(tmp_path):
 
 def test_leaving_points_unanswered_does_not_win(tmp_path):
     text = "[[layouts]]\ndetection.noise_px = 0.1\ndetection.lost_rate = 0.2\n[[layouts]]\n"
-    run(tmp_path, "seeds = 3\n" + text)
+    run(tmp_path, "seeds = 3\nconditions = []\n" + text)
     complete, partial = rows(tmp_path)
     assert (complete["status"], partial["status"]) == ("ok", "incomplete")
     assert float(partial["mean"]) < float(complete["mean"])
@@ -150,7 +150,7 @@ def test_a_dask_cluster_gives_the_same_numbers(grid, tmp_path, run_psom):
 
 def test_a_worker_with_other_code_is_refused():
     with pytest.raises(InputError, match="another version"):
-        jobs.run_job(jobs.Job({}, ("direct",), "pixels_to_position", (0,), "older"))
+        jobs.run_job(jobs.Job({}, (Method("direct"),), "pixels_to_position", (0,), "older"))
 
 
 def test_the_search_finds_a_known_optimum_at_the_edge_of_the_feasible(tmp_path):

@@ -39,7 +39,7 @@ def test_the_pixel_error_spans_all_four_coordinates(simulation, points):
 
 def test_joints_are_judged_by_where_the_arm_ends_up(simulation, points):
     class Turned:
-        def joints_deg(self, pixels):
+        def joints(self, pixels):
             return points.joints_deg + np.array([1, 0, 0, 0, 0, 0])
 
     chords_mm = 2 * np.hypot(*points.position_mm[:, :2].T) * np.sin(np.radians(0.5))

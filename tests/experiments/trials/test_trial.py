@@ -116,7 +116,7 @@ def test_outliers_are_screened_out_of_what_is_learned_from():
     dirty.tests = clean.tests
     assert mean(clean, "direct") != pytest.approx(mean(dirty, "direct"))
     assert mean(dirty, "direct") < 1.3 * mean(clean, "direct")
-    dirty.investment("meta")
+    dirty.learner(Method("meta"))
     assert mean(dirty.varied({"detection.outlier_rate": 0}), "meta") < 1.2 * mean(clean, "meta")
 
 

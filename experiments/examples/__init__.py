@@ -1,0 +1,1 @@
+"""Methods of the kind that users write."""

@@ -1,0 +1,135 @@
+"""Curves of each method's error against a setting, with intervals."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psom.arrays import Flags, Floats
+from psom.experiments.report.exhibit import Exhibit
+from psom.experiments.report.marks import draw_curve, legend_below, log_errors, method_styles
+from psom.experiments.report.style import GREY, drawing
+from psom.experiments.sweep.grid import (
+    MOST_PANELS,
+    Factor,
+    Grid,
+    axis_label,
+    error_label,
+    figures_of,
+    place_text,
+)
+from psom.experiments.sweep.layouts import Sweep
+from psom.experiments.sweep.panels import add_panels, arrangement, fitted_text, value_ticks
+from psom.experiments.sweep.store import Row
+
+_MOST_TICKS = 10
+
+
+class _Panel(NamedTuple):
+    title: str
+    along: Factor
+    errors: Floats  # (methods, values, 3)
+    incomplete: Flags  # (methods, values)
+
+
+def grid_curves(sweep: Sweep, grid: Grid, winner: Row | None) -> Iterator[Exhibit]:
+    """Against one setting, with a panel for each value of the others.
+
+    If those are too many, each setting varies alone about the winner or the grid's middle.
+    """
+    if not grid.factors:
+        return
+    layouts = math.prod(grid.shape)
+    fitting = [axis for axis, size in enumerate(grid.shape) if layouts <= MOST_PANELS * size]
+    if fitting:
+        x = max(fitting, key=lambda axis: _merit(sweep, grid.factors[axis]))
+        others = [factor for axis, factor in enumerate(grid.factors) if axis != x]
+        panels = [
+            _line(grid, x, (*index[:x], 0, *index[x:]), place_text(others, index))
+            for index in np.ndindex(*(len(factor.values) for factor in others))
+        ]
+        yield _figure(sweep, panels, f"against {grid.factors[x].key}")
+        return
+    through: Sequence[Any] = [size // 2 for size in grid.shape]
+    if winner and winner.layout.origin == "listed":
+        through = np.unravel_index(winner.number - 1, grid.shape)
+    panels = [_line(grid, axis, through, "") for axis in range(len(grid.shape))]
+    about = place_text(grid.factors, through)
+    yield _figure(sweep, panels[:MOST_PANELS], f"as each setting varies alone from {about}")
+
+
+def single_curves(sweep: Sweep, rows: Iterable[Row]) -> Iterator[Exhibit]:
+    """For [one_at_a_time]: a panel for each number that takes three values, with its default."""
+    factors = [
+        Factor(key, tuple(dict.fromkeys([*values, sweep.defaults[key]])))
+        for key, values in sweep.one_at_a_time.items()
+        if Factor(key, (*values, sweep.defaults.get(key))).is_numeric
+    ]
+    factors = [factor for factor in factors if len(factor.values) > 2][:MOST_PANELS]
+    found = {
+        repr(sweep.changes(row.layout.settings)): figures_of(sweep, row)
+        for row in (rows if factors else ())
+        if row.layout.origin == "listed"
+    }
+    panels = []
+    for factor in factors:
+        changes = [sweep.changes({factor.key: value}) for value in factor.values]
+        figures = np.stack([found[repr(change)] for change in changes], axis=1)
+        panels.append(_Panel("", factor, figures[..., :3], figures[..., 3] > 0))
+    if panels:
+        yield _figure(sweep, panels, "as each setting varies alone from the default layout")
+
+
+def _merit(sweep: Sweep, factor: Factor) -> tuple[bool, bool, int]:
+    """A curve is most telling along a number that cannot be chosen, with many values."""
+    return factor.is_numeric, factor.key in sweep.conditions, len(factor.values)
+
+
+def _line(grid: Grid, axis: int, through: Sequence[Any], title: str) -> _Panel:
+    index: Any = (
+        slice(None),
+        *map(int, through[:axis]),
+        slice(None),
+        *map(int, through[axis + 1 :]),
+    )
+    return _Panel(title, grid.factors[axis], grid.errors[index], grid.incomplete[index])
+
+
+def _figure(sweep: Sweep, panels: Sequence[_Panel], subject: str) -> Exhibit:
+    lines, columns = arrangement(len(panels))
+    styles = method_styles(sweep.methods)
+    one_setting = len({panel.along.key for panel in panels}) == 1
+    with drawing(0.9 + lines * (2.5 - 0.35 * columns)) as figure:
+        all_axes = add_panels(figure, len(panels), sharex=one_setting)
+        for index, (axes, panel) in enumerate(zip(all_axes, panels, strict=True)):
+            along = panel.along
+            x = np.array(along.values) if along.is_numeric else np.arange(len(along.values))
+            order = np.argsort(x)
+            unjoined = {} if along.is_numeric else {"linestyle": "none"}
+            for method, errors, flags in zip(styles, panel.errors, panel.incomplete, strict=True):
+                draw_curve(axes, x[order], errors[order], styles[method] | unjoined)
+                for at in np.flatnonzero(flags & np.isfinite(errors[:, 0])):
+                    axes.annotate("*", (x[at], errors[at, 0]), (3, 0), textcoords="offset points")
+            failed = x[np.isnan(panel.errors[..., 0]).all(axis=0)]
+            on_the_axis: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "scaley": False}
+            axes.plot(failed, np.full(len(failed), 0.05), "x", color=GREY, **on_the_axis)
+            if not along.is_numeric:
+                value_ticks(axes.xaxis, along, _MOST_TICKS)
+            elif all(isinstance(value, int) for value in along.values):
+                axes.locator_params("x", integer=True)
+            axes.set_title(fitted_text(panel.title, len(panels)), y=1)
+            if not one_setting or index + columns >= len(panels):
+                axes.set_xlabel(fitted_text(axis_label(along.key), len(panels)))
+        figure.supylabel(error_label(sweep))
+        log_errors(*all_axes)
+        legend_below(figure, all_axes[0])
+    means = [panel.errors[..., 0] for panel in panels]
+    crosses = any(np.isnan(each).all(axis=0).any() for each in means)
+    stars = any(panel.incomplete.any() for panel in panels)
+    caption = (
+        f"Mean error {subject}, with 95% intervals over set-ups."
+        + " A grey cross is a layout that is not feasible." * crosses
+        + " A star means that some points got no answer." * stars
+    )
+    return Exhibit.of(figure, "curves", caption)
