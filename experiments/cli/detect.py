@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from psom.errors import InputError
-from psom.experiments.cli.options import AngleUnit, Columns, LengthUnit, TableOutput, table_options
+from psom.experiments.cli.options import (
+    AngleUnit,
+    Columns,
+    LengthUnit,
+    Rotation,
+    TableOutput,
+    table_options,
+)
 from psom.files import refuse_overwriting
 
 if TYPE_CHECKING:
@@ -36,12 +43,17 @@ def detect(
         list[Path] | None,
         typer.Option(metavar="IMAGE", help="The view with the light off; one for each camera."),
     ] = None,
+    look_for: Annotated[
+        str | None,
+        typer.Option(metavar="light|ball", help="The target.  [default: whichever moves about]"),
+    ] = None,
     column: Columns = None,
     length_unit: LengthUnit = None,
     angle_unit: AngleUnit = None,
+    rotation: Rotation = None,
     out: TableOutput = None,
 ) -> None:
-    """Find the light in images, and write its pixels as CSV."""
+    """Find the light or a ball in images, and write its pixels as CSV."""
     from psom.rig.detection.image_files import image_files
     from psom.rig.images import detect as detect_lights
     from psom.rig.tables.recordings import read_recording
@@ -50,10 +62,10 @@ def detect(
     names = [name.strip() for name in cameras.split(",") if name.strip()]
     if poses and not names:
         raise InputError("--poses needs --cameras, such as --cameras left,right.")
-    files = image_files(images)
-    refuse_overwriting([out], [*files, *(dark or ()), poses])
-    robot = poses and read_recording(poses, table_options(column, length_unit, angle_unit, 0))
-    found = detect_lights(files, names, dark or ())
+    refuse_overwriting([out], [*image_files(images), *(dark or ()), poses])
+    reading = table_options(column, length_unit, angle_unit, 0, rotation)
+    robot = poses and read_recording(poses, reading, cameras={})
+    found = detect_lights(images, names, dark or (), look_for, strict_order=poses is not None)
     write_table((_pose_columns(robot, found) if robot else {}) | _columns(found), out)
 
     statuses = Counter(status for each in found.statuses.values() for status in each)
@@ -70,11 +82,10 @@ def _columns(found: "Detected") -> dict[str, Any]:
 
 
 def _pose_columns(robot: "Recording", found: "Detected") -> dict[str, Any]:
-    from psom.rig.tables.writing import joint_columns, position_columns
+    from psom.rig.tables.recordings import recording_columns
 
     if len(robot) != len(found.names):
         raise InputError(
             f"{robot.source} has {len(robot)} poses, but the images make {len(found.names)} rows."
         )
-    labels = {"setup": robot.setup} if (robot.setup != "").any() else {}
-    return labels | position_columns(robot.position_mm) | joint_columns(robot.joints_deg)
+    return recording_columns(robot)

@@ -1,25 +1,23 @@
-"""Finding one small light in an image, to a fraction of a pixel."""
+"""Finding one small light, or a ball, in an image, to a fraction of a pixel."""
 
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import ndimage
+from numpy.typing import ArrayLike, NDArray
 
-from psom.errors import InputError
-from psom.rig.detection.spot import TOUCHING, Image, Spot
+from psom.errors import InputError, unknown_name
+from psom.rig.detection.balls import LEAST_RADIUS_PX, WHOLE_SHARE, find_balls
+from psom.rig.detection.bright_spots import LEAST_LEVELS, Found, Place, bright_spot, crop, saturates
+from psom.rig.detection.spot import Image
 from psom.rig.sighting import Sighting
 
-_LEAST_LEVELS = 12.0  # Rounding and JPEG blocks stay below this in an image of whole numbers.
-_LEAST_SIGMAS = 8.0
-_RIVAL_SHARE = 0.5
-_SMALL_SHARE = 0.125
-_CLEARLY_BRIGHTER = 1.25
-_SATURATED_SHARE = 0.85
-_FULL_LEVELS = (1, 255, 1023, 4095, 16383, 65535, np.inf)
-_HOT_PIXEL_RATIO = 6.0
-_NOISE_SAMPLES = 20_000
-_MOST_SPOTS = 200
+LIGHT, BALL = "light", "ball"
+
+_LEAST_BALL_SHARE = 0.12  # A ball's contrast, as a share of the image's brightest value.
+_CLEAR_LEAD = 2.0
+_HIGHLIGHT_SHARE = 0.3  # Of a ball's radius. A smaller bright spot may be a light in front of it.
+_MOSTLY_SHARE = 0.58  # Of an outline: enough for a centre, where a bright spot vouches for it.
 
 
 class Detection(NamedTuple):
@@ -31,97 +29,210 @@ class Detection(NamedTuple):
     radius_px: float = np.nan
 
 
-def brightness(image: ArrayLike) -> Image:
-    """(rows, columns) from a grey or colour image. The brightest channel suits any light."""
-    pixels = np.asarray(image)
-    if pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4):
-        pixels = np.maximum.reduce([*np.moveaxis(pixels[..., :3], 2, 0)])
-    if pixels.ndim != 2 or min(pixels.shape) < 3:
-        raise InputError(f"An image is rows by columns, grey or RGB, not of shape {pixels.shape}.")
-    if not np.isfinite(pixels).all():
-        raise InputError("The image holds values that are not numbers.")
-    return pixels.astype(np.float32)
+class Search(NamedTuple):
+    """What the search for a light gave, and what was found in its absence, if anything."""
+
+    light: Detection
+    ball: Detection | None = None
 
 
-def find_light(image: ArrayLike, largest_px: int | None = None) -> Detection:
+def find_light(
+    image: ArrayLike, largest_px: int | None = None, look_for: str | None = None
+) -> Detection:
     """The one compact spot that stands out from its surroundings, or why there is none.
 
     Args:
         image: (rows, columns), or with 3 or 4 channels, of any number type.
         largest_px: anything wider counts as background. By default a fifth of the shorter side,
             and 41 at least.
+        look_for: "light", or "ball" for a ball or spot of any shade or colour. By default a light,
+            and a ball where there is none.
     """
-    grey = brightness(image)
-    size_px = largest_px or max(41, min(grey.shape) // 5)
-    smooth = _smoothed(grey)
-    floor = smooth.min() if size_px >= max(grey.shape) else ndimage.grey_opening(smooth, size_px)
-    contrast = smooth - floor
-    level, sigma = _level_and_noise(contrast)
-    contrast -= level
-    least = max(_LEAST_SIGMAS * sigma, _LEAST_LEVELS * (np.asarray(image).dtype.kind in "iu"))
-    if not (strongest := contrast.max()) > least:
-        return Detection(Sighting.NO_LIGHT)
-
-    labels, count = ndimage.label(contrast > _RIVAL_SHARE * strongest, TOUCHING)
-    if count > _MOST_SPOTS:
-        return Detection(Sighting.SEVERAL_LIGHTS)
-    boxes = enumerate(ndimage.find_objects(labels), start=1)
-    spots = [Spot(contrast, box, labels[box] == label) for label, box in boxes]
-    if count == 1 and max(spots[0].mask.shape) < size_px and spots[0].is_at_edge():
-        return Detection(Sighting.CLIPPED)
-    lights = [spot for spot in spots if spot.is_compact() and spot.radius_px < size_px / 2]
-    if len(lights) > 1:
-        return Detection(Sighting.SEVERAL_LIGHTS)
-    # A small spot that stands alone needs no more proof. Any other could be part of the scenery.
-    alone = count == 1 and spots[0].radius_px < _SMALL_SHARE * size_px
-    if not lights or not (alone or _outshines(lights[0], smooth)):
-        return Detection(Sighting.NO_LIGHT)
-    if fault := lights[0].fault():
-        return Detection(fault)
-    return Detection(Sighting.SEEN, *lights[0].centre_px(grey), lights[0].radius_px)
+    light, ball = search(image, largest_px, look_for)
+    return ball or light
 
 
-def _outshines(spot: Spot, smooth: Image) -> bool:
-    """Whether it is clearly the brightest thing, or saturates an image of 8 to 16 bits."""
-    peak = smooth[spot.box][spot.mask].max()
-    elsewhere = smooth.copy()
-    elsewhere[spot.around] = 0
-    rival = elsewhere.max()
-    full = min(level for level in _FULL_LEVELS if level >= max(peak, rival))
-    return bool(peak > _CLEARLY_BRIGHTER * rival or peak > _SATURATED_SHARE * full)
+def search(image: ArrayLike, largest_px: int | None = None, look_for: str | None = None) -> Search:
+    """As `find_light`, but keeps apart what was found only for want of a light."""
+    if look_for not in (None, LIGHT, BALL):
+        raise unknown_name("target", str(look_for), (LIGHT, BALL))
+    pixels = channels_of(image)
+    size_px = largest_px or max(41, min(pixels.shape[:2]) // 5)
+    least = LEAST_LEVELS * (pixels.dtype.kind in "iu")
+    if look_for == BALL:
+        ball = _ball(pixels, size_px, least)
+        if ball is None and (spot := _coloured_spot(pixels, size_px, least)):
+            ball = _unless_on_a_ball(pixels, spot, size_px)
+        return Search(Detection(Sighting.NO_LIGHT), ball)
+    found = bright_spot(pixels, _brightest, size_px, least)
+    if size_px >= max(pixels.shape[:2]):  # A window that holds nothing but the light.
+        return Search(_detection(found))
+
+    found = _white_core(pixels, found, size_px, least) or found
+    is_clear = found.is_firm and not _is_faint(pixels, found)
+    spot = None if is_clear else _coloured_spot(pixels, size_px, least)
+    if spot and spot.places:
+        u_px, v_px, radius_px = spot.places[0]
+        is_the_same = found.is_firm and _holds(u_px, v_px, 4 * radius_px, found)
+        if is_the_same or (not found.is_firm and (look_for or _shines(pixels, spot.places[0]))):
+            found = spot
+    if look_for:
+        return Search(_detection(found))
+    if found.is_firm:
+        return Search(_unless_on_a_ball(pixels, found, size_px))
+    if spot and spot.places:
+        return Search(_detection(found), _unless_on_a_ball(pixels, spot, size_px))
+    return Search(_detection(found), _ball(pixels, size_px, least, bool(found.places)))
 
 
-def _smoothed(grey: Image) -> Image:
-    """The 3x3 binomial mean. Hot pixels, which have no bright neighbour, are mended in place."""
-    padded = np.empty((grey.shape[0] + 2, grey.shape[1] + 2), dtype=np.float32)
-    padded[1:-1, 1:-1] = grey
-    _mirror_border(padded)
-    sides = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
-    high = np.maximum(np.maximum(sides[0], sides[1]), np.maximum(sides[2], sides[3]))
-    low = np.minimum(
-        np.minimum(padded[:-2, :-2], padded[2:, 2:]), np.minimum(padded[:-2, 2:], padded[2:, :-2])
+def channels_of(image: ArrayLike) -> NDArray[Any]:
+    """(rows, columns, 1 or 3) from a grey or colour image."""
+    pixels = np.asarray(image)
+    if (
+        pixels.ndim < 2
+        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
+        or min(pixels.shape[:2]) < 3
+    ):
+        raise InputError(f"An image is rows by columns, grey or RGB, not of shape {pixels.shape}.")
+    pixels = np.atleast_3d(pixels)[..., :3]
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise InputError("The image holds values that are not numbers.")
+    return pixels
+
+
+def _brightest(pixels: NDArray[Any]) -> Image:
+    return reduce(np.maximum, np.moveaxis(pixels, 2, 0)).astype(np.float32)
+
+
+def _darkest(pixels: NDArray[Any]) -> Image:
+    return reduce(np.minimum, np.moveaxis(pixels, 2, 0)).astype(np.float32)
+
+
+def _excess(channel: int, pixels: NDArray[Any]) -> Image:
+    """By how much one channel exceeds the others. Grey scenery vanishes in this view."""
+    others = np.add(pixels[..., channel - 1], pixels[..., channel - 2], dtype=np.float32)
+    return np.subtract(pixels[..., channel], others / 2, dtype=np.float32)
+
+
+def _detection(found: Found) -> Detection:
+    return Detection(found.sighting, *(found.places[0] if found.sighting == Sighting.SEEN else ()))
+
+
+def _ring(pixels: NDArray[Any], u_px: float, v_px: float, radius_px: float) -> NDArray[Any]:
+    """(16, channels): the pixels on a circle."""
+    at = u_px + 1j * v_px + radius_px * np.exp(2j * np.pi * np.arange(16) / 16)
+    rows, columns = (np.rint(part).astype(int) for part in (at.imag, at.real))
+    return pixels[rows.clip(0, len(pixels) - 1), columns.clip(0, pixels.shape[1] - 1)].astype(float)
+
+
+def _white_core(pixels: NDArray[Any], found: Found, size_px: int, least: float) -> Found | None:
+    """A laser saturates its own channel over a ragged halo, and all channels only in its core."""
+    brightest = float(pixels.max()) if pixels.shape[2] == 3 else 0
+    if not saturates(brightest, brightest):
+        return None
+    if found.sighting == Sighting.SEEN:
+        colours = _ring(pixels, *found.places[0][:2], 0.8 * found.places[0][2])
+        if np.median(colours.min(axis=1)) > brightest / 2 or colours.max() < brightest:
+            return None
+    core = bright_spot(pixels, _darkest, size_px, least)
+    if core.sighting != Sighting.SEEN:
+        return None
+    u_px, v_px, radius_px = core.places[0]
+    is_halo = (
+        np.median(np.ptp(_ring(pixels, u_px, v_px, 1.5 * radius_px + 1), axis=1)) > brightest / 4
     )
-    hot = grey - high > _HOT_PIXEL_RATIO * np.abs(high - low)
-    if hot.any():
-        grey[hot] = high[hot]
-        padded[1:-1, 1:-1] = grey
-        _mirror_border(padded)
-    rows = padded[:-2] + padded[2:] + 2 * padded[1:-1]
-    return (rows[:, :-2] + rows[:, 2:] + 2 * rows[:, 1:-1]) / 16
+    is_all = _holds(u_px, v_px, max(size_px, 8 * radius_px), found)
+    return core if is_halo and (is_all or not found.is_firm) else None
 
 
-def _mirror_border(padded: Image) -> None:
-    padded[0, 1:-1], padded[-1, 1:-1] = padded[2, 1:-1], padded[-3, 1:-1]
-    padded[:, 0], padded[:, -1] = padded[:, 2], padded[:, -3]
+def _is_faint(pixels: NDArray[Any], found: Found) -> bool:
+    """Whether a spot differs from its surroundings more in hue than it is brighter."""
+    steps = (_colour_step(pixels, place) for place in found.places)
+    return pixels.shape[2] == 3 and any(np.ptp(step) > 1.5 * step.max() for step in steps)
 
 
-def _level_and_noise(contrast: Image) -> tuple[Any, Any]:
-    """The typical value, and the spread between nearby pixels, which scenery hardly raises."""
-    stride = max(1, round((contrast.size / _NOISE_SAMPLES) ** 0.5))
-    steps = contrast[::stride, 2::stride] - contrast[::stride, :-2:stride]
-    return _median(contrast[::stride, ::stride]), 1.15 * _median(np.abs(steps))
+def _coloured_spot(pixels: NDArray[Any], size_px: int, least: float) -> Found | None:
+    """The one spot that has more of some colour than its surroundings."""
+    channels = range(3 if pixels.shape[2] == 3 else 0)
+    views = [bright_spot(pixels, partial(_excess, at), size_px, 3 * least) for at in channels]
+    steps = {
+        found.places[0]: np.ptp(_colour_step(pixels, found.places[0]))
+        for found in views
+        if found.sighting == Sighting.SEEN
+    }
+    if not steps or (most := max(steps.values())) < _LEAST_BALL_SHARE * pixels.max():
+        return None
+    best = max(steps, key=steps.__getitem__)
+    rivals = tuple(place for place, step in steps.items() if _CLEAR_LEAD * step > most)
+    if not _holds(*best, Found(Sighting.SEEN, rivals)):
+        return Found(Sighting.SEVERAL_LIGHTS)
+    return Found(Sighting.SEEN, (best,), is_firm=True)
 
 
-def _median(values: Image) -> Any:
-    """The upper median; several times quicker than NumPy's own on a small window."""
-    return np.partition(values, values.size // 2, axis=None)[values.size // 2]
+def _colour_step(pixels: NDArray[Any], place: Place) -> NDArray[Any]:
+    inner, outer = (_ring(pixels, *place[:2], share * place[2]) for share in (0.5, 2.5))
+    return np.median(inner, axis=0) - np.median(outer, axis=0)
+
+
+def _shines(pixels: NDArray[Any], place: Place) -> bool:
+    """Whether a coloured spot drives its channel to the top, as paint seldom does."""
+    step = _colour_step(pixels, place)
+    peak = float(crop(pixels, *place[:2], 1)[0][..., step.argmax()].max())
+    return step.max() > -step.min() and saturates(peak, float(pixels.max()))
+
+
+def _unless_on_a_ball(pixels: NDArray[Any], found: Found, size_px: int) -> Detection:
+    """What looks like a light may be the lit side of a ball, or the highlights on it."""
+    light = _detection(found)
+    if not found.places or light.sighting == Sighting.CLIPPED:
+        return light
+    u_px, v_px, radius_px = max(found.places, key=lambda place: place[2])
+    window, (left, top) = crop(pixels, u_px, v_px, min(1.5 * size_px, 24 * radius_px))
+    least = _LEAST_BALL_SHARE * float(window.max())
+    balls = find_balls(window, size_px, around=(u_px - left, v_px - top))
+    if not balls or balls[0].radius_px < LEAST_RADIUS_PX or balls[0].salience < least / 2:
+        return light
+    ball = balls[0]._replace(u_px=balls[0].u_px + left, v_px=balls[0].v_px + top)
+    is_whole, away_px = ball.share >= WHOLE_SHARE, ball.away_px(u_px, v_px)
+    is_centred = away_px < (0.3 if is_whole else 0.7) + 0.01 * ball.radius_px
+    if (is_centred and light.sighting == Sighting.SEEN) or not _holds(*ball[:3], found):
+        return light
+    on_ball = Detection(Sighting.SEEN, *ball[:3])
+    if ball.colour > least and ball.share >= _MOSTLY_SHARE:
+        return on_ball
+    if radius_px < _HIGHLIGHT_SHARE * ball.radius_px:
+        return Detection(Sighting.UNCLEAR) if is_whole else light
+    if light.sighting == Sighting.SEVERAL_LIGHTS:
+        return light
+    is_enough = is_whole or (ball.share >= _MOSTLY_SHARE and light.sighting == Sighting.SEEN)
+    return on_ball if is_enough else Detection(Sighting.PARTLY_HIDDEN)
+
+
+def _holds(u_px: float, v_px: float, radius_px: float, found: Found) -> bool:
+    return all(np.hypot(u - u_px, v - v_px) < radius_px for u, v, _ in found.places)
+
+
+def _ball(
+    pixels: NDArray[Any], size_px: int, least: float, needs_colour: bool = False
+) -> Detection | None:
+    """The one whole ball that stands out. Among bright spots, only its colour can make it so."""
+    least = max(2 * least, _LEAST_BALL_SHARE * float(pixels.max()))
+    balls = [
+        ball
+        for ball in find_balls(pixels, size_px)
+        if ball.share >= WHOLE_SHARE and max(np.abs(ball.contrast).max(), ball.colour) > least
+    ]
+    balls.sort(key=lambda ball: -ball.salience)
+    if (best := next((ball for ball in balls if ball.radius_px >= LEAST_RADIUS_PX), None)) is None:
+        return None
+    is_grey = best.colour < max(least, abs(best.contrast.mean()) / 2)
+    # A dot too small to be told from a glint still shows that there are more of the kind.
+    has_rival = any(
+        _CLEAR_LEAD * other.salience > best.salience
+        and (other.radius_px >= LEAST_RADIUS_PX or other.contrast @ best.contrast > 0)
+        for other in balls
+        if other is not best
+    )
+    if has_rival or (needs_colour and is_grey):
+        return Detection(Sighting.SEVERAL_LIGHTS)
+    return Detection(Sighting.SEEN, *best[:3])

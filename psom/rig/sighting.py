@@ -12,6 +12,7 @@ class Sighting(IntEnum):
     HIDDEN = 5
     OUT_OF_FRAME = 6
     LOST = 7
+    UNCLEAR = 8
 
     @property
     def text(self) -> str:

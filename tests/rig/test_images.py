@@ -1,10 +1,11 @@
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from psom.errors import InputError
 from psom.rig.detection import image_files
+from psom.rig.detection.image_order import image_rows
 from psom.rig.images import detect
 
 ROWS, COLUMNS = np.mgrid[:90, :120]
@@ -37,7 +38,84 @@ def test_formats_written_by_opencv(tmp_path, suffix, colour):
 def test_sixteen_bits_filled_or_not(tmp_path, name, gain):
     deep = picture((70.3, 40.6)).astype(np.uint16) * gain
     cv2.imwrite(path := str(tmp_path / name), np.dstack([deep] * 3) if "colour" in name else deep)
-    np.testing.assert_allclose(detect([path]).pixels[""], [[70.3, 40.6]], atol=0.1)
+    if "colour" in name and gain == 16:
+        with pytest.raises(InputError, match="top 8 bits"):
+            detect([path])
+    else:
+        np.testing.assert_allclose(detect([path]).pixels[""], [[70.3, 40.6]], atol=0.1)
+
+
+def test_sixteen_bit_planes_are_refused(tmp_path):
+    planes = np.stack([picture((35, 20)).astype("<u2") * 256] * 3)
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: 120, 257: 90, 258: (16,) * 3, 259: 1, 262: 2, 277: 3, 278: 90, 284: 2})
+    tags.update(
+        {273: tuple(range(0, planes.nbytes, planes[0].nbytes)), 279: (planes[0].nbytes,) * 3}
+    )
+    with (tmp_path / "planar.tif").open("wb") as file:
+        tags.save(file)
+        file.write(planes.tobytes())
+    with pytest.raises(InputError, match="separate planes"):
+        detect([tmp_path])
+
+
+def test_only_exif_turns_a_photo(tmp_path):
+    xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    Image.fromarray(picture((70, 30))).save(tmp_path / "a.jpg", xmp=xmp, quality=95)
+    np.testing.assert_allclose(detect([tmp_path]).pixels[""], [[70, 30]], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["-0.5", "9.0", "9.25", "9.5", "10.0"],
+        ["img-2", "img-9", "img-10"],
+        ["t_1700000000.050", "t_1700000000.500", "t_1700000001.000"],
+        ["2024.3.9", "2024.3.10", "2024.11.1"],
+    ],
+)
+def test_a_folder_is_in_the_order_of_its_numbers(tmp_path, stems):
+    paths = [str(saved(tmp_path / f"{stem}.png")) for stem in stems]
+    assert list(image_rows([tmp_path], [""], strict=True)) == paths
+
+
+def test_a_given_order_is_kept():
+    assert list(image_rows(["c.png", "a.png", "b.png"], [""], True)) == ["c.png", "a.png", "b.png"]
+    files = ["l_2.png", "r_2.png", "l_3.png", "l_1.png", "r_1.png"]
+    assert list(image_rows(files, ["l", "r"], True)) == ["*_2.png", "*_3.png", "*_1.png"]
+
+
+@pytest.mark.parametrize(
+    ("stems", "as_folder", "cameras"),
+    [
+        (["1", "10", "2"], False, [""]),
+        (["1.9", "1.10"], True, [""]),
+        (["7", "007"], True, [""]),
+        (["l_1", "l_2", "r_2", "r_1"], False, ["l", "r"]),
+    ],
+)
+def test_an_unclear_order_is_not_paired_with_poses(tmp_path, stems, as_folder, cameras):
+    paths = [saved(tmp_path / f"{stem}.png") for stem in stems]
+    with pytest.raises(InputError, match="order of the images is unclear"):
+        image_rows([tmp_path] if as_folder else paths, cameras, strict=True)
+
+
+def dark_ball(u, v):
+    return np.clip(np.hypot(COLUMNS - u, ROWS - v) - 7.5, 0, 1) * 0.9 + 0.1
+
+
+def test_a_round_thing_in_the_room_does_not_stand_in_for_a_hidden_light(tmp_path):
+    for pose, lights in enumerate([[(60, 30)], [(80, 50)], []]):
+        scene = (picture(*lights) / 1.7 + 100) * dark_ball(25, 60)
+        Image.fromarray(scene.astype(np.uint8)).save(tmp_path / f"{pose}.png")
+    assert detect([tmp_path]).statuses[""] == ["ok", "ok", "no light"]
+
+
+def test_a_moving_ball_wins_over_a_fixed_lamp(tmp_path):
+    for u in (20, 40, 60):
+        scene = (picture((100, 20)) / 1.7 + 100) * dark_ball(u, 60)
+        Image.fromarray(scene.astype(np.uint8)).save(tmp_path / f"{u}.png")
+    np.testing.assert_allclose(detect([tmp_path]).pixels[""][:, 0], [20, 40, 60], atol=0.1)
 
 
 @pytest.mark.parametrize("mode", ["P", "LA", "RGBA"])

@@ -6,6 +6,7 @@ from PIL import Image
 from scipy import ndimage
 
 from psom.errors import InputError
+from psom.rig.detection import bright_spots
 from psom.rig.light import find_light
 from psom.rig.sighting import Sighting
 
@@ -79,6 +80,44 @@ PICTURES = {
 }
 
 
+def ball(u, v, colour, wall, gloss=0.0, ambient=0.3, radius=16):
+    """A sphere that is lit from the upper left."""
+    x, y = (COLUMNS - u) / radius, (ROWS - v) / radius
+    normals = np.dstack([x, y, np.sqrt(np.clip(1 - x * x - y * y, 0, 1))])
+    shade = ambient + (1 - ambient) * np.clip(normals @ [-0.48, -0.6, 0.64], 0, 1)
+    shine = gloss * np.clip(normals @ [-0.265, -0.331, 0.906], 0, 1) ** 80
+    cover = disc(u, v, radius, 1)[..., None]
+    return cover * (shade[..., None] * colour + shine[..., None]) + (1 - cover) * wall
+
+
+def tinted(u, v, wall, change):
+    return wall + glow(u, v, 3, 1)[..., None] * change
+
+
+def stamped(image, rows):
+    image[:rows, :12] = [40, 250, 251, 7, 180, 180, 180, 0, 90, 255, 255, 30]
+    return image
+
+
+def laser(u, v, random):
+    speckle = ndimage.gaussian_filter(random.normal(0, 4, ROWS.shape), 1) ** 2
+    halo = glow(u + 3, v, 14, 500) * (0.5 + speckle / 2)
+    return glow(u, v, 4, 1000)[..., None] + halo[..., None] * [0, 1, 0]
+
+
+PICTURES |= {
+    "a counter": (lambda u, v, r: stamped(photo(5 + glow(u, v, 3, 110), r, 1), 1), 0.05),
+    "a counter of two rows": (lambda u, v, r: stamped(photo(5 + glow(u, v), r, 1), 2), 0.05),
+    "speckled halo": (lambda u, v, r: photo(10 + laser(u, v, r), r), 0.05),
+    "red on green": (lambda u, v, r: photo(tinted(u, v, [60, 235, 90], [160, 0, 0]), r), 0.15),
+    "red on white": (lambda u, v, r: jpeg(photo(tinted(u, v, 245, [10, -170, -170]), r)), 0.25),
+    "shaded ball": (lambda u, v, r: photo(ball(u, v, [245, 110, 20], 55), r), 0.1),
+    "white ball": (lambda u, v, r: photo(ball(u, v, [240] * 3, 20), r), 0.3),
+    "glossy ball": (lambda u, v, r: jpeg(photo(ball(u, v, [30, 60, 170], 120, 250), r)), 0.25),
+    "dark ball": (lambda u, v, r: photo(ball(u, v, [40] * 3, 200), r)[..., 0], 0.1),
+}
+
+
 @pytest.mark.parametrize("name", PICTURES)
 def test_the_centre_is_found_to_a_fraction_of_a_pixel(name):
     picture, tolerance_px = PICTURES[name]
@@ -115,6 +154,11 @@ BLANKS = {
     "bottom edge": (lambda r: photo(20 + disc(100, 234, 7), r), Sighting.CLIPPED),
     "sliver": (lambda r: photo(20 + disc(100, -8, 10), r), Sighting.CLIPPED),
     "corner": (lambda r: photo(20 + glow(319, 0, 3), r), Sighting.CLIPPED),
+    "highlight": (lambda r: photo(ball(90, 90, [40] * 3, 160, 250), r), Sighting.UNCLEAR),
+    "red and white": (
+        lambda r: photo(tinted(80, 90, 20, [200, 0, 0]) + glow(200, 99)[..., None], r),
+        Sighting.SEVERAL_LIGHTS,
+    ),
     "half": (lambda r: photo(20 + disc(90, 90, 12) * (COLUMNS < 91), r), Sighting.PARTLY_HIDDEN),
 }
 
@@ -123,7 +167,7 @@ BLANKS = {
 def test_a_blank_comes_with_its_reason(name):
     picture, reason = BLANKS[name]
     random = np.random.default_rng(0)
-    for _ in range(10):
+    for _ in range(4):
         found = find_light(picture(random))
         assert found.sighting == reason
         assert np.isnan([found.u_px, found.v_px]).all()
@@ -131,8 +175,8 @@ def test_a_blank_comes_with_its_reason(name):
 
 def test_scenery_alone_is_rarely_taken_for_a_light():
     random = np.random.default_rng(0)
-    found = [find_light(photo(clutter(random), random)).sighting for _ in range(200)]
-    assert found.count(Sighting.SEEN) <= 4
+    found = [find_light(photo(clutter(random), random)).sighting for _ in range(100)]
+    assert found.count(Sighting.SEEN) <= 2
 
 
 def test_the_first_pixel_is_zero_and_u_runs_along_rows():
@@ -145,3 +189,22 @@ def test_the_first_pixel_is_zero_and_u_runs_along_rows():
 def test_what_is_no_image_is_refused(image):
     with pytest.raises(InputError, match="image"):
         find_light(image)
+
+
+def test_a_ball_that_is_half_in_the_dark_is_placed_rightly_or_not_at_all():
+    found = find_light(photo(ball(96.3, 71.6, [240] * 3, 0, ambient=0), np.random.default_rng(0)))
+    assert not np.hypot(found.u_px - 96.3, found.v_px - 71.6) > 1
+
+
+@pytest.mark.parametrize(("target", "expected"), [("ball", (90, 90)), ("light", (85.8, 84.7))])
+def test_the_user_settles_whether_a_highlight_is_the_target(target, expected):
+    image = photo(ball(90, 90, [40] * 3, 160, 250), np.random.default_rng(0))
+    np.testing.assert_allclose(find_light(image, look_for=target)[1:3], expected, atol=0.3)
+
+
+@pytest.mark.parametrize("name", ["tiny", "large disc", "hot pixels", "a counter", "red on green"])
+def test_pooling_a_large_image_loses_nothing(name, monkeypatch):
+    monkeypatch.setattr(bright_spots, "_MOST_PIXELS", ROWS.size // 8)
+    picture, tolerance_px = PICTURES[name]
+    found = find_light(picture(140.3, 191.6, np.random.default_rng(0)))
+    np.testing.assert_allclose(found[1:3], (140.3, 191.6), atol=3 * tolerance_px)

@@ -1,19 +1,21 @@
 """Listing and reading users' image files."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from psom.errors import InputError
 from psom.files import PathLike
 
 MAX_IMAGE_PIXELS = 64_000_000
 
+_LEAST_TOP_BYTE = 17  # Twelve bits in sixteen stay below this.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "WEBP", "GIF")
 _SUFFIXES = {
     ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pnm", ".webp", ".gif",
@@ -40,8 +42,31 @@ def image_files(paths: Iterable[PathLike]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def pixel_count(path: PathLike) -> int:
+    with _opened(path) as image:
+        return image.width * image.height
+
+
 def read_image(path: PathLike) -> NDArray[Any]:
-    """(rows, columns) or (rows, columns, 3), upright as viewers and OpenCV show it."""
+    """(rows, columns) or (rows, columns, 3), upright by its EXIF tag as OpenCV shows it."""
+    with _opened(path) as image:
+        is_deep_colour = image.mode.startswith("RGB") and ";16" in str(image.tile)
+        image.load()
+        for key in ("xmp", "XML:com.adobe.xmp"):  # Pillow would also turn it by these.
+            image.info.pop(key, None)
+        ImageOps.exif_transpose(image, in_place=True)
+        is_plain = image.mode in ("L", "F", "RGB") or image.mode.startswith("I")
+        pixels = np.asarray(image if is_plain else image.convert("RGB"))
+    if is_deep_colour and 0 < pixels.max() < _LEAST_TOP_BYTE:
+        raise InputError(
+            f"{path} has 16-bit colour, of which the top 8 bits are read, and these are nearly "
+            "black. Save it as grey, or scaled to the full range."
+        )
+    return pixels
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[ImageFile.ImageFile]:
     too_large = InputError(f"{path} is past the limit of {MAX_IMAGE_PIXELS:,} pixels.")
     with Path(path).open("rb") as file:
         try:
@@ -50,13 +75,14 @@ def read_image(path: PathLike) -> NDArray[Any]:
                 raise too_large
             if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
                 raise InputError(f"{path} holds several images. Save each in a file of its own.")
-            low_tiles = _low_byte_tiles(image)
-            pixels = _upright(image)
-            if low_tiles:
-                again = Image.open(file, formats=_FORMATS)
-                again.tile = low_tiles
-                pixels = pixels.astype(np.uint16) << 8 | _upright(again)
-            return pixels
+            tags = getattr(image, "tag_v2", {})
+            bits = tags.get(BITSPERSAMPLE, (8,))
+            if tags.get(PLANAR_CONFIGURATION) == 2 and len(bits) > 1 and max(bits) > 8:
+                raise InputError(
+                    f"{path} is a TIFF with 16-bit colour in separate planes, which would be "
+                    "misread. Save it as PNG."
+                )
+            yield image
         except InputError:
             raise
         except Image.DecompressionBombError:
@@ -65,21 +91,3 @@ def read_image(path: PathLike) -> NDArray[Any]:
             raise InputError(f"{path} is not an image in {', '.join(_FORMATS)} format.") from None
         except (OSError, SyntaxError, ValueError, EOFError) as error:
             raise InputError(f"{path} is a damaged image: {error}.") from None
-
-
-def _upright(image: Image.Image) -> NDArray[Any]:
-    turned = ImageOps.exif_transpose(image)
-    is_grey = turned.mode in ("L", "F") or turned.mode.startswith("I")
-    return np.asarray(turned if is_grey else turned.convert("RGB"))
-
-
-def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
-    """Pillow keeps only the high byte of 16-bit colour; told the other byte order, the low one."""
-    tiles = []
-    for tile in image.tile:
-        layout, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
-        if not re.fullmatch(r"RGB[AX]?;16[BLN]", str(layout)):
-            return []
-        swapped = layout[:-1] + ("L" if layout.endswith("B") else "B")
-        tiles.append(tile._replace(args=(swapped, *rest)))
-    return tiles

@@ -35,7 +35,9 @@ class Spot:
         offsets = np.array(mask.nonzero(), dtype=float)
         self.area_px = offsets.shape[1]
         self.radius_px = math.sqrt(self.area_px / math.pi)
-        offsets -= offsets.sum(axis=1, keepdims=True) / self.area_px
+        middle = offsets.sum(axis=1) / self.area_px
+        self.place = (box[1].start + middle[1], box[0].start + middle[0], self.radius_px)
+        offsets -= middle[:, None]
         (down, mixed), (_, across) = (offsets @ offsets.T / self.area_px).tolist()
         mean, spread = (down + across) / 2 + 1 / 12, math.hypot((down - across) / 2, mixed)
         self._wide_px, self._narrow_px = math.sqrt(mean + spread), math.sqrt(mean - spread)
@@ -49,6 +51,12 @@ class Spot:
             and self.area_px > _LEAST_FILL * 4 * math.pi * self._wide_px * self._narrow_px
             and frame[len(frame) // 2] < _SURROUND * self._peak
         )
+
+    def rises_in(self, image: Image) -> bool:
+        """Whether it is brighter than what is around it, unlike the wall beside a dark thing."""
+        frame = _sorted_frame(image[self.around])
+        rise = image[self.box][self.mask].max() - frame[len(frame) // 2]
+        return bool(rise > _WEIGHT_FLOOR * self._peak)
 
     def is_at_edge(self) -> bool:
         """Whether a good part of its light falls on the outermost pixels of the image."""

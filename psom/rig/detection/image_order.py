@@ -1,0 +1,96 @@
+"""Which images show one pose, and in which order the poses come."""
+
+import logging
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import pairwise
+from pathlib import Path
+
+from psom.errors import InputError
+from psom.files import PathLike
+from psom.rig.detection.image_files import image_files
+
+# A time such as 9.25 or -0.5 is one number, but the parts of a date such as 2024.3.10 are three.
+_NUMBER = re.compile(r"((?:(?<![^/\\])-)?(?:(?<!\d\.)(?<!\d)\d+\.\d+(?!\.?\d)|\d+))", re.ASCII)
+
+
+def image_rows(
+    paths: Sequence[PathLike], cameras: Sequence[str], strict: bool = False
+) -> dict[str, dict[str, Path]]:
+    """Per pose, each camera's file. A row is named by its path, with * for the camera.
+
+    Rows come in the order of `paths`, and within a folder by the numbers in the names. Where that
+    order is unclear the numbers decide, with a note; or if `strict`, it is refused.
+    """
+    rows: dict[str, dict[str, Path]] = {}
+    given: dict[str, dict[str, str]] = {camera: {} for camera in cameras}
+    doubts = []
+    for path in paths:
+        named = {
+            file: (str(file), cameras[0]) if len(cameras) == 1 else _split(file, cameras)
+            for file in image_files([path])
+        }
+        doubts += _unclear_names(list(dict.fromkeys(name for name, _ in named.values())))
+        for file, (name, camera) in sorted(named.items(), key=lambda item: _by_number(item[1][0])):
+            if rows.setdefault(name, {}).setdefault(camera, file) != file:
+                raise InputError(f"{file} and {rows[name][camera]} are the same pose and camera.")
+            given[camera].setdefault(name, str(Path(path)))
+
+    order = sorted(rows, key=_by_number)
+    if any(list(names) != sorted(names, key=_by_number) for names in given.values()):
+        longest = max(given.values(), key=len)
+        if any(list(own) != [name for name in longest if name in own] for own in given.values()):
+            doubts.append("the cameras' files come in different orders")
+        elif _is_a_shells_order(list(dict.fromkeys(longest.values()))):
+            doubts.append("they come as a * lists them, with 10 before 9, but may be meant so")
+        else:
+            order = list(longest)
+    for doubt in doubts[:1]:
+        problem = f"The order of the images is unclear: {doubt}."
+        if strict:
+            raise InputError(f"{problem} Name their folder, with the files numbered 1, 2, 3, ...")
+        logging.getLogger("psom").warning(f"{problem} The rows follow the numbers in the names.")
+    return {name: rows[name] for name in order}
+
+
+def _split(file: Path, cameras: Sequence[str]) -> tuple[str, str]:
+    """The row's name and the camera. Of the path's parts, the last that names a camera counts."""
+    words = {
+        camera: re.compile(rf"(?<![a-z]){re.escape(camera)}(?![a-z]|(?<=\d)\d)", re.IGNORECASE)
+        for camera in cameras
+    }
+    for part in reversed(file.parts):
+        named = [camera for camera, word in words.items() if word.search(part)]
+        if len(named) == 1:
+            any_camera = "|".join(word.pattern for word in words.values())
+            return re.sub(any_camera, "*", str(file), flags=re.IGNORECASE), named[0]
+        if named:
+            break
+    raise InputError(f"The path {file} should name just one of the cameras {', '.join(cameras)}.")
+
+
+def _by_number(name: str) -> list[str | Decimal]:
+    parts = _NUMBER.split(name.lower())
+    return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _unclear_names(names: list[str]) -> list[str]:
+    """Why the names of a folder's images give no certain order."""
+    stems = sorted((str(Path(name).with_suffix("")) for name in names), key=_by_number)
+    ties = [
+        f"{a} and {b} have one number" for a, b in pairwise(stems) if _by_number(a) == _by_number(b)
+    ]
+    # No program prints the times 1.9 and 1.10 so. They may be ninth and tenth.
+    fractions = {part for stem in stems for part in re.findall(r"\d\.(\d+)", stem)}
+    if len({*map(len, fractions)}) > 1 and any(re.search(r"\d0$", part) for part in fractions):
+        as_counts = sorted(stems, key=lambda stem: _by_number(stem.replace(".", "_")))
+        if as_counts != sorted(stems, key=_by_number):
+            ties.append("1.10 may come before 1.9, as a time does, or after it")
+    return ties
+
+
+def _is_a_shells_order(paths: list[str]) -> bool:
+    """Whether they are sorted as text, and not by number. Some locales skip the punctuation."""
+    texts = (paths, [re.sub(r"[\W_]", "", path).lower() for path in paths])
+    return any(text == sorted(text) for text in texts) and paths != sorted(paths, key=_by_number)
