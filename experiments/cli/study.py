@@ -8,7 +8,7 @@ import typer
 
 from psom.errors import unknown_name
 
-_STUDIES = ("adaptation", "faults", "measured", "messy")
+_STUDIES = ("ablation", "adaptation", "faults", "measured", "messy")
 
 
 def study(

@@ -35,7 +35,8 @@ class Answer:
 class Table:
     """Cells are formatted already. Columns are right-aligned, except those in `text_columns`.
 
-    On a narrow screen, the columns past the fifth move to a line under their row.
+    On a narrow screen, the columns past the fifth move to a line under their row, which leaves
+    out dashes and zeros.
     """
 
     columns: Sequence[str]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from psom.experiments.report.page import Answer, Table
 from psom.experiments.report.terminal import table_text
-from psom.experiments.report.wording import describe, interval, number
+from psom.experiments.report.wording import describe, interval, number, pybullet_notes
 from psom.experiments.sweep.ranking import KEPT_ROWS, RETESTED, Ranking
 from psom.experiments.sweep.retest import Retest
 from psom.experiments.sweep.store import Row
@@ -23,12 +23,13 @@ def ranking_text(ranking: Ranking) -> str:
 
 def answer(ranking: Ranking) -> Answer:
     counts = [f"{reason} ({count:,})" for reason, count in ranking.reasons.items()]
-    failures = [f"Not feasible: {'; '.join(counts)}."] if counts else []
+    remarks = [f"Not feasible: {'; '.join(counts)}."] if counts else []
+    remarks += pybullet_notes()
     sweep, winner = ranking.sweep, ranking.winner
     if not ranking.scored:
-        return Answer("No layout is feasible.", failures)
+        return Answer("No layout is feasible.", remarks)
     if ranking.default.reason:
-        failures.append(f"The default layout is not feasible ({ranking.default.reason}).")
+        remarks.append(f"The default layout is not feasible ({ranking.default.reason}).")
     spread, unranked = _spread(ranking), []
     if sweep.conditions:
         kind = "a condition" if len(sweep.conditions) == 1 else "conditions"
@@ -37,7 +38,7 @@ def answer(ranking: Ranking) -> Answer:
             "not chosen."
         ]
     if winner is None:
-        return Answer(spread, [*unranked, *failures])
+        return Answer(spread, [*unranked, *remarks])
     label, settings = winner.layout.label, describe(winner.layout.settings)
     under = f" at {winner.conditions or 'the default conditions'}" if sweep.conditions else ""
     named = label if settings in label else f"{label} ({settings})"
@@ -48,8 +49,8 @@ def answer(ranking: Ranking) -> Answer:
         retests.append(f"It has rank {winner.rank}; the layouts above it {fate}.")
     spreads = [spread] if ranking.scored > 1 else []
     if sweep.is_one_at_a_time and spreads:
-        return Answer(spread, [*ranking.doubts, " ".join([best, *retests]), *unranked, *failures])
-    return Answer(best, [*ranking.doubts, *retests, *spreads, *unranked, *failures])
+        return Answer(spread, [*ranking.doubts, " ".join([best, *retests]), *unranked, *remarks])
+    return Answer(best, [*ranking.doubts, *retests, *spreads, *unranked, *remarks])
 
 
 def _spread(ranking: Ranking) -> str:

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def _dots(ranking: Ranking, rows: Sequence[Row], name: str, caption: str) -> Exh
         for index, method in enumerate(methods if rows else ()):
             summaries = [row.outcome.summaries[method] for row in rows]
             places = np.arange(len(rows)) + 0.6 * ((index + 0.5) / len(methods) - 0.5)
-            style = dict(methods[method], linestyle="none", elinewidth=0.7)
+            style: dict[str, Any] = dict(methods[method], linestyle="none", elinewidth=0.7)
             errors = with_intervals(summaries)
             axes.errorbar(errors[:, 0], places, xerr=bar_lengths(errors), **style)
         axes.set_yticks(range(len(rows)), map("\n".join, labels), size=7.5)

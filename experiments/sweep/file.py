@@ -8,14 +8,14 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from psom.errors import InputError, unknown_name
-from psom.experiments.sweep.layouts import Settings, Sweep
+from psom.experiments.sweep.layouts import Settings, Sweep, beside
 from psom.experiments.sweep.values import Bounds, entries, listed
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_POSITION, UNITS
 from psom.experiments.trials.testing_area import cell_and_area
 from psom.files import PathLike
 from psom.sim.sections import CAMERA_NAMES
-from psom.sim.settings import Cell, load_cell
+from psom.sim.settings import Cell, example_cells, load_cell
 from psom.sim.toml_settings import Section, flatten, read_toml, validated
 from psom.text import read_text
 
@@ -43,6 +43,7 @@ class _File(Section):
     seed: Annotated[int, Field(strict=True, ge=0, le=2**62)] = 0
     seeds: Annotated[int, Field(strict=True, ge=1, le=_MAX_SEEDS)] = 1
     cell: str = ""
+    obstacles: Any = None
     fixed: dict[str, Any] = Field(default={})
     grid: dict[str, Any] = Field(default={})
     one_at_a_time: dict[str, Any] = Field(default={})
@@ -62,7 +63,12 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     source, tables = str(path), read_toml(path)
     file = validated(_File, tables, source)
     cell_path = path.parent / file.cell if file.cell else None
-    fixed = _settings(file.fixed, f"{source}, [fixed]")
+    if cell_path and not cell_path.is_file():
+        cell_path = example_cells().get(file.cell, cell_path)
+    if "obstacles" in tables and "obstacles" in file.fixed:
+        raise InputError(f"{source} has obstacles both in [fixed] and in [[obstacles]].")
+    fixed = {"obstacles": file.obstacles} if "obstacles" in tables else {}
+    fixed |= beside(path, _settings(file.fixed, f"{source}, [fixed]"))
     real, area = cell_and_area(load_cell(cell_path), fixed, source)
     keeps_source = "detection.source" in flatten(file.fixed)
     cell = real if keeps_source else real.with_overrides({"detection.source": "analytic"})
@@ -127,7 +133,7 @@ def _label(label: Any, what: str) -> str:
 def _settings(tables: Mapping[str, Any], where: str) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in entries(tables):
-        if key in (*_File.model_fields, "method"):
+        if key in (*_File.model_fields, "method") and key != "obstacles":
             name = "methods" if key == "method" else key
             raise InputError(f"{where}: write `{name} = ...` at the top, above the first table.")
         if key in settings:

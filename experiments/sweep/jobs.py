@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +18,10 @@ from psom.experiments.trials.scoring import Score, Summary, summarise
 from psom.experiments.trials.testing_area import AS_TRAINED, cell_and_area
 from psom.experiments.trials.trial import Trial
 from psom.experiments.trials.user_method import MethodError, naming
+from psom.sim.bullet import NoPyBulletError
 from psom.sim.feasibility import infeasibility, inside_reach
 from psom.sim.settings import load_cell
+from psom.sim.urdf import load_urdf
 
 _UNANSWERED_COST = 1e6
 _INFEASIBLE_COST = 1e15
@@ -30,13 +31,21 @@ _ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyB
 
 @cache
 def code_digest() -> str:
-    """Changes whenever the code or the robot that a result depends on does."""
-    robot = Path(str(files("psom.assets"))) / "puma560"
-    paths = [Path(__file__), *sorted([*robot.glob("[!.]*.urdf"), *robot.glob("[!.]*.obj")])]
+    """Changes whenever the code that a result depends on does."""
+    paths = [Path(__file__)]
     for package in _CODE:
         paths += sorted(Path(import_module(package).__path__[0]).rglob("[!.]*.py"))
     text = "".join(path.read_text(encoding="utf-8") for path in paths)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def robot_digest(settings: Mapping[str, Any]) -> str:
+    """Changes with the arm's URDF and meshes; "" if they cannot be read."""
+    names = {key: str(settings.get(f"robot.{key}")) for key in ("urdf", "flange")}
+    try:
+        return load_urdf(load_cell().robot.model_copy(update=names)).digest
+    except InputError:
+        return ""
 
 
 class Job(NamedTuple):
@@ -50,12 +59,13 @@ class Job(NamedTuple):
     direction: str
     seeds: tuple[int, ...]
     code: str
+    robot: str = ""
     label: str = ""
 
     def key(self) -> str:
         # Where a user's module lies does not matter, so a folder can move with its outcomes.
         methods = [(each.name, each.source and each.source.code.digest) for each in self.methods]
-        parts = self.settings, methods, self.direction, self.seeds, self.code
+        parts = self.settings, methods, self.direction, self.seeds, self.code, self.robot
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -96,10 +106,15 @@ def run_job(job: Job) -> tuple[str, Outcome]:
     """The job's key and outcome."""
     if job.code != code_digest():
         raise InputError("A worker has another version of psom. Install the same one everywhere.")
+    if job.robot != robot_digest(job.settings):
+        raise InputError(
+            f"A worker lacks {job.settings['robot.urdf']} or has another version of it, or the "
+            "file changed during the run."
+        )
     with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
         try:
             return job.key(), _outcome(job)
-        except MethodError:
+        except (MethodError, NoPyBulletError):
             raise
         except InputError as error:
             return job.key(), Outcome(str(error).rstrip("."))

@@ -12,7 +12,7 @@ from psom.experiments.report.wording import describe
 from psom.experiments.sweep.values import Bounds
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.testing_area import TestArea, area_settings, cell_and_area
-from psom.sim.settings import Cell
+from psom.sim.settings import Cell, urdf_beside
 
 DEFAULT_LABEL = "default"
 
@@ -24,6 +24,14 @@ _CHOICES = (
 )  # fmt: skip
 
 Settings = Mapping[str, Any]
+
+
+def beside(file: Path, settings: Settings) -> dict[str, Any]:
+    """The settings, with the whole path of a URDF that lies beside the sweep file."""
+    return {
+        key: urdf_beside(value, file.parent) if key == "robot.urdf" else value
+        for key, value in settings.items()
+    }
 
 
 class Layout(NamedTuple):
@@ -49,7 +57,7 @@ class Sweep:
         grid, one_at_a_time: the values of each setting.
         search, budget: the bounds of each searched setting, and how many layouts to try.
         stated_conditions: the file's own list of conditions, if it has one.
-        text, inputs: the file's content, and the files that were read.
+        text, inputs: the file's content, and the files that were read, itself first.
     """
 
     title: str
@@ -74,7 +82,10 @@ class Sweep:
         return self.cell.flat() | area_settings(self.area)
 
     def built(self, settings: Settings, source: str = "The cell") -> tuple[Cell, TestArea]:
-        return cell_and_area(self.cell, area_settings(self.area) | dict(settings), source)
+        return cell_and_area(self.cell, area_settings(self.area) | self.resolved(settings), source)
+
+    def resolved(self, settings: Settings) -> dict[str, Any]:
+        return beside(self.inputs[0], settings)
 
     @cached_property
     def keys(self) -> tuple[str, ...]:

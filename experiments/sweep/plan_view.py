@@ -8,20 +8,36 @@ from matplotlib.patches import Circle, Polygon, Rectangle
 
 from psom.experiments.report.exhibit import Exhibit
 from psom.experiments.report.marks import legend_below
-from psom.experiments.report.style import BLACK, BLUE, GREEN, GREY, PALE, VERMILION, drawing
+from psom.experiments.report.style import (
+    BLACK,
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PALE,
+    PURPLE,
+    VERMILION,
+    drawing,
+)
+from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
 
 _BASE_RADIUS_MM = 115
+_SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 
 
-def plan_view(best: Cell | None, default: Cell, reference_mm: Sequence[float] | None) -> Exhibit:
+def plan_view(
+    best: Cell | None, default: Cell, area: TestArea, reference_mm: Sequence[float] | None
+) -> Exhibit:
     """The best layout over the outlines of the default one, or that alone if there is no best."""
     simulation = Simulation(best or default)
     with drawing(4.6) as figure:
         axes = figure.subplots()
         _draw_robot(axes, simulation)
         _draw_cameras(axes, simulation, "best" if best else "default")
+        if area != AS_TRAINED:
+            _draw_test_area(axes, simulation, area)
         if best is not None and best != default:
             for index, grid in enumerate(Simulation(default).grids.values()):
                 label = None if index else "tripod areas, default"
@@ -51,6 +67,19 @@ def _draw_robot(axes: Axes, simulation: Simulation) -> None:
     axes.add_patch(
         Rectangle(corner_mm, width_mm, depth_mm, color=GREEN, alpha=0.6, lw=0, label="workspace")
     )
+    for index, obstacle in enumerate(simulation.arm.obstacles):
+        label = None if index else "obstacles"
+        axes.add_patch(
+            Polygon(obstacle.outline_mm[:, :2], fc=(ORANGE, 0.3), ec=ORANGE, label=label)
+        )
+
+
+def _draw_test_area(axes: Axes, simulation: Simulation, area: TestArea) -> None:
+    outlines_mm = [grid.centre_mm(area.place(grid, _SQUARE)) for grid in simulation.grids.values()]
+    box_mm = simulation.from_unit(np.pad(_SQUARE, ((0, 0), (0, 1))))
+    for index, outline_mm in enumerate([*outlines_mm, area.moved_mm(simulation, box_mm)]):
+        label = None if index else "test areas"
+        axes.add_patch(Polygon(outline_mm[:, :2], fill=False, ec=PURPLE, label=label))
 
 
 def _draw_cameras(axes: Axes, simulation: Simulation, which: str) -> None:

@@ -30,9 +30,9 @@ _BEST_CELL_HEAD = (
 def write_results(out: Path, ranking: Ranking, rows: Callable[[], Iterable[Row]]) -> None:
     """`rows()` gives all layouts, best first. What an earlier sweep wrote here is replaced."""
     sweep, winner = ranking.sweep, ranking.winner
-    best = sweep.built(winner.layout.settings)[0] if winner else None
+    best, area = sweep.built(winner.layout.settings) if winner else (None, sweep.area)
     reference_mm = winner.outcome.reference_mm.get(sweep.rank_by) if winner else None
-    plan = plan_view(best, sweep.cell, reference_mm)
+    plan = plan_view(best, sweep.cell, area, reference_mm)
     ranks = [leaders(ranking)] if winner else []
     if sweep.is_one_at_a_time and ranking.scored:
         ranks = [single_changes(ranking, rows())]
@@ -86,16 +86,16 @@ def _blocks(
             "A layout whose points the method leaves unanswered ranks behind all complete ones. "
             "Every layout and method is in sweep.csv."
         )
+    conditions: list[Block] = []
     if ranking.by_conditions:
-        yield Heading("Conditions")
-        yield conditions_table(ranking)
-    yield from (exhibit.picture for exhibit in ranks)
+        conditions = [Heading("Conditions"), conditions_table(ranking)]
     plan_blocks: list[Block] = [Heading("Plan view"), plan.picture]
-    yield from plan_blocks if ranking.winner else ()
-    if maps:
-        yield Heading("Error over the layouts")
-        yield from (exhibit.picture for exhibit in maps)
-    yield from () if ranking.winner else plan_blocks
+    pictures = [exhibit.picture for exhibit in (maps if ranking.winner else [*maps, *ranks])]
+    errors: list[Block] = [Heading("Error over the layouts"), *pictures] if pictures else []
+    if ranking.winner:
+        yield from (*(exhibit.picture for exhibit in ranks), *conditions, *plan_blocks, *errors)
+    else:
+        yield from (*errors, *conditions, *plan_blocks)
     if ranking.failed:
         total, shown = sum(ranking.reasons.values()), ranking.failed[:_TABLE_ROWS]
         cells = [(row.layout.label, failure(row, sweep.rank_by)) for row in shown]

@@ -14,6 +14,7 @@ from psom.experiments.sweep.jobs import Job, Outcome
 from psom.experiments.sweep.layouts import DEFAULT, Layout, Settings, Sweep
 from psom.experiments.sweep.scorer import Scorer
 from psom.experiments.sweep.store import Row
+from psom.sim.bullet import has_pybullet
 
 # Offsets from the sweep's seed. The play-off chooses, so the reported figures need other draws.
 _FIRST_SEED = {"analytic": 1_000_000, "rendered": 2_000_000, "play-off": 3_000_000}
@@ -57,7 +58,9 @@ class Retest:
 
 def sources_to_retest(sweep: Sweep, settings: Settings) -> tuple[str, ...]:
     rendered = (sweep.defaults | dict(settings))["detection.source"].lower() == "rendered"
-    return ("analytic", "rendered") if sweep.search or rendered else ("analytic",)
+    return (
+        ("analytic", "rendered") if has_pybullet() and (sweep.search or rendered) else ("analytic",)
+    )
 
 
 def play_off(scorer: Scorer, finalists: Sequence[Row], progress: Reporter) -> list[Row]:

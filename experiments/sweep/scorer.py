@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
-from psom.experiments.sweep.jobs import Job, Outcome, code_digest
+from psom.experiments.sweep.jobs import Job, Outcome, code_digest, robot_digest
 from psom.experiments.sweep.layouts import Layout, Sweep
 from psom.experiments.sweep.store import Store
 from psom.experiments.sweep.workers import Workers
@@ -25,9 +25,11 @@ class Scorer:
 
     def job(self, layout: Layout) -> Job:
         sweep = self.sweep
-        whole = sweep.defaults | sweep.changes(layout.settings)
+        whole = sweep.defaults | sweep.resolved(sweep.changes(layout.settings))
         methods, seeds = tuple(sweep.methods.values()), tuple(sweep.seeds)
-        return Job(whole, methods, sweep.direction, seeds, code_digest(), layout.label)
+        return Job(
+            whole, methods, sweep.direction, seeds, code_digest(), robot_digest(whole), layout.label
+        )
 
     def outcomes(self, jobs: Sequence[Job], advance: Callable[[int], None]) -> Iterator[Outcome]:
         """In the order of the jobs. `advance` is told how many more of them are done."""

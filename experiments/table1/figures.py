@@ -1,6 +1,7 @@
 """The figures of Table 1 itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from psom.experiments.trials.scoring import TO_POSITION, UNITS, Score
 from psom.sim.simulation import Simulation
 
 _MOST_ARROWS = 100
-_MOST_PANELS = 5
+_PANELS = 3
 _ARROW_SHARE = 0.07  # of the workspace's width, for the mean error of the worst method
 _MAGNIFICATIONS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
 
@@ -49,26 +50,36 @@ def beside_the_paper(table: Table1) -> Exhibit:
 
 def error_arrows(
     scores: Mapping[tuple[str, str], Sequence[Score]], names: Sequence[str], simulation: Simulation
-) -> Exhibit:
-    """The set-up in which `meta` has its median error, from above and from the side."""
+) -> Iterator[Exhibit]:
+    """The set-up in which `meta` has its median error, in a figure for every three methods."""
     means = np.array([each.mean for each in scores["meta", TO_POSITION]])
     setup = np.argsort(means)[max(np.isfinite(means).sum() - 1, 0) // 2]
-    shown = {name: scores[name, TO_POSITION][setup] for name in names[:_MOST_PANELS]}
     styles = method_styles(names)
+    for index, first in enumerate(range(0, len(names), _PANELS)):
+        shown = {name: scores[name, TO_POSITION][setup] for name in names[first : first + _PANELS]}
+        yield _arrows(shown, styles, simulation, "error-arrows" + f"-{index + 1}" * bool(index))
+
+
+def _arrows(
+    shown: Mapping[str, Score], styles: Mapping[str, Any], simulation: Simulation, file_name: str
+) -> Exhibit:
+    """From above and from the front."""
     low_mm, high_mm = simulation.workspace_mm
     width_mm = (high_mm - low_mm).max()
     worst_mm = max((each.mean for each in shown.values() if each.mean > 0), default=1.0)
     wanted = _ARROW_SHARE * width_mm / worst_mm
     times = min(_MAGNIFICATIONS, key=lambda choice: abs(np.log(choice / wanted)))
     heights = (high_mm - low_mm)[[0, 2]] + 0.2 * width_mm
-    with drawing(1.0 + 7.2 / len(shown)) as figure:
-        panels = figure.subplots(2, len(shown), sharex=True, sharey="row", height_ratios=heights)
+    with drawing(3.5) as figure:
+        panels = figure.subplots(
+            2, len(shown), sharex=True, sharey="row", height_ratios=heights, squeeze=False
+        )
         for column, (name, result) in enumerate(shown.items()):
             at_mm, miss_mm = result.truth[:_MOST_ARROWS].T, result.miss[:_MOST_ARROWS].T * times
             for axes, up in zip(panels[:, column], (0, 2), strict=True):
                 axes.quiver(
                     at_mm[1], at_mm[up], miss_mm[1], miss_mm[up], angles="xy", scale_units="xy",
-                    scale=1, width=0.006, color=styles[name]["color"],
+                    scale=1, units="inches", width=0.009, color=styles[name]["color"],
                 )  # fmt: skip
                 axes.set_xlim(low_mm[1] - 0.1 * width_mm, high_mm[1] + 0.1 * width_mm)
                 axes.set_ylim(low_mm[up] - 0.1 * width_mm, high_mm[up] + 0.1 * width_mm)
@@ -85,4 +96,4 @@ def error_arrows(
         "set-up where meta has its median error; titles give the means. Arrows that agree show a "
         "bias, scattered ones noise."
     )
-    return Exhibit.of(figure, "error-arrows", caption)
+    return Exhibit.of(figure, file_name, caption)

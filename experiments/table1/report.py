@@ -1,14 +1,16 @@
 """The files that `psom reproduce` writes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from psom.experiments.report.exhibit import Exhibit, write_exhibits
 from psom.experiments.report.page import Answer, Block, Heading, Text, write_page
 from psom.experiments.report.wording import number, settings_table
 from psom.experiments.table1.sensitivity_figures import Sensitivity
-from psom.experiments.table1.table import PUBLISHED, Table1
+from psom.experiments.table1.table import MAIN_METHODS, PUBLISHED, Table1
 from psom.experiments.trials.scoring import TO_POSITION
 from psom.rig.tables.writing import write_table
+from psom.wording import counted
 
 _CAVEAT = (
     "Walter and Ritter (1995) measured a real robot with real cameras. This is a simulation in "
@@ -23,10 +25,10 @@ _DEFINITIONS = (
 
 
 def write_results(
-    out: Path, table: Table1, bars: Exhibit, arrows: Exhibit, sensitivity: Sensitivity
+    out: Path, table: Table1, bars: Exhibit, arrows: Sequence[Exhibit], sensitivity: Sensitivity
 ) -> None:
     blocks: list[Block] = [
-        Answer(_answer(table), [*table.doubts, _CAVEAT]),
+        Answer(_answer(table), [*table.doubts, *_about_added(table), _CAVEAT]),
         Heading("Table 1"),
         table.beside_the_paper(),
         Text(_DEFINITIONS),
@@ -35,7 +37,7 @@ def write_results(
         *map(Text, table.notes),
         bars.picture,
         Heading("Where the errors lie"),
-        arrows.picture,
+        *(exhibit.picture for exhibit in arrows),
         Heading("What the error depends on"),
         Text(f"Pixels to position: {sensitivity.conditions}. The numbers are in sensitivity.csv."),
         *(exhibit.picture for exhibit in sensitivity.exhibits),
@@ -46,8 +48,17 @@ def write_results(
     ]
     write_table(table.columns(), out / "table1.csv", decimals=5)
     write_table(sensitivity.columns, out / "sensitivity.csv")
-    write_exhibits([bars, arrows, *sensitivity.exhibits], out / "figures")
+    write_exhibits([bars, *arrows, *sensitivity.exhibits], out / "figures")
     write_page(out / "report.html", "Investment learning with hierarchical PSOMs: Table 1", blocks)
+
+
+def _about_added(table: Table1) -> list[str]:
+    return [
+        f"{name} gives {number(row.mean)} mm from {counted(count, 'observation')}."
+        for name, count in table.observations.items()
+        if name in table.featured[len(MAIN_METHODS) :]
+        and (row := table.rows[name, TO_POSITION]).points
+    ]
 
 
 def _answer(table: Table1) -> str:

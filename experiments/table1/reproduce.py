@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from psom.errors import InputError
 from psom.experiments.report.folder import check_writable
 from psom.experiments.report.terminal import Reporter, quiet
+from psom.experiments.report.wording import pybullet_notes
 from psom.experiments.table1.table import MAIN_METHODS, Table1, methods_of
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.processes import in_processes
@@ -64,7 +65,7 @@ def reproduce(
             from psom.experiments.table1 import figures, report  # Matplotlib is slow to load.
 
             bars = figures.beside_the_paper(table)
-            arrows = figures.error_arrows(scores, table.featured, trial.simulation)
+            arrows = list(figures.error_arrows(scores, table.featured, trial.simulation))
             report.write_results(Path(out), table, bars, arrows, next(results))
         next(results, None)  # Lets joblib finish.
     return table
@@ -163,7 +164,7 @@ def _notes(rows: Mapping[tuple[str, str], Summary], flaw: str | None) -> tuple[s
             refusers[row.refused, len(row.setup_means), row.first_refusal].append(name)
     for (refused, setups, reason), names in refusers.items():
         notes.append(f"{refused} of {setups} set-ups were refused by {', '.join(names)}: {reason}")
-    return tuple(notes)
+    return (*notes, *pybullet_notes())
 
 
 def _doubts(

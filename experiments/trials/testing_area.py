@@ -1,7 +1,6 @@
 """Where methods are tested, if that is not where they were trained."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from psom.sim.sections import Offset, Point
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
 from psom.sim.toml_settings import Section, flatten, nest, validated
-from psom.sim.tripods import Setup
+from psom.sim.tripods import Setup, TripodGrid
 
 _Scale = Annotated[float, Field(strict=True, ge=0, le=100)]
 
@@ -34,21 +33,23 @@ class TestArea(Section):
     workspace_offset_mm: Point = (0.0, 0.0, 0.0)
 
     def setups(self, simulation: Simulation) -> list[Setup]:
-        offset_mm = np.array([self.tripod_outward_mm, self.tripod_sideways_mm])
         setups = []
         for setup in simulation.random_setups():
-            tripods = {}
             for name, tripod in setup.tripods.items():
-                shift = 2 * offset_mm / simulation.grids[name].settings.grid_size_mm
-                outward, sideways = (self.tripod_scale * np.array(tripod.place) + shift).tolist()
-                tripods[name] = replace(tripod, place=(outward, sideways))
-            setups.append(replace(setup, tripods=tripods))
+                place = self.place(simulation.grids[name], np.array(tripod.place))
+                setup = setup.changed(name, place=tuple(place.tolist()))
+            setups.append(setup)
         return setups
 
-    def points_mm(self, simulation: Simulation, setup: Setup) -> Floats:
-        points_mm = simulation.random_points(setup)
-        outward_mm = points_mm - simulation.cell.workspace.centre_mm
-        return points_mm + (self.workspace_scale - 1) * outward_mm + self.workspace_offset_mm
+    def place(self, grid: TripodGrid, trained: Floats) -> Floats:
+        """The places (..., 2) that stand for these of the training area."""
+        offset_mm = np.array([self.tripod_outward_mm, self.tripod_sideways_mm])
+        return self.tripod_scale * trained + 2 * offset_mm / grid.settings.grid_size_mm
+
+    def moved_mm(self, simulation: Simulation, trained_mm: Floats) -> Floats:
+        """The points (..., 3) that stand for these of the workspace."""
+        outward_mm = trained_mm - simulation.cell.workspace.centre_mm
+        return trained_mm + (self.workspace_scale - 1) * outward_mm + self.workspace_offset_mm
 
 
 AS_TRAINED = TestArea()

@@ -153,8 +153,8 @@ class Trial:
 
     @cached_property
     def tests(self) -> list[Recording]:
-        points_mm = [self.area.points_mm(self.simulation, setup) for setup in self.setups]
-        return self._observe(np.array(points_mm), "test")
+        points_mm = np.array([self.simulation.random_points(setup) for setup in self.setups])
+        return self._observe(self.area.moved_mm(self.simulation, points_mm), "test")
 
     def _class_of(self, method: Method) -> Callable[[Recording], Learner]:
         """The method's class, bound to what it is told beside the training recording."""

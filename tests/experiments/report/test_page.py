@@ -60,3 +60,11 @@ def test_a_label_stays_text_in_every_block_and_in_the_figure(tmp_path):
 @pytest.mark.parametrize("kind", ["svg", "pdf", "png"])
 def test_the_same_figure_gives_the_same_bytes(kind):
     assert figure_bytes(figure(), kind) == figure_bytes(figure(), kind)
+
+
+def test_backticks_become_code_and_late_columns_get_a_line_of_their_own(tmp_path):
+    table = Table(list("abcdefg"), [[*"12345", "0", "six"]])
+    write_page(tmp_path / "page.html", "", [Text("Run `psom <adapt>`."), table])
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "Run <code>psom &lt;adapt&gt;</code>." in page
+    assert '<td colspan="5"><span>g: six</span>' in page

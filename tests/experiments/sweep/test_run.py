@@ -1,4 +1,6 @@
 import csv
+import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ from psom.experiments.sweep.file import load_sweep
 from psom.experiments.sweep.run import run_sweep
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import summarise
+from psom.experiments.trials.testing_area import TestArea
 from psom.experiments.trials.trial import Trial
 from psom.sim.settings import load_cell
+from psom.sim.urdf import PUMA_FOLDER
 
 SMALL = "\n[fixed]\nexperiment.setups = 3\nexperiment.points = 20\n"
 GRID = "grid.cameras.bearing_deg = [30, 45]\ngrid.cameras.distance_mm = [700, 1250, 1600]"
@@ -182,3 +186,102 @@ def test_a_bad_file_exits_with_2_and_writes_nothing(tmp_path, run_psom):
     assert (result.returncode, result.stdout) == (2, "")
     assert "baering_deg" in result.stderr and "Traceback" not in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["sweep.toml"]
+
+
+def figure_text(folder, name):
+    return set(ElementTree.parse(folder / "figures" / f"{name}.svg").getroot().itertext())
+
+
+def test_no_winner_is_named_over_noise(tmp_path):
+    ranking = run(tmp_path, "methods = 'direct'\ngrid.detection.noise_px = [2, 0.1, 0.8]")
+    assert (ranking.winner, ranking.doubts) == (None, [])
+    assert {row["rank"] for row in rows(tmp_path, "direct")} == {""}
+    assert "Best" not in ranking_text(ranking) and not (tmp_path / "best-cell.toml").exists()
+    assert "detection noise (px)" in figure_text(tmp_path, "curves")
+
+
+def test_ranks_and_panels_hide_no_setting(tmp_path):
+    ranking = run(
+        tmp_path,
+        "methods = 'direct'\n[grid]\nlearning.skill_window = [0, 2]\n"
+        "detection.noise_px = [0.1, 0.8, 2]\ncameras.focal_px = [500, 600, 720]",
+    )
+    found = rows(tmp_path, "direct")
+    for noise in ("0.1", "0.8", "2"):
+        alike = [row for row in found if row["detection.noise_px"] == noise]
+        assert [row["rank"] for row in alike] == list("123456")
+        assert sorted(alike, key=lambda row: float(row["mean"])) == alike
+    assert ranking.winner.layout.settings["detection.noise_px"] == 0.8
+    assert [row.layout.settings["detection.noise_px"] for row in ranking.by_conditions] == [0.1, 2]
+    means = [float(row["mean"]) for row in found]
+    assert {f"{mean:.{2 if mean < 10 else 1}f}" for mean in means} <= figure_text(
+        tmp_path, "heat-map-1"
+    )
+
+
+def test_a_test_area_moves_the_tests_and_leaves_the_training(tmp_path):
+    area = TestArea(tripod_scale=0, tripod_outward_mm=750, workspace_offset_mm=(0, 0, -60))
+    cell = load_cell().with_overrides({"detection.source": "analytic"})
+    inside, outside = Trial(cell), Trial(cell, area=area)
+    assert (inside.training.pixels["left"] == outside.training.pixels["left"]).all()
+    shift_mm = outside.tests[0].position_mm - inside.tests[0].position_mm
+    assert shift_mm == pytest.approx(np.tile([0, 0, -60], (100, 1)))
+    centre_mm = outside.simulation.cameras(outside.setups[3])["left"].centre_mm
+    assert np.hypot(*(centre_mm - cell.workspace.centre_mm)[:2]) == pytest.approx(1250 + 750)
+
+    run(tmp_path, "grid.test.tripod_outward_mm = [0, 1500, -900]")
+    trained, far, near = rows(tmp_path)
+    assert float(far["mean"]) > 1.5 * float(trained["mean"])
+    assert near["reason"].startswith("tripod inside the robot's reach")
+
+
+def test_a_changed_method_file_reruns_its_outcomes(tmp_path):
+    text = "methods = ['direct', 'centre:Centre']\ngrid.detection.noise_px = [0.5, 0.8]"
+    method = """
+class Centre:
+    observations = 0
+    def __init__(self, investment): self.at = investment.position_mm.mean(axis=0) + SHIFT
+    def adapt(self, observations): return self
+    def locate(self, pixels): return [self.at] * len(pixels["left"])
+"""
+    resumed, means = [], []
+    for shift in ("000", "000", "900"):
+        (tmp_path / "centre.py").write_text(method.replace("SHIFT", shift))
+        resumed.append(run(tmp_path, text).resumed)
+        means.append(float(rows(tmp_path, "centre:Centre")[0]["mean"]))
+    assert resumed == [0, 2, 0]
+    assert means[0] == means[1] < 300 < means[2]
+    assert "centre:Centre" in figure_text(tmp_path, "curves")
+
+
+def test_the_search_works_around_an_obstacle(tmp_path):
+    # The wall stands between the workspace and the right camera, unless that looks over it.
+    text = """methods = 'noise_floor'
+        search = { budget = 20, cameras.right.height_mm = [0, 1500] }
+        fixed.cameras.distance_mm = 1600
+        [[obstacles]]
+        centre_mm = [1200, 500, 280]
+        size_mm = [20, 500, 560]"""
+    (tmp_path / "sweep.toml").write_text(text)
+    ranking = run_sweep(load_sweep(tmp_path / "sweep.toml"), tmp_path, processes=1)
+    assert "obstacle 1" in ranking.default.reason
+    assert not ranking.doubts and ranking.winner.layout.settings["cameras.right.height_mm"] > 400
+    assert len(load_cell(tmp_path / "best-cell.toml").obstacles) == 1
+    assert "obstacles" in figure_text(tmp_path, "plan-view")
+
+
+def test_a_urdf_is_found_beside_the_sweep_and_keys_its_outcomes(tmp_path):
+    shutil.copytree(PUMA_FOLDER, tmp_path / "arm")
+    (tmp_path / "arm" / ".DS_Store").write_bytes(b"\0\0\0\1Bud1\xff\xfe")
+    (tmp_path / "sweep.toml").write_text("grid.robot.urdf = ['puma560', 'arm/puma560.urdf']")
+
+    def key():
+        sweep = load_sweep(tmp_path / "sweep.toml")
+        job = scorer.Scorer(sweep, None, None).job(list(sweep.layouts())[1])
+        assert job.robot
+        return job.key()
+
+    before, urdf = key(), tmp_path / "arm" / "puma560.urdf"
+    assert key() == before
+    urdf.write_text(urdf.read_text().replace('<robot name="', '<robot name="other '))
+    assert key() != before

@@ -1,10 +1,12 @@
 import csv
+import shutil
 
 import pytest
 
 from psom.errors import InputError
+from psom.experiments.examples import gaussian_process
 from psom.experiments.table1.reproduce import reproduce
-from psom.sim.settings import load_cell
+from psom.sim.settings import cell_toml, load_cell
 
 DIRECTIONS = ("pixels_to_position", "position_to_pixels", "pixels_to_joints")
 SMALL = {"detection.source": "analytic", "experiment.setups": 3, "experiment.points": 20}
@@ -115,3 +117,19 @@ def test_the_command_keeps_its_own_input_and_names_a_wrong_table(run_psom, tmp_p
     assert (result.returncode, config.read_text()) == (2, "cameras.k1 = 0.1")
     result = run_psom("reproduce", "--table", "8.4")
     assert result.returncode == 2 and "8.2" in result.stderr
+
+
+def test_a_users_method_joins_every_table_in_the_directions_that_it_has(run_psom, tmp_path):
+    shutil.copy(gaussian_process.__file__, tmp_path / "mine.py")
+    (tmp_path / "cell.toml").write_text(cell_toml(small({"experiment.setups": 2})))
+    options = "--config", "cell.toml", "--seeds", 2, "--method", "mine:GaussianProcess"
+    result = run_psom("reproduce", *options, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    with (tmp_path / "psom-out" / "table1.csv").open() as file:
+        (row,) = [row for row in csv.DictReader(file) if row["method"] == "mine:GaussianProcess"]
+    assert (row["direction"], row["setups"], row["observations"]) == (DIRECTIONS[0], "4", "27")
+    assert result.stdout.count("mine:GaussianProcess") == 2
+    for name in ("table1", "observations", "aim-error", "error-arrows-2"):
+        assert "mine:Gauss" in (tmp_path / "psom-out" / "figures" / f"{name}.svg").read_text(
+            "utf-8"
+        )
