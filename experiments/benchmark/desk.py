@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.sim.simulation import Simulation
-from psom.sim.story.panel import PANEL_PX
+from psom.sim.story.layout import PANEL_PX
 from psom.sim.story.room_window import FOCAL_PX, ROOM_PX, opening_view
 
 _PATIENCE_S = 120.0
@@ -32,9 +32,11 @@ class Desk:
         self._lines: queue.Queue[str | None] = queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def xdotool(self, *words: object) -> None:
+    def xdotool(self, *words: object) -> str:
         command = ["xdotool", *map(str, words)]
-        subprocess.run(command, env=os.environ | {"DISPLAY": self.display}, check=True)
+        return subprocess.check_output(
+            command, env=os.environ | {"DISPLAY": self.display}, text=True
+        )
 
     def line(self, start: str) -> str:
         """The next line of the window's output that starts so."""
@@ -49,6 +51,11 @@ class Desk:
     def click_panel(self, point: ArrayLike) -> None:
         self.point_at(np.add(point, (ROOM_PX[0], 0)))
         self.xdotool("click", 1, "sleep", 0.3)
+
+    def resize_panel(self, size_px: tuple[int, int]) -> None:
+        self.point_at((ROOM_PX[0] + 2, 2))
+        window = self.xdotool("getmouselocation").split("window:")[1].strip()
+        self.xdotool("windowsize", window, *size_px, "sleep", 0.5)
 
     def drag_tripod(
         self, simulation: Simulation, camera: str, places: ArrayLike, seconds: float

@@ -16,7 +16,7 @@ def measure() -> Iterator[Measurement]:
         print(f"Skipped the window: it needs {' and '.join(missing)}.", file=sys.stderr)
         return
     with open_desk() as desk:
-        desk.click_panel((80, 640))  # Its first button skips the investment phase.
+        desk.click_panel((230, 22))  # The second step, which skips the investment phase.
         desk.line("start")
         desk.drag_tripod(Simulation(load_cell()), "left", [(0, 0), (-0.8, 0.8)], _DRAG_S)
         rate = float(desk.line("dragged at").split()[2])

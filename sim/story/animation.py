@@ -10,20 +10,21 @@ from psom.sim.bullet import Client
 from psom.sim.simulation import Simulation
 from psom.sim.story.canvas import pygame
 from psom.sim.story.controls import Controls
-from psom.sim.story.panel import PANEL_PX, Panel
+from psom.sim.story.layout import PANEL_PX
+from psom.sim.story.panel import Panel
 from psom.sim.story.room import Room, overview
-from psom.sim.story.story import Story
-from psom.sim.story.terms import Step, Tableau
+from psom.sim.story.story import Step, Story
+from psom.sim.story.terms import Tableau
 
 FRAME_S = 0.1
 
-_SHOWN_PX = (PANEL_PX[0], 620)  # The panel without its buttons.
-_ROOM_PX = (700, 620)
+_ROOM_WIDTH_PX = 600
 _INVESTMENT_SPEED = 2.5
 _OVERSAMPLING = 2
 _FOCAL_WIDTHS = 1.5
 _STORY_ANGLES_DEG, _PORTRAIT_ANGLES_DEG = (-78.0, 29.0), (-64.0, 22.0)
 _NEW_PLACE = (0.75, -0.7)
+_LIVE_PLACES = ((0.5, 0.6), (-0.6, 0.4))
 
 
 def play(story: Story) -> Iterator[float]:
@@ -31,16 +32,23 @@ def play(story: Story) -> Iterator[float]:
 
     def until_rest(hold_s: float) -> Iterator[float]:
         while not story.is_at_rest:
-            yield FRAME_S if story.observing_mm is None else 2 * FRAME_S  # Time to read.
+            reading = story.observing_mm is not None and story.step in (Step.HIT, Step.OBSERVE)
+            yield 2 * FRAME_S if reading else FRAME_S
             story.advance(FRAME_S * (_INVESTMENT_SPEED if story.step == Step.INVEST else 1))
         yield hold_s
 
     story.advance(0)
     yield from until_rest(2.5)
-    story.glide(story.simulation.camera_names[0], np.array(_NEW_PLACE))
+    camera = story.simulation.camera_names[0]
+    story.glide(camera, np.array(_NEW_PLACE))
     yield from until_rest(3.0)
     story.observe()
     yield from until_rest(4.0)
+    story.go_to(Step.LIVE, camera)
+    yield from until_rest(1.0)
+    for place in _LIVE_PLACES:
+        story.glide(camera, np.array(place))
+        yield from until_rest(1.2)
 
 
 def animate(simulation: Simulation, path: PathLike, width_px: int = 880) -> Story:
@@ -48,15 +56,16 @@ def animate(simulation: Simulation, path: PathLike, width_px: int = 880) -> Stor
     with replacing(path) as scratch:
         story = Story(simulation)
         panel, room = Panel(Controls(story)), Room(simulation, Client())
-        scale = width_px / (_ROOM_PX[0] + _SHOWN_PX[0])
-        room_px = (round(_ROOM_PX[0] * scale), round(_ROOM_PX[1] * scale))
+        shown_px = (PANEL_PX[0], panel.layout.doubt.top)  # Without the doubts and the buttons.
+        scale = width_px / (_ROOM_WIDTH_PX + shown_px[0])
+        room_px = (round(_ROOM_WIDTH_PX * scale), round(shown_px[1] * scale))
         frames, durations_ms = [], []
         for seconds in play(story):
             frame = Image.new("RGB", (width_px, room_px[1]))
             frame.paste(_picture(simulation, room, story.tableau(), room_px, _STORY_ANGLES_DEG))
             drawn = Image.frombytes("RGB", PANEL_PX, pygame.image.tobytes(panel.draw(), "RGB"))
             size_px = (width_px - room_px[0], room_px[1])
-            shown = drawn.resize(size_px, Image.Resampling.LANCZOS, (0, 0, *_SHOWN_PX))
+            shown = drawn.resize(size_px, Image.Resampling.LANCZOS, (0, 0, *shown_px))
             frame.paste(shown, (room_px[0], 0))
             frames.append(frame)
             durations_ms.append(round(1000 * seconds))

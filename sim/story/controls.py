@@ -6,9 +6,9 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.sim.imaging import rays
-from psom.sim.story.story import BUMP_DEG, Story
+from psom.sim.story.stage import Stage
 from psom.sim.story.target import refusal_of
-from psom.sim.story.terms import Ray, Step
+from psom.sim.story.terms import Action, Ray
 
 _GRAB_MM = 170.0
 _OFF_LINE_PX = 60.0
@@ -26,7 +26,7 @@ class Pick(NamedTuple):
 class Controls:
     """The user's side of the story: which cameras are on show, and gestures under way."""
 
-    def __init__(self, story: Story) -> None:
+    def __init__(self, story: Stage) -> None:
         self.story = story
         self.shown = story.simulation.camera_names[:2]
         self.chosen = self.shown[0]  # The camera that keys act on: the last one touched.
@@ -34,40 +34,31 @@ class Controls:
         self.pick: Pick | None = None
         self._grip: tuple[float, Floats] | None = None
 
-    def labels(self) -> dict[str, str]:
+    def steps(self) -> dict[str, Action]:
+        return {str(index + 1): step for index, step in enumerate(self.story.steps(self.chosen))}
+
+    def actions(self) -> dict[str, Action]:
         """Each key with what it does now."""
-        investing = self.story.step == Step.INVEST
-        return {
-            "t": "New target",
-            "m": "Move camera",
-            "o": "Observe",
-            "b": f"Bump {BUMP_DEG:g}°",
-            "g": f"Use {self.story.other_method}",
-            "l": "Manifold",
-            "c": "Next camera",
-            "i": "Skip" if investing else "Investment",
-        }
+        return self.story.actions(self.chosen) | self._view_actions()
+
+    def caption(self) -> str:
+        if self.pick:
+            return "That pixel could be anywhere on the line in the other image. Click on the line."
+        return self.story.caption()
 
     def is_enabled(self, key: str) -> bool:
-        return self.story.is_ready or key in "lc" or (key == "i" and self.story.step == Step.INVEST)
+        story = self.story
+        skips_ahead = story.is_investing and key in self.steps()
+        return story.is_ready or skips_ahead or key in self._view_actions()
 
     def press_key(self, key: str) -> None:
-        story = self.story
-        if story.step == Step.INVEST and key not in ("l", "c"):
-            story.skip_investment()
-        elif key in self.labels() and self.is_enabled(key):
+        action = (self.steps() | self.actions()).get(key)
+        if action and self.is_enabled(key):
             self.pick = None
             self.release()
-            {
-                "t": story.random_target,
-                "m": lambda: story.glide(self.chosen),
-                "o": story.observe,
-                "b": lambda: story.bump(self.chosen),
-                "g": story.switch_method,
-                "l": self._toggle_manifold,
-                "c": self._next_camera,
-                "i": story.replay_investment,
-            }[key]()
+            action.run()
+        else:
+            self.story.skip_investment()
 
     def click_image(self, camera: str, pixel: Floats) -> None:
         """The first click gives a line in the other image, and one on that line a target."""
@@ -108,6 +99,17 @@ class Controls:
             self.pick = None
             story.aim_at(target_mm)
 
+    def take(self, camera: str) -> None:
+        """Take hold of a tripod in its floor plan."""
+        self.story.skip_investment()
+        if self.story.is_ready:
+            self._choose(camera)
+            self._grip, self.story.held = None, True
+
+    @property
+    def carries_on_plan(self) -> bool:
+        return self.story.held and self._grip is None
+
     def drag(self, ray: Ray) -> None:
         if self._grip is None:
             return
@@ -119,6 +121,12 @@ class Controls:
 
     def release(self) -> None:
         self._grip, self.story.held = None, False
+
+    def _view_actions(self) -> dict[str, Action]:
+        return {
+            "l": Action("Whole map", self._toggle_manifold, self.shows_manifold),
+            "c": Action("Next camera", self._next_camera),
+        }
 
     def _toggle_manifold(self) -> None:
         self.shows_manifold = not self.shows_manifold

@@ -1,21 +1,23 @@
 """One camera's live image, with what the robot has learned drawn over it."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.camera import Camera, Lens
 from psom.sim.imaging import Viewpoint
+from psom.sim.simulation import Simulation
 from psom.sim.story import palette
 from psom.sim.story.canvas import Canvas, pygame
 from psom.sim.story.controls import Controls
 from psom.sim.story.room import box_edges
-from psom.sim.story.terms import Step
 
 _MOST_ZOOM = 2.2
 _ROOM_AROUND = 1.15
 _CURVE_POINTS = 7
-_DRAG_COARSENESS = 2  # Rendering is most of a frame's time, and a drag must stay fluid.
-_DIM_DAYLIGHT = palette.DAYLIGHT._replace(ambient=0.36, diffuse=0.3, backdrop=(12, 14, 18))
+# Rendering is most of a frame's time, so an image has fewer pixels while things move.
+_PIXELS_AT_REST, _PIXELS_IN_MOTION, _PIXELS_IN_A_DRAG = 700_000, 60_000, 25_000
 
 
 class Monitor:
@@ -49,49 +51,49 @@ class Monitor:
         canvas.surface.set_clip(self.area)
         canvas.surface.blit(self._image(), self.area)
         lines = 3 if self._controls.shows_manifold else 2
-        curves_mm = box_edges(story.simulation.workspace_mm, _CURVE_POINTS, lines)
-        for curve in self._seen(story.simulation.arm.light_mm(curves_mm)):
-            canvas.line(curve, palette.TRUE)
-        if story.step == Step.INVEST:
-            for point in self.point_of(story.recording.pixels[self.name][story.invested_rows]):
-                canvas.ring(point, 3, palette.LEARNED, 0)
-        elif story.learner.calibration is not None:
-            self._draw_learned(canvas, curves_mm)
+        curves_mm, true_mm = _curves_mm(story.simulation, lines)
+        _draw_curves(canvas, self._seen(true_mm), palette.TEXT)
+        if self.name in story.recorded_px:
+            for point in self.point_of(story.recorded_px[self.name]):
+                canvas.dot(point, 4, palette.LEARNED)
+        elif not story.is_investing and story.learner.calibration is not None:
+            self._draw_learned(canvas, curves_mm, true_mm)
         self._draw_marks(canvas)
         canvas.surface.set_clip(None)
         chosen = self.name == self._controls.chosen
         canvas.card(self.area.inflate(4, 4), palette.CAMERAS[self.name], 3 if chosen else 1)
-        canvas.tag(self.name, palette.CAMERAS[self.name], topleft=self.area.move(1, 1).topleft)
+        canvas.tag(f" {self.name} camera ", palette.CAMERAS[self.name], topleft=self.area.topleft)
 
     def _image(self) -> pygame.Surface:
         story, lens = self._controls.story, self._camera.lens
-        coarse = _DRAG_COARSENESS if story.held else 1
-        size_px = (self.area.w // coarse, self.area.h // coarse)
-        scale = self._scale / coarse
+        pixels = _PIXELS_AT_REST if story.is_at_rest else _PIXELS_IN_MOTION
+        pixels = _PIXELS_IN_A_DRAG if story.held else pixels
+        share = min(1.0, (pixels / (self.area.w * self.area.h)) ** 0.5)
+        size_px = (round(share * self.area.w), round(share * self.area.h))
+        scale = self._scale * np.divide(size_px, self.area.size)
         cx_px, cy_px = (np.array([lens.cx_px, lens.cy_px]) - self._corner_px) * scale - 0.5
-        zoomed = Lens(lens.fx_px * scale, lens.fy_px * scale, cx_px, cy_px, *lens[4:])
+        zoomed = Lens(lens.fx_px * scale[0], lens.fy_px * scale[1], cx_px, cy_px, *lens[4:])
         camera = Camera(zoomed, self._camera.world2cam, self._camera.centre_mm)
-        image = Viewpoint(story.scene.client, camera, _DIM_DAYLIGHT).image(size_px)
+        image = Viewpoint(story.scene.client, camera, palette.STUDIO).image(size_px)
         surface = pygame.image.frombytes(image.tobytes(), size_px, "RGB")
         return pygame.transform.smoothscale(surface, self.area.size)
 
-    def _draw_learned(self, canvas: Canvas, curves_mm: Floats) -> None:
+    def _draw_learned(self, canvas: Canvas, curves_mm: Floats, true_mm: Floats) -> None:
         story, pick = self._controls.story, self._controls.pick
         learned_px = story.learner.pixels(self.name, curves_mm)
-        for curve in self.point_of(learned_px):
-            canvas.line(curve, palette.LEARNED)
+        _draw_curves(canvas, self.point_of(learned_px), palette.LEARNED)
         if self._controls.shows_manifold:
-            true_px = self._camera.project(story.simulation.arm.light_mm(curves_mm))
-            gap = f"{np.linalg.norm(learned_px - true_px, axis=-1).mean():.1f} px apart"
-            canvas.tag(gap, palette.LEARNED, topright=self.area.move(-1, 1).topright)
+            true_px = self._camera.project(true_mm)
+            gap = f" {np.linalg.norm(learned_px - true_px, axis=-1).mean():.1f} px apart "
+            canvas.tag(gap, palette.LEARNED, topright=self.area.topright)
         if pick and pick.camera == self.name:
-            canvas.ring(self.point_of(pick.pixel), 5, palette.CAMERAS[pick.camera], 0)
+            canvas.dot(self.point_of(pick.pixel), 5, palette.CAMERAS[pick.camera])
         elif pick:
             low_mm, high_mm = story.simulation.workspace_mm
             inside = ((low_mm <= pick.line_mm) & (pick.line_mm <= high_mm)).all(axis=1)
             line = self.point_of(story.learner.pixels(self.name, pick.line_mm))
-            canvas.line(line, palette.CAMERAS[pick.camera])
-            canvas.line(line[inside], palette.CAMERAS[pick.camera], 4)
+            _draw_curves(canvas, line[None], palette.CAMERAS[pick.camera])
+            canvas.line(line[inside], palette.CAMERAS[pick.camera], 5)
 
     def _draw_marks(self, canvas: Canvas) -> None:
         story = self._controls.story
@@ -101,9 +103,24 @@ class Monitor:
         if tableau.target_mm is not None:
             target = self._seen(tableau.target_mm)
             if tableau.observing_mm is None:
-                canvas.line(np.array([target, light]), palette.MISS, 2)
-            canvas.ring(target, 10, palette.TARGET, 3)
-        canvas.ring(light, 4, palette.LIGHT, 0)
+                canvas.line(np.array([target, light]), palette.MISS, 3)
+            canvas.ring(target, 13, palette.BACKDROP, 6)
+            canvas.ring(target, 12, palette.TARGET, 4)
+        canvas.dot(light, 5, palette.LIGHT)
 
     def _seen(self, world_mm: Floats) -> Floats:
         return self.point_of(self._camera.project(world_mm))
+
+
+@lru_cache(maxsize=2)
+def _curves_mm(simulation: Simulation, lines: int) -> tuple[Floats, Floats]:
+    """Lines through the workspace, and where the light really is when it is sent along them."""
+    curves_mm = box_edges(simulation.workspace_mm, _CURVE_POINTS, lines)
+    return curves_mm, simulation.arm.light_mm(curves_mm)
+
+
+def _draw_curves(canvas: Canvas, curves: Floats, colour: palette.Colour) -> None:
+    """With a dark edge, so that they show on a bright arm."""
+    for tint, width in (palette.CARD, 4), (colour, 2):
+        for curve in curves:
+            canvas.line(curve, tint, width)

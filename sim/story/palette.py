@@ -7,11 +7,11 @@ Colour = tuple[int, int, int]
 
 BACKDROP = (22, 26, 33)
 CARD = (38, 44, 55)
-FLOOR = (48, 55, 67)
-TILES = (54, 62, 75)
+FLOOR = ((48, 55, 67), (54, 62, 75))
+LIT_FLOOR = ((112, 122, 138), (124, 134, 150))
 TEXT = (236, 239, 244)
 DISABLED = (95, 104, 119)
-FAINT = (150, 160, 175)
+FAINT = (170, 180, 195)
 TRUE = (205, 212, 222)
 LEARNED = (240, 170, 20)
 TARGET = (30, 205, 150)
@@ -26,3 +26,4 @@ CAMERAS = dict(
 )
 
 DAYLIGHT = Lighting(ambient=0.62, diffuse=0.42, backdrop=BACKDROP)
+STUDIO = Lighting(ambient=0.62, diffuse=0.4, backdrop=(84, 98, 120))

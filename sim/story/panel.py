@@ -1,55 +1,47 @@
-"""The panel beside the room: the steps, both live images, the figures and the buttons."""
+"""The panel beside the room: the steps, both live images, the beliefs, figures and buttons."""
 
 import math
 
 from psom.sim.story import palette
 from psom.sim.story.canvas import Canvas, pygame
-from psom.sim.story.captions import STEP_TITLES, caption, is_hit
 from psom.sim.story.controls import Controls
+from psom.sim.story.floor_plan import FloorPlan
+from psom.sim.story.layout import PANEL_PX, lay_out
 from psom.sim.story.monitor import Monitor
 from psom.sim.story.room import lay_floor
-from psom.sim.story.terms import Step
+from psom.sim.story.terms import is_hit
 
-PANEL_PX = (620, 720)
-
-_MARGIN, _GAP = 14, 10
-_BARS = 8
+_BARS = 5
 _BAR_RANGE_MM = (0.5, 500.0)
-_HINT = "Drag a tripod · click one image, then the other · Ctrl+drag turns the room · Q quits"
-
-
-def _row(top: int, height: int, count: int = 1) -> list[pygame.Rect]:
-    """Equal areas side by side."""
-    pitch = (PANEL_PX[0] - 2 * _MARGIN + _GAP) / count
-    return [
-        pygame.Rect(_MARGIN + round(i * pitch), top, pitch - _GAP, height) for i in range(count)
-    ]
-
-
-_STEPS = _row(12, 30, 4)
-(_CAPTION,) = _row(48, 62)
-_IMAGES = _row(118, 218, 2)
-_LEGEND_Y = 352
-_FIGURES = _row(370, 78, 3)
-(_DOUBT,) = _row(456, 58)
-_HISTORY = _row(522, 92, _BARS)
-_BUTTONS = _row(624, 30, 4) + _row(661, 30, 4)
+_HINT = "Drag a tripod or its dot · click one image, then the other · Q quits"
 
 
 class Panel:
     """Draws the story onto `canvas.surface`, and passes clicks on it to the controls."""
 
-    def __init__(self, controls: Controls) -> None:
+    def __init__(self, controls: Controls, size_px: tuple[int, int] = PANEL_PX) -> None:
         self.controls, self._story = controls, controls.story
-        self.canvas = Canvas(PANEL_PX)
-        lay_floor(self._story.scene.client, self._story.simulation)
+        lay_floor(self._story.scene.client, self._story.simulation, palette.LIT_FLOOR)
+        self.resize(size_px)
+
+    def resize(self, size_px: tuple[int, int]) -> None:
+        self.layout = lay_out(size_px)
+        self.canvas = Canvas(size_px, self.layout.scale)
 
     def monitors(self) -> list[Monitor]:
-        shown = zip(self.controls.shown, _IMAGES, strict=True)
+        shown = zip(self.controls.shown, self.layout.images, strict=True)
         return [Monitor(self.controls, name, area) for name, area in shown]
 
+    def floor_plans(self) -> list[FloorPlan]:
+        shown = zip(self.controls.shown, self.layout.floors, strict=True)
+        return [FloorPlan(self._story, name, area, self.layout.scale) for name, area in shown]
+
     def buttons(self) -> dict[str, pygame.Rect]:
-        return dict(zip(self.controls.labels(), _BUTTONS, strict=True))
+        """By key. The steps are buttons too, under their numbers."""
+        layout, steps, actions = self.layout, self.controls.steps(), self.controls.actions()
+        areas = layout.cells(layout.steps, len(steps))
+        areas += layout.cells(layout.buttons, len(actions), layout.button_columns)
+        return dict(zip([*steps, *actions], areas, strict=True))
 
     def click(self, point: tuple[int, int]) -> None:
         for monitor in self.monitors():
@@ -58,92 +50,109 @@ class Panel:
         for key, area in self.buttons().items():
             if area.collidepoint(point):
                 self.controls.press_key(key)
+        for plan in self.floor_plans():
+            if plan.area.collidepoint(point):
+                self.controls.take(plan.name)
+                self.drag(point)
+
+    def drag(self, point: tuple[int, int]) -> None:
+        """Carry a tripod that was taken in its floor plan."""
+        for plan in self.floor_plans():
+            if self.controls.carries_on_plan and plan.name == self.controls.chosen:
+                self._story.move(plan.name, plan.place_at(point))
 
     def draw(self) -> pygame.Surface:
-        canvas = self.canvas
+        canvas, layout = self.canvas, self.layout
         canvas.surface.fill(palette.BACKDROP)
-        for step, title, area in zip(Step, STEP_TITLES, _STEPS, strict=True):
-            now = step == self._story.step
-            canvas.card(area, palette.TEXT if now else palette.CARD)
-            canvas.text(title, 14, palette.BACKDROP if now else palette.FAINT, center=area.center)
-        canvas.paragraph(caption(self.controls), 21, palette.TEXT, _CAPTION)
-        for monitor in self.monitors():
+        canvas.paragraph(self.controls.caption(), 21, palette.TEXT, layout.caption)
+        for monitor, plan in zip(self.monitors(), self.floor_plans(), strict=True):
             monitor.draw(canvas)
+            plan.draw(canvas)
         self._draw_legend()
         self._draw_figures()
         self._draw_doubt()
         self._draw_history()
         self._draw_buttons()
+        canvas.text(_HINT, 13, palette.FAINT, center=layout.hint.center)
         return canvas.surface
 
     def _draw_legend(self) -> None:
-        shape = "manifold" if self.controls.shows_manifold else "workspace"
-        learned = "● recorded" if self._story.step == Step.INVEST else "— as learned"
-        left = _MARGIN
-        for words, colour in (
+        story = self._story
+        entries = [
             ("○ target", palette.TARGET),
             ("● light", palette.LIGHT),
-            (f"— true {shape}", palette.TRUE),
-            (learned, palette.LEARNED),
-        ):
-            left = self.canvas.text(words, 14, colour, midleft=(left, _LEGEND_Y)).right + 24
+            ("— ● the truth", palette.TEXT),
+            ("● recorded" if story.recorded_px else "— ○ the robot's belief", palette.LEARNED),
+        ]
+        if story.belief(self.controls.chosen).weights is not None:
+            entries.append(("% each prototype's share", palette.CAMERAS[self.controls.chosen]))
+        left, middle = self.layout.legend.midleft
+        for words, colour in entries:
+            drawn = self.canvas.text(words, 14, colour, midleft=(left, middle))
+            left = drawn.right + round(22 * self.layout.scale)
 
     def _draw_figures(self) -> None:
-        story, learner = self._story, self._story.learner
+        story, learner, canvas = self._story, self._story.learner, self.canvas
         miss, expected, count, colour = "–", "–", "–", palette.FAINT
-        if story.step != Step.INVEST and learner.calibration is not None:
-            expected_mm = learner.calibration.expected_mm
-            expected, count = _millimetres(expected_mm), str(len(learner.observations))
-            miss = _millimetres(story.miss_mm)
-            if story.is_at_rest or story.step == Step.MOVED:
+        if not story.is_investing and learner.calibration is not None:
+            expected_mm, counts = learner.calibration.expected_mm, learner.counts()
+            miss, expected = _millimetres(story.miss_mm), _millimetres(expected_mm)
+            count = " | ".join(str(counts[name]) for name in self.controls.shown)
+            if story.is_at_rest or story.held:
                 colour = palette.TARGET if is_hit(story.miss_mm, expected_mm) else palette.MISS
-        figures = (
-            ("miss", miss, colour),
-            ("predicted error", expected, palette.TEXT),
-            (f"observations: {learner.investment.method}", count, palette.TEXT),
-        )
-        for (title, value, tint), area in zip(figures, _FIGURES, strict=True):
-            self.canvas.card(area, palette.CARD)
-            self.canvas.text(title, 14, palette.FAINT, midtop=(area.centerx, area.y + 7))
-            self.canvas.text(value, 34, tint, bold=True, midbottom=(area.centerx, area.bottom - 8))
+        first, second = self.layout.cells(self.layout.figures, 2)
+        pad = 7 * canvas.scale
+        for area in first, second:
+            canvas.card(area, palette.CARD)
+        reaching = story.observing_mm is None or story.is_investing
+        title = "misses by" if reaching else "would miss by"
+        canvas.text(title, 14, palette.FAINT, midtop=(first.centerx, first.y + pad))
+        canvas.text(miss, 27, colour, bold=True, midbottom=(first.centerx, first.bottom - pad))
+        for title, value, share in ("expects", expected, 0.3), ("points", count, 0.7):
+            middle = second.y + share * second.h
+            canvas.text(title, 14, palette.FAINT, midleft=(second.x + pad, middle))
+            canvas.text(value, 16, palette.TEXT, True, midright=(second.right - pad, middle))
 
     def _draw_doubt(self) -> None:
-        story = self._story
+        story, area, scale = self._story, self.layout.doubt, self.layout.scale
         words, colour = "No doubt: the robot sees nothing wrong.", palette.FAINT
-        if story.step == Step.INVEST:
-            words = "Any key or click skips the investment phase."
+        if story.is_investing:
+            words = "Any key skips ahead. Click a step to play it."
         elif story.refusal:
             words, colour = story.refusal, palette.MISS
         elif story.doubts:
             words, colour = f"Doubt: {' '.join(story.doubts)}", palette.MISS
-        self.canvas.card(_DOUBT, palette.CARD)
-        self.canvas.paragraph(words, 15, colour, _DOUBT.inflate(-20, -6))
+        self.canvas.card(area, palette.CARD)
+        self.canvas.paragraph(words, 15, colour, area.inflate(-20 * scale, -4 * scale))
 
     def _draw_history(self) -> None:
         """The latest misses, as bars on a logarithmic scale."""
         low, high = map(math.log, _BAR_RANGE_MM)
-        for outcome, area in zip(self._story.outcomes[-_BARS:], _HISTORY, strict=False):
+        canvas, areas = self.canvas, self.layout.cells(self.layout.history, _BARS)
+        for outcome, area in zip(self._story.outcomes[-_BARS:], areas, strict=False):
             colour = (
                 palette.TARGET if is_hit(outcome.miss_mm, outcome.expected_mm) else palette.MISS
             )
+            label = canvas.text(outcome.event, 12, palette.FAINT, midbottom=area.midbottom)
             share = (math.log(max(outcome.miss_mm, 1e-9)) - low) / (high - low)
-            bar = pygame.Rect(0, 0, area.w - 14, 3 + (area.h - 38) * min(max(share, 0), 1))
-            bar.midbottom = (area.centerx, area.bottom - 17)
-            pygame.draw.rect(self.canvas.surface, colour, bar, border_radius=2)
-            self.canvas.text(_millimetres(outcome.miss_mm), 13, colour, midbottom=bar.midtop)
-            self.canvas.text(outcome.event, 13, palette.FAINT, midbottom=area.midbottom)
+            height = 3 + (area.h - 2 * label.h - 4) * min(max(share, 0), 1)
+            bar = pygame.Rect(0, 0, 0.8 * area.w, height)
+            bar.midbottom = (area.centerx, label.top - 1)
+            pygame.draw.rect(canvas.surface, colour, bar, border_radius=2)
+            canvas.text(_millimetres(outcome.miss_mm), 12, colour, midbottom=bar.midtop)
 
     def _draw_buttons(self) -> None:
-        canvas, labels = self.canvas, self.controls.labels()
-        for key, area in self.buttons().items():
-            colour = palette.TEXT if self.controls.is_enabled(key) else palette.DISABLED
-            canvas.card(area, palette.CARD)
-            due = key == "o" and self._story.step == Step.MOVED
-            if due or (key == "l" and self.controls.shows_manifold):
+        canvas, controls, scale = self.canvas, self.controls, self.layout.scale
+        steps, areas = controls.steps(), self.buttons()
+        for key, action in (steps | controls.actions()).items():
+            area, current = areas[key], key in steps and action.lit
+            colour = palette.TEXT if controls.is_enabled(key) else palette.DISABLED
+            canvas.card(area, palette.TEXT if current else palette.CARD)
+            if action.lit and not current:
                 canvas.card(area, palette.LEARNED, 2)
-            canvas.text(key.upper(), 14, palette.LEARNED, True, center=(area.x + 17, area.centery))
-            canvas.text(labels[key], 14, colour, midleft=(area.x + 33, area.centery))
-        canvas.text(_HINT, 13, palette.FAINT, center=(PANEL_PX[0] / 2, 706))
+            tint, colour = (palette.BACKDROP,) * 2 if current else (palette.LEARNED, colour)
+            canvas.text(key.upper(), 14, tint, True, center=(area.x + 14 * scale, area.centery))
+            canvas.text(action.label, 14, colour, midleft=(area.x + 27 * scale, area.centery))
 
 
 def _millimetres(length_mm: float) -> str:

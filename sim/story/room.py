@@ -1,13 +1,16 @@
 """The room in 3-D. The same bodies stand in PyBullet's window and in rendered pictures."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import ConvexHull
 
 from psom.arrays import Floats
 from psom.rig.camera import Camera, Lens
 from psom.sim.bullet import Client
+from psom.sim.chain import transformed
 from psom.sim.imaging import Colours, Viewpoint, field_of_view
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation
@@ -16,9 +19,8 @@ from psom.sim.story.shapes import Prop, ball, block, circle, loop, rod
 from psom.sim.story.terms import Tableau
 from psom.sim.tripods import Tripod, TripodGrid, level_aim
 
-_ROBOT_OUTLINE_MM = ((-220, -300, 600), (-200, 0, 0), (100, 0, 1200))
 _FRAMING_STEPS = 40
-_FILL = 0.97
+_FILL = 0.94
 _TILE_MM = 500.0
 _FRUSTUM_MM = 330.0
 _GLOW_MM = 13.0  # At its true size the light would be one pixel in a view of the whole room.
@@ -45,30 +47,50 @@ def overview(
     image_px: tuple[int, int],
     focal_px: float,
     angles_deg: tuple[float, float],
+    drop: float = 0.0,
 ) -> Orbit:
-    """The view from a bearing and elevation that the robot and the tripods' grids just fill."""
+    """The view from a bearing and elevation that the robot and the tripods' grids just fill.
+
+    They lie `drop` image heights below the middle. As with a shift lens, the eye can then be high
+    while it looks nearly level, so that upright things stay upright in a wide view.
+    """
+    middle_px = np.multiply(image_px, (0.5, 0.5 + drop))
+    free_px = np.multiply(image_px, (1, 1 - 2 * drop))
     heads_mm = np.vstack([grid.outline_mm() for grid in simulation.grids.values()])
-    points_mm = np.vstack([heads_mm, heads_mm * (1, 1, 0), *_ROBOT_OUTLINE_MM])
+    points_mm = np.vstack([heads_mm, heads_mm * (1, 1, 0), _robot_outline_mm(simulation)])
     low_mm, high_mm = points_mm.min(axis=0), points_mm.max(axis=0)
     orbit = Orbit((low_mm + high_mm) / 2, 2 * float(np.linalg.norm(high_mm - low_mm)), *angles_deg)
     for _ in range(_FRAMING_STEPS):
         camera = orbit.camera(image_px, focal_px)
         pixels = camera.project(points_mm)
-        off_px = (pixels.min(axis=0) + pixels.max(axis=0) - image_px) / 2
+        off_px = (pixels.min(axis=0) + pixels.max(axis=0)) / 2 - middle_px
         shift_mm = off_px * orbit.distance_mm / focal_px @ camera.world2cam[:2]
-        fill = (np.ptp(pixels, axis=0) / image_px).max() / _FILL
+        fill = (np.ptp(pixels, axis=0) / free_px).max() / _FILL
         orbit = Orbit(orbit.focus_mm + shift_mm / 4, orbit.distance_mm * fill**0.25, *angles_deg)
     return orbit
 
 
-def lay_floor(client: Client, simulation: Simulation) -> None:
+def _robot_outline_mm(simulation: Simulation) -> Floats:
+    """The corners of the arm's links, wherever it goes in the workspace."""
+    arm = simulation.arm
+    frames = arm.chain.frames(arm.joints_deg(simulation.grid_mm.reshape(-1, 3)))
+    parts = [
+        transformed(frames[:, None, link], solid.vertices_mm) for _, link, solid in arm.urdf.parts
+    ]
+    points_mm = np.vstack([simulation.workspace_mm, *(part.reshape(-1, 3) for part in parts)])
+    return points_mm[ConvexHull(points_mm).vertices]
+
+
+def lay_floor(
+    client: Client, simulation: Simulation, colours: Sequence[palette.Colour] = palette.FLOOR
+) -> None:
     corners_mm = np.vstack(
         [np.zeros(3), *(grid.outline_mm() for grid in simulation.grids.values())]
     )
     tile_mm = _TILE_MM * math.ceil(np.ptp(corners_mm, axis=0).max() / (12 * _TILE_MM))
     x0, y0, _ = (np.floor(corners_mm.min(axis=0) / tile_mm) - 2) * tile_mm
     x1, y1, _ = (np.ceil(corners_mm.max(axis=0) / tile_mm) + 2) * tile_mm
-    for parity, colour in enumerate((palette.FLOOR, palette.TILES)):
+    for parity, colour in enumerate(colours):
         square_mm = tile_mm * np.array(
             [[(0, 0, 0), (1, 0, 0), (1, 1, 0)], [(0, 0, 0), (1, 1, 0), (0, 1, 0)]]
         )
@@ -82,7 +104,7 @@ def lay_floor(client: Client, simulation: Simulation) -> None:
 
 
 class Room:
-    """The Puma, its workspace and grid, and each tripod with its field of view and its grid."""
+    """The arm, obstacles and workspace, and each tripod with its field of view and its grid."""
 
     def __init__(self, simulation: Simulation, client: Client) -> None:
         self._client, robot = client, simulation.cell.robot
@@ -107,8 +129,7 @@ class Room:
         self._target.put(tableau.target_mm)
         self._observing.put(tableau.observing_mm)
         for name, props in self._tripods.items():
-            observed = tableau.observed_setup.tripods[name] if tableau.observed_setup else None
-            props.show(tableau.setup.tripods[name], observed)
+            props.show(tableau.setup.tripods[name], tableau.believed_places.get(name))
 
     def picture(self, camera: Camera, image_px: tuple[int, int]) -> Colours:
         return Viewpoint(self._client, camera, palette.DAYLIGHT).image(image_px)
@@ -143,8 +164,8 @@ class _TripodProps:
         self._head = Prop(client, body + frustum, colour)
         self._mark = Prop(client, [loop(circle(110, 20), 9)], palette.LEARNED)
 
-    def show(self, tripod: Tripod, observed: Tripod | None) -> None:
+    def show(self, tripod: Tripod, believed: Floats | None) -> None:
         camera = self._grid.camera(tripod)
         self._legs.put((*camera.centre_mm[:2], 0))
         self._head.put(camera.centre_mm, camera.world2cam.T)
-        self._mark.put((*self._grid.centre_mm(observed.place)[:2], 8) if observed else None)
+        self._mark.put(None if believed is None else (*self._grid.centre_mm(believed)[:2], 8))

@@ -23,24 +23,24 @@ from psom.sim.story.terms import Ray, Tableau
 
 Event = tuple[str, Any]
 
-ROOM_PX = (660, 720)
+ROOM_PX = (520, 720)
 FOCAL_PX = ROOM_PX[1] / 2  # PyBullet's window always spans 90° from top to bottom.
 
-_ANGLES_DEG = (-100.0, 40.0)
+_ANGLES_DEG, _DROP = (-88.0, 20.0), 0.12
 _MOVE, _BUTTON, _LEFT = 1, 2, 0
 
 
 def opening_view(simulation: Simulation) -> Orbit:
-    return overview(simulation, ROOM_PX, FOCAL_PX, _ANGLES_DEG)
+    return overview(simulation, ROOM_PX, FOCAL_PX, _ANGLES_DEG, _DROP)
 
 
 class RoomWindow:
     """The parent's end. Once the window is closed, `exchange` raises EOFError."""
 
-    def __init__(self, cell: Cell) -> None:
+    def __init__(self, cell: Cell, size_px: tuple[int, int] = ROOM_PX) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(cell, far_end), daemon=True)
+        self._process = context.Process(target=_serve, args=(cell, size_px, far_end), daemon=True)
         # Ctrl-C is the parent's to handle. The child inherits this, so it holds from its start.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._process.start()
@@ -74,10 +74,10 @@ class RoomWindow:
         self._pipe.close()
 
 
-def _serve(cell: Cell, pipe: Connection) -> None:
+def _serve(cell: Cell, size_px: tuple[int, int], pipe: Connection) -> None:
     with silenced():
         try:
-            client, room = _open(Simulation(cell))
+            client, room = _open(Simulation(cell), size_px)
             pipe.send("open")
             while True:
                 room.show(pipe.recv())
@@ -86,8 +86,8 @@ def _serve(cell: Cell, pipe: Connection) -> None:
             os._exit(0)  # PyBullet's own shutdown prints, and can hang.
 
 
-def _open(simulation: Simulation) -> tuple[Client, Room]:
-    options = dict(zip(("width", "height"), ROOM_PX, strict=True)) | {
+def _open(simulation: Simulation, size_px: tuple[int, int]) -> tuple[Client, Room]:
+    options = dict(zip(("width", "height"), size_px, strict=True)) | {
         f"background_color_{name}": part / 255
         for name, part in zip(("red", "green", "blue"), palette.BACKDROP, strict=True)
     }

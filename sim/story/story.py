@@ -1,219 +1,267 @@
-"""The story's state and logic. It draws nothing; the windows and the animation share it."""
+"""The paper's story: invest, hit a target, move a camera, observe one point."""
 
-from collections.abc import Iterator, Mapping
+from enum import Enum
+from functools import partial
 
 import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.investment import METHODS, Lattices
-from psom.sim.feasibility import inside_reach, refuse_infeasible
-from psom.sim.scene import Scene
+from psom.rig.investment import Lattices
+from psom.rig.recording import Recording
 from psom.sim.simulation import Simulation
-from psom.sim.story.learner import Learner
+from psom.sim.story.light_learner import DIRECT, GEOMETRIC, META, LightLearner
+from psom.sim.story.prototypes import Prototypes
+from psom.sim.story.stage import BUMP_DEG, Script, Stage
 from psom.sim.story.target import Target
-from psom.sim.story.terms import STATUS_WORDS, Outcome, Step, Tableau
+from psom.sim.story.terms import Action, Belief, is_hit
 from psom.sim.tripods import Setup
 
-Script = Iterator[None]
-
-BUMP_DEG = 1.0
-
 _FIRST_SETUP_S, _OTHER_SETUPS_S = 2.7, 5.0
-_EXPOSURE_S, _GLIDE_S = 0.5, 1.2
-_ARRIVED_DEG = 0.002
-_FARTHEST_PLACE = 1.5  # A tripod may leave its grid, whose edges are at 1, by this much.
-_FIRST_TARGET = (0.7, 0.7, 0.6)
+_EXPOSURE_S, _TOUR_S = 0.5, 5.4
 
 
-class Story:
-    """A target that the cameras see, and an arm that is sent to it by their pixels alone.
+class Step(Enum):
+    INVEST = "Learn once"
+    HIT = "Hit a target"
+    MOVED = "Move camera"
+    OBSERVE = "Observe"
+    LIVE = "Watch live"
 
-    Methods take events, and `advance` lets time pass.
-    """
+
+class Story(Stage):
+    """Cameras on tripods that watch a light, learned by `meta`, `geometric` or `direct`."""
+
+    learner: LightLearner
 
     def __init__(self, simulation: Simulation) -> None:
-        refuse_infeasible(simulation)
-        self.simulation, cell = simulation, simulation.cell
-        self.scene = Scene(cell.robot, cell.obstacles)
+        super().__init__(simulation)
         self.recording = simulation.investment(dense_joints=True).recording
-        lattices = Lattices(**cell.learning.model_dump())
-        self.learner = Learner(self.recording, lattices, cell.reference_mm)
+        lattices = Lattices(**simulation.cell.learning.model_dump())
+        self.learner = LightLearner(self.recording, lattices, simulation.cell.reference_mm)
+        self._grid_mm = simulation.grid_mm.reshape(-1, 3)
+        self._training = simulation.training_setups()
+        self._prototypes = Prototypes(self.learner.hierarchy, self.recording, self._training)
 
-        self.step = Step.INVEST
-        self.setup: Setup = simulation.training_setups()[0]
-        self.observed_setup: Setup | None = None
-        self.invested_rows = range(0)  # of the recording, so far in the set-up on show
-        self.observing_mm: Floats | None = None
-        self.refusal = ""
-        self.outcomes: list[Outcome] = []
-        self.held = False  # A tripod is being carried, so no outcome is final yet.
+        self.setup = self._training[0]
+        self._observed_setup: Setup | None = None
+        self._live_light: Target | None = None
+        self._looks = 0
+        self.replay_investment()
 
-        self._random = simulation.stream("story")
-        self._target = Target(simulation, simulation.from_unit(_FIRST_TARGET), self._random)
-        self._status, self._event = "ok", ""
-        self._goal_deg = simulation.arm.joints_deg(self.target_mm)
-        self._now_s, self._observed = 0.0, 0
-        self._script: Script | None = self._invest()
-        self.scene.pose(self._goal_deg)
+    def steps(self, camera: str) -> list[Action]:
+        return [
+            Action(step.value, partial(self.go_to, step, camera), step == self.step)
+            for step in Step
+        ]
+
+    def actions(self, camera: str) -> dict[str, Action]:
+        method = self._method
+        observe = f"Observe {len(self._grid_mm)}" if method == DIRECT else "Observe"
+        other = META if method == GEOMETRIC else GEOMETRIC
+        return {
+            "t": Action("New target", self.random_target),
+            "m": Action("Move camera", lambda: self.glide(camera)),
+            "b": Action(f"Bump {BUMP_DEG:g}°", lambda: self.bump(camera)),
+            "o": Action(observe, self.observe, self.step == Step.MOVED),
+            "i": Action("Replay step 1", self.replay_investment),
+            "p": Action("Paper's meta", lambda: self.use(META), method == META),
+            "g": Action("Geometric", lambda: self.use(other), method == GEOMETRIC),
+            "d": Action("Direct", lambda: self.use(DIRECT), method == DIRECT),
+        }
+
+    def caption(self) -> str:
+        poses, calibration = len(self._grid_mm), self.learner.calibration
+        if self.is_investing:
+            return (
+                f"Once only: the cameras watch the light at {poses} points, from each of "
+                f"{len(self._training)} places. Each place gives one map, a prototype."
+            )
+        if self.recorded_px:
+            visits = len(next(iter(self.recorded_px.values())))
+            return f"The direct method learns from nothing again: visit {visits} of {poses}."
+        if self.step == Step.LIVE:
+            return "The light stays at one point. Drag a tripod, and the map follows."
+        if self.observing_mm is not None or calibration is None:
+            return "The arm shows its light at one known point, and the camera notes the pixel."
+        if self.step == Step.HIT:
+            return "The arm reaches for the target by the cameras' pixels alone. Now drag a tripod."
+        if self.step == Step.MOVED:
+            points = f"all {poses} points" if self.learner.method == DIRECT else "one point"
+            return (
+                f"The learned map (orange) no longer fits the camera. Press O to observe {points}."
+            )
+        if self.learner.method == DIRECT:
+            return (
+                f"The map is as good as new, and took {poses} visits. The other methods take one."
+            )
+        if self.doubts:
+            return "The robot has doubts. Press O for another point, or G for the other method."
+        if self.is_at_rest and not is_hit(self.miss_mm, calibration.expected_mm):
+            return "Still a miss, and the robot cannot tell: few points always fit. Press O again."
+        if (count := min(self.learner.counts().values())) > 1:
+            return f"The map now rests on {count} observations, which check each other."
+        how = "blends the prototypes into" if self.learner.method == META else "so gives"
+        return f"One observation, not {poses}, places the camera and {how} a whole new map."
 
     @property
-    def is_ready(self) -> bool:
-        """Whether it takes events: no scripted movement is under way."""
-        return self._script is None
+    def is_investing(self) -> bool:
+        return self.step == Step.INVEST
 
-    @property
-    def is_at_rest(self) -> bool:
-        return self.is_ready and self._has_arrived()
+    def belief(self, camera: str) -> Belief:
+        if self.is_investing:
+            visited = self._training[: self._training.index(self.setup) + 1]
+            places = np.unique([setup.tripods[camera].place for setup in visited], axis=0)
+            return Belief(f"Prototype {len(places)}", None, places)
+        if self._method == DIRECT:
+            return Belief("Direct: no prototypes")
+        if self.learner.calibration is None:
+            return Belief("Not observed yet")
+        if self.learner.method == META:
+            return self._prototypes.belief(camera, self.learner.calibration)
+        return super().belief(camera)
 
-    @property
-    def target_mm(self) -> Floats:
-        return self._target.position_mm
-
-    @property
-    def light_mm(self) -> Floats:
-        return self.simulation.arm.reached_mm(self.scene.joints_deg())
-
-    @property
-    def miss_mm(self) -> float:
-        return float(np.linalg.norm(self.light_mm - self.target_mm))
-
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        """What the robot itself can tell is wrong. It does not know the miss."""
-        if (calibration := self.learner.calibration) is None:
-            return ()
-        status = () if self._status == "ok" else (STATUS_WORDS[self._status],)
-        return status + calibration.doubts + self.learner.investment.doubts
-
-    def tableau(self) -> Tableau:
-        if self.step == Step.INVEST:
-            return Tableau(self.scene.joints_deg(), self.setup)
-        marks = self.observed_setup, self.target_mm, self.observing_mm
-        return Tableau(self.scene.joints_deg(), self.setup, *marks)
-
-    def advance(self, seconds: float) -> None:
-        self._now_s += seconds
-        if self._script is not None and next(self._script, "over"):
-            self._script = None
-        self.scene.drive(self._goal_deg, seconds)
-        if self._event and self.is_at_rest and not self.held and self.learner.calibration:
-            expected_mm = self.learner.calibration.expected_mm
-            self.outcomes.append(Outcome(self._event, self.miss_mm, expected_mm, self.doubts))
-            self._event = ""
-
-    def skip_investment(self) -> None:
-        if self.step == Step.INVEST:
-            self._script = self._begin()
+    def go_to(self, step: Step, camera: str) -> None:
+        """Play a step from wherever the story is. If it moves a camera, it moves this one."""
+        if step == Step.INVEST:
+            self.replay_investment()
+        else:
+            self._script = self._go_to(step, camera)
 
     def replay_investment(self) -> None:
-        self.step, self.refusal, self._script = Step.INVEST, "", self._invest()
+        self.step, self.setup, self.refusal = Step.INVEST, self._training[0], ""
+        self._script = self._invest()
 
-    def aim_at(self, target_mm: Floats, pixels: Mapping[str, Floats] | None = None) -> None:
-        """Take a new target. `pixels` stand for what the cameras report, if a user chose them."""
-        self._target = Target(self.simulation, target_mm, self._random)
-        self._reach("target", pixels)
-
-    def random_target(self) -> None:
-        self.aim_at(self.simulation.from_unit(self._random.uniform(-0.9, 0.9, 3)))
-
-    def move(self, camera: str, place: Floats) -> None:
-        """Stand a tripod elsewhere and aim it at the landmark, which undoes any bump."""
-        place = np.clip(place, -_FARTHEST_PLACE, _FARTHEST_PLACE)
-        if inside_reach(self.simulation, camera, self.simulation.grids[camera].centre_mm(place)):
-            self.refusal = "Refused: the arm could hit a tripod there."
-            return
-        moved = self.setup.changed(camera, place=tuple(place.tolist()), pan_deg=0, tilt_deg=0)
-        self._disturb(moved, "moved")
-
-    def glide(self, camera: str, place: Floats | None = None) -> None:
-        """Carry a tripod to a place; by default to one across its grid."""
-        start = np.array(self.setup.tripods[camera].place)
-        across = np.where(start > 0, -1, 1) * self._random.uniform(0.3, 0.8, 2)
-        self._script = self._glide(camera, start, across if place is None else place)
-
-    def bump(self, camera: str) -> None:
-        self._disturb(self.setup.bumped(camera, BUMP_DEG, self._random.uniform(0, 360)), "bumped")
+    def skip_investment(self) -> None:
+        if self.is_investing:
+            self._script = self._begin()
 
     def observe(self) -> None:
         self.step, self.refusal, self._script = Step.OBSERVE, "", self._observe("observed")
 
-    @property
-    def other_method(self) -> str:
-        return METHODS[(METHODS.index(self.learner.investment.method) + 1) % len(METHODS)]
-
-    def switch_method(self) -> None:
-        method = self.other_method
+    def use(self, method: str) -> None:
+        """Learn from the same observations by this method. `direct` first makes its visits."""
+        if method == DIRECT and self.step == Step.LIVE:
+            self.step, self.observing_mm = Step.OBSERVE, None
+        if method == DIRECT and self.learner.lacking(self._grid_mm):
+            self.step, self.refusal, self._script = Step.OBSERVE, "", self._tour(DIRECT)
+            return
         try:
             self.learner.use(method)
         except InputError as error:
+            self._reach("unseen")
             self.refusal = str(error)
         else:
             self._reach(method)
 
+    @property
+    def _method(self) -> str:
+        """`direct` from its first visit on, although the learner changes only after the last."""
+        return DIRECT if self.recorded_px and not self.is_investing else self.learner.method
+
+    def _moved(self) -> list[str]:
+        """The cameras that the user has touched since they were observed."""
+        observed = self._observed_setup.tripods if self._observed_setup else {}
+        return [name for name, now in self.setup.tripods.items() if observed.get(name) != now]
+
     def _disturb(self, setup: Setup, event: str) -> None:
-        self.setup, self.step = setup, Step.MOVED
-        self._reach(event)
+        if self.step == Step.LIVE:
+            self.setup = setup
+            self._observe_live()
+        else:
+            self.step = Step.MOVED
+            super()._disturb(setup, event)
 
-    def _reach(self, event: str, pixels: Mapping[str, Floats] | None = None) -> None:
-        """Send the arm to where the calibration puts the target's pixels."""
-        self._event, self.refusal = event, ""
-        found = self.learner.locate(pixels or self._target.pixels(self.setup))
-        self._status = str(found.status)
-        if found.joints_deg is not None and np.isfinite(found.joints_deg).all():
-            self._goal_deg = found.joints_deg.clip(*self.simulation.arm.limits_deg.T)
-
-    def _has_arrived(self) -> bool:
-        return bool(np.abs(self.scene.joints_deg() - self._goal_deg).max() < _ARRIVED_DEG)
-
-    def _during(self, seconds: float) -> Iterator[float]:
-        """The share of this time that has passed, once a frame and at last 1."""
-        start_s = self._now_s
-        while self._now_s < start_s + seconds:
-            yield (self._now_s - start_s) / seconds
-        yield 1.0
+    def _go_to(self, step: Step, camera: str) -> Script:
+        if self.is_investing or (step == Step.HIT and self._moved()):
+            yield from self._begin()
+            if step == Step.HIT:
+                return
+        self.step, self.refusal, self.observing_mm = step, "", None
+        if step == Step.HIT:
+            self.random_target()
+        elif step == Step.MOVED:
+            yield from self._glide(camera)
+        elif step == Step.OBSERVE:
+            yield from self._observe("observed")
+        else:
+            if self.learner.method == DIRECT:
+                self.learner.use(META)
+            yield from self._show_light(self.learner.point_to_observe_mm(afresh=True))
+            self._live_light = Target(self.simulation, self.light_mm, self._random)
+            self._observe_live()
 
     def _invest(self) -> Script:
         """A time lapse of how the recording was made."""
-        setups, poses = self.simulation.training_setups(), self.simulation.grid_mm[..., 0].size
-        for index, self.setup in enumerate(setups):
-            for share in self._during(_OTHER_SETUPS_S / len(setups) if index else _FIRST_SETUP_S):
-                self.invested_rows = range(
-                    index * poses, index * poses + max(1, int(share * poses))
-                )
-                position_mm = self.recording.position_mm[self.invested_rows[-1]]
-                self._goal_deg = self.simulation.arm.joints_deg(position_mm)
-                self.scene.pose(self._goal_deg)
-                yield
+        poses = len(self._grid_mm)
+        for index, setup in enumerate(self._training):
+            self.setup = setup
+            rows = self.recording[np.arange(index * poses, (index + 1) * poses)]
+            seconds = _OTHER_SETUPS_S / len(self._training) if index else _FIRST_SETUP_S
+            yield from self._time_lapse(rows.position_mm, rows.pixels, seconds)
         yield from self._begin()
 
     def _begin(self) -> Script:
-        self.step, self.setup, self.observed_setup = Step.HIT, self.simulation.home_setup(), None
+        self.step, self.setup, self._observed_setup = Step.HIT, self.simulation.home_setup(), None
+        self.recorded_px = {}
         yield from self._observe("start")
 
-    def _glide(self, camera: str, start: Floats, end: Floats) -> Script:
-        for share in self._during(_GLIDE_S):
-            self.move(camera, start + (end - start) * share * share * (3 - 2 * share))
-            yield
-
     def _observe(self, event: str) -> Script:
-        afresh = self.observed_setup != self.setup
-        self.observing_mm = point_mm = self.learner.point_to_observe_mm(afresh)
-        self._goal_deg = self.simulation.arm.joints_deg(point_mm)
-        while not self._has_arrived():
-            yield
-        self._observed += 1
-        seen = self.simulation.observe(
-            self.setup, point_mm, f"story {self._observed}", faults=False
-        )
+        if self.learner.method == DIRECT:
+            yield from self._tour(event)
+            return
+        moved = self._moved()
+        point_mm = self.learner.point_to_observe_mm(afresh=bool(moved))
+        yield from self._show_light(point_mm)
+        rows, problem = self._look(point_mm)
         yield from (None for _ in self._during(_EXPOSURE_S))
         self.observing_mm = None
-        if problem := seen.first_problem():
+        self._learn(event, rows, moved, self.learner.method, problem)
+
+    def _tour(self, event: str) -> Script:
+        """`direct` visits every node of the grid, for the cameras that need it or else for all."""
+        afresh = sorted({*self._moved(), *self.learner.lacking(self._grid_mm)})
+        afresh = afresh or list(self.simulation.camera_names)
+        rows, _ = self._look(self._grid_mm)  # It can fill a few nodes that were not seen.
+        yield from self._time_lapse(self._grid_mm, {n: rows.pixels[n] for n in afresh}, _TOUR_S)
+        self.recorded_px, self.observing_mm = {}, None
+        self._learn(event, rows, afresh, DIRECT)
+
+    def _observe_live(self) -> None:
+        """Projected pixels stand for detected ones here, as they are needed in every frame."""
+        assert self._live_light is not None and self.observing_mm is not None
+        if moved := self._moved():
+            pixels = {n: [pixel] for n, pixel in self._live_light.pixels(self.setup).items()}
+            lost = any(np.isnan(pixels[name]).any() for name in moved)
+            rows = Recording([self.observing_mm], pixels, [self._goal_deg])
+            self._learn("live", rows, moved, self.learner.method, "light not seen" * lost)
+        else:
+            self._reach("live")
+
+    def _look(self, points_mm: Floats) -> tuple[Recording, str | None]:
+        self._looks += 1
+        seen = self.simulation.observe(self.setup, points_mm, f"story {self._looks}", faults=False)
+        return seen.recording, seen.first_problem()
+
+    def _learn(
+        self,
+        event: str,
+        rows: Recording,
+        afresh: list[str],
+        method: str,
+        problem: str | None = None,
+    ) -> None:
+        try:
+            if problem:
+                raise InputError(f"{problem}.")
+            self.learner.observe(rows, afresh, method)
+        except InputError as error:
             if self.learner.calibration is None:
-                raise InputError(f"The story cannot start in this cell, with the {problem}.")
+                raise InputError(f"The story cannot start in this cell: {error}") from None
             self._reach("unseen")
-            self.step, self.refusal = Step.MOVED, f"Nothing learned, with the {problem}."
-            return
-        self.learner.observe(seen.recording, afresh)
-        self.observed_setup = self.setup
-        self._reach(event)
+            self.refusal = f"Nothing learned: {error}"
+            if self.step != Step.LIVE and self._moved():
+                self.step = Step.MOVED
+        else:
+            self._observed_setup = self.setup
+            self._reach(event)

@@ -22,14 +22,17 @@ class Target:
         self._noise_px = {name: draws.uniform(-bound_px, bound_px, 2) for name in simulation.grids}
 
     def pixels(self, setup: Setup) -> Mapping[str, Floats]:
-        """NaN for a camera that does not have it in frame."""
+        """NaN for a camera that does not have it in frame, or has an obstacle in the way."""
         pixels = {}
         for name, camera in self._simulation.cameras(setup).items():
             in_frame = self._simulation.grids[name].in_frame(
                 camera.to_camera_frame(self.position_mm)
             )
+            sight_mm = self.position_mm[None], camera.centre_mm[None]
+            obstacles = self._simulation.arm.obstacles
+            hidden = any(obstacle.solid.is_crossed(*sight_mm)[0] for obstacle in obstacles)
             seen = camera.project(self.position_mm) + self._noise_px[name]
-            pixels[name] = np.where(in_frame, seen, np.nan)
+            pixels[name] = np.where(in_frame and not hidden, seen, np.nan)
         return pixels
 
 
@@ -38,7 +41,8 @@ def refusal_of(simulation: Simulation, position_mm: Floats) -> str:
     try:
         simulation.arm.joints_deg(position_mm)
     except UnreachableError:
-        return f"Refused: {point_text(position_mm, decimals=0)} is out of the arm's reach."
+        blocked = ", or an obstacle is in the way" if simulation.arm.obstacles else ""
+        return f"Refused: {point_text(position_mm, decimals=0)} is out of the arm's reach{blocked}."
     low_mm, high_mm = simulation.workspace_mm
     if not ((low_mm <= position_mm) & (position_mm <= high_mm)).all():
         return f"Refused: {point_text(position_mm, decimals=0)} is outside the workspace."

@@ -1,6 +1,6 @@
 """What passes between the story and those who draw it."""
 
-from enum import IntEnum
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from psom.arrays import Floats
@@ -14,12 +14,35 @@ STATUS_WORDS = {
     "missing": "Too few cameras see the target, so the arm stays.",
 }
 
+_HIT_MM = 10.0
 
-class Step(IntEnum):
-    INVEST = 0
-    HIT = 1
-    MOVED = 2
-    OBSERVE = 3
+
+def is_hit(miss_mm: float, expected_mm: float) -> bool:
+    """Whether a miss is as small as a sound calibration leaves it."""
+    return miss_mm < min(max(_HIT_MM, 3 * expected_mm), 2 * _HIT_MM)
+
+
+class Action(NamedTuple):
+    """A button. It is `lit` if it is switched on, or is the one to press next."""
+
+    label: str
+    run: Callable[[], None]
+    lit: bool = False
+
+
+class Belief(NamedTuple):
+    """What the robot makes of one tripod. Places are in its grid, whose edges are at -1 and 1.
+
+    Attributes:
+        place: where it takes the tripod to stand, if its method knows of places.
+        prototypes: (nodes, 2), the places whose maps it has stored.
+        weights: (nodes,), each prototype's share of the present map. They sum to 1.
+    """
+
+    title: str
+    place: Floats | None = None
+    prototypes: Floats | None = None
+    weights: Floats | None = None
 
 
 class Tableau(NamedTuple):
@@ -27,7 +50,7 @@ class Tableau(NamedTuple):
 
     joints_deg: Floats
     setup: Setup
-    observed_setup: Setup | None = None
+    believed_places: Mapping[str, Floats | None] = {}
     target_mm: Floats | None = None
     observing_mm: Floats | None = None
 

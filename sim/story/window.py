@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
+from itertools import zip_longest
 
 from psom.errors import InputError
 from psom.sim.bullet import silenced
@@ -12,30 +13,38 @@ from psom.sim.simulation import Simulation
 from psom.sim.story import palette
 from psom.sim.story.canvas import Canvas, pygame
 from psom.sim.story.controls import Controls
-from psom.sim.story.panel import PANEL_PX, Panel
+from psom.sim.story.layout import PANEL_PX, SMALLEST_PX
+from psom.sim.story.panel import Panel
 from psom.sim.story.room_window import ROOM_PX, Event, RoomWindow
+from psom.sim.story.stage import Stage
 from psom.sim.story.story import Story
 
 _FRAMES_PER_S = 30
 _LONGEST_FRAME_S = 0.25
+_SCREEN_SHARE = 0.9  # The rest is for title bars and docks.
+_MOTIONS = ("drag", "slide")
 _QUIT_KEYS = ("q", "\x1b")
 
 
-def show(simulation: Simulation, report: Callable[[str], None] = print) -> None:
+def show(
+    simulation: Simulation,
+    report: Callable[[str], None] = print,
+    story: Callable[[Simulation], Stage] = Story,
+) -> None:
     """Run both windows until one is closed, and `report` each outcome and each drag's speed."""
     refuse_infeasible(simulation)
     with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:
         stack.callback(pygame.display.quit)
-        screen = _open_panel()
-        room = stack.enter_context(closing(RoomWindow(simulation.cell)))
-        _say(screen, "Recording the investment phase, and learning from it …")
-        panel = Panel(Controls(Story(simulation)))
+        room_px = _open_panel()
+        room = stack.enter_context(closing(RoomWindow(simulation.cell, room_px)))
+        _say("Recording the investment phase, and learning from it …")
+        panel = Panel(Controls(story(simulation)))
         room.wait_until_open()
-        _run(screen, panel, room, report)
+        _run(panel, room, report)
 
 
-def _open_panel() -> pygame.Surface:
-    os.environ.setdefault("SDL_VIDEO_WINDOW_POS", f"{ROOM_PX[0]},0")
+def _open_panel() -> tuple[int, int]:
+    """Open it at a size that suits the screen. Returns the size for the room, at its left."""
     os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")  # One copy a frame needs no GPU.
     os.environ.setdefault("SDL_MOUSE_FOCUS_CLICKTHROUGH", "1")  # Users go back and forth.
     with suppress(pygame.error), silenced():
@@ -45,12 +54,25 @@ def _open_panel() -> pygame.Surface:
             "There is no display to open a window on. `psom animate` renders the same story to "
             "a file, headless."
         )
+    width, height = pygame.display.get_desktop_sizes()[0]
+    fill = min(width / (ROOM_PX[0] + PANEL_PX[0]), height / PANEL_PX[1])
+    scale = min(fill, max(1.0, _SCREEN_SHARE * fill))
+    room_px, panel_px = ((round(scale * w), round(scale * h)) for w, h in (ROOM_PX, PANEL_PX))
+    os.environ.setdefault("SDL_VIDEO_WINDOW_POS", f"{room_px[0]},0")
     pygame.display.set_caption("psom: camera images")
-    return pygame.display.set_mode(PANEL_PX)
+    pygame.display.set_mode(panel_px, pygame.RESIZABLE)
+    return room_px
 
 
-def _say(screen: pygame.Surface, words: str) -> None:
-    canvas = Canvas(PANEL_PX)
+def _screen() -> pygame.Surface:
+    screen = pygame.display.get_surface()
+    assert screen is not None
+    return screen
+
+
+def _say(words: str) -> None:
+    screen = _screen()
+    canvas = Canvas(screen.size)
     canvas.surface.fill(palette.BACKDROP)
     canvas.text(words, 18, palette.TEXT, center=screen.get_rect().center)
     pygame.event.pump()
@@ -58,13 +80,12 @@ def _say(screen: pygame.Surface, words: str) -> None:
     pygame.display.flip()
 
 
-def _run(
-    screen: pygame.Surface, panel: Panel, room: RoomWindow, report: Callable[[str], None]
-) -> None:
+def _run(panel: Panel, room: RoomWindow, report: Callable[[str], None]) -> None:
     controls, story, clock = panel.controls, panel.controls.story, pygame.Clock()
     handlers: dict[str, Callable[..., None]] = {
         "key": controls.press_key,
         "click": panel.click,
+        "slide": panel.drag,
         "press": controls.press,
         "drag": controls.drag,
         "release": lambda _: controls.release(),
@@ -79,10 +100,18 @@ def _run(
                 return
             handlers[kind](value)
         story.advance(min(clock.tick(_FRAMES_PER_S) / 1000, _LONGEST_FRAME_S))
-        changed = story.held or not story.is_at_rest or any(kind != "drag" for kind, _ in events)
+        changed = (
+            story.held or not story.is_at_rest or any(kind not in _MOTIONS for kind, _ in events)
+        )
+        screen = _screen()
+        size_px = (max(screen.width, SMALLEST_PX[0]), max(screen.height, SMALLEST_PX[1]))
+        if size_px != panel.canvas.surface.size:
+            panel.resize(size_px)
+            changed = True
         still_frames = 0 if changed else still_frames + 1
         if still_frames < 2:
-            screen.blit(panel.draw())
+            panel.draw()
+        screen.blit(panel.canvas.surface)
         pygame.display.flip()
 
         if story.held:
@@ -97,10 +126,14 @@ def _run(
 
 
 def _panel_events() -> Iterator[Event]:
-    for event in pygame.event.get():
+    for event, following in zip_longest(events := pygame.event.get(), events[1:]):
         if event.type == pygame.QUIT:
             yield "key", _QUIT_KEYS[0]
         elif event.type == pygame.KEYDOWN and event.unicode:
             yield "key", event.unicode.lower()
         elif event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT:
             yield "click", event.pos
+        elif event.type == pygame.MOUSEBUTTONUP and event.button == pygame.BUTTON_LEFT:
+            yield "release", None
+        elif event.type == pygame.MOUSEMOTION and not (following and following.type == event.type):
+            yield "slide", event.pos

@@ -3,13 +3,17 @@ import pytest
 from PIL import Image, ImageSequence
 
 from psom.errors import InputError
+from psom.sim.bullet import Client
+from psom.sim.settings import load_cell
+from psom.sim.simulation import Simulation
 from psom.sim.story import palette
 from psom.sim.story.canvas import pygame
-from psom.sim.story.captions import caption
 from psom.sim.story.controls import Controls
 from psom.sim.story.panel import Panel
-from psom.sim.story.story import Story
-from psom.sim.story.terms import Ray, Step
+from psom.sim.story.room import Room
+from psom.sim.story.room_window import FOCAL_PX, ROOM_PX, opening_view
+from psom.sim.story.story import Step, Story
+from psom.sim.story.terms import Ray, Tableau
 
 
 def settle(story):
@@ -59,7 +63,7 @@ def test_a_move_makes_it_miss_and_one_observation_mends_that(controls, keys):
     outcome = after(controls, "o")
     assert outcome.miss_mm < 7
     assert 1 < outcome.expected_mm < 5
-    assert len(controls.story.learner.observations) == 1
+    assert controls.story.learner.counts() == {"left": 1, "right": 1}
     assert controls.story.learner.calibration.method == ("geometric" if keys else "meta")
     assert after(controls, "t").miss_mm < 9
 
@@ -68,7 +72,94 @@ def test_after_a_bump_it_takes_several_observations(controls):
     assert after(controls, "gb").miss_mm > 10
     assert after(controls, "o").miss_mm > 8
     assert after(controls, "ooo").miss_mm < 4
-    assert len(controls.story.learner.observations) == 4
+    assert controls.story.learner.counts()["left"] == 4
+
+
+@pytest.mark.parametrize("recovery", ["booo", "gbooo", "dbo"])
+def test_moving_one_camera_leaves_the_others_calibration_alone(controls, recovery):
+    after(controls, recovery)
+    learner = controls.story.learner
+    before = learner.calibration
+    after(controls, "cmo")
+    np.testing.assert_allclose(learner.calibration.weights["left"], before.weights["left"])
+    assert np.abs(learner.calibration.weights["right"] - before.weights["right"]).max() > 5
+
+
+def test_direct_visits_all_27_points_again_after_each_move(controls):
+    story = controls.story
+    assert after(controls, "d").miss_mm < 4
+    assert after(controls, "m").miss_mm > 25
+    controls.press_key("o")
+    visited = set()
+    while not story.is_ready:
+        story.advance(0.05)
+        if story.observing_mm is not None:
+            visited.add(tuple(story.observing_mm))
+    assert len(visited) == 27
+    assert settle(story).miss_mm < 4
+    assert story.learner.calibration.method == "direct"
+    after(controls, "pmo")
+    assert story.learner.counts() == {"left": 1, "right": 27}
+
+
+@pytest.mark.parametrize("place", [(1, -1), (0.5, 0.3), (-0.6, -0.8)])
+def test_the_weights_on_show_blend_the_recorded_prototypes_into_the_map(controls, place):
+    story = controls.story
+    story.move("left", np.array(place))
+    assert np.abs(story.belief("left").place).max() < 0.1  # It has not looked yet.
+    after(controls, "o")
+    belief = story.belief("left")
+    np.testing.assert_allclose(belief.place, place, atol=0.15)
+    blend = 0
+    for setup in story.simulation.training_setups():
+        node = np.linalg.norm(belief.prototypes - setup.tripods["left"].place, axis=1).argmin()
+        rows = story.recording[story.recording.setup == setup.label][:27]
+        blend += belief.weights[node] * rows.pixels["left"]
+    np.testing.assert_allclose(story.learner.pixels("left", rows.position_mm), blend, atol=0.05)
+
+
+@pytest.mark.parametrize("keys", ["5", "g5", "d5"])
+def test_watched_live_the_belief_follows_a_dot_dragged_in_the_panel(controls, keys):
+    story, panel = controls.story, Panel(controls, (1500, 700))
+    after(controls, keys)
+    plan = panel.floor_plans()[1]
+    panel.click(tuple(plan.point_of((0, 0))))
+    for place in (0.3, -0.5), (0.8, 0.6):
+        panel.drag(tuple(plan.point_of(place)))
+        np.testing.assert_allclose(story.setup.tripods["right"].place, place)
+        np.testing.assert_allclose(story.belief("right").place, place, atol=0.15)
+        assert story.miss_mm < 8
+    controls.release()
+    panel.drag(tuple(plan.point_of((0, 0))))
+    assert story.setup.tripods["right"].place[0] == pytest.approx(0.8)
+    after(controls, "2")
+    assert np.linalg.norm(story.light_mm - story.target_mm) < 9
+
+
+def test_any_step_can_be_clicked_from_any_other(simulate):
+    controls = Controls(Story(simulate()))
+    story, panel = controls.story, Panel(controls)
+    for number in "32415341":
+        panel.click(panel.buttons()[number].center)
+        if number == "1":
+            story.advance(0.1)
+        else:
+            assert (settle(story).miss_mm > 20) == (number == "3")
+        assert story.step == list(Step)[int(number) - 1]
+        panel.draw()
+
+
+@pytest.mark.parametrize(
+    "size_px", [(456, 432), (760, 720), (700, 1200), (1920, 1080), (2000, 440)]
+)
+def test_the_panels_parts_fit_side_by_side_at_any_size(controls, size_px):
+    panel = Panel(controls, size_px)
+    layout = panel.layout
+    parts = [*panel.buttons().values(), *layout.images, *layout.floors, layout.figures]
+    parts += [layout.caption, layout.legend, layout.history, layout.doubt, layout.hint]
+    assert panel.draw().get_rect().contains(parts[0].unionall(parts))
+    assert all(min(part.size) > 5 and len(part.collidelistall(parts)) == 1 for part in parts)
+    assert sum(image.w * image.h for image in layout.images) > 0.3 * size_px[0] * size_px[1]
 
 
 def test_a_dragged_tripod_follows_the_pointer_and_is_doubted_outside_its_grid(controls):
@@ -135,7 +226,7 @@ def test_the_panel_shows_a_miss_in_its_colour_and_its_buttons_work(controls):
     panel.click(panel.buttons()["m"].center)
     settle(controls.story)
     assert red_pixels() > 1000
-    assert "Press O" in caption(controls)
+    assert "Press O" in controls.caption()
 
 
 def test_a_cell_with_three_cameras_and_many_faults_plays_too(simulate):
@@ -147,6 +238,33 @@ def test_a_cell_with_three_cameras_and_many_faults_plays_too(simulate):
     assert after(controls, "m").miss_mm > 12
     assert after(controls, "lo").miss_mm < 7
     assert Panel(controls).draw().get_at((150, 250))[:3] != palette.BACKDROP
+
+
+@pytest.mark.parametrize("cell", ["panda", "iiwa", "table"])
+def test_other_arms_and_obstacles_play_too(cell):
+    simulation = Simulation(load_cell(cell).with_overrides({"detection.source": "analytic"}))
+    controls = Controls(Story(simulation))
+    assert after(controls, " ").miss_mm < 7
+    assert after(controls, "m").miss_mm > 15
+    assert after(controls, "o").miss_mm < 7
+    # Drawn through the window's opening view, the arm stays clear of the frame's edges.
+    room, view = Room(simulation, Client()), opening_view(simulation).camera(ROOM_PX, FOCAL_PX)
+    for point_mm in simulation.workspace_mm:
+        room.show(Tableau(simulation.arm.joints_deg(point_mm), controls.story.setup))
+        picture = room.picture(view, ROOM_PX)
+        assert picture[:, :3].max() < 90 < picture[:, 3:150].max()
+
+
+def test_an_obstacle_hides_the_target_from_a_tripod_behind_it(simulate):
+    place = np.array([0, 1.5])
+    at_mm = simulate().grids["left"].centre_mm(place) - (60, -60, 0)
+    screen = {"centre_mm": at_mm.tolist(), "size_mm": [60, 60, 400]}
+    controls = Controls(Story(simulate({"obstacles": [screen]})))
+    after(controls, " ")
+    controls.story.move("left", place)
+    assert "Too few cameras" in settle(controls.story).doubts[0]
+    after(controls, "o")
+    assert "Nothing learned" in controls.story.refusal
 
 
 def test_an_infeasible_cell_is_refused(simulate):

@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from psom.experiments.benchmark.desk import missing_programs, open_desk
+from psom.sim.story.layout import PANEL_PX, lay_out
 
 needs_xvfb = pytest.mark.skipif(
     bool(missing_programs()), reason="driving the real window needs Xvfb and xdotool"
@@ -31,7 +32,7 @@ def test_with_no_display_it_names_the_headless_command(run_psom):
 @needs_xvfb
 def test_drag_miss_observe_recover(simulate):
     with open_desk() as desk:
-        desk.point_at((100, 650))
+        desk.point_at((100, 50))
         desk.xdotool("key", "space")
         assert miss_mm(desk.line("start")) < 6
 
@@ -45,11 +46,16 @@ def test_drag_miss_observe_recover(simulate):
         assert miss_mm(observed) < 6
         assert "doubt" not in observed
 
-        desk.click_panel((155, 215))
-        desk.click_panel((460, 215))
+        for image in lay_out(PANEL_PX).images:
+            desk.click_panel(image.center)
         assert miss_mm(desk.line("target")) < 6
         desk.xdotool("key", "b")  # in the panel
         assert miss_mm(desk.line("bumped")) > 10
+
+        desk.resize_panel((500, 450))
+        layout = lay_out((500, 450))
+        desk.click_panel(layout.cells(layout.steps, 5)[1].center)
+        assert miss_mm(desk.line("start")) < 6
 
         desk.xdotool("key", "q")
         assert ends_cleanly(desk)

@@ -1,0 +1,214 @@
+"""What every story has: an arm, cameras, a target, and time. It draws nothing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.sim.feasibility import inside_reach, refuse_infeasible
+from psom.sim.scene import Scene
+from psom.sim.simulation import Simulation
+from psom.sim.story.learner import Learner
+from psom.sim.story.target import Target
+from psom.sim.story.terms import STATUS_WORDS, Action, Belief, Outcome, Tableau
+from psom.sim.tripods import Setup
+
+Script = Iterator[None]  # A movement, which yields once a frame.
+
+BUMP_DEG = 1.0
+FARTHEST_PLACE = 1.5  # A tripod may leave its grid, whose edges are at 1, by this much.
+
+_GLIDE_S = 1.2
+_ARRIVED_DEG = 0.002
+_FIRST_TARGET = (0.7, 0.7, 0.6)
+
+
+class Stage(ABC):
+    """A target that the cameras see, and an arm that is sent to it by their pixels alone.
+
+    Methods take events, and `advance` lets time pass. A story adds a learner, steps, actions and
+    captions. The controls, the panel and the windows know a story only as a `Stage`.
+
+    Attributes:
+        observing_mm: where the arm is to show its light, instead of reaching for the target.
+        recorded_px: per camera, the pixels that a time lapse has noted so far.
+        held: a tripod is being carried, so no outcome is final yet.
+    """
+
+    learner: Learner
+
+    def __init__(self, simulation: Simulation) -> None:
+        refuse_infeasible(simulation)
+        self.simulation, cell = simulation, simulation.cell
+        self.scene = Scene(cell.robot, cell.obstacles)
+        self.setup: Setup = simulation.home_setup()
+        self.observing_mm: Floats | None = None
+        self.recorded_px: Mapping[str, Floats] = {}
+        self.refusal = ""
+        self.outcomes: list[Outcome] = []
+        self.held = False
+
+        self._random = simulation.stream("story")
+        self._target = Target(simulation, simulation.from_unit(_FIRST_TARGET), self._random)
+        self._status, self._event = "ok", ""
+        self._aim_deg = self._goal_deg = simulation.arm.joints_deg(self.target_mm)
+        self._now_s = 0.0
+        self._script: Script | None = None
+        self.scene.pose(self._goal_deg)
+
+    @abstractmethod
+    def steps(self, camera: str) -> list[Action]:
+        """The steps in order, for the chosen camera, with the present one lit."""
+
+    @abstractmethod
+    def actions(self, camera: str) -> dict[str, Action]:
+        """The story's buttons by key, for the chosen camera."""
+
+    @abstractmethod
+    def caption(self) -> str:
+        """What is happening, and what to do next."""
+
+    @property
+    @abstractmethod
+    def is_investing(self) -> bool:
+        """Whether the opening time lapse is playing, before there is a target."""
+
+    @abstractmethod
+    def skip_investment(self) -> None:
+        """End the opening time lapse, if it is playing."""
+
+    def belief(self, camera: str) -> Belief:
+        """Where the calibration has this camera stand, if it has a model of the camera."""
+        calibration = self.learner.calibration
+        if calibration is None or camera not in calibration.cameras:
+            return Belief("No model of the camera")
+        place = self.simulation.grids[camera].place_of(calibration.cameras[camera].centre_mm)
+        return Belief("Fitted camera model", place)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it takes events: no scripted movement is under way."""
+        return self._script is None
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.is_ready and self._has_arrived()
+
+    @property
+    def target_mm(self) -> Floats:
+        return self._target.position_mm
+
+    @property
+    def light_mm(self) -> Floats:
+        return self.simulation.arm.reached_mm(self.scene.joints_deg())
+
+    @property
+    def miss_mm(self) -> float:
+        """From the target to the light or, while that is being observed, to where it would go."""
+        joints_deg = self.scene.joints_deg() if self.observing_mm is None else self._aim_deg
+        return float(np.linalg.norm(self.simulation.arm.reached_mm(joints_deg) - self.target_mm))
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """What the robot itself can tell is wrong. It does not know the miss."""
+        if self.learner.calibration is None:
+            return ()
+        words = STATUS_WORDS.get(self._status)
+        return (*([words] if words else []), *self.learner.calibration.doubts)
+
+    def tableau(self) -> Tableau:
+        if self.is_investing:
+            return Tableau(self.scene.joints_deg(), self.setup)
+        places = {name: self.belief(name).place for name in self.simulation.camera_names}
+        marks = places, self.target_mm, self.observing_mm
+        return Tableau(self.scene.joints_deg(), self.setup, *marks)
+
+    def advance(self, seconds: float) -> None:
+        self._now_s += seconds
+        if self._script is not None and next(self._script, "over"):
+            self._script = None
+        self.scene.drive(self._goal_deg, seconds)
+        if self._event and self.is_at_rest and not self.held and self.learner.calibration:
+            expected_mm = self.learner.calibration.expected_mm
+            self.outcomes.append(Outcome(self._event, self.miss_mm, expected_mm, self.doubts))
+            self._event = ""
+
+    def aim_at(self, target_mm: Floats, pixels: Mapping[str, Floats] | None = None) -> None:
+        """Take a new target. `pixels` stand for what the cameras report, if a user chose them."""
+        self._target = Target(self.simulation, target_mm, self._random)
+        self._reach("target", pixels)
+
+    def random_target(self) -> None:
+        self.aim_at(self.simulation.from_unit(self._random.uniform(-0.9, 0.9, 3)))
+
+    def move(self, camera: str, place: Floats) -> None:
+        """Stand a tripod elsewhere and aim it at the landmark, which undoes any bump."""
+        place = np.clip(place, -FARTHEST_PLACE, FARTHEST_PLACE)
+        if inside_reach(self.simulation, camera, self.simulation.grids[camera].centre_mm(place)):
+            self.refusal = "Refused: the arm could hit a tripod there."
+            return
+        moved = self.setup.changed(camera, place=tuple(place.tolist()), pan_deg=0, tilt_deg=0)
+        self._disturb(moved, "moved")
+
+    def glide(self, camera: str, place: Floats | None = None) -> None:
+        """Carry a tripod to a place; by default to one across its grid."""
+        self._script = self._glide(camera, place)
+
+    def bump(self, camera: str) -> None:
+        self._disturb(self.setup.bumped(camera, BUMP_DEG, self._random.uniform(0, 360)), "bumped")
+
+    def _disturb(self, setup: Setup, event: str) -> None:
+        self.setup = setup
+        self._reach(event)
+
+    def _reach(self, event: str, pixels: Mapping[str, Floats] | None = None) -> None:
+        """Send the arm to where the calibration puts the target's pixels."""
+        self._event, self.refusal = event, ""
+        found = self.learner.locate(pixels or self._target.pixels(self.setup))
+        self._status = str(found.status)
+        if found.joints_deg is not None and np.isfinite(found.joints_deg).all():
+            arm = self.simulation.arm
+            joints_deg = found.joints_deg.clip(*arm.limits_deg.T)
+            if arm.obstacles and arm.body.collides(arm.chain.frames(joints_deg), arm.obstacles):
+                self.refusal = "Refused: the map sends the arm into an obstacle, so it stays."
+            else:
+                self._aim_deg = joints_deg
+        if self.observing_mm is None:
+            self._goal_deg = self._aim_deg
+
+    def _has_arrived(self) -> bool:
+        return bool(np.abs(self.scene.joints_deg() - self._goal_deg).max() < _ARRIVED_DEG)
+
+    def _during(self, seconds: float) -> Iterator[float]:
+        """The share of this time that has passed, once a frame and at last 1."""
+        start_s = self._now_s
+        while self._now_s < start_s + seconds:
+            yield (self._now_s - start_s) / seconds
+        yield 1.0
+
+    def _glide(self, camera: str, end: Floats | None = None) -> Script:
+        start = np.array(self.setup.tripods[camera].place)
+        across = np.where(start > 0, -1, 1) * self._random.uniform(0.3, 0.8, 2)
+        way = (across if end is None else end) - start
+        for share in self._during(_GLIDE_S):
+            self.move(camera, start + way * share * share * (3 - 2 * share))
+            yield
+
+    def _show_light(self, point_mm: Floats) -> Script:
+        """Drive to a point that is to be observed."""
+        self.observing_mm, self._goal_deg = point_mm, self.simulation.arm.joints_deg(point_mm)
+        while not self._has_arrived():
+            yield
+
+    def _time_lapse(
+        self, points_mm: Floats, pixels: Mapping[str, Floats], seconds: float
+    ) -> Script:
+        """Jump from point to point, and note the pixels that were seen there."""
+        joints_deg = self.simulation.arm.joints_deg(points_mm)
+        for share in self._during(seconds):
+            count = max(1, int(share * len(points_mm)))
+            self.recorded_px = {name: seen[:count] for name, seen in pixels.items()}
+            self.observing_mm, self._goal_deg = points_mm[count - 1], joints_deg[count - 1]
+            self.scene.pose(self._goal_deg)
+            yield
