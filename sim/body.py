@@ -28,7 +28,8 @@ class Body:
         length_mm = tool_mm - STEM_MM
         size_mm = np.array([HOLDER_RADIUS_MM, HOLDER_RADIUS_MM, length_mm])
         opaque = (*urdf.parts, on_flange("tool", CYLINDER * size_mm, length_mm / 2))
-        self._parts = (*opaque, on_flange("light", SPHERE * light_radius_mm, tool_mm))
+        light = on_flange("light", SPHERE * light_radius_mm, tool_mm)
+        self._parts = sorted((light, *opaque), key=lambda part: -part.link)
         self.sight_margin_mm = light_radius_mm + _HALO_MM
         self._links = []
         for link in sorted({part.link for part in opaque}):
@@ -68,7 +69,7 @@ class Body:
         """
         poses = frames.reshape(-1, *frames.shape[-3:])
         for obstacle in obstacles:
-            for name, link, solid in reversed(self._parts):
+            for name, link, solid in self._parts:
                 if link and (touching := solid.touches(obstacle.solid, poses[:, link])).any():
                     cause = f"makes the arm's {name} hit {obstacle.name}"
                     yield cause, touching.reshape(frames.shape[:-3])

@@ -124,6 +124,10 @@ def _as_drawn(urdf: Urdf) -> Element:
     for joint in robot.findall("joint"):
         if joint.get("name") not in urdf.joint_names:
             joint.set("type", "fixed")
+        else:  # PyBullet takes the length of a slide's axis for a gear ratio.
+            direction = urdf.chain.axes[urdf.joint_names.index(joint.attrib["name"])]
+            for axis in joint.findall("axis"):
+                axis.set("xyz", " ".join(map(str, direction)))
     for link in robot.findall("link"):
         visuals, collisions = link.findall("visual"), link.findall("collision")
         for shape in (*visuals, *collisions):
