@@ -51,12 +51,12 @@ for name in COMMANDS:
 @contextmanager
 def _dependable_stdout() -> Iterator[None]:
     """Escape what the terminal cannot show, and raise if the output cannot be written whole."""
-    if sys.stdout is None or sys.stdout is not sys.__stdout__:
+    if (own := sys.__stdout__) is None or sys.stdout is not own:
         yield
         return
     # Unbuffered, Python drops the rest of a write that a full disk cuts short.
     stdout = open(  # noqa: SIM115
-        sys.stdout.fileno(), "w", 1, sys.stdout.encoding, "backslashreplace", closefd=False
+        own.fileno(), "w", 1, own.encoding, "backslashreplace", closefd=False
     )
     try:
         with redirect_stdout(stdout):

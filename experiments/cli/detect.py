@@ -70,7 +70,11 @@ def detect(
 
     statuses = Counter(status for each in found.statuses.values() for status in each)
     if blanks := [f"{count} {status}" for status, count in statuses.items() if status != "ok"]:
-        typer.echo(f"psom: of {statuses.total()}, left blank: {', '.join(blanks)}.", err=True)
+        is_open = not look_for and statuses.keys() & {"several lights", "unclear"}
+        advice = " --dark or --look-for may settle it." if is_open else ""
+        typer.echo(
+            f"psom: of {statuses.total()}, left blank: {', '.join(blanks)}.{advice}", err=True
+        )
 
 
 def _columns(found: "Detected") -> dict[str, Any]:

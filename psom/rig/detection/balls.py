@@ -95,7 +95,8 @@ def _shrunk(channels: NDArray[Any], step: int) -> Image:
     total = np.zeros((len(channels), height, width), dtype=np.float32)
     for row, column in np.ndindex(step, step):
         total += channels[:, row::step, column::step][:, :height, :width]
-    return total / np.float32(step**2)
+    total /= step**2
+    return total
 
 
 def _seeds(

@@ -176,7 +176,7 @@ class Columns:
             return (
                 " For the plane z = 0, drop the column that looks like a height: --column 'NAME='."
             )
-        return "" if places else " If the robot's log is a file of its own, give it with --poses."
+        return ""
 
     def _own_name(self, place: int) -> str:
         """The name of an orientation's column without that of its owner."""

@@ -43,6 +43,9 @@ def read_rows(
         needed: how many values of `cameras` the table must have columns for.
         complete: refuse a row that holds a number but lacks its pose, its point or its set-up.
     """
+    if complete and cameras != {} and POSITION in wanted and not table.columns.has(POSITION):
+        advice = " If the robot's log is a file of its own, give it with --poses."
+        raise table.columns.lacking(["x_mm", "y_mm", "z_mm"], advice)
     variables = _variables(table, wanted, cameras, needed)
     sizes = cameras or {
         name.removeprefix(_CAMERA): len(columns) if len(columns) <= 3 else POSE_SIZE

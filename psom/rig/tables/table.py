@@ -14,7 +14,7 @@ from psom.files import PathLike
 from psom.rig.recording import JOINTS, POSITION
 from psom.rig.tables.bulk import read_plain
 from psom.rig.tables.cells import Cells, cells_of, text_blocks
-from psom.rig.tables.columns import Column, Columns
+from psom.rig.tables.columns import MAX_MAGNITUDE, Column, Columns
 from psom.rig.tables.header import find_header, is_row
 from psom.rig.tables.names import ORIENTATION, PIXELS, match_name, meaning_of
 from psom.rig.tables.numbers import Numbers
@@ -78,6 +78,8 @@ class Table:
             block = Block(lines, values, split, self.numbers)
             for place, column in columns.items():
                 cause = f"is past the limit of {column.limit:g}"
+                if column.limit > MAX_MAGNITUDE:
+                    cause += ". For another unit, rename it to time_ms, time_us or time_ns"
                 block.refuse(np.abs(numbers[place]) > column.limit, place, cause)
             yield block
 
