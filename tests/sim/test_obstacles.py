@@ -78,7 +78,7 @@ def test_images_and_geometry_agree_on_what_a_screen_hides(simulate):
     [
         (SCREEN, r"light hidden: camera left, at \(.*behind obstacle 1 \(screen\)"),
         ({"centre_mm": [700, 0, 180], "size_mm": [600, 900, 380]}, r"372\) mm makes .* obstacle 1"),
-        ({"centre_mm": [200, -200, 1000], "size_mm": 60}, "upper_arm hit obstacle 1"),
+        ({"centre_mm": [200, -200, 1000], "size_mm": 60}, "forearm hit obstacle 1"),
         ({"centre_mm": [860, 31, 600], "size_mm": 2}, r"\(860, 31, 600\) mm makes .* light hit"),
     ],
 )
