@@ -114,8 +114,10 @@ class Stage(ABC):
         """What the robot itself can tell is wrong. It does not know the miss."""
         if self.learner.calibration is None:
             return ()
-        words = STATUS_WORDS.get(self._status)
-        return (*([words] if words else []), *self.learner.calibration.doubts)
+        doubts = tuple(self.learner.calibration.doubts)
+        if self._status in STATUS_WORDS:
+            return (STATUS_WORDS[self._status], *doubts)
+        return doubts or (() if self._status == "ok" else (f"The target is {self._status!r}.",))
 
     def tableau(self) -> Tableau:
         if self.is_investing:

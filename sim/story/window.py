@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from itertools import zip_longest
 
 from psom.errors import InputError
-from psom.sim.bullet import silenced
+from psom.sim.bullet import need_pybullet, silenced
 from psom.sim.feasibility import refuse_infeasible
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
@@ -32,6 +32,7 @@ def show(
     story: Callable[[Simulation], Stage] = Story,
 ) -> None:
     """Run both windows until one is closed, and `report` each outcome and each drag's speed."""
+    need_pybullet("The window")
     refuse_infeasible(simulation)
     with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:
         stack.callback(pygame.display.quit)
