@@ -190,16 +190,19 @@ def _unless_on_a_ball(pixels: NDArray[Any], found: Found, size_px: int) -> Detec
     window, (left, top) = crop(pixels, u_px, v_px, min(1.5 * size_px, 24 * radius_px))
     least = _LEAST_BALL_SHARE * float(window.max())
     balls = find_balls(window, size_px, around=(u_px - left, v_px - top))
-    if not balls or balls[0].radius_px < LEAST_RADIUS_PX or balls[0].salience < least / 2:
+    balls = [b for b in balls if b.radius_px >= LEAST_RADIUS_PX and b.salience >= least / 2]
+    if not balls:
         return light
-    ball = balls[0]._replace(u_px=balls[0].u_px + left, v_px=balls[0].v_px + top)
+    # A highlight has a whole outline of its own, where the ball around it may not.
+    ball = max(balls, key=lambda ball: (ball.share >= _MOSTLY_SHARE, ball.radius_px))
+    ball = ball._replace(u_px=ball.u_px + left, v_px=ball.v_px + top)
     is_whole, away_px = ball.share >= WHOLE_SHARE, ball.away_px(u_px, v_px)
     is_centred = away_px < (0.3 if is_whole else 0.7) + 0.01 * ball.radius_px
     if (is_centred and light.sighting == Sighting.SEEN) or not _holds(*ball[:3], found):
         return light
     on_ball = Detection(Sighting.SEEN, *ball[:3])
-    if ball.colour > least and ball.share >= _MOSTLY_SHARE:
-        return on_ball
+    if ball.colour > least:
+        return on_ball if ball.share >= _MOSTLY_SHARE else Detection(Sighting.PARTLY_HIDDEN)
     if radius_px < _HIGHLIGHT_SHARE * ball.radius_px:
         return Detection(Sighting.UNCLEAR) if is_whole else light
     if light.sighting == Sighting.SEVERAL_LIGHTS:

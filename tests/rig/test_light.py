@@ -90,6 +90,10 @@ def ball(u, v, colour, wall, gloss=0.0, ambient=0.3, radius=16):
     return cover * (shade[..., None] * colour + shine[..., None]) + (1 - cover) * wall
 
 
+def stalk(u, v):
+    return 45 + 25 * ((abs(COLUMNS - u) < 4) & (v < ROWS))
+
+
 def tinted(u, v, wall, change):
     return wall + glow(u, v, 3, 1)[..., None] * change
 
@@ -114,6 +118,10 @@ PICTURES |= {
     "shaded ball": (lambda u, v, r: photo(ball(u, v, [245, 110, 20], 55), r), 0.1),
     "white ball": (lambda u, v, r: photo(ball(u, v, [240] * 3, 20), r), 0.3),
     "glossy ball": (lambda u, v, r: jpeg(photo(ball(u, v, [30, 60, 170], 120, 250), r)), 0.25),
+    "ball on a stalk": (
+        lambda u, v, r: photo(ball(u, v, [20, 230, 50], stalk(u, v)[..., None], 250, 0.2), r),
+        0.25,
+    ),
     "dark ball": (lambda u, v, r: photo(ball(u, v, [40] * 3, 200), r)[..., 0], 0.1),
 }
 
