@@ -41,14 +41,7 @@ def _unchanged(grid_mm: Floats, random: Generator) -> Floats:
 
 
 def _scattered(most_mm: float) -> Positions:
-    """Along each axis. Nodes on the workspace's faces move inwards, so they stay in reach."""
-
-    def positions(grid_mm: Floats, random: Generator) -> Floats:
-        moved_mm = grid_mm + random.uniform(-most_mm, most_mm, grid_mm.shape)
-        inside_mm = moved_mm.clip(grid_mm.min(axis=(0, 1, 2)), grid_mm.max(axis=(0, 1, 2)))
-        return 2 * inside_mm - moved_mm
-
-    return positions
+    return lambda grid_mm, random: grid_mm + random.uniform(-most_mm, most_mm, grid_mm.shape)
 
 
 def _from_another_corner(grid_mm: Floats, random: Generator) -> Floats:
@@ -71,10 +64,10 @@ class Variant(NamedTuple):
 
 VARIANTS = {
     "As published": Variant(),
-    "Shared positions, up to 50 mm off the grid": Variant(_scattered(50)),
+    "Shared positions, up to 25 mm off the grid": Variant(_scattered(25)),
+    "Own positions, up to 5 mm off the grid": Variant(_scattered(5), shared=False),
     "Own positions, up to 10 mm off the grid": Variant(_scattered(10), shared=False),
     "Own positions, up to 25 mm off the grid": Variant(_scattered(25), shared=False),
-    "Own positions, up to 50 mm off the grid": Variant(_scattered(50), shared=False),
     "The same positions, each prototype from another corner": Variant(
         _from_another_corner, shared=False
     ),
@@ -105,16 +98,24 @@ def scores(trial: Trial, variant: Variant) -> list[Score]:
     }
     results = []
     for rows, test in zip(observations, trial.tests, strict=True):
-        weights = {
-            name: _pixels_at(camera.adapted(rows, name), simulation.grid_mm)
-            for name, camera in cameras.items()
-        }
-        lattice = Lattice.regular(simulation.grid_mm.shape[:-1])
-        skill: PSOM | str = "The adapted map does not reach the whole workspace."
-        if np.isfinite(list(weights.values())).all():
-            skill = PSOM(lattice, {POSITION: simulation.grid_mm, **weights})
+        skill = _joined({name: camera.adapted(rows, name) for name, camera in cameras.items()})
         results.append(score(skill, test, simulation.arm))
     return results
+
+
+def _joined(skills: dict[str, PSOM]) -> PSOM | str:
+    """One T-PSOM on the first camera's positions. A camera with others is sampled at those."""
+    first = next(iter(skills.values()))
+    nodes_mm = first.weights[POSITION]
+    pixels = {
+        name: skill.weights[_PIXELS]
+        if np.allclose(skill.weights[POSITION], nodes_mm)
+        else _pixels_at(skill, nodes_mm)
+        for name, skill in skills.items()
+    }
+    if not np.isfinite(list(pixels.values())).all():
+        return "The cameras' maps do not cover the same positions."
+    return PSOM(first.lattice, {POSITION: nodes_mm, **pixels})
 
 
 def _prototypes(simulation: Simulation, variant: Variant) -> dict[str, list[PSOM]]:
