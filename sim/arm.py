@@ -42,9 +42,9 @@ class Arm:
         self.urdf = load_urdf(settings)
         self.chain = self.urdf.chain
         self.obstacles = obstacles_from(obstacles)
-        self.body = _body(self.urdf, settings.tool_mm, settings.light_radius_mm)
-        self.errors = RobotErrors(settings, self.chain, workspace_mm)
         self._is_puma = settings.urdf == PUMA_NAME
+        self.body = _body(self.urdf, settings.tool_mm, settings.light_radius_mm, not self._is_puma)
+        self.errors = RobotErrors(settings, self.chain, workspace_mm)
         self.limits_deg = PUMA_LIMITS_DEG if self._is_puma else self.chain.limits_deg
         self._surroundings = tuple(workspace_mm.ravel().tolist()), tuple(obstacles)
 
@@ -62,7 +62,7 @@ class Arm:
     def joints_deg(self, commanded_mm: ArrayLike, rotation: Floats | None = None) -> Floats:
         """The joints (..., J) that put the light at (..., 3), with the flange at `rotation`.
 
-        Raises UnreachableError, which names the pose and the cause: reach, a limit or an obstacle.
+        Raises UnreachableError, which names the pose and the cause: reach, a limit or a collision.
         """
         tip_mm = np.asarray(commanded_mm, dtype=float)
         joints_deg = self._solution_deg(tip_mm, rotation)
@@ -71,7 +71,7 @@ class Arm:
             jumps_mm = self._branch[1]
             why = "lies at a singularity, across which the arm changes its posture"
             refuse_poses(jumps_mm, np.ones(len(jumps_mm), dtype=bool), why)
-        if self.obstacles:
+        if self.obstacles or not self._is_puma:
             for cause, poses in self.body.hits(self.chain.frames(joints_deg), self.obstacles):
                 refuse_poses(tip_mm, poses, cause)
         return joints_deg

@@ -1,26 +1,34 @@
 """The solid arm with its tool: what it hides and what it hits."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.sim.chain import transformed
 from psom.sim.convex import Convex
-from psom.sim.meshes import CYLINDER, SPHERE
+from psom.sim.meshes import CYLINDER, SPHERE, outermost
 from psom.sim.obstacles import Obstacle
 from psom.sim.urdf import Part, Urdf
 
 STEM_MM = 30.0  # The light sits on a wire this long, too thin to hide it.
 HOLDER_RADIUS_MM = 6.0
 
+_NEIGHBOURS = 2  # Links this few joints apart share a shoulder or a wrist, where hulls overlap.
+_TRIAL_POSTURES = 12
 _HALO_MM = 3.0  # About a pixel: an edge this near to the light spoils its centroid.
 
 
 class Body:
     """Each shape of the URDF counts as its convex hull, as in PyBullet's collisions."""
 
-    def __init__(self, urdf: Urdf, tool_mm: float, light_radius_mm: float) -> None:
+    def __init__(
+        self, urdf: Urdf, tool_mm: float, light_radius_mm: float, hits_itself: bool
+    ) -> None:
+        self._chain, self._hits_itself = urdf.chain, hits_itself
+
         def on_flange(name: str, points_mm: Floats, at_mm: float) -> Part:
             points_mm = transformed(urdf.chain.flange2last, points_mm + np.array([0, 0, at_mm]))
             return Part(name, len(urdf.joint_names), Convex(points_mm))
@@ -68,6 +76,13 @@ class Body:
         The base may touch an obstacle, as it may stand on one.
         """
         poses = frames.reshape(-1, *frames.shape[-3:])
+        if self._hits_itself:
+            base2link = np.linalg.inv(poses)
+            for outer, inner in self._pairs:
+                outer2inner = base2link[:, inner.link] @ poses[:, outer.link]
+                if (touching := outer.solid.touches(inner.solid, outer2inner)).any():
+                    cause = f"makes the arm's {outer.name} hit its {inner.name}"
+                    yield cause, touching.reshape(frames.shape[:-3])
         for obstacle in obstacles:
             for name, link, solid in self._parts:
                 if link and (touching := solid.touches(obstacle.solid, poses[:, link])).any():
@@ -79,3 +94,19 @@ class Body:
         for _, poses in self.hits(frames, obstacles):
             colliding |= poses
         return colliding
+
+    @cached_property
+    def _pairs(self) -> list[tuple[Part, Part]]:
+        """Parts that could collide, coarsened. Those that always overlap are drawn that way."""
+        coarse = [p._replace(solid=Convex(outermost(p.solid.vertices_mm))) for p in self._parts]
+        low, high = self._chain.limits_deg.T
+        trials_deg = np.random.default_rng(0).uniform(low, high, (_TRIAL_POSTURES, len(low)))
+        frames = self._chain.frames(trials_deg)
+        return [
+            (outer, inner)
+            for outer, inner in combinations(coarse, 2)
+            if outer.link - inner.link > _NEIGHBOURS
+            and not outer.solid.touches(
+                inner.solid, np.linalg.solve(frames[:, inner.link], frames[:, outer.link])
+            ).all()
+        ]

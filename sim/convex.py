@@ -69,16 +69,26 @@ class Convex:
 
     def touches(self, other: "Convex", self2other: Floats) -> Flags:
         """Whether the two overlap at poses (n, 4, 4). If so, an edge of one meets the other."""
-        middle_mm = transformed(self2other, self.bounds_mm.mean(axis=0))
-        half_mm = np.abs(self2other[:, :3, :3]) @ np.ptp(self.bounds_mm, axis=0) / 2
-        low_mm, high_mm = other.bounds_mm
-        touching = ((middle_mm + half_mm >= low_mm) & (middle_mm - half_mm <= high_mm)).all(axis=1)
+        touching = other._meets_bounds(self, self2other)
         if touching.any():
-            for rows in _batches(touching, self._edges_mm.size + other._edges_mm.size):
-                poses = self2other[rows]
-                touching[rows] = other._meets_edges(self, poses)
-                touching[rows] |= self._meets_edges(other, np.linalg.inv(poses))
+            touching[touching] = self._meets_bounds(other, np.linalg.inv(self2other[touching]))
+            for rows in _batches(touching, len(self.vertices_mm) * len(other._planes)):
+                # Most poses are settled by a face with all corners outside, or by a corner inside.
+                planes = other._planes[:, :3] @ self2other[rows, :3]
+                heights_mm = planes[..., :3] @ self.vertices_mm.T + planes[..., 3:]
+                outside = heights_mm > -other._planes[:, 3:]
+                touching[rows] = ~outside.all(axis=2).any(axis=1)
+                rows = rows[touching[rows] & outside.any(axis=1).all(axis=1)]
+                if len(rows):
+                    touching[rows] = other._meets_edges(self, self2other[rows])
+                    touching[rows] |= self._meets_edges(other, np.linalg.inv(self2other[rows]))
         return touching
+
+    def _meets_bounds(self, other: "Convex", other2self: Floats) -> Flags:
+        middle_mm = transformed(other2self, other.bounds_mm.mean(axis=0))
+        half_mm = np.abs(other2self[:, :3, :3]) @ np.ptp(other.bounds_mm, axis=0) / 2
+        low_mm, high_mm = self.bounds_mm
+        return ((middle_mm + half_mm >= low_mm) & (middle_mm - half_mm <= high_mm)).all(axis=1)
 
     def _meets_edges(self, other: "Convex", other2self: Floats) -> Flags:
         turned_mm = other._edges_mm[:, None] @ other2self[:, :3, :3].mT

@@ -61,7 +61,8 @@ def best_branch(
         joints_deg = joints_deg.reshape(*goals.shape[:-2], -1)
         detours, frames = _detours(chain, tool_mm, joints_deg, lattice_mm), chain.frames(joints_deg)
         limited = past_limits(joints_deg, chain.limits_deg).any(axis=-1)
-        failures = np.isnan(joints_deg[..., 0]) | limited | collides(frames)
+        failures = np.isnan(joints_deg[..., 0]) | limited
+        failures[~failures] = collides(frames[~failures])
         under_floor = (frames[..., 2, 3] < -1).any(axis=-1)
         strain = detours + 0.05 * _extremity(chain, joints_deg)
         jumps = detours > _JUMP_SHARE

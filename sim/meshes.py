@@ -28,12 +28,16 @@ def mesh_points(path: Path) -> Floats:
     raise InputError(f"{path} holds no mesh that can be read. OBJ, STL and DAE can.")
 
 
+def outermost(points: Floats) -> Floats:
+    """About a hundred of the points (n, 3) at most, with nearly the same hull."""
+    return points[np.unique((points / np.ptp(points, axis=0) @ SPHERE.T).argmax(axis=0))]
+
+
 def write_coarse_hulls(path: Path, clouds: Sequence[Floats]) -> None:
     """An OBJ file with the hull of the outermost points of each cloud (n, 3), shaded smoothly."""
     lines, first = [], 1
     for cloud in clouds:
-        size = np.ptp(cloud, axis=0)
-        points = cloud[np.unique((cloud / size @ SPHERE.T).argmax(axis=0))]
+        points = outermost(cloud)
         hull = ConvexHull(points, qhull_options="QJ")
         faces, outward = hull.simplices, hull.equations[:, :3]
         a, b, c = points[faces.T]

@@ -215,3 +215,23 @@ def test_gravity_torques_are_those_of_pybullet():
         )
         torques_nm = arm.chain.gravity_torques_nm(arm.chain.frames(joints_deg), 0, np.zeros(3))
         np.testing.assert_allclose(torques_nm, np.negative(holding_nm), atol=1e-6)
+
+
+def test_the_arm_hits_itself_where_pybullet_says_so():
+    arm, client = simulation_of("panda").arm, Client()
+    robot = client.loadURDF(str(arm.urdf.path), useFixedBase=True)
+    joints_deg = np.random.default_rng(0).uniform(*arm.limits_deg.T, (120, 7))
+    joints_deg[:, 3] = np.linspace(-180, -150, 120)  # The elbow is folded.
+    gaps_mm = []
+    for angles in np.radians(joints_deg):
+        client.resetJointStatesMultiDof(robot, range(7), angles[:, None].tolist())
+        points = client.getClosestPoints(robot, robot, 0.05)
+        gaps_mm.append(
+            min((1000 * at[8] for at in points if at[3] <= 1 and at[4] >= 4), default=50)
+        )
+    gaps_mm, ours = np.array(gaps_mm), np.zeros(120, dtype=bool)
+    for cause, poses in arm.body.hits(arm.chain.frames(joints_deg), ()):
+        ours |= poses & (cause.count("panda") == 2)
+    clear = np.abs(gaps_mm) > 4
+    assert 15 < ours.sum() < 105
+    np.testing.assert_array_equal(ours[clear], gaps_mm[clear] < 0)
