@@ -137,12 +137,10 @@ class Arm:
         # The links are placed around the light, as `as_drawn` places them.
         shift_mm = 0.0 if self._is_exact else self.as_drawn(joints_deg)[1]
         covers = {"the arm": self.body.hides(frames, point_mm - shift_mm, to_eye_mm)}
-        for obstacle in self.obstacles:
-            starts_mm = np.broadcast_to(point_mm, to_eye_mm.shape).reshape(-1, 3)
-            ends_mm = starts_mm + to_eye_mm.reshape(-1, 3)
-            crossed = obstacle.solid.grown(self.body.sight_margin_mm).is_crossed(starts_mm, ends_mm)
-            covers[obstacle.name] = crossed.reshape(to_eye_mm.shape[:-1])
-        return covers
+        eye_mm, margin_mm = point_mm + to_eye_mm, self.body.sight_margin_mm
+        return covers | {
+            box.name: box.blocks(point_mm, eye_mm, margin_mm) for box in self.obstacles
+        }
 
     @property
     def _is_exact(self) -> bool:

@@ -17,9 +17,13 @@ from xml.etree import ElementTree
 from psom.errors import InputError
 
 METRES_PER_MM = 1e-3
-HOW_TO_GET_IT = (
+_HOW_TO_GET_IT = (
     "run `conda install -c conda-forge pybullet`, "
     'or `pip install ".[sim]"` in psom\'s folder, which needs a C++ compiler'
+)
+ANALYTIC_NOTE = (
+    "PyBullet is not installed, so no image was rendered: all pixels are analytic. "
+    f"To get it, {_HOW_TO_GET_IT}."
 )
 
 
@@ -35,7 +39,7 @@ def need_pybullet(what: str) -> None:
     """Raises NoPyBulletError, whose message starts with `what`, unless it is installed."""
     if not has_pybullet():
         raise NoPyBulletError(
-            f"{what} needs PyBullet, which is missing. To get it, {HOW_TO_GET_IT}."
+            f"{what} needs PyBullet, which is missing. To get it, {_HOW_TO_GET_IT}."
         )
 
 

@@ -1,16 +1,22 @@
 """Why a layout cannot be built or used, found without rendering."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.sighting import Sighting
+from psom.sim.chain import along_z, pose_from
 from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
 
 _PROBE_NODES, _PROBE_NODES_AMONG_OBSTACLES = 3, 7
+_SHIFTS, _LARGEST_SHIFT_MM = 31, 450.0
+_SIZE_SHARES = (1.0, 0.7, 0.4)
+_VERIFIED_CENTRES = 3
 
 
 def infeasibility(simulation: Simulation) -> str | None:
@@ -20,8 +26,7 @@ def infeasibility(simulation: Simulation) -> str | None:
     the answer does not depend on the seed or on where the nodes lie. An obstacle can be small, so
     with any there are more points between those.
     """
-    nodes = _PROBE_NODES_AMONG_OBSTACLES if simulation.arm.obstacles else _PROBE_NODES
-    commanded_mm = _probes_mm(simulation, nodes)
+    commanded_mm = _probes_mm(simulation)
     try:
         joints_deg = simulation.arm.joints_deg(commanded_mm)
     except UnreachableError as error:
@@ -32,7 +37,7 @@ def infeasibility(simulation: Simulation) -> str | None:
 
     setups = [
         Setup("probe", dict.fromkeys(simulation.grids, Tripod((outward, sideways))))
-        for outward, sideways in unit_nodes((nodes,) * 2).reshape(-1, 2)
+        for outward, sideways in unit_nodes((_probe_nodes(simulation),) * 2).reshape(-1, 2)
     ]
     light_mm = simulation.arm.light_mm(commanded_mm, joints_deg)
     _, sightings, covers = simulation.project(setups, light_mm, joints_deg)
@@ -43,9 +48,13 @@ def infeasibility(simulation: Simulation) -> str | None:
     return None
 
 
-def _probes_mm(simulation: Simulation, nodes: int) -> Floats:
+def _probe_nodes(simulation: Simulation) -> int:
+    return _PROBE_NODES_AMONG_OBSTACLES if simulation.arm.obstacles else _PROBE_NODES
+
+
+def _probes_mm(simulation: Simulation) -> Floats:
     """A lattice over the workspace, its point nearest to each obstacle, and the reference."""
-    points_mm = [simulation.from_unit(unit_nodes((nodes,) * 3)).reshape(-1, 3)]
+    points_mm = [simulation.from_unit(unit_nodes((_probe_nodes(simulation),) * 3)).reshape(-1, 3)]
     points_mm += [
         np.clip(box.centre_mm, *simulation.workspace_mm) for box in simulation.cell.obstacles
     ]
@@ -55,7 +64,49 @@ def _probes_mm(simulation: Simulation, nodes: int) -> Floats:
 
 def refuse_infeasible(simulation: Simulation) -> None:
     if reason := infeasibility(simulation):
-        raise InputError(f"This cell is not feasible: {reason}.")
+        raise InputError(f"This cell is not feasible: {reason}.{_advice(simulation)}")
+
+
+def refuse_unreachable_workspace(simulation: Simulation) -> None:
+    """Raises UnreachableError before any work, and says where the workspace would fit."""
+    try:
+        simulation.arm.joints_deg(_probes_mm(simulation))
+    except UnreachableError as error:
+        raise UnreachableError(f"{error}{_advice(simulation)}") from None
+
+
+def _is_reachable(simulation: Simulation) -> bool:
+    try:
+        simulation.arm.joints_deg(_probes_mm(simulation))
+    except UnreachableError:
+        return False
+    return True
+
+
+def _advice(simulation: Simulation) -> str:
+    """If the arm cannot serve the workspace, one nearby that it can."""
+    if _is_reachable(simulation):
+        return ""
+    arm, workspace = simulation.arm, simulation.cell.workspace
+    shifts_mm = (unit_nodes((_SHIFTS, _SHIFTS)) * _LARGEST_SHIFT_MM).reshape(-1, 2)
+    shifts_mm = np.insert(
+        shifts_mm[np.argsort(np.hypot(*shifts_mm.T), kind="stable")], 1, 0, axis=1
+    )
+    for share in _SIZE_SHARES:
+        size_mm = np.ceil(share * np.array(workspace.size_mm))
+        centres_mm = (workspace.centre_mm + shifts_mm).round()
+        for offset_mm in unit_nodes((_PROBE_NODES,) * 3).reshape(-1, 3) * size_mm / 2:
+            tool2base = pose_from(arm.home_rotation, centres_mm + offset_mm)
+            centres_mm = centres_mm[arm.can_take(along_z(tool2base, -arm.settings.tool_mm))]
+        for centre_mm in centres_mm[:_VERIFIED_CENTRES].astype(int).tolist():
+            changes = {"centre_mm": centre_mm, "size_mm": size_mm.astype(int).tolist()}
+            with suppress(InputError):
+                if _is_reachable(
+                    Simulation(simulation.cell.with_overrides({"workspace": changes}))
+                ):
+                    keys = " and ".join(f"{key} = {value}" for key, value in changes.items())
+                    return f" The arm can serve a [workspace] with {keys}."
+    return " Move or shrink the [workspace], over which the tool is held along +x."
 
 
 def inside_reach(simulation: Simulation, camera: str, centre_mm: Floats) -> str | None:

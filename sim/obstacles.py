@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from psom.arrays import Flags, Floats
 from psom.sim.chain import pose_from, transformed
 from psom.sim.convex import CUBE_CORNERS, Convex
 from psom.sim.sections import ObstacleSettings
@@ -21,6 +22,12 @@ class Obstacle:
         self.corners_mm = transformed(self.box2base, CUBE_CORNERS * self.size_mm)
         self.outline_mm = self.corners_mm[[1, 3, 7, 5]]  # Around its top.
         self.solid = Convex(self.corners_mm)
+
+    def blocks(self, starts_mm: Floats, ends_mm: Floats, margin_mm: float = 0.0) -> Flags:
+        """Whether it comes within the margin of the lines between points (..., 3)."""
+        lines_mm = np.array(np.broadcast_arrays(starts_mm, ends_mm))
+        crossed = self.solid.grown(margin_mm).is_crossed(*lines_mm.reshape(2, -1, 3))
+        return crossed.reshape(lines_mm.shape[1:-1])
 
 
 def obstacles_from(settings: Sequence[ObstacleSettings]) -> tuple[Obstacle, ...]:

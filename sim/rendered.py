@@ -5,7 +5,8 @@ from functools import lru_cache
 import numpy as np
 from joblib import Parallel, delayed
 
-from psom.arrays import Floats, Integers
+from psom.arrays import Flags, Floats, Integers
+from psom.rig.sighting import Sighting
 from psom.sim.imaging import Colours, Viewpoint
 from psom.sim.observed import View
 from psom.sim.scene import Scene
@@ -17,10 +18,18 @@ from psom.sim.urdf import Urdf, load_urdf
 _DETECTIONS_WORTH_PROCESSES = 400  # Starting them takes a second; later calls reuse them.
 
 
-def detect(cell: Cell, views: list[View], processes: int | None = 1) -> tuple[Floats, Integers]:
-    """Pixels (views, N, 2) and Sighting codes (views, N). `processes=None` uses every core."""
+def detect(
+    cell: Cell, views: list[View], processes: int | None = 1, walled_off: Flags | None = None
+) -> tuple[Floats, Integers]:
+    """Pixels (views, N, 2) and Sighting codes (views, N). `processes=None` uses every core.
+
+    Ruling a light out takes fifty times as long as finding it, so where `walled_off` (views, N)
+    says that an obstacle covers its centre, there is no search.
+    """
+    if walled_off is None:
+        walled_off = np.zeros((len(views), len(views[0].joints_deg)), dtype=bool)
     many = len(views) * len(views[0].joints_deg) >= _DETECTIONS_WORTH_PROCESSES
-    jobs = (delayed(_detect_in_view)(cell, view) for view in views)
+    jobs = (delayed(_detect_in_view)(cell, *each) for each in zip(views, walled_off, strict=True))
     found = np.array(Parallel(n_jobs=(processes or -1) if many else 1)(jobs))
     return found[..., 1:3], found[..., 0].astype(np.int64)
 
@@ -32,11 +41,11 @@ def frame(cell: Cell, view: View, pose: int) -> Colours:
     return Viewpoint(scene.client, view.camera, EXPOSURE).image(view.image_px)
 
 
-def _detect_in_view(cell: Cell, view: View) -> Floats:
+def _detect_in_view(cell: Cell, view: View, walled_off: Flags) -> Floats:
     scene = _dark_scene(cell)
     search = LightSearch(scene.client, view.camera, view.image_px)
-    found = np.empty((len(view.joints_deg), 4))
-    for pose in range(len(found)):
+    found = np.full((len(walled_off), 4), (Sighting.NO_LIGHT, np.nan, np.nan, np.nan))
+    for pose in np.flatnonzero(~walled_off).tolist():
         _pose(scene, view, pose)
         found[pose] = search.find()
     return found

@@ -124,7 +124,7 @@ class Simulation:
         true_pixels, sightings, covers = self.project(setups, light_mm, joints_deg)
         found = true_pixels
         if self.cell.detection.source == "rendered":
-            found, sightings = self._render(setups, joints_deg, sightings)
+            found, sightings = self._render(setups, light_mm, joints_deg, sightings)
 
         detection = self.cell.detection
         if not faults:
@@ -164,11 +164,20 @@ class Simulation:
         ]
 
     def _render(
-        self, setups: Sequence[Setup], joints_deg: Floats, expected: dict[str, Integers]
+        self,
+        setups: Sequence[Setup],
+        light_mm: Floats,
+        joints_deg: Floats,
+        expected: dict[str, Integers],
     ) -> tuple[dict[str, Floats], dict[str, Integers]]:
         from psom.sim.rendered import detect  # Only this source needs images.
 
-        pixels, codes = detect(self.cell, self._views(setups, joints_deg), self.processes)
+        views = self._views(setups, joints_deg)
+        eyes_mm = np.reshape([view.camera.centre_mm for view in views], (-1, len(setups), 1, 3))
+        walled_off = np.zeros((len(views), joints_deg.shape[-2]), dtype=bool)
+        for obstacle in self.arm.obstacles:
+            walled_off |= obstacle.blocks(light_mm, eyes_mm).reshape(walled_off.shape)
+        pixels, codes = detect(self.cell, views, self.processes, walled_off)
         codes = codes.reshape(len(self.grids), -1)
         # An empty image does not say why it is empty; the geometry supplies that word.
         causes = np.array(list(expected.values()))

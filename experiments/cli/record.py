@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from psom.errors import InputError
-from psom.experiments.cli.cell_options import Config, Seed, note_missing_pybullet
+from psom.experiments.cli.cell_options import Config, Seed
 from psom.experiments.cli.options import TableOutput
 from psom.files import refuse_overwriting
 
@@ -50,11 +50,15 @@ def record(
 
     from psom.rig.tables.recordings import write_recording
     from psom.sim import recorder
+    from psom.sim.bullet import ANALYTIC_NOTE, has_pybullet
+    from psom.sim.feasibility import refuse_unreachable_workspace
     from psom.sim.settings import load_cell
     from psom.sim.simulation import Simulation
 
     refuse_overwriting([out], [config])
     simulation = Simulation(load_cell(config), seed, processes=None)
+    if not at:
+        refuse_unreachable_workspace(simulation)
     if setup or at or random or bump:
         points_mm, bumps_deg = [_point_mm(text) for text in at or ()], dict(map(_bump, bump or ()))
         take = recorder.new_take(simulation, setup or 1, points_mm, random, bumps_deg)
@@ -62,7 +66,8 @@ def record(
         take = recorder.investment_take(simulation)
     paths = recorder.image_paths(simulation, take, images) if images else []
     seen = recorder.record(simulation, take, dense_joints)
-    note_missing_pybullet()
+    if not has_pybullet():
+        typer.echo(f"psom: {ANALYTIC_NOTE}", err=True)
     if paths:
         written = recorder.write_images(simulation, take, paths)
         list(track(written, "Rendering", len(paths), console=Console(stderr=True), transient=True))

@@ -23,7 +23,7 @@ def sweep(
         typer.Option(
             metavar="NAME",
             help="Run one of psom's own files: placement (the default), search, same-lens, "
-            "assumptions, cameras, observations, extrapolation or thousand.",
+            "assumptions, cameras, observations, extrapolation, robot-errors or thousand.",
         ),
     ] = None,
     jobs: Annotated[

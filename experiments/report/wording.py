@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from psom.experiments.report.page import Table
-from psom.sim.bullet import HOW_TO_GET_IT, has_pybullet
+from psom.sim.bullet import ANALYTIC_NOTE, has_pybullet
 from psom.sim.settings import Cell, load_cell, setting_bases
 
 
@@ -62,8 +62,4 @@ def settings_table(cell: Cell, caption: str) -> Table:
 
 def pybullet_notes() -> list[str]:
     """What the reader of a simulated result must know if PyBullet is missing."""
-    note = (
-        "PyBullet is not installed, so no image was rendered: all pixels are analytic. "
-        f"To get it, {HOW_TO_GET_IT}."
-    )
-    return [] if has_pybullet() else [note]
+    return [] if has_pybullet() else [ANALYTIC_NOTE]

@@ -20,10 +20,8 @@ from psom.experiments.trials.trial import Trial
 from psom.experiments.trials.user_method import naming
 from psom.files import PathLike
 from psom.rig.recording import Recording
-from psom.sim.feasibility import infeasibility
+from psom.sim.feasibility import infeasibility, refuse_unreachable_workspace
 from psom.sim.settings import MAX_ROWS, Cell, load_cell
-from psom.sim.simulation import Simulation
-from psom.sim.tripods import unit_nodes
 
 MAX_SEEDS = 1000
 OUTPUTS = ("table1.csv", "sensitivity.csv", "report.html")
@@ -48,7 +46,7 @@ def reproduce(
     _check_size(cell, seed, seeds)
     added = [Method.named(name) for name in ([methods] if isinstance(methods, str) else methods)]
     trial, all_seeds = Trial(cell, seed), range(seed, seed + seeds)
-    _check_reach(trial.simulation)
+    refuse_unreachable_workspace(trial.simulation)
     if out is not None:
         check_writable(Path(out), OUTPUTS)
 
@@ -111,13 +109,6 @@ def _pooled(
 
 def _circumstance(cell: Cell, seed: int) -> str:
     return f"{'the default' if cell == load_cell() else 'the given'} layout, with seed {seed}"
-
-
-def _check_reach(simulation: Simulation) -> None:
-    """Raises UnreachableError now, and not after the investment."""
-    simulation.arm.joints_deg(simulation.from_unit(unit_nodes((3, 3, 3))))
-    if simulation.cell.reference_mm is not None:
-        simulation.arm.joints_deg(simulation.cell.reference_mm)
 
 
 def _check_size(cell: Cell, seed: int, seeds: int) -> None:

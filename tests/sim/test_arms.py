@@ -1,3 +1,5 @@
+import tomllib
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -5,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from psom.errors import InputError
 from psom.sim.bullet import Client
 from psom.sim.chain import along_z, pose_from
-from psom.sim.feasibility import infeasibility
+from psom.sim.feasibility import infeasibility, refuse_unreachable_workspace
 from psom.sim.kinematics import UnreachableError
 from psom.sim.scene import Scene
 from psom.sim.settings import cell_toml, example_cells, load_cell
@@ -106,8 +108,16 @@ def test_a_box_that_the_arm_cannot_serve_is_refused_with_pose_and_cause():
     assert reason.startswith("pose unreachable: (575, -200, 372) mm takes joint 4 past its limit")
 
 
+def test_the_refusal_names_a_box_that_the_arm_can_serve():
+    simulation = simulation_of(None, {"robot.urdf": "kuka_iiwa/model.urdf"})
+    with pytest.raises(UnreachableError, match="can serve") as refusal:
+        refuse_unreachable_workspace(simulation)
+    advised = tomllib.loads(str(refusal.value).split(" with ")[1][:-1].replace(" and ", "\n"))
+    assert infeasibility(Simulation(simulation.cell.with_overrides({"workspace": advised}))) is None
+
+
 def test_a_box_around_a_wrist_singularity_is_refused(tmp_path):
-    # With these limits the wrist could follow everywhere, but only by flipping.
+    # A Puma without limits. Elbow up, its wrist could follow everywhere, but only by flipping.
     text = (
         (PUMA_FOLDER / "puma560.urdf")
         .read_text()
