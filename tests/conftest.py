@@ -6,8 +6,24 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from psom.sim.bullet import NoPyBulletError, has_pybullet
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Where PyBullet is not installed, a test that asks for it is skipped."""
+    try:
+        return (yield)
+    except NoPyBulletError as error:
+        if has_pybullet():
+            raise
+        pytest.skip(str(error))
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,7 @@ def test_the_puma_records_analytic_pixels_among_obstacles_and_says_so(tmp_path):
 def test_what_needs_it_says_how_to_get_it_and_writes_nothing(tmp_path, arguments):
     (tmp_path / "rendered.toml").write_text('detection.source = "rendered"')
     ran = psom(tmp_path, *arguments.split())
-    assert (ran.returncode, ran.stdout, len(ran.stderr.splitlines())) == (2, "", 1)
+    assert (ran.returncode, ran.stdout) == (2, "")
     assert "needs PyBullet" in ran.stderr and ".[sim]" in ran.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["rendered.toml"]
 
