@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.sim.chain import transformed
+from psom.sim.chain import inverted, transformed
 from psom.sim.convex import Convex
 from psom.sim.meshes import CYLINDER, SPHERE, outermost
 from psom.sim.obstacles import Obstacle
@@ -77,7 +77,7 @@ class Body:
         """
         poses = frames.reshape(-1, *frames.shape[-3:])
         if self._hits_itself:
-            base2link = np.linalg.inv(poses)
+            base2link = inverted(poses)
             for outer, inner in self._pairs:
                 outer2inner = base2link[:, inner.link] @ poses[:, outer.link]
                 if (touching := outer.solid.touches(inner.solid, outer2inner)).any():
@@ -107,6 +107,6 @@ class Body:
             for outer, inner in combinations(coarse, 2)
             if outer.link - inner.link > _NEIGHBOURS
             and not outer.solid.touches(
-                inner.solid, np.linalg.solve(frames[:, inner.link], frames[:, outer.link])
+                inner.solid, inverted(frames[:, inner.link]) @ frames[:, outer.link]
             ).all()
         ]

@@ -109,6 +109,12 @@ def transformed(a2b: Floats, points_mm: Floats) -> Floats:
     return np.einsum("...ij,...j->...i", a2b[..., :3, :3], points_mm) + a2b[..., :3, 3]
 
 
+def inverted(a2b: Floats) -> Floats:
+    """b2a (..., 4, 4)."""
+    turned_back = a2b[..., :3, :3].mT
+    return pose_from(turned_back, -(turned_back @ a2b[..., :3, 3:])[..., 0])
+
+
 def along_z(pose: Floats, distance_mm: float) -> Floats:
     """Poses (..., 4, 4) moved along their own z axis."""
     moved = pose.copy()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from psom.arrays import Flags, Floats, Integers, frozen
-from psom.sim.chain import transformed
+from psom.sim.chain import inverted, transformed
 
 CUBE_CORNERS = frozen(list(product((-0.5, 0.5), repeat=3)))
 
@@ -71,17 +71,17 @@ class Convex:
         """Whether the two overlap at poses (n, 4, 4). If so, an edge of one meets the other."""
         touching = other._meets_bounds(self, self2other)
         if touching.any():
-            touching[touching] = self._meets_bounds(other, np.linalg.inv(self2other[touching]))
+            touching[touching] = self._meets_bounds(other, inverted(self2other[touching]))
             for rows in _batches(touching, len(self.vertices_mm) * len(other._planes)):
                 # Most poses are settled by a face with all corners outside, or by a corner inside.
                 planes = other._planes[:, :3] @ self2other[rows, :3]
                 heights_mm = planes[..., :3] @ self.vertices_mm.T + planes[..., 3:]
                 outside = heights_mm > -other._planes[:, 3:]
-                touching[rows] = ~outside.all(axis=2).any(axis=1)
-                rows = rows[touching[rows] & outside.any(axis=1).all(axis=1)]
+                touching[rows] = ~np.any(outside.all(axis=2), axis=1)
+                rows = rows[touching[rows] & np.all(outside.any(axis=1), axis=1)]
                 if len(rows):
                     touching[rows] = other._meets_edges(self, self2other[rows])
-                    touching[rows] |= self._meets_edges(other, np.linalg.inv(self2other[rows]))
+                    touching[rows] |= self._meets_edges(other, inverted(self2other[rows]))
         return touching
 
     def _meets_bounds(self, other: "Convex", other2self: Floats) -> Flags:
@@ -93,7 +93,7 @@ class Convex:
     def _meets_edges(self, other: "Convex", other2self: Floats) -> Flags:
         turned_mm = other._edges_mm[:, None] @ other2self[:, :3, :3].mT
         starts_mm, ends_mm = (turned_mm + other2self[:, None, :3, 3]).reshape(2, -1, 3)
-        return self.is_crossed(starts_mm, ends_mm).reshape(len(other2self), -1).any(axis=1)
+        return self.is_crossed(starts_mm, ends_mm).reshape(len(other2self), -1).sum(axis=1) > 0
 
 
 def _sums(first: Floats, second: Floats) -> Floats:
@@ -103,7 +103,7 @@ def _sums(first: Floats, second: Floats) -> Floats:
 def _survives_clipping(planes: Floats, starts_mm: Floats, ends_mm: Floats) -> Flags:
     """Cyrus-Beck clipping: a part is left if a segment enters every plane before it leaves one."""
     start, end = (planes[:, :3] @ at.T + planes[:, 3:] for at in (starts_mm, ends_mm))
-    survives = ~((start > 0) & (end > 0)).any(axis=0)
+    survives: Flags = np.minimum(start, end).max(axis=0) <= 0
     start, end = start[:, survives], end[:, survives]
     crossing = start / np.where(start == end, 1, start - end)
     enters, leaves = np.where(start > 0, crossing, 0), np.where(end > 0, crossing, 1)

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from psom.arrays import Floats
 from psom.sim.body import HOLDER_RADIUS_MM, STEM_MM
 from psom.sim.bullet import METRES_PER_MM, Client
-from psom.sim.chain import pose_from, transformed
+from psom.sim.chain import inverted, pose_from, transformed
 from psom.sim.meshes import write_coarse_hulls
 from psom.sim.obstacles import Obstacle, obstacles_from
 from psom.sim.sections import ObstacleSettings, RobotSettings
@@ -149,7 +149,7 @@ def _simplify(robot: Element, urdf: Urdf, folder: Path) -> None:
         sizes = (Path(mesh.attrib["filename"]).stat().st_size for mesh in link.iter("mesh"))
         if sum(sizes) > _FINE_MESH_BYTES:
             name, materials = link.attrib["name"], link.findall("visual/material")
-            link2part = np.linalg.inv(urdf.mounts[name].part2link)
+            link2part = inverted(urdf.mounts[name].part2link)
             hulls_mm = [part.solid.vertices_mm for part in urdf.parts if part.name == name]
             path = folder / f"{number}.obj"
             write_coarse_hulls(

@@ -200,7 +200,7 @@ class Simulation:
             pixels[name] = grid.lens.pixels(local_mm[..., :2] / depth_mm).reshape(-1, 2)
             in_frame.append(grid.in_frame(local_mm, self.cell.robot.light_radius_mm))
         covers = np.full(np.shape(in_frame), "", dtype=object)
-        codes = np.full(covers.shape, Sighting.SEEN)
+        codes: Integers = np.full(covers.shape, Sighting.SEEN)
         for cover, hidden in self.arm.covers(joints_deg, light_mm, np.array(to_eye_mm)).items():
             covers[hidden], codes[hidden] = cover, Sighting.HIDDEN
         codes = np.where(in_frame, codes, Sighting.OUT_OF_FRAME).reshape(len(self.grids), -1)
