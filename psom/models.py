@@ -1,39 +1,40 @@
 """Saving and loading every kind of model."""
 
-from importlib import import_module
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
+from psom.core.hierarchy import Hierarchy
+from psom.core.psom import PSOM
 from psom.core.storage import damaged, read_state, write_state
 from psom.errors import InputError
 from psom.files import PathLike
 
-# Imported on demand, so that loading one kind does not pay for the others.
-_CLASSES = {
-    "psom": ("psom.core.psom", "PSOM"),
-    "hierarchy": ("psom.core.hierarchy", "Hierarchy"),
-    "calibration": ("psom.rig.calibration", "Calibration"),
-    "investment": ("psom.rig.investment", "Investment"),
-}
+_GENERAL: dict[str, Any] = {PSOM.KIND: PSOM, Hierarchy.KIND: Hierarchy}
+_OF_RIGS = ("calibration", "investment")
 
 
-class Model(Protocol):
-    KIND: ClassVar[str]
-
-    def state(self) -> dict[str, Any]: ...
-
-
-def save(model: Model, path: PathLike) -> None:
+def save(model: Any, path: PathLike) -> None:
     """Write a PSOM, Hierarchy, Calibration or Investment to exactly this path, atomically."""
-    write_state(path, model.KIND, model.state())
+    kind = getattr(model, "KIND", None)
+    if kind in _GENERAL:
+        write_state(path, kind, model.state())
+    elif kind in _OF_RIGS:
+        from psom.rig.storage.schema import KINDS  # The general kinds do not pay for it.
+
+        write_state(path, kind, KINDS[kind].write(model))
+    else:
+        raise InputError(f"Only a model can be saved, not a {type(model).__name__}.")
 
 
 def load(path: PathLike) -> Any:
     """Read the model that `save` or a command wrote. No code in the file is ever run."""
-    kind, state = read_state(path)
-    if kind not in _CLASSES:
+    kind, version, state = read_state(path)
+    if kind not in (*_GENERAL, *_OF_RIGS):
         raise InputError(f"{path} holds a model of unknown kind {kind!r}. Upgrade psom.")
-    module, name = _CLASSES[kind]
     try:
-        return getattr(import_module(module), name).from_state(state)
+        if kind in _GENERAL:
+            return _GENERAL[kind].from_state(state)
+        from psom.rig.storage import schema, version_1
+
+        return schema.KINDS[kind].read(version_1.migrated(kind, state) if version == 1 else state)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise damaged(path, error) from error

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from psom.arrays import Floats
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
 from psom.sim.bullet import METRES_PER_MM, Client
 from psom.sim.tripods import fold_radius
 

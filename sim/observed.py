@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psom.arrays import Flags, Floats, Integers
-from psom.rig.camera import Camera
+from psom.rig.geometry.camera import Camera
 from psom.rig.recording import Recording
 from psom.rig.sighting import Sighting
 from psom.sim.sections import DetectionSettings

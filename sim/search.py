@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from psom.arrays import Flags, Floats
-from psom.rig.camera import Camera
+from psom.rig.geometry.camera import Camera
 from psom.rig.light import Detection, find_light
 from psom.rig.sighting import Sighting
 from psom.sim.bullet import Client

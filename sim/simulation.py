@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Floats, Integers
 from psom.errors import InputError
-from psom.rig.camera import Camera
+from psom.rig.geometry.camera import Camera
 from psom.rig.recording import Recording
 from psom.rig.sighting import Sighting
 from psom.sim.arm import Arm

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from psom.arrays import Flags, Floats
 from psom.core.lattice import Lattice
 from psom.errors import InputError, unknown_name
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
 from psom.sim.sections import CameraSettings
 
 _AIM_TOLERANCE_PX = 1e-3

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.recording import Recording
 
 CENTRE_MM = np.array([700.0, 50.0, 400.0])

@@ -44,4 +44,4 @@ def test_both_kinds_of_investment_adapt():
     for investment in meta, geometric:
         assert investment.keep["left"].landmark_mm == pytest.approx([725, 0, 572], abs=5)
         seen = rig.read_recording(FOLDER / "reference_point.csv")
-        assert_locates_the_test_points(rig.adapt(investment, seen))
+        assert_locates_the_test_points(rig.adapt(investment, seen, aimed=True))

@@ -7,7 +7,7 @@ import numpy as np
 from made_up_rigs import CENTRE_MM, HALF_MM, Rig, grid_mm
 from scipy.spatial.transform import Rotation
 
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.investment import adapt
 from psom.rig.locating import locate
 from psom.rig.recording import Recording
@@ -98,8 +98,8 @@ class Studio:
         results = []
         for _ in range(count):
             cameras = (setup or self.anywhere)()
-            points_mm = model.points_mm[: observations or model.observations_needed]
-            calibration = adapt(model, self.record(cameras, points_mm))
+            points_mm = model.points_mm[: observations or model.observations_if_aimed]
+            calibration = adapt(model, self.record(cameras, points_mm), aimed=True)
             error_mm = self.error_mm(calibration, cameras)
             results.append((error_mm, calibration.expected_mm, bool(calibration.doubts)))
         return np.mean(results, axis=0)

@@ -11,8 +11,10 @@ simulation = Simulation(load_cell().with_overrides({"detection.source": "analyti
 investment = rig.fit(simulation.investment().recording).model
 
 yesterday, today = simulation.random_setups(2)
-old = rig.adapt(investment, simulation.observe(yesterday, investment.reference_mm).recording)
-new = rig.adapt(old, simulation.observe(today, investment.reference_mm).recording)
+old = rig.adapt(
+    investment, simulation.observe(yesterday, investment.reference_mm).recording, aimed=True
+)
+new = rig.adapt(old, simulation.observe(today, investment.reference_mm).recording, aimed=True)
 
 test = simulation.observe(today, simulation.random_points(today, 500)).recording
 figure, axes = plt.subplots(figsize=(5, 3.2), layout="constrained")

@@ -77,7 +77,7 @@ def _write_inputs() -> None:
     seen = simulation.observe(setup, investment.points_mm).recording
     rows = simulation.observe(setup, simulation.random_points(setup, _DISTINCT_ROWS)).recording
     save(investment, "rig.npz")
-    save(rig.adapt(investment, seen), "today.npz")
+    save(rig.adapt(investment, seen, aimed=True), "today.npz")
     for name, table in {"recording": recording, "seen": seen[:1], "ten": rows[:10]}.items():
         rig.write_recording(table, f"{name}.csv")
     write_table(pixel_columns(rows.pixels), "out.csv")

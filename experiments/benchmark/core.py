@@ -12,8 +12,8 @@ from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
 from psom.experiments.benchmark.peers import least_squares_match, spline_through
 from psom.experiments.benchmark.timing import Measurement, speed_up, threads
-from psom.rig.camera import Camera
-from psom.rig.direct import direct
+from psom.rig.geometry.camera import Camera
+from psom.rig.learners.direct import direct
 from psom.rig.recording import POSITION
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation

@@ -13,6 +13,14 @@ def adapt(
     model: options.Model,
     observations: options.Observations,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="NEW", help="The adapted model.")],
+    aimed: Annotated[
+        bool,
+        typer.Option(
+            "--aimed",
+            help="You vouch that the tripods were kept within the tolerances that `fit` printed, "
+            "so observations too few to check that are no doubt.",
+        ),
+    ] = False,
     as_json: options.AsJson = False,
     column: options.Columns = None,
     length_unit: options.LengthUnit = None,
@@ -28,16 +36,16 @@ def adapt(
     """
     from psom import load, rig, save
     from psom.files import refuse_overwriting
-    from psom.rig.model_kinds import adaptable, camera_sizes
+    from psom.rig.calibration import adaptable, camera_sizes
 
     refuse_overwriting([out], [model, observations, poses])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     earlier = adaptable(load(model), str(model))
     rows = rig.read_recording(observations, reading, camera_sizes(earlier), poses)
-    result = rig.adapt(earlier, rows)
+    result = rig.adapt(earlier, rows, aimed=aimed)
     save(result, out)
     if as_json:
-        fields = ("expected_mm", "method", "next_mm", "doubts", "notes")
+        fields = ("expected_mm", "expected_joints_mm", "method", "next_mm", "doubts", "notes")
         options.print_json({name: getattr(result, name) for name in fields})
     else:
         typer.echo(

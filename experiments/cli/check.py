@@ -1,5 +1,6 @@
 """`psom check`."""
 
+import math
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -33,7 +34,7 @@ def check(
     Give fresh observations, not those that it was adapted from. Exits with 1 if it fails.
     """
     from psom import rig
-    from psom.rig.model_kinds import camera_sizes
+    from psom.rig.calibration import camera_sizes
 
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     calibration = options.load_calibration(model)
@@ -56,6 +57,8 @@ def _text(result: "Check") -> str:
     ]
     if count > 1:
         lines.append(f"Worst: {length_text(result.worst_mm)} on line {result.worst_line}.")
+    if not math.isnan(result.joints_mm):
+        lines.append(f"Joints: mean error {length_text(result.joints_mm)}.")
     for name in result.moved:
         camera = result.cameras[name]
         lines.append(

@@ -82,7 +82,7 @@ def table_options(
 def load_calibration(path: Path) -> "Calibration":
     """The model of one set-up in a file, or an error that says what the file holds instead."""
     from psom.models import load
-    from psom.rig.model_kinds import PLAIN, as_calibration
+    from psom.rig.calibration import PLAIN, as_calibration
 
     calibration = as_calibration(load(path), str(path))
     if calibration.method == PLAIN:

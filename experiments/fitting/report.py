@@ -14,8 +14,8 @@ from psom.experiments.fitting.summary import accuracy, headline, set_aside_group
 from psom.experiments.report.page import Answer, Block, Heading, Picture, Table, Text, write_page
 from psom.experiments.report.style import BLUE, COLOURS, GREY, VERMILION, drawing, figure_bytes
 from psom.files import PathLike
+from psom.rig.estimation.residuals import Residuals
 from psom.rig.fitting import Fit
-from psom.rig.residuals import Residuals
 from psom.wording import length_text
 
 _MOST_DRAWN = 500
@@ -77,7 +77,7 @@ def _blocks(result: Fit) -> Iterator[Block]:
 
 def _camera_table(residuals: Residuals) -> Table:
     rows = []
-    for camera, misses in residuals.misses.items():
+    for camera, misses in residuals.readings.items():
         lengths_px, depths_mm = _known(_lengths(misses[:, :2])), _known(np.abs(misses[:, 2:]))
         rows.append(
             [
@@ -92,13 +92,13 @@ def _camera_table(residuals: Residuals) -> Table:
 
 
 def _in_images(residuals: Residuals, drawn: Integers) -> Picture:
-    count = len(residuals.misses)
+    count = len(residuals.readings)
     columns = min(count, 2)
     pixels = [seen[drawn, :2] for seen in residuals.rows.pixels.values()]
-    misses = [miss[drawn, :2] for miss in residuals.misses.values()]
+    misses = [miss[drawn, :2] for miss in residuals.readings.values()]
     gain = _magnification(np.vstack(pixels), np.vstack(misses))
     with drawing(height_in=3.2 * ceil(count / columns)) as figure:
-        for index, camera in enumerate(residuals.misses):
+        for index, camera in enumerate(residuals.readings):
             axes = figure.add_subplot(ceil(count / columns), columns, index + 1)
             _arrows(axes, pixels[index], gain * misses[index])
             axes.set(title=camera, xlabel="u (px)", ylabel="v (px)")
@@ -130,10 +130,10 @@ def _along_the_file(residuals: Residuals, drawn: Integers) -> Picture:
             axes.scatter(
                 residuals.rows.lines[drawn], _lengths(misses[drawn, :2]), 9, colour, marker=marker
             )
-            for misses, (colour, marker) in zip(residuals.misses.values(), looks, strict=False)
+            for misses, (colour, marker) in zip(residuals.readings.values(), looks, strict=False)
         ]
         axes.set(xlabel="line of the file", ylabel="miss (px)", ylim=(0, None))
-        figure.legend(dots, list(residuals.misses), loc="outside right upper")
+        figure.legend(dots, list(residuals.readings), loc="outside right upper")
         svg = figure_bytes(figure)
     return Picture(svg, "Misses in the file's order. A drift or a step suggests a loose camera.")
 

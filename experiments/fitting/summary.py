@@ -1,5 +1,6 @@
 """A fit in words and as plain data."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -33,16 +34,29 @@ def accuracy(result: Fit) -> list[str]:
         points = " and ".join(map(point_text, model.points_mm[:count]))
         return [
             f"Held-out error, from {observations} in a set-up left out: {held_out}.",
-            f"After moving a tripod, put the light at {points}, and run `psom adapt`.",
+            f"After moving a tripod, put the light at {points}, and run `psom adapt`. With "
+            f"--aimed, the first {counted(model.observations_if_aimed, 'point')} will do.",
+            *_about_joints(model.joint_error_mm, result.held_out_mm),
         ]
     floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
     return [
         f"Held-out error, on rows left out: {held_out}.",
         f"Expected error inside the workspace: {length_text(model.expected_mm)}.",
+        *_about_joints(model.joint_error_mm, model.expected_mm),
         f"More poses would help: {floor}."
         if result.more_poses_help
         else f"More poses would gain little: {floor}.",
     ]
+
+
+def _about_joints(joint_error_mm: float, position_mm: float) -> list[str]:
+    if math.isnan(joint_error_mm):
+        return []
+    text = "Expected error when the arm is sent to the located joints: "
+    text += f"{length_text(math.hypot(joint_error_mm, position_mm))}."
+    if joint_error_mm > position_mm / 2:
+        text += " Joints on a denser lattice would lower it: see `psom plan --joint-nodes`."
+    return [text]
 
 
 def set_aside_groups(result: Fit) -> list[tuple[str, str, str]]:
@@ -59,6 +73,7 @@ def as_data(result: Fit) -> dict[str, Any]:
     if isinstance(model, Calibration):
         own: dict[str, Any] = {
             "expected_mm": model.expected_mm,
+            "expected_joints_mm": model.expected_joints_mm,
             "floor_mm": result.floor_mm,
             "more_poses_help": result.more_poses_help,
         }
@@ -66,6 +81,7 @@ def as_data(result: Fit) -> dict[str, Any]:
         own = {
             "reference_mm": model.reference_mm,
             "observations_needed": model.observations_needed,
+            "observations_if_aimed": model.observations_if_aimed,
             "points_mm": model.points_mm,
             "keep": {camera: keep._asdict() for camera, keep in model.keep.items()},
         }
@@ -73,6 +89,7 @@ def as_data(result: Fit) -> dict[str, Any]:
         "method": result.method,
         "held_out_mm": result.held_out_mm,
         **own,
+        "joint_error_mm": model.joint_error_mm,
         "scores_mm": dict(result.scores),
         "rows": len(rows),
         "setups": len(set(rows.setup.tolist())),

@@ -8,8 +8,8 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.experiments.further.row import Row
 from psom.experiments.trials.scoring import TO_PIXELS, TO_POSITION, UNITS, score, summarise
-from psom.rig.direct import direct
 from psom.rig.investment import adapt, invest
+from psom.rig.learners.direct import direct
 from psom.rig.recording import Recording
 from psom.sim.observed import Observed
 from psom.sim.settings import load_cell
@@ -44,7 +44,10 @@ def one_camera(seed: int) -> Iterator[Row]:
             models = [direct(rows) for rows in seen(grid_mm, "scan")]
         else:
             investment = invest(training, method, held_out=False)
-            models = [adapt(investment, row) for row in seen(investment.reference_mm, "adaptation")]
+            models = [
+                adapt(investment, row, aimed=True)
+                for row in seen(investment.reference_mm, "adaptation")
+            ]
         for direction, figure in zip((TO_POSITION, TO_PIXELS), published, strict=True):
             pairs = zip(models, tests, strict=True)
             ours = summarise([score(*pair, simulation.arm, direction) for pair in pairs])

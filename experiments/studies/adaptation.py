@@ -13,8 +13,8 @@ from psom.experiments.studies.output import published
 from psom.experiments.trials import baselines
 from psom.experiments.trials.scoring import TO_JOINTS, score
 from psom.experiments.trials.skills import PsomSkill
-from psom.rig.direct import direct
 from psom.rig.investment import METHODS, Investment, adapt, invest
+from psom.rig.learners.direct import direct
 from psom.rig.locating import locate
 from psom.rig.recording import Recording
 from psom.sim.settings import load_cell
@@ -139,7 +139,7 @@ def _trials(
 
     def adapted(model: Investment, where: Setup, at_mm: Floats) -> Outcome:
         calibration, rows = (
-            adapt(model, observed(where, at_mm)),
+            adapt(model, observed(where, at_mm), aimed=True),
             test if where is setup else bumped_test,
         )
         found = locate(calibration, rows.pixels)

@@ -12,11 +12,11 @@ from psom.core.metrics import distances
 from psom.errors import InputError
 from psom.experiments.studies.output import published
 from psom.rig.calibration import Calibration
-from psom.rig.direct import direct
 from psom.rig.fitting import fit
+from psom.rig.geometry.resection import fit_dlt, triangulate
+from psom.rig.learners.direct import direct
 from psom.rig.locating import locate
 from psom.rig.recording import POSITION, Recording
-from psom.rig.resection import fit_dlt, triangulate
 from psom.rig.tables.recordings import read_recording
 
 PLATE, UR5 = "ptv4cam/ptv4cam.csv", "ur5/ur5_handeye.csv"

@@ -7,9 +7,9 @@ import numpy as np
 
 from psom.core.metrics import distances
 from psom.experiments.studies.output import published
-from psom.rig.direct import direct
 from psom.rig.fitting import fit
 from psom.rig.investment import Investment, adapt
+from psom.rig.learners.direct import direct
 from psom.rig.locating import locate
 from psom.rig.recording import POSITION, Recording
 from psom.sim.settings import load_cell

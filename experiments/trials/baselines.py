@@ -9,9 +9,9 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.experiments.trials.skills import ModelSkill, Pixels, Skill, intersect
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
+from psom.rig.geometry.resection import is_seen, robust_dlt, triangulate
 from psom.rig.recording import Recording
-from psom.rig.resection import is_seen, robust_dlt, triangulate
 from psom.sim.arm import Arm
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup, Tripod, TripodGrid
@@ -114,7 +114,7 @@ def _solve_pnp(lens: Lens, position_mm: Floats, pixels: Floats) -> Camera:
     """SQPnP now and then returns a wrong pose, so AP3P is tried too. Both are then refined."""
     import cv2
 
-    intrinsics = (lens.matrix, np.array(lens[4:]))
+    intrinsics = (lens.matrix, lens.distortion)
     cameras = []
     for solver, count in ((cv2.SOLVEPNP_SQPNP, None), (cv2.SOLVEPNP_AP3P, PNP_POINTS)):
         found, *pose = cv2.solvePnP(position_mm[:count], pixels[:count], *intrinsics, flags=solver)

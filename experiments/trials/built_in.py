@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from psom.core.psom import PSOM
 from psom.experiments.trials import baselines
 from psom.experiments.trials.skills import PsomSkill, Skill
-from psom.rig.direct import direct
+from psom.rig.geometry.workspace import RobotGrid
 from psom.rig.investment import Lattices, adapt, invest
+from psom.rig.learners.direct import direct
 from psom.rig.recording import Recording
-from psom.rig.robot_grid import RobotGrid
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup
 
@@ -22,7 +22,7 @@ class Invested:
         self.advised_mm = self._model.points_mm
 
     def adapt(self, observations: Recording) -> Skill:
-        return PsomSkill(adapt(self._model, observations))
+        return PsomSkill(adapt(self._model, observations, aimed=True))
 
 
 @dataclass(frozen=True, eq=False)

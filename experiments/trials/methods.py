@@ -9,7 +9,7 @@ from psom.errors import InputError, unknown_name
 from psom.experiments.trials.baselines import PNP_POINTS, has_opencv
 from psom.experiments.trials.user_code import UserCode
 from psom.experiments.trials.user_method import MAX_OBSERVATIONS, UserClass
-from psom.rig.resection import points_needed
+from psom.rig.geometry.resection import points_needed
 
 LEARNERS = ("meta", "geometric")
 

@@ -9,8 +9,8 @@ from psom.arrays import Flags, Floats
 from psom.core.metrics import confidence_interval, nrms
 from psom.core.psom import PSOM
 from psom.experiments.trials.skills import PsomSkill, Skill
+from psom.rig.geometry.resection import is_seen
 from psom.rig.recording import Recording
-from psom.rig.resection import is_seen
 from psom.sim.arm import Arm
 
 TO_POSITION = "pixels_to_position"

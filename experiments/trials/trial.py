@@ -16,10 +16,10 @@ from psom.experiments.trials.scoring import FUNCTIONS, TO_POSITION, Score, score
 from psom.experiments.trials.skills import Learner, PsomSkill, Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.user_method import MethodError, UserLearner
+from psom.rig.geometry.workspace import find_grid
 from psom.rig.investment import Lattices
-from psom.rig.joints import joint_map
+from psom.rig.learners.joints import joint_map
 from psom.rig.recording import Recording
-from psom.rig.robot_grid import find_grid
 from psom.rig.screening.screen import screen
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell

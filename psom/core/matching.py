@@ -12,7 +12,7 @@ from psom.core.kernel.descent import Inputs
 from psom.core.kernel.layout import scratch
 from psom.core.kernel.manifold import COLUMN, SIZE
 from psom.core.kernel.outcome import SAME_PLACE, TIE_ROUNDINGS, Found
-from psom.core.kernel.search import MOST_RIVALS, Problem, complete, search_rows
+from psom.core.kernel.search import MOST_RIVALS, Problem, Shortcut, complete, search_rows
 from psom.core.lattice import Lattice
 from psom.core.survey import NO_SHORTCUT, shortcut, survey
 from psom.core.table import Selection, WeightTable
@@ -48,6 +48,10 @@ class Matcher:
     def _problem_with_shortcut(self) -> Problem:
         found = shortcut(self._table, self._known, self.weights, self._survey)
         return self._problem._replace(shortcut=found)
+
+    @property
+    def shortcut(self) -> Shortcut:
+        return self._problem_with_shortcut.shortcut
 
     def complete(self, batch: Batch, want: Selection, started: bool = False) -> Completion:
         """Match each row of the batch. If `started`, the rows end with coordinates to start at."""

@@ -14,7 +14,7 @@ from psom.errors import InputError
 from psom.files import PathLike, replacing
 
 FORMAT = "psom"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 4 << 30
 
 _METADATA = "metadata"
@@ -28,7 +28,7 @@ _UNREADABLE = (
 
 
 def write_state(path: PathLike, kind: str, state: dict[str, Any]) -> None:
-    """Store nested dicts and lists whose leaves are JSON values or numeric arrays."""
+    """Store nested dicts and lists whose leaves are JSON values, or arrays of numbers or text."""
     arrays: dict[str, Any] = {}
 
     def refer(value: NDArray[Any] | np.generic) -> Any:
@@ -45,8 +45,8 @@ def write_state(path: PathLike, kind: str, state: dict[str, Any]) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def read_state(path: PathLike) -> tuple[str, dict[str, Any]]:
-    """The kind and the state in a file from `write_state`."""
+def read_state(path: PathLike) -> tuple[str, int, dict[str, Any]]:
+    """The kind, the format version and the state in a file from `write_state`."""
     foreign = InputError(
         f"{path} is not a psom model file. `psom fit` and `psom.save` write those."
     )
@@ -66,7 +66,8 @@ def read_state(path: PathLike) -> tuple[str, dict[str, Any]]:
                 def resolve(entry: dict[str, Any]) -> Any:
                     return archive[entry[_ARRAY]] if isinstance(entry.get(_ARRAY), str) else entry
 
-                return str(header["kind"]), json.loads(text, object_hook=resolve)["state"]
+                state = json.loads(text, object_hook=resolve)["state"]
+                return str(header["kind"]), header["version"], state
         except InputError:
             raise
         except _UNREADABLE as error:
@@ -85,8 +86,8 @@ def _check_size(path: PathLike, size_bytes: int) -> None:
 def _check_version(path: PathLike, version: int) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, from a newer psom; this one reads version "
+            f"{path} has format version {version}, from a newer psom; this one reads up to version "
             f"{FORMAT_VERSION}. Upgrade psom."
         )
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"there is no format version {version}")

@@ -10,19 +10,22 @@ from psom.lazy import exporter
 
 if TYPE_CHECKING:
     from psom.rig.calibration import Calibration as Calibration
+    from psom.rig.calibration import Investment as Investment
+    from psom.rig.calibration import as_calibration as as_calibration
     from psom.rig.checking import check as check
     from psom.rig.exporting import export as export
     from psom.rig.fitting import Fit as Fit
     from psom.rig.fitting import fit as fit
     from psom.rig.images import detect as detect
-    from psom.rig.investment import Investment as Investment
     from psom.rig.investment import adapt as adapt
+    from psom.rig.investment import invest as invest
+    from psom.rig.learner import Lattices as Lattices
     from psom.rig.light import find_light as find_light
     from psom.rig.locating import locate as locate
     from psom.rig.locating import project as project
-    from psom.rig.model_kinds import as_calibration as as_calibration
     from psom.rig.planning import plan as plan
     from psom.rig.recording import Recording as Recording
+    from psom.rig.screening.screen import screen as screen
     from psom.rig.streaming import locate_file as locate_file
     from psom.rig.streaming import project_file as project_file
     from psom.rig.tables.options import TableOptions as TableOptions
@@ -32,22 +35,25 @@ if TYPE_CHECKING:
 _MODULES = {
     "Calibration": "calibration",
     "Fit": "fitting",
-    "Investment": "investment",
+    "Investment": "calibration",
+    "Lattices": "learner",
     "Recording": "recording",
     "TableOptions": "tables.options",
     "adapt": "investment",
-    "as_calibration": "model_kinds",
+    "as_calibration": "calibration",
     "check": "checking",
     "detect": "images",
     "export": "exporting",
     "find_light": "light",
     "fit": "fitting",
+    "invest": "investment",
     "locate": "locating",
     "locate_file": "streaming",
     "plan": "planning",
     "project": "locating",
     "project_file": "streaming",
     "read_recording": "tables.recordings",
+    "screen": "screening.screen",
     "write_recording": "tables.recordings",
 }
 __all__ = [*_MODULES]

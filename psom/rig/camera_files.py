@@ -8,7 +8,7 @@ import yaml
 from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.tables.options import MM_PER_UNIT
 
 ImageSize = tuple[int, int]

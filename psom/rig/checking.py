@@ -6,22 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Flags, Floats
+from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError, unknown_name
-from psom.rig.calibration import Calibration
-from psom.rig.locating import OK, locate, project
-from psom.rig.model_kinds import camera_sizes
-from psom.rig.recording import POSITION, Recording
+from psom.rig.calibration import Calibration, as_calibration, camera_sizes
+from psom.rig.estimation.frames import time_order
+from psom.rig.estimation.robust import is_outlier
+from psom.rig.geometry.resection import is_seen
+from psom.rig.learners.joints import TURN_DEG
+from psom.rig.learners.observations import move_among, nominal_camera
+from psom.rig.locating import locate, project
+from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
+from psom.rig.statuses import DOUBTED, OK
+from psom.wording import length_text
 
-_MOVED_SIGMAS = 3.0
-_TIMES_THE_STEADIEST = 3.0
+_LEAST_SHIFT_SIGMAS = (
+    2.0  # A smaller shift may be the model's own error, however many rows show it.
+)
 _ROWS_TO_COMPARE = 3
 
 
 class CameraCheck(NamedTuple):
-    """The median distance between where a camera saw the light and where the model expects it.
+    """The median distance between where a camera saw the target and where the model expects it.
 
-    `miss_mm` is the same miss as a shift of the light; only it includes a measured depth.
+    If it moved among the observations, only those since then count. `miss_mm` is the same residual
+    as a shift of the target; only it includes a measured depth.
     """
 
     observations: int
@@ -35,10 +43,11 @@ class Check:
     """The outcome of `check`.
 
     Attributes:
-        passed: the mean error is within the tolerance, no camera has moved by more than that,
-            and at least one row fixed a position.
+        passed: the mean errors of positions and joints are within the tolerance, no camera has
+            moved by more than that, and at least one row fixed a position.
         errors_mm: per observation, from the located to the recorded position. Where the pixels
             fix no position it is the largest camera's miss, a lower bound; NaN if none saw it.
+        joints_mm: the mean error of the located joints, as a shift of the light; NaN without any.
         worst_line: the line of the observation with the largest error.
         cameras: those that saw any observation.
         notes: what could not be checked, and what to do about a failure.
@@ -50,6 +59,7 @@ class Check:
     worst_mm: float
     worst_line: int
     errors_mm: Floats
+    joints_mm: float
     cameras: dict[str, CameraCheck]
     notes: tuple[str, ...]
 
@@ -58,12 +68,11 @@ class Check:
         return tuple(name for name, camera in self.cameras.items() if camera.moved)
 
 
-class _Misses(NamedTuple):
-    """Per row, NaN where the camera saw nothing."""
+class _Residuals(NamedTuple):
+    """One camera's, per row; NaN where it saw nothing."""
 
-    px: Floats
+    readings: Floats
     mm: Floats
-    sigmas: Floats
 
 
 def check(calibration: Calibration, observations: Recording, tolerance_mm: float) -> Check:
@@ -71,23 +80,24 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
 
     The observations must not be those that the calibration was adapted from: these always fit.
     """
+    calibration, observations = as_calibration(calibration), as_recording(observations)
     if not 0 < tolerance_mm < math.inf:
         raise InputError(f"The tolerance must be a positive number of mm, not {tolerance_mm:g}.")
     pixels = _pixels(calibration, observations)
-    misses, inside = _misses(calibration, observations.position_mm, pixels)
-    if not misses:
+    residuals, inside = _residuals(calibration, observations.position_mm, pixels)
+    if not residuals:
         raise InputError(f"{observations.source} holds no pixels to check.")
-    located_mm = locate(calibration, pixels).position_mm
-    errors_mm = np.linalg.norm(located_mm - observations.position_mm, axis=1)
+    found = locate(calibration, pixels)
+    errors_mm = np.linalg.norm(found.position_mm - observations.position_mm, axis=1)
     fixed = np.isfinite(errors_mm)
-    errors_mm[~fixed] = np.fmax.reduce([miss.mm[~fixed] for miss in misses.values()])
+    errors_mm[~fixed] = np.fmax.reduce([own.mm[~fixed] for own in residuals.values()])
     mean_mm, worst = float(np.nanmean(errors_mm)), int(np.nanargmax(errors_mm))
-    cameras = _cameras(misses, inside, tolerance_mm)
+    joints_mm = _joints_mm(calibration, found.joints_deg, observations)
 
     notes = [
         f"Camera {name!r} saw no observation, so it was not checked."
         for name in calibration.camera_names
-        if name not in cameras
+        if name not in residuals
     ]
     if not inside.all():
         notes.append(
@@ -95,23 +105,46 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
             f"workspace, first on line {observations.lines[~inside][0]}. The model can only "
             "extrapolate there. Are their unit and frame those of the recording?"
         )
+    cameras, unsettled, order = {}, [], time_order(observations)
+    for name, own in residuals.items():
+        rows = order[is_seen(own.readings[order])]
+        judged = rows[inside[rows]]
+        since = _rows_since_move(calibration, name, observations.position_mm, own, judged)
+        if len(since) == 1 < len(judged):
+            if own.mm[since[0]] > tolerance_mm:
+                unsettled.append(
+                    f"Line {observations.lines[since[0]]}, the last, is far off for camera "
+                    f"{name!r}. Either it is wrong, or the camera just moved: observe two more."
+                )
+            since = since[:0]
+        rows = since if len(since) else judged if len(judged) else rows
+        miss_px = np.median(np.linalg.norm(own.readings[rows, :2], axis=1))
+        cameras[name] = CameraCheck(
+            len(rows), float(miss_px), float(np.median(own.mm[rows])), len(since) > 0
+        )
     # Many steady cameras can hide a moved one in the mean.
     largest_mm = max([mean_mm, *(camera.miss_mm for camera in cameras.values() if camera.moved)])
     if largest_mm > tolerance_mm and inside.any():
-        notes.append(_advice(calibration, cameras))
+        notes.append(advice(calibration, cameras))
+    elif joints_mm > tolerance_mm:
+        notes.append(
+            f"The positions pass, but the joints miss by {length_text(joints_mm)}. Record them on "
+            "a denser lattice, as with `psom plan --joint-nodes 5`, in the same arm configuration."
+        )
     elif not fixed.any():
         notes.append("No observation has enough pixels to fix a position, so it cannot pass.")
     elif calibration.next_mm is not None and len(observations) < _ROWS_TO_COMPARE:
         notes.append("This proves nothing if the model was adapted from the same observations.")
     return Check(
-        bool(largest_mm <= tolerance_mm and fixed.any()),
+        bool(np.fmax(largest_mm, joints_mm) <= tolerance_mm and fixed.any() and not unsettled),
         tolerance_mm,
         mean_mm,
         float(errors_mm[worst]),
         int(observations.lines[worst]),
         errors_mm,
+        joints_mm,
         cameras,
-        tuple(notes),
+        (*notes, *unsettled),
     )
 
 
@@ -126,51 +159,60 @@ def _pixels(calibration: Calibration, observations: Recording) -> dict[str, Floa
     return pixels
 
 
-def _misses(
+def _residuals(
     calibration: Calibration, position_mm: Floats, pixels: dict[str, Floats]
-) -> tuple[dict[str, _Misses], Flags]:
-    """The misses of each camera that saw anything, and which positions are in the workspace."""
+) -> tuple[dict[str, _Residuals], Flags]:
+    """Those of each camera that saw anything, and which positions are in the workspace."""
     expected = project(calibration, position_mm)
     coordinates = calibration.complete({POSITION: position_mm}, want=()).coordinates
     # Far outside, where the map may have no match, the nearest scale that it learned serves.
-    slopes = calibration.jacobian(
-        np.clip(np.nan_to_num(coordinates), *calibration.lattice.bounds.T)
-    )
-    misses = {}
+    at = np.clip(np.nan_to_num(coordinates), *calibration.lattice.bounds.T)
+    jacobians, residuals = calibration.jacobian(at), {}
     for name, seen in pixels.items():
-        miss = seen - expected.pixels[name]
-        blank = np.where(np.isnan(miss[:, :2]).any(axis=1), np.nan, 0.0)
-        if np.isnan(blank).all():
-            continue
-        miss = np.nan_to_num(miss)
-        shift_mm = slopes[POSITION] @ np.linalg.pinv(slopes[name]) @ miss[..., None]
-        sigmas = miss / (calibration.noise_px * calibration.sigma.get(name, 1.0))
-        parts = (miss[:, :2], shift_mm[..., 0], sigmas)
-        misses[name] = _Misses(*(np.linalg.norm(part, axis=1) + blank for part in parts))
-    return misses, expected.code == OK
+        own = seen - expected.pixels[name]
+        if is_seen(own).any():
+            mm_per_px = jacobians[POSITION] @ np.linalg.pinv(jacobians[name])
+            shift_mm = np.linalg.norm(mm_per_px @ np.nan_to_num(own)[..., None], axis=(1, 2))
+            residuals[name] = _Residuals(own, np.where(is_seen(own), shift_mm, np.nan))
+    return residuals, np.isin(expected.code, (OK, DOUBTED))
 
 
-def _cameras(
-    misses: dict[str, _Misses], inside: Flags, tolerance_mm: float
-) -> dict[str, CameraCheck]:
-    """A camera has moved if it misses by more than noise, or by far more than another camera."""
-    counts, medians, judged = {}, {}, {}
-    for name, miss in misses.items():
-        seen = np.isfinite(miss.px)
-        judged[name] = bool((seen & inside).any())
-        rows = seen & inside if judged[name] else seen
-        counts[name], medians[name] = int(rows.sum()), np.median(np.array(miss)[:, rows], axis=1)
-    steadiest = min(sigmas for _, _, sigmas in medians.values())
-    cameras = {}
-    for name, (px, mm, sigmas) in medians.items():
-        beyond_noise = sigmas > _MOVED_SIGMAS + 1 / math.sqrt(counts[name])
-        stands_out = sigmas > _TIMES_THE_STEADIEST * steadiest and mm > tolerance_mm / 2
-        moved = judged[name] and (beyond_noise or (stands_out and counts[name] >= _ROWS_TO_COMPARE))
-        cameras[name] = CameraCheck(counts[name], float(px), float(mm), bool(moved))
-    return cameras
+def _rows_since_move(
+    calibration: Calibration, name: str, position_mm: Floats, own: _Residuals, rows: Integers
+) -> Integers:
+    """Of rows in order of time, those after the camera's move; none if it stands where it did."""
+    if not len(rows):
+        return rows
+    size, model_px = own.readings.shape[1], calibration.model_px or calibration.noise_px / 2
+    sd = calibration.noise_px * np.resize(calibration.sigma.get(name, 1.0), size)
+    camera = calibration.cameras.get(name) or nominal_camera(calibration, name)
+    move = move_among(
+        camera, position_mm[rows], own.readings[rows], sd, model_px * sd[0] / calibration.noise_px
+    )
+    if move.is_certain and move.shift > _LEAST_SHIFT_SIGMAS:
+        return rows[move.first :]
+    # No move explains pixels that are all far off, as from swapped columns. They are still wrong.
+    astray = is_outlier(np.nansum((own.readings[rows] / sd) ** 2, axis=1))
+    return rows if astray.mean() > 0.5 else rows[-1:] if astray[-1] else rows[:0]
 
 
-def _advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
+def _joints_mm(
+    calibration: Calibration, found_deg: Floats | None, observations: Recording
+) -> float:
+    recorded_deg = observations.joints_deg
+    if found_deg is None or recorded_deg is None or recorded_deg.shape != found_deg.shape:
+        return np.nan
+    errors_deg = (found_deg - recorded_deg + TURN_DEG / 2) % TURN_DEG - TURN_DEG / 2
+    if not (known := np.isfinite(errors_deg).all(axis=1)).any():
+        return np.nan
+    joints = calibration.joint_map or calibration
+    at = joints.complete({POSITION: observations.position_mm[known]}, want=()).coordinates
+    jacobians = joints.jacobian(np.clip(np.nan_to_num(at), *joints.lattice.bounds.T))
+    shift_mm = jacobians[POSITION] @ np.linalg.pinv(jacobians[JOINTS]) @ errors_deg[known, :, None]
+    return float(np.linalg.norm(shift_mm, axis=(1, 2)).mean())
+
+
+def advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
     moved = [camera.moved for camera in cameras.values()]
     if not any(moved):
         expected_mm = calibration.expected_mm

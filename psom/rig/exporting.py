@@ -12,17 +12,15 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike, refuse_overwriting, replacing
 from psom.rig import camera_files
-from psom.rig.calibration import Calibration
-from psom.rig.camera import Camera
+from psom.rig.calibration import Calibration, camera_sizes
 from psom.rig.camera_files import UNKNOWN_SIZE, ImageSize
+from psom.rig.geometry.camera import Camera
+from psom.rig.geometry.workspace import span_of
+from psom.rig.learners.regularised import fit_camera
 from psom.rig.locating import locate
-from psom.rig.model_kinds import camera_sizes
 from psom.rig.recording import POSITION
-from psom.rig.robot_grid import span_of
-from psom.rig.single.cameras import fit_camera
 
 _PROBES = 2000
-_MOST_NODES = 2000
 _LARGEST_LOSS = 0.01  # of the workspace's diagonal
 _LARGEST_LOSS_IN_ERRORS = 2.0
 _FRAME_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_/]*")
@@ -91,8 +89,7 @@ def _camera(calibration: Calibration, name: str) -> Camera:
     # Between the nodes, a fit would mistake the polynomial's own error for lens distortion.
     position_mm = calibration.weights[POSITION].reshape(-1, 3)
     pixels = calibration.weights[name][..., :2].reshape(-1, 2)
-    nodes = np.random.default_rng(0).permutation(len(pixels))[:_MOST_NODES]
-    return fit_camera(position_mm[nodes], pixels[nodes])
+    return fit_camera(position_mm, pixels)[0]
 
 
 def _losses(

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from psom.errors import InputError, unknown_name
 from psom.rig import investment
-from psom.rig.calibration import Calibration
-from psom.rig.investment import Investment
+from psom.rig.calibration import Calibration, Investment
+from psom.rig.estimation.residuals import Residuals, WorstRow
+from psom.rig.learners import single
 from psom.rig.recording import Recording
-from psom.rig.residuals import Residuals, WorstRow
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.screen import Screened, screen
-from psom.rig.single import calibrate
 
-METHODS = (*calibrate.METHODS, *investment.METHODS)
+METHODS = (*single.METHODS, *investment.METHODS)
 
 _WORTH_RECORDING = 0.1  # of the expected error
 
@@ -57,10 +58,11 @@ class Fit:
 
     @property
     def more_poses_help(self) -> bool | None:
-        """For one set-up, whether more poses could take a tenth or more off the error."""
+        """For one set-up, whether more poses could take a tenth off the error, joints included."""
         if self.floor_mm is None or not isinstance(self.model, Calibration):
             return None
-        return self.floor_mm < (1 - _WORTH_RECORDING) * self.model.expected_mm
+        expected_mm = np.fmax(self.model.expected_mm, self.model.expected_joints_mm)
+        return bool(self.floor_mm < (1 - _WORTH_RECORDING) * expected_mm)
 
 
 def fit(recording: Recording, method: str | None = None) -> Fit:
@@ -82,9 +84,10 @@ def fit(recording: Recording, method: str | None = None) -> Fit:
     _refuse_unsuited(recording.source, method, setups)
     model: Calibration | Investment
     if setups == 1:
-        single = calibrate.calibrate(usable, method)
-        model, residuals, floor_mm = single.model, single.residuals, single.floor_mm
-        scores: Mapping[str, float] = single.scores
+        fitted = single.calibrate(usable, method, screened.move_risk_px)
+        model = fitted.model.amended(doubts=(*screened.doubts, *fitted.model.doubts))
+        residuals, floor_mm = fitted.residuals, fitted.floor_mm
+        scores: Mapping[str, float] = fitted.scores
     else:
         model = investment.invest(usable, method)
         scores = model.scores
@@ -102,7 +105,7 @@ def fit(recording: Recording, method: str | None = None) -> Fit:
 
 
 def _refuse_unsuited(source: str, method: str | None, setups: int) -> None:
-    suited = calibrate.METHODS if setups == 1 else investment.METHODS
+    suited = single.METHODS if setups == 1 else investment.METHODS
     if method is not None and method not in suited:
         has, needs = ("one set-up", "several") if setups == 1 else (f"{setups} set-ups", "one")
         raise InputError(

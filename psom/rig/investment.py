@@ -1,103 +1,36 @@
 """Learning from several set-ups once, and then adapting to a new one from few observations."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import Any, ClassVar
+from dataclasses import replace
 
-from psom.arrays import Floats, frozen
+import numpy as np
+
 from psom.core.psom import PSOM
-from psom.errors import InputError
-from psom.rig.calibration import Calibration
-from psom.rig.learners.adapting import Origin, adapted
-from psom.rig.learners.estimate import Lattices, Learner
-from psom.rig.learners.geometric import Geometric
-from psom.rig.learners.keep import Keep
-from psom.rig.learners.meta import Meta
-from psom.rig.learners.nudged import restored
-from psom.rig.recording import Recording
+from psom.errors import InputError, unknown_name
+from psom.rig.calibration import Calibration, Investment, adaptable
+from psom.rig.geometry.resection import is_seen
+from psom.rig.geometry.workspace import RobotGrid, Workspace, find_grid
+from psom.rig.learner import Keep, Lattices, Learner
+from psom.rig.learners import messages
+from psom.rig.learners.adapting import adapted
+from psom.rig.learners.advice import advise
+from psom.rig.learners.direct import direct, seen_rows
+from psom.rig.learners.geometric_training import Bundle
+from psom.rig.learners.held_out import Without, scored
+from psom.rig.learners.joints import joint_error_mm, joint_map
+from psom.rig.learners.meta_training import learn_meta, with_spacing
+from psom.rig.learners.restoring import restored
+from psom.rig.learners.tripods import FEWEST_SETUPS
+from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
+from psom.wording import counted
 
-__all__ = ["METHODS", "Investment", "Keep", "Lattices", "adapt", "invest"]
+__all__ = ["METHODS", "Investment", "Lattices", "adapt", "invest"]
 
-_LEARNERS: dict[str, Any] = {"geometric": Geometric, "meta": Meta}
-METHODS = tuple(_LEARNERS)
+METHODS = ("geometric", "meta")
+MAX_SETUPS = 2000
+
 _AS_PUBLISHED = Lattices()
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Investment:
-    """What a recording of several set-ups teaches about all others.
-
-    Attributes:
-        points_mm: (n, 3), the best points to observe, in order.
-        observations_needed: how many of them it takes. More than one if, for example, the
-            recording did not keep a constraint.
-        keep: per camera, what to keep when moving its tripod.
-        joint_map: position to joints on a denser lattice, if the recording has one.
-        notes: the advice in words.
-        scores: the mean error in mm on held-out set-ups, for each method that was tried.
-        optimism: by how much `expected_mm` is scaled up, to agree with those set-ups.
-        doubts: why it must not be trusted.
-    """
-
-    KIND: ClassVar[str] = "investment"
-
-    method: str
-    learner: Learner
-    points_mm: Floats
-    observations_needed: int
-    keep: Mapping[str, Keep]
-    joint_map: PSOM | None
-    notes: tuple[str, ...]
-    scores: Mapping[str, float] = field(default_factory=dict)
-    optimism: float = 1.0
-    doubts: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        vars(self).update(
-            points_mm=frozen(self.points_mm),
-            keep=MappingProxyType(dict(self.keep)),
-            scores=MappingProxyType(dict(self.scores)),
-        )
-
-    @property
-    def camera_names(self) -> tuple[str, ...]:
-        return tuple(self.learner.eyes)
-
-    @property
-    def reference_mm(self) -> Floats:
-        """The best point to observe."""
-        return self.points_mm[0]
-
-    @property
-    def held_out_mm(self) -> float:
-        """The mean error of `locate` on set-ups that it did not learn from; NaN if not scored."""
-        return self.scores.get(self.method, float("nan"))
-
-    def state(self) -> dict[str, Any]:
-        return vars(self) | {
-            "learner": self.learner.state(),
-            "scores": dict(self.scores),
-            "keep": {name: keep._asdict() for name, keep in self.keep.items()},
-            "joint_map": self.joint_map and self.joint_map.state(),
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Investment":
-        parts = {
-            "learner": _LEARNERS[state["method"]].from_state(state["learner"]),
-            "keep": {name: Keep(**keep) for name, keep in state["keep"].items()},
-            "joint_map": state["joint_map"] and PSOM.from_state(state["joint_map"]),
-            "notes": tuple(state["notes"]),
-            "doubts": tuple(state["doubts"]),
-        }
-        return cls(**(state | parts))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_state, (self.state(),)
-
-    def __repr__(self) -> str:
-        return f"Investment({self.method!r}, cameras={self.camera_names})"
+_CLEAR_WIN = 0.85  # A few set-ups cannot tell closer learners apart.
+_UNKEPT = 1.5  # times the tolerance
 
 
 def invest(
@@ -107,32 +40,121 @@ def invest(
     lattices: Lattices = _AS_PUBLISHED,
     held_out: bool = True,
 ) -> Investment:
-    """Learn from a recording of several set-ups. `psom.rig.fit` screens it first.
+    """Learn from a recording of a light in several set-ups. `psom.rig.fit` screens it first.
 
     Args:
         method: one of METHODS, or None for the one that does best on held-out set-ups.
         lattices: Chebyshev and Local PSOMs for `meta`.
         held_out: False skips that scoring, which takes most of the time; None is then "geometric".
     """
-    from psom.rig.learners.investing import invested  # Adapting needs none of it.
+    if method is not None and method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    rows = _checked(as_recording(recording))
+    grid = find_grid(rows.position_mm)
+    if grid.span.ndim < 2:
+        raise InputError(f"{rows.source}: the positions lie on one line; a camera needs a plane.")
+    spacing = lattices.skill_spacing if grid.regular else "even"
+    grid = replace(grid, lattice=with_spacing(grid.lattice, spacing, lattices.skill_window))
+    seen = np.column_stack([is_seen(pixels) for pixels in rows.pixels.values()])
+    workspace, weights = Workspace.of(grid, rows.position_mm, seen), direct(rows, grid).weights
+    robot = PSOM(grid.lattice, {key: weights[key] for key in (POSITION, JOINTS) if key in weights})
 
-    return invested(recording, method, lattices, held_out)
+    options = {}
+    for each in [method] if method else METHODS if held_out else METHODS[:1]:
+        learner, without = _learned(each, rows, grid, robot, workspace, lattices)
+        options[each] = _described(each, learner, len(np.unique(rows.setup)))
+        if held_out:
+            options[each] = scored(options[each], rows, without)
+    best, *others = options.values()
+    for other in others:
+        fair = other.observations_needed <= best.observations_needed
+        if fair and other.held_out_mm < _CLEAR_WIN * best.held_out_mm:
+            best = other
+    joints = joint_map(recording)
+    return replace(
+        best,
+        scores={k: v for each in options.values() for k, v in each.scores.items()},
+        joint_map=joints if len(rows) < len(recording) or not grid.regular else None,
+        joint_error_mm=joint_error_mm(recording, joints),
+        recording=recording,
+    )
 
 
-def adapt(model: Investment | Calibration, observations: Recording) -> Calibration:
-    """The calibration of the set-up in which the observations, one or more, were made.
+def adapt(
+    model: Investment | Calibration, observations: Recording, *, aimed: bool = False
+) -> Calibration:
+    """The calibration of the set-up in which the observations were made.
 
     Check its `doubts` before using it. If the model is a calibration, a camera with blank pixels
-    stays as it was. A model of a single set-up takes four observations, and only a nudge.
+    stays as it was. A model of a light in one set-up takes four observations, and only a nudge.
+
+    Args:
+        aimed: you vouch that the tripods were kept within the tolerances in `keep`. Observations
+            that are too few to check the result, such as the paper's one, are then no doubt.
     """
+    model, observations = adaptable(model), as_recording(observations)
     if isinstance(model, Investment):
-        return adapted(_origin(model), observations, None)
-    if isinstance(model, Calibration) and model.investment is not None:
-        return adapted(_origin(model.investment), observations, model)
-    if isinstance(model, Calibration) and set(model.cameras) == set(model.camera_names):
-        return restored(model, observations)
-    raise InputError("Only a model that `fit`, `invest` or `adapt` made can be adapted.")
+        return adapted(model.learner, observations, None, model, aimed)
+    if model.investment is not None:
+        return adapted(model.investment.learner, observations, model, model.investment, aimed)
+    return restored(model, observations)
 
 
-def _origin(model: Investment) -> Origin:
-    return Origin(model.learner, model.method, model.joint_map, model.optimism, model.doubts, model)
+def _checked(recording: Recording) -> Recording:
+    if not recording.pixels:
+        raise InputError(f"{recording.source} has no camera.")
+    rows = seen_rows(recording)
+    for name, pixels in recording.pixels.items():
+        if not is_seen(pixels).any():
+            raise InputError(f"{recording.source}: camera {name!r} saw the light in no row.")
+    for row in np.flatnonzero(np.isnan(rows.position_mm).any(axis=1)):
+        raise InputError(f"{rows.source}, row {rows.lines[row]}: the position is blank.")
+    if not 2 <= (count := len(np.unique(rows.setup))) <= MAX_SETUPS:
+        raise InputError(
+            f"{rows.source} has pixels from {counted(count, 'set-up')}. Learning to "
+            f"adapt takes 2 to {MAX_SETUPS:,}; nine are usual."
+        )
+    return rows
+
+
+def _learned(
+    method: str,
+    rows: Recording,
+    grid: RobotGrid,
+    robot: PSOM,
+    workspace: Workspace,
+    lattices: Lattices,
+) -> tuple[Learner, Without]:
+    """The learner, and a function that learns it again without one set-up.
+
+    `robot` is the part of the T-PSOM that no camera changes.
+    """
+
+    def meta(some: Recording) -> Learner:
+        return learn_meta(some, grid, robot, workspace, lattices)
+
+    if method == "meta":
+        return meta(rows), lambda label: meta(rows[rows.setup != label])
+    bundle = Bundle.of(rows, grid, robot, workspace)
+    return bundle.learner(), lambda label: bundle.without(label).learner()
+
+
+def _described(method: str, learner: Learner, setups: int) -> Investment:
+    advice, keep, notes = advise(learner), {}, []
+    for name in learner.cameras:
+        landmark_mm, landmark_px, scatter = learner.landmark(name)
+        limits, tolerances = _UNKEPT * advice.strict[name], advice.tolerances[name]
+        # What was not kept is fitted afresh, but only within about the range that was seen.
+        tolerances = np.where(scatter > limits, np.minimum(tolerances, 2 * scatter), tolerances)
+        keep[name] = Keep._make([landmark_mm, landmark_px, *tolerances.tolist(), scatter])
+        if not learner.area(name).ndim:
+            notes.append(f"Camera {name!r} never moved in training, so leave it where it is.")
+        elif setups < FEWEST_SETUPS or np.isnan(scatter).all():
+            notes.append(f"So few set-ups cannot show what stays fixed when camera {name!r} moves.")
+        else:
+            notes.append(messages.what_to_keep(name, keep[name]))
+            notes += messages.unkept(name, keep[name], limits)
+    if advice.needed_if_aimed > 1:
+        notes.append(messages.more_needed(advice.needed_if_aimed))
+    counts = advice.needed, advice.needed_if_aimed
+    return Investment(method, learner, advice.points_mm, *counts, keep, notes=tuple(notes))

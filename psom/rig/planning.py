@@ -17,6 +17,7 @@ MAX_NODES = 12
 MAX_TRIPOD_NODES = 5
 MAX_CAMERAS = 8
 MAX_JOINTS = 32
+_LARGEST_MM = 1e7
 
 # The proportions of Walter and Ritter's cell, but for a steeper view: seen from the side, one point
 # of a flat box does not tell how far away a camera is.
@@ -33,6 +34,8 @@ class Plan:
 
     Attributes:
         poses_mm: (poses, 3), where to put the light in every set-up, in an order with short moves.
+            For a plane or a single set-up, two early corners come again at the end. A camera
+            that moved at any time then shows, as the same place with another pixel.
         joint_poses_mm: (poses, 3), further poses at which only the joints are written down, once.
         places_mm: per camera, (set-ups, 3), roughly where its lens goes.
         landmark_mm: (3,), the point that every camera keeps at one pixel.
@@ -108,22 +111,28 @@ def plan(
     diagonal_mm = float(np.linalg.norm(size))
     if distance_mm is None:
         distance_mm = _DISTANCE_PER_DIAGONAL * diagonal_mm
-    elif not diagonal_mm <= distance_mm < np.inf:
+    elif not diagonal_mm <= distance_mm <= 10 * _LARGEST_MM:
         raise InputError(
             f"The distance must be at least the box's diagonal, {diagonal_mm:.0f} mm, "
-            f"not {distance_mm:g}: the nearest tripods would stand in the box."
+            f"or the nearest tripods would stand in the box, and at most "
+            f"{10 * _LARGEST_MM:,.0f} mm. It is {distance_mm:g}."
         )
     places_mm = {
         name: (centre + distance_mm * _area(bearing, tripod_nodes, ndim)).round(1)
         for name, bearing in zip(cameras, _bearings(centre, size, len(cameras)), strict=True)
     }
     dense_mm = np.empty((0, 3)) if joint_nodes is None else centre + _snake(size, joint_nodes)
-    return Plan(centre + _snake(size, nodes), dense_mm, places_mm, centre, joints, depth)
+    poses_mm = _snake(size, nodes)
+    if ndim == 2 or tripod_nodes == 1:  # Only other set-ups of a volume can tell a move otherwise.
+        poses_mm = np.vstack([poses_mm, poses_mm[[nodes - 1, 0]]])
+    return Plan(centre + poses_mm, dense_mm, places_mm, centre, joints, depth)
 
 
 def _dimensions(centre: Floats, size: Floats) -> int:
     if centre.shape != (3,) or size.shape != (3,) or not np.isfinite([centre, size]).all():
         raise InputError("The box's centre and size each take three finite numbers: x, y and z.")
+    if np.abs([centre, size]).max() > _LARGEST_MM:
+        raise InputError(f"The box's centre and size must be within {_LARGEST_MM:,.0f} mm.")
     if (size < 0).any() or np.count_nonzero(size) < 2:
         raise InputError(
             f"The box's size is {size.tolist()}. Give three positive lengths for a volume, "

@@ -166,3 +166,12 @@ class Recording:
                 key: np.concatenate([part[name][key] for part in all_parts]) for key in first[name]
             }
         return parts[0].replace(**joined | {"lines": None})
+
+
+def as_recording(given: object) -> Recording:
+    if not isinstance(given, Recording):
+        raise InputError(
+            f"A Recording is needed, not a {type(given).__name__}. Read a file with "
+            "`rig.read_recording`, or build a `rig.Recording(position_mm, pixels)`."
+        )
+    return given

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ from numpy.typing import NDArray
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.rig.calibration import Calibration
-from psom.rig.locating import STATUSES, Verdict, locate, project
-from psom.rig.model_kinds import camera_sizes
+from psom.rig.calibration import Calibration, camera_sizes
+from psom.rig.locating import locate, project
 from psom.rig.recording import POSITION
+from psom.rig.statuses import STATUSES, Verdict
 from psom.rig.tables.bulk import Coded
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.tables.rows import read_rows
@@ -27,7 +28,7 @@ from psom.rig.tables.writing import (
     whole_output,
 )
 
-_UNANSWERED = {"cameras_disagree", "no_solution", "missing"}
+_UNANSWERED = {"cameras_disagree", "no_solution", "missing", "uncertain"}
 
 
 class Summary(NamedTuple):
@@ -41,6 +42,7 @@ class _Rows(NamedTuple):
     columns: Mapping[str, Floats]
     code: NDArray[np.uint8]
     verdict: Verdict = Verdict()
+    after_status: Mapping[str, Floats] = MappingProxyType({})
 
 
 def locate_file(
@@ -49,7 +51,7 @@ def locate_file(
     destination: Destination = None,
     options: TableOptions = DEFAULT_OPTIONS,
 ) -> Summary:
-    """Write position, joints, residual and status for each row of a file of pixels, in order.
+    """Write what `locate` gives for each row of a file of pixels, in order.
 
     `destination` is a path, an open text stream, or by default stdout. It gets all rows or none.
     """
@@ -60,7 +62,8 @@ def locate_file(
             for block in read_rows(table, cameras=sizes, needed=calibration.lattice.ndim):
                 hit = locate(calibration, block.pixels)
                 columns = position_columns(hit.position_mm) | joint_columns(hit.joints_deg)
-                yield _Rows(columns | {"residual_px": hit.residual_px}, hit.code, hit.verdict)
+                columns |= {"residual_px": hit.residual_px}
+                yield _Rows(columns, hit.code, hit.verdict, {"expected_mm": hit.expected_mm})
 
         return _write(calibration, rows(), table.source, destination)
 
@@ -96,6 +99,7 @@ def _write(
         writing: Future[None] | None = None
         for rows in blocks:
             columns: dict[str, Any] = {**rows.columns, "status": Coded(STATUSES, rows.code)}
+            columns |= rows.after_status
             if writing is not None:
                 writing.result()
             writing = writer.submit(append_rows, file, columns)
@@ -105,7 +109,7 @@ def _write(
             raise InputError(f"{source} has a header but no rows.")
         writing.result()
     found = {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
-    doubt = verdict.doubt
-    if doubt is None and found.keys() <= _UNANSWERED:
-        doubt = f"No row of {source} has a usable answer."
-    return Summary(found, (*calibration.doubts, *filter(None, [doubt])))
+    doubts = verdict._replace(model_doubts=calibration.doubts).doubts
+    if not doubts and found.keys() <= _UNANSWERED:
+        doubts = (f"No row of {source} has a usable answer.",)
+    return Summary(found, doubts)

@@ -106,7 +106,7 @@ class LightLearner(Learner):
 
     def _calibrated(self, method: str, observations: list[Observation]) -> Calibration:
         if method != DIRECT:
-            return adapt(self._investment(method), self._joined(observations))
+            return adapt(self._investment(method), self._joined(observations), aimed=True)
         model = fit(self._joined(observations + self._joint_rows), DIRECT).model
         assert isinstance(model, Calibration)
         return model

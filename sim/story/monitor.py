@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
 from psom.sim.imaging import Viewpoint
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from psom.arrays import Floats
-from psom.rig.camera import Camera, Lens
+from psom.rig.geometry.camera import Camera, Lens
 from psom.sim.bullet import Client
 from psom.sim.chain import transformed
 from psom.sim.imaging import Colours, Viewpoint, field_of_view

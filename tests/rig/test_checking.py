@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from psom import InputError
 from psom.rig import Calibration, Recording, check
-from psom.rig.direct import direct
+from psom.rig.learners.direct import direct
 
 THREE = {"a": camera_at(-50), "b": camera_at(0, height_mm=600), "c": camera_at(50)}
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from made_up_rigs import Rig, changed, grid_mm, scattered_mm
 
-from psom.rig.direct import direct
-from psom.rig.robot_grid import find_grid
+from psom.rig.geometry.workspace import find_grid
+from psom.rig.learners.direct import direct
 
 
 def mean_error_mm(skill, rig):

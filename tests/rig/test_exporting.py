@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from psom import InputError
 from psom.rig import Calibration, as_calibration, export, project
-from psom.rig.camera import Camera, Lens
-from psom.rig.direct import direct
+from psom.rig.geometry.camera import Camera, Lens
+from psom.rig.learners.direct import direct
 
 cv2 = pytest.importorskip("cv2")
 

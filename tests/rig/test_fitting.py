@@ -17,12 +17,12 @@ from scipy.spatial.transform import Rotation
 
 from psom import PSOM, load, save
 from psom.errors import InputError
-from psom.rig.direct import direct
 from psom.rig.fitting import fit
+from psom.rig.geometry.resection import fit_dlt, triangulate
 from psom.rig.investment import adapt
+from psom.rig.learners.direct import direct
 from psom.rig.locating import locate
 from psom.rig.recording import Recording
-from psom.rig.resection import fit_dlt, triangulate
 
 POINTS_MM = scattered_mm(400, seed=9)
 BENT = moved_rig((-450, 100), (-450, -200), k1=-0.25, robot_error_mm=3)
@@ -163,7 +163,8 @@ def test_several_setups_with_an_outlier_adapt_from_one_observation():
     assert [entry.line for entry in result.set_aside] == [101]
     assert result.held_out_mm == min(result.scores.values())
     rig = moved_rig((150, -200), (-100, 250))
-    assert error_mm(adapt(result.model, rig.record(result.model.reference_mm[None])), rig) < 2.5
+    seen = rig.record(result.model.reference_mm[None])
+    assert error_mm(adapt(result.model, seen, aimed=True), rig) < 2.5
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ from made_up_rigs import CENTRE_MM, changed, grid_mm, joints_of
 from tripod_rigs import Studio, grid_places
 
 from psom import PSOM, InputError, load, save
-from psom.rig.investment import METHODS, adapt, invest
+from psom.rig import investment
+from psom.rig.investment import METHODS, invest
 from psom.rig.locating import locate
 from psom.rig.recording import Recording
+
+adapt = partial(investment.adapt, aimed=True)  # test_faults.py covers the default.
 
 
 @pytest.fixture(scope="module", params=METHODS)
@@ -38,7 +42,7 @@ def test_it_says_what_to_keep(model):
     keep = model.keep["left"]
     np.testing.assert_allclose(keep.landmark_mm, CENTRE_MM, atol=3)
     np.testing.assert_allclose(keep.landmark_px, [511.5, 383.5], atol=1.5)
-    assert model.observations_needed == 1
+    assert model.observations_if_aimed == 1
     assert "keep the landmark" in model.notes[0]
 
 
@@ -163,7 +167,7 @@ def test_models_survive_files_and_pickles_and_adapt_without_scipy(model, studio,
         (Recording([700, np.nan, 400], {"left": [1, 2], "right": [1, 2]}), "row 1.*blank"),
         (Recording(CENTRE_MM, {"left": [1e12, 2]}), "no image holds"),
         (Recording(CENTRE_MM, {"lefty": [1, 2]}), "mean 'left'"),
-        (Recording(CENTRE_MM, {"left": [np.nan, 2]}), "no pixel of any"),
+        (Recording(CENTRE_MM, {"left": [np.nan, 2]}), "no pixel for camera 'left'.*observe"),
         (Recording(CENTRE_MM, {"left": [1, 2, 3]}), "had none in training"),
         (Recording([CENTRE_MM] * 2, {"left": np.ones((2, 2))}, setup=["a", "b"]), "2 set-ups"),
     ],
@@ -190,7 +194,7 @@ def test_the_default_is_the_better_on_held_out_set_ups():
 
 def test_a_learner_that_does_not_suit_the_recording_says_so():
     poor = invest(Studio(sloppy=(0, 150, 0)).training(grid_places(2, 3)), "meta")
-    assert poor.doubts or poor.optimism > 1.4
+    assert poor.doubts or "counts as model error" in poor.notes[-1]
 
 
 def test_dense_joints_cost_no_observation(studio):
@@ -228,5 +232,5 @@ def test_two_set_ups_name_nothing_to_keep(method):
 @pytest.mark.parametrize("method", METHODS)
 def test_distortion_is_not_taken_for_noise(method):
     studio = Studio(lens=Studio.lens._replace(k1=-0.3))
-    eyes = invest(studio.training(), method, held_out=False).learner.eyes
+    eyes = invest(studio.training(), method, held_out=False).learner.cameras
     assert np.mean([eye.noise for eye in eyes.values()]) == pytest.approx(studio.noise_px, rel=0.12)

@@ -4,8 +4,9 @@ from made_up_rigs import CENTRE_MM, Rig, camera_at, grid_mm, scattered_mm
 
 from psom import InputError
 from psom.rig.calibration import Calibration
-from psom.rig.direct import direct
-from psom.rig.locating import Verdict, locate, project
+from psom.rig.learners.direct import direct
+from psom.rig.locating import locate, project
+from psom.rig.statuses import Verdict
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,8 @@ def test_cameras_stand_beyond_the_box_wherever_it_is():
 
 def test_a_plane_and_a_fixed_camera():
     result = plan(CENTRE, (300, 400, 0), ["top"], nodes=4, tripod_nodes=1)
-    assert result.poses_mm.shape == (16, 3)
+    assert result.poses_mm.shape == (16 + 2, 3)
+    assert len(np.unique(result.poses_mm, axis=0)) == 16
     assert set(result.poses_mm[:, 2]) == {572}
     assert result.setups == ["place1"]
 

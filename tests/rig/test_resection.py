@@ -3,7 +3,7 @@ import pytest
 from made_up_rigs import Rig, camera_at, grid_mm, scattered_mm
 
 from psom.errors import InputError
-from psom.rig.resection import fit_dlt, resect, robust_dlt, triangulate
+from psom.rig.geometry.resection import fit_dlt, resect, robust_dlt, triangulate
 
 
 def test_resection_recovers_the_camera():

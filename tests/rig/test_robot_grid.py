@@ -6,7 +6,7 @@ from made_up_rigs import grid_mm, scattered_mm
 from scipy.spatial.transform import Rotation
 
 from psom.errors import InputError
-from psom.rig.robot_grid import find_grid, span_of
+from psom.rig.geometry.workspace import find_grid, span_of
 
 SHAPES = st.sampled_from([(3, 3, 3), (2, 3, 4), (5, 4, 3), (3, 3, 1), (1, 4, 5), (9, 9, 3)])
 

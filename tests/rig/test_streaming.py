@@ -7,7 +7,7 @@ import pytest
 from made_up_rigs import Rig, camera_at, changed, grid_mm, scattered_mm
 
 from psom import InputError, rig
-from psom.rig.direct import direct
+from psom.rig.learners.direct import direct
 from psom.rig.tables import bulk, cells
 
 MODEL = rig.as_calibration(direct(Rig(noise_px=0).record(grid_mm())))
@@ -35,7 +35,15 @@ def test_rows_come_back_in_order_whatever_the_blocks(run, monkeypatch, block):
     rows = Rig(noise_px=0).record(scattered_mm(50))
     summary, table = run(rig.locate_file, text_of(rows))
     joints = [f"q{number}_deg" for number in range(1, 5)]
-    assert table.columns == ["x_mm", "y_mm", "z_mm", *joints, "residual_px", "status"]
+    assert table.columns == [
+        "x_mm",
+        "y_mm",
+        "z_mm",
+        *joints,
+        "residual_px",
+        "status",
+        "expected_mm",
+    ]
     np.testing.assert_allclose(table[:, :3], rows.position_mm, atol=1.5)
     np.testing.assert_allclose(table[joints], rows.joints_deg, atol=1)
     assert summary == ({"ok": 50}, ())

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from psom.rig.camera import Camera
+from psom.rig.geometry.camera import Camera
 from psom.rig.light import find_light
 from psom.rig.sighting import Sighting
 from psom.sim import rendered

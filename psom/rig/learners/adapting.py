@@ -1,7 +1,7 @@
-"""From observations to a calibration that says how far it can be trusted."""
+"""From observations of a light to a calibration that says how far it can be trusted."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,117 +9,257 @@ from psom.arrays import Floats
 from psom.core.metrics import distances
 from psom.core.psom import PSOM
 from psom.errors import InputError
-from psom.rig.calibration import Calibration, Standing
+from psom.rig.calibration import Calibration, Investment, Placement
+from psom.rig.estimation.robust import chance_limit
+from psom.rig.estimation.uncertainty import (
+    Weighting,
+    by_camera,
+    mean_length,
+    mm_per_reading,
+    weighting,
+)
+from psom.rig.learner import SELF_SUFFICIENT, Adapter, Estimate, total_error
 from psom.rig.learners import messages
-from psom.rig.learners.accuracy import best_candidate
-from psom.rig.learners.estimate import Adapter, Estimate
-from psom.rig.learners.forecast import forecast
-from psom.rig.learners.observations import Seen, seen_by_camera, without_outliers
+from psom.rig.learners.advice import best_candidate
+from psom.rig.learners.observations import (
+    Seen,
+    move_among,
+    nominal_camera,
+    seen_by_camera,
+    without_outliers,
+)
 from psom.rig.recording import Recording
-
-if TYPE_CHECKING:
-    from psom.rig.investment import Investment
 
 _SAME_POINT = 0.1  # of the workspace's size
 _UNMOVED_SIGMAS = 1.8
 _CLEARLY_BETTER = 0.8  # of a variance
 _TELLING = 2.0  # times the noise: rows that fix a camera less well could hide a move
+_VAGUE = 2.4  # times the error that the same cameras would have if their places were known
+_LEAST_VAGUE = 2.0
 
 
-class Origin(NamedTuple):
-    """What a new calibration takes over from the model that is adapted."""
+class Forecast(NamedTuple):
+    """`vague` names the cameras to blame for an error far above that of well placed ones."""
 
-    adapter: Adapter
-    method: str
-    joint_map: PSOM | None
-    optimism: float
-    doubts: tuple[str, ...]
-    investment: "Investment | None"
+    expected_mm: float
+    weighting: Weighting
+    vague: list[str]
 
 
-def adapted(origin: Origin, observations: Recording, before: Calibration | None) -> Calibration:
-    """`before` supplies the cameras that were not observed, or that have not moved."""
-    adapter = origin.adapter
+def adapted(
+    adapter: Adapter,
+    observations: Recording,
+    before: Calibration | None,
+    investment: Investment | None,
+    aimed: bool = False,
+) -> Calibration:
+    """`before` supplies the cameras that were not observed, or that have not moved.
+
+    The result has only the doubts about its cameras, and nothing else of the earlier model.
+    """
     seen = seen_by_camera(adapter, observations)
-    if before is None:
-        for name in (name for name in adapter.eyes if name not in seen):
-            raise InputError(messages.never_placed(observations.source, name))
+    if before is None and investment is not None:
+        for name in (name for name in adapter.cameras if name not in seen):
+            other_mm = _untried(investment.points_mm, observations, adapter.workspace.size_mm)
+            raise InputError(messages.never_placed(observations.source, name, other_mm))
+    if not seen:
+        raise InputError(
+            f"{observations.source} holds no pixel of any camera, so there is nothing to adapt to."
+        )
     weights = dict((before or adapter.base).weights)
     cameras = dict(before.cameras) if before else {}
-    standings = dict(before.standings) if before else {}
+    placements = dict(before.placements) if before else {}
     estimates: dict[str, Estimate] = {}
     notes: list[str] = []
     for name, rows in seen.items():
-        estimate, kept = without_outliers(adapter, name, rows)
-        if kept is not rows:
-            notes.append(messages.set_aside(name, np.setdiff1d(rows.lines, kept.lines)))
-        spread = estimate.spread[: len(adapter.sites.probes)]
-        standing = Standing(spread @ spread.mT, messages.doubts(name, estimate, kept.lines))
-        if before and _unmoved(adapter, before, name, kept, standing):
+        estimate, seen[name], doubts = _as_it_now_stands(adapter, before, name, rows, notes)
+        doubts = doubts or messages.doubts(name, estimate, seen[name].lines)
+        spread = estimate.spread[: len(adapter.workspace.probes)]
+        placement = Placement(spread @ spread.mT, doubts)
+        if before and _unmoved(adapter, before, name, seen[name], placement, len(rows.lines)):
             notes.append(messages.unmoved(name))
             continue
-        estimates[name], weights[name], standings[name] = estimate, estimate.weights, standing
+        estimates[name], weights[name], placements[name] = estimate, estimate.weights, placement
         notes += messages.findings(name, estimate)
         if estimate.camera is not None:
             cameras[name] = estimate.camera
 
     # One point places some cameras far better than others, and from three on those can suffice.
-    outvoting = origin.investment is not None and len(adapter.eyes) > 2
-    errors = forecast(adapter, PSOM(adapter.base.lattice, weights), standings, outvoting)
-    expected_mm = errors.expected_mm * origin.optimism
-    for name in errors.vague:
-        if not standings[name].doubts:
-            standings[name] = standings[name]._replace(doubts=(messages.vague(name, expected_mm),))
-    doubts = [doubt for standing in standings.values() for doubt in standing.doubts]
-    needed = origin.investment.observations_needed if origin.investment else 0
+    outvoting = investment is not None and len(adapter.cameras) > 2
+    errors = forecast(adapter, PSOM(adapter.base.lattice, weights), placements, outvoting)
+    unchecked = [name for name, estimate in estimates.items() if not estimate.checked]
+    further = {name: messages.vague(name, errors.expected_mm) for name in errors.vague}
+    if not aimed:
+        further = {n: messages.unchecked(n, len(seen[n].lines)) for n in unchecked} | further
+    for name, doubt in further.items():
+        placements[name] = placements[name]._replace(doubts=placements[name].doubts or (doubt,))
+    all_doubts = [doubt for placement in placements.values() for doubt in placement.doubts]
+
+    needed = investment.observations_if_aimed if investment else 0
+    next_mm: Floats | None = None
     too_few = any(len(seen[name].lines) < needed for name in estimates)
-    unchecked = [name for name, estimate in estimates.items() if not estimate.verified]
-    next_mm = None
     if too_few:
         notes.append(messages.more_needed(needed))
-    if estimates and (doubts or too_few or unchecked):
-        next_mm = _next_point(adapter, estimates)
-        if doubts and origin.investment:
-            # A doubtful fit is a poor guide, and the reference point serves wherever cameras stand.
-            reference_mm = origin.investment.reference_mm
-            apart_mm = [distances(seen[name].position_mm, reference_mm).min() for name in estimates]
-            if max(apart_mm) > _SAME_POINT * adapter.sites.size_mm:
-                next_mm = reference_mm
-        notes.append(messages.next_step([] if doubts or too_few else unchecked, next_mm))
+    if estimates and (all_doubts or too_few or unchecked):
+        next_mm = _next_point(adapter, estimates, observations, seen)
+        guided = not any(e.misfit or e.ambiguous or e.outside_mm for e in estimates.values())
+        if investment and (errors.vague or not guided or _follows(investment, observations)):
+            # A doubtful fit is a poor guide, and the advised points serve wherever cameras stand.
+            next_mm = _untried(
+                investment.points_mm, observations, adapter.workspace.size_mm, next_mm
+            )
+        notes.append(messages.next_step([] if all_doubts or too_few else unchecked, next_mm))
     return Calibration(
         adapter.base.lattice,
         weights,
-        method=origin.method,
-        expected_mm=expected_mm,
-        noise_px=errors.noise_px,
-        model_px=errors.model_px,
-        sigma=errors.sigma,
-        joint_map=origin.joint_map,
+        expected_mm=errors.expected_mm,
+        **errors.weighting._asdict(),
         cameras=cameras,
-        investment=origin.investment,
-        standings=standings,
-        doubts=[*origin.doubts, *doubts],
+        investment=investment,
+        placements=placements,
+        doubts=[*(investment.doubts if investment else ()), *all_doubts],
         notes=notes,
         next_mm=next_mm,
+        observations=observations,
+        method=investment.method if investment else "",
+        joint_map=investment.joint_map if investment else None,
+        joint_error_mm=investment.joint_error_mm if investment else np.nan,
     )
 
 
-def _unmoved(adapter: Adapter, before: Calibration, name: str, seen: Seen, now: Standing) -> bool:
+def forecast(
+    adapter: Adapter, skill: PSOM, placements: Mapping[str, Placement], outvoting: bool = False
+) -> Forecast:
+    """Carry the noise and each camera's uncertainty through the T-PSOM's Jacobian.
+
+    With `outvoting`, a camera counts for less the less well it is placed.
+    """
+    cameras = adapter.cameras
+    jacobian = np.concatenate(list(skill.jacobian(adapter.workspace.probes, cameras).values()), 1)
+    known = {name: total_error(camera) ** 2 for name, camera in cameras.items()}
+    weighed = {name: known[name] + outvoting * placements[name].variances for name in cameras}
+
+    def carried(weights: Mapping[str, Floats], covariances: Mapping[str, Floats]) -> Floats:
+        gains = mm_per_reading(jacobian, np.sqrt(np.concatenate(list(weights.values()))))
+        parts = zip(cameras, by_camera(gains, [len(each) for each in known.values()]), strict=True)
+        return np.array([gain @ covariances[name] @ gain.mT for name, gain in parts])
+
+    jitter = {name: np.diag(variances) for name, variances in known.items()}
+    placing = {name: placements[name].covariance for name in cameras}
+    both = {name: jitter[name] + placing[name] for name in cameras}
+    expected_mm = mean_length(carried(weighed, both).sum(axis=0))
+    noise = {name: camera.noise**2 for name, camera in cameras.items()}
+    model = {n: camera.model_error**2 + placements[n].variances for n, camera in cameras.items()}
+    # A learner with much model error has less room before its errors are simply large.
+    share = sum(each[0] for each in noise.values()) / sum(each[0] for each in known.values())
+    floor_mm, vague = mean_length(carried(known, jitter).sum(axis=0)), []
+    if not expected_mm <= max(_VAGUE * share**0.25, _LEAST_VAGUE) * floor_mm:
+        blame = np.einsum("cpii->c", carried(known, placing))
+        vague = [
+            name for name, own in zip(cameras, blame, strict=True) if not own < blame.max() / 2
+        ]
+    return Forecast(expected_mm, weighting(noise, model, weighed), vague)
+
+
+def _as_it_now_stands(
+    adapter: Adapter, before: Calibration | None, name: str, rows: Seen, notes: list[str]
+) -> tuple[Estimate, Seen, tuple[str, ...]]:
+    """The fit to the rows since the camera last moved, those rows, and any doubt about which."""
+    estimate, kept = without_outliers(adapter, name, rows)
+    first = _first_since_move(adapter, before, name, rows, estimate, kept)
+    doubts: tuple[str, ...] = ()
+    if first and len(rows.lines) - first == 1:
+        return estimate, kept, (messages.too_late(name, rows.lines[first:]),)
+    if first:
+        notes.append(messages.moved_at(name, rows.lines[first]))
+        rows = rows.picked(slice(first, None))
+        estimate, kept = without_outliers(adapter, name, rows)
+        if len(rows.lines) < SELF_SUFFICIENT:
+            doubts = (messages.too_late(name, rows.lines),)
+    if kept is not rows:
+        notes.append(messages.set_aside(name, np.setdiff1d(rows.lines, kept.lines)))
+    return estimate, kept, doubts
+
+
+def _first_since_move(
+    adapter: Adapter,
+    before: Calibration | None,
+    name: str,
+    rows: Seen,
+    estimate: Estimate,
+    kept: Seen,
+) -> int:
+    """The first row after a move among the rows, or 0."""
+    at, sd = (
+        adapter.workspace.span.coordinates(rows.position_mm),
+        total_error(adapter.cameras[name]),
+    )
+
+    def residuals(skill: PSOM) -> Floats:
+        return rows.pixels - skill.evaluate(at, name)[name]
+
+    if before is not None and len(rows.lines) > 1 and not before.placements[name].doubts:
+        variances, since = before.placements[name].variances, residuals(before)
+        if np.nansum(since[0] ** 2 / (sd**2 + variances)) < chance_limit(len(sd)):
+            camera = before.cameras.get(name) or nominal_camera(before, name)
+            move = move_among(camera, rows.position_mm, since, sd, np.sqrt(variances[0]))
+            if move.is_certain and move.possible[0]:
+                return move.first
+    if len(rows.lines) < SELF_SUFFICIENT:
+        return 0
+    skill = adapter.base.replace({name: estimate.weights})
+    camera = estimate.camera or nominal_camera(skill, name)
+    move = move_among(camera, rows.position_mm, residuals(skill), sd)
+    if move.is_certain or (move.probability > 0.5 and move.first > 1):
+        return move.first
+    return 0 if kept.lines[-1] == rows.lines[-1] else len(rows.lines) - 1
+
+
+def _unmoved(
+    adapter: Adapter, before: Calibration, name: str, seen: Seen, now: Placement, rows: int
+) -> bool:
     """Whether the camera is where it was, and was known better than the new rows can tell."""
-    eye, earlier = adapter.eyes[name], before.standings[name]
-    usual = eye.noise**2 + eye.model_error**2
+    earlier, usual = before.placements[name], total_error(adapter.cameras[name]) ** 2
     better = earlier.variance_px2 < _CLEARLY_BETTER * now.variance_px2
     if earlier.doubts or not better or now.variance_px2 > _TELLING**2 * usual[0]:
         return False
-    predicted = before.evaluate(adapter.sites.span.coordinates(seen.position_mm), name)[name]
-    variance = usual + earlier.variances
-    strains = (seen.pixels - predicted) ** 2 / variance
-    return bool(np.sqrt(np.nansum(strains)) < np.sqrt(np.isfinite(strains).sum()) + _UNMOVED_SIGMAS)
+    if now.doubts and len(seen.lines) < rows:
+        return False
+    predicted = before.evaluate(adapter.workspace.span.coordinates(seen.position_mm), name)[name]
+    squares = (seen.pixels - predicted) ** 2 / (usual + earlier.variances)
+    return bool(np.sqrt(np.nansum(squares)) < np.sqrt(np.isfinite(squares).sum()) + _UNMOVED_SIGMAS)
 
 
-def _next_point(adapter: Adapter, estimates: Mapping[str, Estimate]) -> Floats:
+def _next_point(
+    adapter: Adapter,
+    estimates: Mapping[str, Estimate],
+    observations: Recording,
+    seen: Mapping[str, Seen],
+) -> Floats:
+    """The most telling point, but none that was tried and that a camera did not see."""
     spreads = (
-        np.concatenate([each.spread, each.loose], axis=-1) / adapter.eyes[name].noise[:, None]
+        np.concatenate([each.spread, each.loose], axis=-1) / adapter.cameras[name].noise[:, None]
         for name, each in estimates.items()
     )
-    return adapter.sites.candidates_mm[best_candidate(spreads, len(adapter.sites.probes))]
+    workspace = adapter.workspace
+    hidden = np.any([~np.isin(observations.lines, seen[name].lines) for name in estimates], axis=0)
+    taken = _near(workspace.candidates_mm, observations.position_mm[hidden], workspace.size_mm)
+    return workspace.candidates_mm[best_candidate(spreads, len(workspace.probes), taken)]
+
+
+def _near(points_mm: Floats, others_mm: Floats, size_mm: float) -> Any:
+    return (distances(points_mm[:, None], others_mm) <= _SAME_POINT * size_mm).any(axis=1)
+
+
+def _follows(investment: Investment, observations: Recording) -> bool:
+    """Whether only advised points were observed, and fewer than are needed."""
+    advised_mm, size_mm = investment.points_mm, investment.learner.workspace.size_mm
+    few = len(observations) < investment.observations_needed
+    return few and bool(_near(observations.position_mm, advised_mm, size_mm).all())
+
+
+def _untried(
+    advised_mm: Floats, observations: Recording, size_mm: float, otherwise: Floats | None = None
+) -> Floats:
+    left_mm = advised_mm[~_near(advised_mm, observations.position_mm, size_mm)]
+    return left_mm[0] if len(left_mm) else advised_mm[-1] if otherwise is None else otherwise

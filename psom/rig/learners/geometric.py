@@ -1,128 +1,272 @@
-"""The geometric learner after training: camera models whose constraints are a prior on the pose."""
+"""The geometric learner in use: camera models whose tripod constraints are a prior on the pose."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Floats
+from psom.arrays import Flags, Floats, Integers
 from psom.core.psom import PSOM
-from psom.rig.camera import Camera
-from psom.rig.learners.area import Area
-from psom.rig.learners.estimate import (
+from psom.rig.estimation.hypotheses import mixture, probabilities, ranked
+from psom.rig.estimation.measurement import Resection
+from psom.rig.estimation.solver import Alternatives, solve_each
+from psom.rig.geometry.area import Area
+from psom.rig.geometry.camera import Camera, Optics
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.workspace import Workspace
+from psom.rig.learner import (
+    AIM,
     SELF_SUFFICIENT,
+    VERIFIED,
     Estimate,
-    Outlook,
-    mixed,
-    outside_mm,
-    shares_of,
+    Sensitivities,
+    total_error,
+    widened,
 )
-from psom.rig.learners.placing import Placed
-from psom.rig.learners.sites import Sites
-from psom.rig.learners.tripod import HYPOTHESES, Tripod
+from psom.rig.learners.tripods import COUNT, Constraints, Expected
 from psom.rig.recording import POSITION
 
-MISS = "miss"
+ERROR = "error"  # the variable that holds the robot's error
+POSE = "pose"
+STARTS_PER_SIDE = 15
+STARTS_REACH = 1.5
 
-_NEGLIGIBLE = 1e-4
+# The constraint that gives way, its prior probability, and then the standard deviations that are
+# added to the aim (deg), the height (in distances) and the twist (deg).
+_HYPOTHESES = {
+    "": (0.78, 0.0, 0.0, 0.0),
+    "slight aim": (0.06, 0.2, 0.0, 0.0),
+    "aim": (0.06, 2.0, 0.0, 0.0),
+    "height": (0.03, 0.0, 0.06, 0.0),
+    "twist": (0.03, 0.0, 0.0, 3.0),
+    "whole pose": (0.01, 10.0, 0.4, 30.0),
+    "slight whole pose": (0.03, 2.0, 0.06, 3.0),
+}
+_TABLE = np.array(list(_HYPOTHESES.values()))
+_CHANCE_COSTS = -2 * np.log(_TABLE[:, 0])
+_ADDED = _TABLE[:, [1, 1, 2, 3]] * [np.pi / 180, np.pi / 180, 1, np.pi / 180]
+_FREE_AIM = list(_HYPOTHESES).index("aim")
+_MOST_STARTS = 3
+_EXTRA_STARTS = 6
+_STARTING_POINTS = 12
+_SAME_FIT = 3.0  # standard deviations
+_NEGLIGIBLE = 1e-4  # probability
+
+
+class _Candidates(NamedTuple):
+    """Per fit: the hypothesis, the cost that ranks it, and the values of `Constraints.at`."""
+
+    fits: Alternatives
+    hypotheses: Integers
+    costs: Floats
+    values: Floats
+    sd: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Tripod:
+    """One trained camera: its lens and its constraints.
+
+    Attributes:
+        visited_error: the model error at the positions that the robot visited in training.
+        scatter: (COUNT,) how well the constraints were kept in training.
+        starts: poses that keep them, on a square grid of places that overlaps the area.
+        start_covariance: (starts, COUNT, COUNT) of the constraints there, with what is not known.
+        typical: such poses within the area.
+        tested: whether there were enough set-ups to show that any constraint was kept.
+    """
+
+    optics: Optics
+    constraints: Constraints
+    noise: Floats
+    model_error: Floats
+    visited_error: Floats
+    scatter: Floats
+    starts: Pose
+    start_covariance: Floats
+    typical: Pose
+    tested: bool
+
+    @property
+    def area(self) -> Area:
+        return self.constraints.area
+
+    @cached_property
+    def units(self) -> Floats:
+        """From the constraints' units to px, px, mm, deg, mm and mm."""
+        focal_px, distance_mm = self.optics.lens.fx_px, self.area.distance_mm
+        return np.array([focal_px, focal_px, distance_mm, 180 / np.pi, distance_mm, distance_mm])
+
+    @cached_property
+    def usual_sd(self) -> Floats:
+        """(2, 6): of the constraints and the place, as in training and after a careless move."""
+        kept = np.median(np.diagonal(self.start_covariance, axis1=1, axis2=2), axis=0)
+        return np.hstack([np.sqrt(kept + _ADDED[[0, -1]] ** 2), self._place_sd[[0, -1]]])
+
+    def candidates(self, points_mm: Floats, pixels: Floats, visited: Flags) -> _Candidates:
+        """Fits from each likely place under each hypothesis. The last takes nothing on trust."""
+        nearest = self._nearest_starts(points_mm, pixels)
+        if len(pixels) == 1:
+            starts = np.append(nearest, nearest[0])
+            hypotheses = np.append(np.zeros_like(nearest), len(_HYPOTHESES) - 1)
+        else:
+            starts = nearest[::-1].repeat(len(_HYPOTHESES))
+            hypotheses = np.resize(np.arange(len(_HYPOTHESES)), len(starts))
+        covariance = np.zeros((len(starts), 6, 6))
+        covariance[:, :COUNT, :COUNT] = self.start_covariance[starts]
+        covariance += (np.hstack([_ADDED, self._place_sd])[hypotheses] ** 2)[..., None] * np.eye(6)
+        # Centred on the start, the place's prior only keeps a blind fit from drifting.
+        mean = np.zeros((len(starts), 6))
+        mean[:, COUNT:] = self._start_places[starts] / self.area.distance_mm
+        model_error = np.where(visited[:, None], self.visited_error, self.model_error)
+        seen = Resection(POSE, self.optics, points_mm, pixels, np.hypot(self.noise, model_error))
+        prior = Expected(
+            POSE, self.constraints, mean, np.linalg.inv(np.linalg.cholesky(covariance))
+        )
+        fits = solve_each(POSE, self.starts[starts], [seen, prior])
+
+        values, jacobian = self.constraints.at(fits.value)
+        sd = np.linalg.norm(jacobian @ fits.factors, axis=-1)
+        narrowing = -fits.log_volumes - np.linalg.slogdet(fits.parts[1].jacobians[POSE]).logabsdet
+        costs = fits.costs + self.area.cost(values[:, COUNT:] * self.area.distance_mm)
+        costs = ranked(costs, 2 * narrowing + _CHANCE_COSTS[hypotheses], hypotheses == 0)
+        # A fit that ended where a better one of the same hypothesis did counts only once.
+        apart = np.abs(values[:, None, COUNT:] - values[:, COUNT:])
+        same = (apart <= _SAME_FIT * sd[:, COUNT:]).all(axis=-1) & (
+            hypotheses[:, None] == hypotheses
+        )
+        rank = np.argsort(np.argsort(costs))
+        costs[(same & (rank[:, None] > rank)).any(axis=1)] = np.inf
+        return _Candidates(fits, hypotheses, costs, values, sd)
+
+    def _nearest_starts(self, points_mm: Floats, pixels: Floats) -> Integers:
+        """The local minima of the pixel distance over the grid of places, best first.
+
+        Two solutions close together share one of those, so the best places in the area follow.
+        """
+        some = slice(None, None, 1 + len(pixels) // _STARTING_POINTS)
+        residuals = self.optics.readings(self.starts, points_mm[some])[..., :2] - pixels[some, :2]
+        costs = np.linalg.norm(residuals, axis=-1).sum(axis=1).reshape(STARTS_PER_SIDE, -1)
+        around = np.full(np.add(costs.shape, 2), np.inf)
+        around[1:-1, 1:-1] = costs
+        around = np.minimum(np.minimum(around[:-2], around[2:]), around[1:-1])
+        around = np.minimum(np.minimum(around[:, :-2], around[:, 2:]), around[:, 1:-1])
+        minima = np.flatnonzero(costs <= around)
+        minima = minima[np.argsort(costs.flat[minima])[:_MOST_STARTS]]
+        inside = self._inside[np.argsort(costs.flat[self._inside])]
+        extra = inside[: _EXTRA_STARTS if len(pixels) == 1 else 1]
+        return np.array(list(dict.fromkeys([*minima.tolist(), *extra.tolist()])))
+
+    @cached_property
+    def _inside(self) -> Integers:
+        beyond_mm = self.area.beyond_mm(self._start_places).max(axis=1)
+        return np.flatnonzero(beyond_mm <= beyond_mm.min() + self.area.margin_mm / 4)
+
+    @cached_property
+    def _start_places(self) -> Floats:
+        return self.area.places(self.starts.origin_mm)[:, :2]
+
+    @cached_property
+    def _place_sd(self) -> Floats:
+        """(hypotheses, 2). A camera that never moved may still have been moved carelessly."""
+        trained = 2 * self.area.half_mm[:2] / self.area.distance_mm + self.scatter[0]
+        return np.hypot(trained, _TABLE[:, 2:3] * (_TABLE[:, 1:2] > 0))
 
 
 @dataclass(frozen=True, eq=False)
 class Geometric:
-    """`base` is the T-PSOM with each camera in the middle of its area, and `robot` holds the
-    robot's miss on the same lattice."""
+    """Poses take points that are measured from the middle of the workspace.
+
+    `base` is the T-PSOM with each camera in the middle of its area, and `robot` holds the robot's
+    error on the same lattice.
+    """
 
     base: PSOM
     robot: PSOM
-    sites: Sites
-    eyes: Mapping[str, Tripod]
+    workspace: Workspace
+    cameras: Mapping[str, Tripod]
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
-        tripod = self.eyes[name]
-        points_mm, visited = self._reached_mm(position_mm), self.sites.visited(position_mm)
-        placed, hypotheses, costs = tripod.candidates(points_mm, pixels, visited)
+        tripod, visited = self.cameras[name], self.workspace.visited(position_mm)
+        fits, hypotheses, costs, values, sd = tripod.candidates(
+            self._reached_mm(position_mm), pixels, visited
+        )
         # One observation cannot test a constraint, so only the loosest fit is kept, as `loose`.
-        shares = shares_of(np.where((hypotheses == 0) | (len(pixels) > 1), costs, np.inf))
+        shares = probabilities(np.where((hypotheses == 0) | (len(pixels) > 1), costs, np.inf))
         best, likely = int(shares.argmax()), np.flatnonzero(shares > _NEGLIGIBLE)
         shown = np.append(likely, len(shares) - 1)
-        image = tripod.optics.image(placed.poses.pick(shown), self._sites_mm)
-        spreads = image.per_step @ placed.roots[shown, None]
-        spread, ambiguous = mixed(
-            shares[likely], image.values[:-1], spreads[:-1], tripod.total_noise
+        image = tripod.optics.image(fits.value[shown], self._sites_mm)
+        spreads = image.per_pose @ fits.factors[shown, None]
+        spread, ambiguous = mixture(
+            shares[likely], image.readings[:-1], spreads[:-1], total_error(tripod)
         )
-        verified = tripod.verified(placed, hypotheses, best)
-        pose = placed.poses.pick([best])
-        weights = tripod.optics.values(pose, self._nodes_mm)
-        centre_mm = pose.centres_mm[0] + self.sites.span.origin_mm
+        free, verified = np.flatnonzero(hypotheses == _FREE_AIM), False
+        if len(free):  # The aim is verified if it is known even where it is left free.
+            alike = free[np.abs(values[free] - values[best]).sum(axis=1).argmin()]
+            verified = bool(sd[alike, AIM].max() < VERIFIED * _ADDED[_FREE_AIM, 0])
+        pose, seen, distance_mm = fits.value[[best]], fits.parts[0], tripod.area.distance_mm
+        leverage = np.sum((seen.jacobians[POSE][best] @ fits.factors[best]) ** 2)
         return Estimate(
-            weights.reshape(*self.base.lattice.shape, -1),
+            tripod.optics.readings(pose, self._nodes_mm).reshape(*self.base.lattice.shape, -1),
             spread,
             spreads[-1],
-            placed.misses[best],
-            float(placed.spare[best]),
+            seen.residuals[best].reshape(pixels.shape),
+            float(np.isfinite(pixels).sum() - leverage),
             verified,
             ambiguous,
-            _outside_mm(tripod, placed, best),
-            list(HYPOTHESES)[hypotheses[best]].removeprefix("slight "),
-            Camera(tripod.optics.lens, pose.rotation[0], centre_mm),
+            tripod.area.outside_mm(values[best, 4:] * distance_mm, sd[best, 4:] * distance_mm),
+            list(_HYPOTHESES)[hypotheses[best]].removeprefix("slight "),
+            Camera.at(tripod.optics.lens, pose[0] @ Pose.shift(-self.workspace.span.origin_mm)),
             needs_no_area=verified and len(pixels) >= SELF_SUFFICIENT,
         )
 
     def area(self, name: str) -> Area:
-        return self.eyes[name].area
+        return self.cameras[name].area
 
     def between_nodes_px(self, name: str) -> float:
         return 0.0  # Its lattice is made dense enough.
 
-    def outlook(self, name: str) -> Outlook:
-        tripod = self.eyes[name]
+    def sensitivities(self, name: str) -> Sensitivities:
+        tripod = self.cameras[name]
         poses = tripod.typical
         image = tripod.optics.image(poses, self._sites_mm)
-        per_mm = image.per_local @ (poses.rotation @ self.sites.span.axes.T)[:, None]
-        slopes = tripod.constraints.at(poses)[1] * tripod.units[:, None]
-        per_change = image.per_step @ np.linalg.pinv(slopes, 1e-12)[:, None]
+        per_mm = image.per_local @ (poses.rotation @ self.workspace.span.axes.T)[:, None]
+        jacobian = tripod.constraints.at(poses)[1] * tripod.units[:, None]
+        per_change = image.per_pose @ np.linalg.pinv(jacobian, 1e-12)[:, None]
         kept, loose = tripod.usual_sd * tripod.units
-        return Outlook(per_mm[:, : len(self.sites.probes)], per_change, 2, kept, loose)
+        return Sensitivities(per_mm[:, : len(self.workspace.probes)], per_change, 2, kept, loose)
 
     def landmark(self, name: str) -> tuple[Floats, Floats, Floats]:
-        tripod = self.eyes[name]
+        tripod = self.cameras[name]
         return (
-            tripod.constraints.landmark_mm + self.sites.span.origin_mm,
+            tripod.constraints.landmark_mm + self.workspace.span.origin_mm,
             tripod.optics.lens.pixels(tripod.constraints.ray),
             (tripod.scatter * tripod.units[:4])[1:] if tripod.tested else np.full(3, np.nan),
         )
 
+    def with_errors(self, ratio: float) -> "Geometric":
+        cameras = {
+            name: replace(
+                tripod,
+                model_error=widened(tripod, tripod.model_error, ratio),
+                visited_error=widened(tripod, tripod.visited_error, ratio),
+            )
+            for name, tripod in self.cameras.items()
+        }
+        return replace(self, cameras=cameras)
+
     def _reached_mm(self, position_mm: Floats) -> Floats:
         """Where the light really was, from the middle of the workspace."""
-        miss_mm = self.robot.evaluate(self.sites.nearest(position_mm))[MISS]
-        return position_mm + miss_mm - self.sites.span.origin_mm
+        error_mm = self.robot.evaluate(self.workspace.nearest(position_mm))[ERROR]
+        return position_mm + error_mm - self.workspace.span.origin_mm
 
     @cached_property
     def _sites_mm(self) -> Floats:
-        return self._reached_mm(self.sites.positions_mm)
+        return self._reached_mm(self.workspace.sites_mm)
 
     @cached_property
     def _nodes_mm(self) -> Floats:
-        reached_mm = self.base.weights[POSITION] + self.robot.weights[MISS]
-        return reached_mm.reshape(-1, 3) - self.sites.span.origin_mm
-
-    def state(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name).state() for name in ("base", "robot", "sites")}
-        return parts | {"eyes": {name: eye.state() for name, eye in self.eyes.items()}}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Geometric":
-        return cls(
-            PSOM.from_state(state["base"]),
-            PSOM.from_state(state["robot"]),
-            Sites.from_state(state["sites"]),
-            {name: Tripod.from_state(eye) for name, eye in state["eyes"].items()},
-        )
-
-
-def _outside_mm(tripod: Tripod, placed: Placed, fit: int) -> float:
-    distance_mm = tripod.area.distance_mm
-    sd = np.linalg.norm(placed.slopes[fit, 4:] @ placed.roots[fit], axis=1)
-    return outside_mm(tripod.area, placed.values[fit, 4:] * distance_mm, sd * distance_mm)
+        reached_mm = self.base.weights[POSITION] + self.robot.weights[ERROR]
+        return reached_mm.reshape(-1, 3) - self.workspace.span.origin_mm

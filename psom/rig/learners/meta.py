@@ -5,41 +5,61 @@ and what they leave unexplained fine-tunes the weights by Bayesian linear regres
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
 from psom.core.hierarchy import Hierarchy
 from psom.core.psom import PSOM
-from psom.rig.learners.area import Area
-from psom.rig.learners.estimate import (
+from psom.rig.estimation.blocks import Linear
+from psom.rig.estimation.hypotheses import mixture, probabilities, ranked
+from psom.rig.estimation.solver import solve_each
+from psom.rig.geometry.area import Area
+from psom.rig.geometry.workspace import Workspace
+from psom.rig.learner import (
     AIM,
     PLACE,
+    RIGID,
     VERIFIED,
     Estimate,
-    Outlook,
-    mixed,
-    outside_cost,
-    outside_mm,
-    shares_of,
+    Sensitivities,
+    total_error,
+    widened,
 )
-from psom.rig.learners.fine_tuning import HYPOTHESES, Tuned, priors, projective, tuned
-from psom.rig.learners.sites import Sites
 from psom.rig.recording import POSITION
 
 CHANGES = "changes"
 
+# The constraint that gives way, its prior probability, and then the standard deviations of the
+# aim (px), the height (in distances), the twist (deg) and a general projective change (px).
+_HYPOTHESES = {
+    "": (0.87, 0.0, 0.0, 0.0, 0.0),
+    "aim": (0.05, 25.0, 0.0, 0.0, 0.0),
+    "height": (0.025, 0.0, 0.06, 0.0, 0.0),
+    "twist": (0.025, 0.0, 0.0, 3.0, 0.0),
+    "whole pose": (0.005, 100.0, 0.3, 15.0, 3.0),
+    "slight whole pose": (0.025, 25.0, 0.06, 3.0, 0.5),
+}
+_CHANCES, _AIMS, _HEIGHTS, _TWISTS, _GENERAL = np.array(list(_HYPOTHESES.values())).T
+_FREE_AIM = list(_HYPOTHESES).index("aim")
 _HOPELESS = 20.0  # more cost than the best match's
 _EXACT_SIGMAS = 4.0
 _RETRIES = 2
-_FREE_AIM = list(HYPOTHESES).index("aim")
 
 
-class MetaEye(NamedTuple):
-    """`slips` gives, by context, the weights' slopes for AIM, HEIGHT and TWIST.
+class _Tuned(NamedTuple):
+    """Per hypothesis, the likeliest changes and the factor of their covariance."""
+
+    best: int
+    changes: Floats
+    factors: Floats
+
+
+class MetaCamera(NamedTuple):
+    """`sensitivities` gives, by context, the weights' Jacobian for AIM, HEIGHT and TWIST.
 
     `local_error` is the model error at `places`: it grows towards the workspace.
     """
@@ -50,7 +70,7 @@ class MetaEye(NamedTuple):
     landmark_mm: Floats
     landmark_px: Floats
     scatter_px: float
-    slips: PSOM
+    sensitivities: PSOM
     places: Floats
     local_error: Floats
     between_nodes_px: float
@@ -61,137 +81,160 @@ class Meta:
     """A hierarchy with one factor per camera, whose contexts are tripod places in mm."""
 
     hierarchy: Hierarchy
-    sites: Sites
-    eyes: Mapping[str, MetaEye]
+    workspace: Workspace
+    cameras: Mapping[str, MetaCamera]
 
     @property
     def base(self) -> PSOM:
         return self.hierarchy.base
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
-        eye, meta = self.eyes[name], self.hierarchy.factors[name].meta
-        at = self.sites.span.coordinates(position_mm)
+        camera, meta = self.cameras[name], self.hierarchy.factors[name].meta
+        at = self.workspace.span.coordinates(position_mm)
         contexts, shares, matched = self._contexts(name, at, pixels)
-        nearby = np.linalg.norm(eye.places - contexts[0], axis=1).argmin()
+        nearby = np.linalg.norm(camera.places - contexts[0], axis=1).argmin()
         # Only several observations can misfit, and they must be judged by the error nearby.
-        model_error = np.maximum(eye.model_error, eye.local_error[nearby] * (len(pixels) > 1))
-        noise, tuning = np.hypot(eye.noise, model_error), len(pixels) > 1 or not matched
+        model_error = np.maximum(camera.model_error, camera.local_error[nearby] * (len(pixels) > 1))
+        noise, tuning = np.hypot(camera.noise, model_error), len(pixels) > 1 or not matched
         basis, prior_sd = self.base.lattice.basis(at), self._priors(name, model_error)
         scale, place = np.isfinite(pixels) / noise, np.arange(meta.lattice.ndim) + PLACE.start
 
-        def fitted() -> tuple[Floats, Floats, Floats, Tuned]:
+        def fitted() -> tuple[Floats, Floats, Floats, _Tuned]:
             weights, features = self._linearised(name, contexts)
-            slopes = (_at(basis, features[0]) * scale[..., None]).reshape(pixels.size, -1)
-            misses = np.nan_to_num(pixels - basis @ weights[0]) * scale
-            return weights, features[0], slopes, tuned(slopes, misses.ravel(), prior_sd)
+            jacobian = (_at(basis, features[0]) * scale[..., None]).reshape(pixels.size, -1)
+            residuals = np.nan_to_num(pixels - basis @ weights[0]) * scale
+            return weights, features[0], jacobian, _tuned(jacobian, residuals.ravel(), prior_sd)
 
-        weights, features, slopes, fit = fitted()
+        weights, features, jacobian, fit = fitted()
         if len(pixels) > 1 and fit.best:
             # The broken constraint drew the match aside, maybe onto a fold. Start again within.
-            contexts = eye.places[[nearby]]
+            contexts = camera.places[[nearby]]
             for _ in range(_RETRIES):
                 fit = fitted()[-1]
                 moved = contexts + fit.changes[fit.best, place]
                 contexts = np.clip(moved, *meta.lattice.bounds.T)
-            weights, features, slopes, fit = fitted()
+            weights, features, jacobian, fit = fitted()
         best = fit.best if len(pixels) > 1 else 0
         if tuning:
             weights[0] += features @ fit.changes[best]
             contexts[0] += fit.changes[best, place]
 
         at_sites = _at(self._site_basis, features)
-        spread, ambiguous = at_sites @ fit.roots[best], False
+        spread, ambiguous = at_sites @ fit.factors[best], False
         if len(contexts) > 1:
             spreads = np.broadcast_to(spread, (len(contexts), *spread.shape))
-            spread, ambiguous = mixed(shares, self._site_basis @ weights, spreads, noise)
-        aim_sd = np.linalg.norm(fit.roots[_FREE_AIM, AIM], axis=1).max()
+            spread, ambiguous = mixture(shares, self._site_basis @ weights, spreads, noise)
+        aim_sd = np.linalg.norm(fit.factors[_FREE_AIM, AIM], axis=1).max()
         return Estimate(
             weights[0].reshape(*self.base.lattice.shape, -1),
             spread,
-            at_sites @ fit.roots[-1],
+            at_sites @ fit.factors[-1],
             np.nan_to_num(pixels - basis @ weights[0]) * scale,
-            float(np.count_nonzero(scale) - np.sum((slopes @ fit.roots[best]) ** 2)),
+            float(np.count_nonzero(scale) - np.sum((jacobian @ fit.factors[best]) ** 2)),
             bool(aim_sd < VERIFIED * prior_sd[_FREE_AIM, 0]),
             ambiguous,
-            outside_mm(eye.area, contexts[0], np.linalg.norm(fit.roots[0, place], axis=1)),
-            list(HYPOTHESES)[best].removeprefix("slight "),
+            camera.area.outside_mm(contexts[0], np.linalg.norm(fit.factors[0, place], axis=1)),
+            list(_HYPOTHESES)[best].removeprefix("slight "),
         )
 
     def area(self, name: str) -> Area:
-        return self.eyes[name].area
+        return self.cameras[name].area
 
     def between_nodes_px(self, name: str) -> float:
-        return self.eyes[name].between_nodes_px
+        return self.cameras[name].between_nodes_px
 
-    def outlook(self, name: str) -> Outlook:
-        eye, meta = self.eyes[name], self.hierarchy.factors[name].meta
-        places = eye.area.spread_over(4, meta.lattice.ndim, 4 / 3)
+    def sensitivities(self, name: str) -> Sensitivities:
+        camera, meta = self.cameras[name], self.hierarchy.factors[name].meta
+        places = camera.area.cells(4, meta.lattice.ndim, 4 / 3)
         weights, changes = self._linearised(name, places)
         stacked = weights.transpose(1, 0, 2).reshape(*self.base.lattice.shape, -1)
-        per_mm = PSOM(self.base.lattice, {name: stacked}).jacobian(self.sites.probes)[name]
-        per_mm = per_mm.reshape(len(per_mm), len(places), len(eye.noise), -1).swapaxes(0, 1)
-        kept, loose = self._priors(name, eye.model_error)[[0, -1]]
-        return Outlook(per_mm, _at(self._site_basis, changes), meta.lattice.ndim, kept, loose)
+        per_mm = PSOM(self.base.lattice, {name: stacked}).jacobian(self.workspace.probes)[name]
+        per_mm = per_mm.reshape(len(per_mm), len(places), len(camera.noise), -1).swapaxes(0, 1)
+        kept, loose = self._priors(name, camera.model_error)[[0, -1]]
+        return Sensitivities(per_mm, _at(self._site_basis, changes), meta.lattice.ndim, kept, loose)
 
     def landmark(self, name: str) -> tuple[Floats, Floats, Floats]:
-        eye = self.eyes[name]
-        return eye.landmark_mm, eye.landmark_px, np.array([eye.scatter_px, np.nan, np.nan])
+        camera = self.cameras[name]
+        return camera.landmark_mm, camera.landmark_px, np.array([camera.scatter_px, np.nan, np.nan])
+
+    def with_errors(self, ratio: float) -> "Meta":
+        cameras = {
+            name: camera._replace(
+                model_error=widened(camera, camera.model_error, ratio),
+                local_error=widened(camera, camera.local_error, ratio),
+            )
+            for name, camera in self.cameras.items()
+        }
+        return replace(self, cameras=cameras)
 
     def _contexts(self, name: str, at: Floats, pixels: Floats) -> tuple[Floats, Floats, bool]:
         """The contexts that match, likeliest first, their probabilities, and whether any does."""
-        eye, observer = self.eyes[name], self.hierarchy.factors[name].observer(self.base, at)
-        sigma = np.resize(np.hypot(eye.noise, eye.model_error), pixels.size)
+        camera, observer = self.cameras[name], self.hierarchy.factors[name].observer(self.base, at)
+        sigma = np.resize(total_error(camera), pixels.size)
         found = observer.matches({name: pixels.ravel()}, (), {name: sigma})
         usable = found.converged & ((found.residual < _EXACT_SIGMAS) | (len(pixels) > 1))
         if not usable.any():  # Beyond a fold of the polynomials. The tangent from within leads on.
-            misses = observer.evaluate(eye.places)[name] - pixels.ravel()
-            return eye.places[[np.nansum(misses**2, axis=1).argmin()]], np.ones(1), False
+            residuals = observer.evaluate(camera.places)[name] - pixels.ravel()
+            return camera.places[[np.nansum(residuals**2, axis=1).argmin()]], np.ones(1), False
         contexts = found.coordinates[usable]
-        costs = found.residual[usable] ** 2 + outside_cost(eye.area, contexts)
+        costs = found.residual[usable] ** 2 + camera.area.cost(contexts)
         order = np.argsort(costs)[: np.sum(costs < costs.min() + _HOPELESS)]
-        return contexts[order], shares_of(costs[order]), True
+        return contexts[order], probabilities(costs[order]), True
 
     def _linearised(self, name: str, contexts: Floats) -> tuple[Floats, Floats]:
-        """The weights (contexts, nodes, size), and their slopes for every change."""
-        eye, meta = self.eyes[name], self.hierarchy.factors[name].meta
-        weights = meta.evaluate(contexts)[name].reshape(len(contexts), -1, len(eye.noise))
-        slips = eye.slips.evaluate(contexts)[CHANGES].reshape(*weights.shape, -1)
+        """The weights (contexts, nodes, size), and their Jacobian for every change."""
+        camera, meta = self.cameras[name], self.hierarchy.factors[name].meta
+        weights = meta.evaluate(contexts)[name].reshape(len(contexts), -1, len(camera.noise))
+        sensitivities = camera.sensitivities.evaluate(contexts)[CHANGES].reshape(*weights.shape, -1)
         along = meta.jacobian(contexts)[name].reshape(*weights.shape, -1)
-        return weights, np.concatenate([slips, along, projective(weights, self._affine)], axis=-1)
+        return weights, np.concatenate(
+            [sensitivities, along, _projective(weights, self._affine)], axis=-1
+        )
 
     def _priors(self, name: str, model_error: Floats) -> Floats:
-        eye, terms = self.eyes[name], self._affine.shape[1]
-        place_sd_mm = 2 * eye.area.half_mm[: eye.slips.lattice.ndim]
-        return priors(eye.scatter_px, eye.area.distance_mm, place_sd_mm, model_error, terms)
+        """Standard deviations (hypotheses, changes): AIM, HEIGHT, TWIST, PLACE, `_projective`."""
+        camera, terms = self.cameras[name], self._affine.shape[1]
+        aim, height = np.hypot(_AIMS, camera.scatter_px), _HEIGHTS * camera.area.distance_mm
+        place = np.tile(
+            2 * camera.area.half_mm[: camera.sensitivities.lattice.ndim], (len(_AIMS), 1)
+        )
+        general = np.hypot(_GENERAL[:, None], model_error / np.sqrt(2))
+        general = [general.repeat(terms, axis=1), general[:, :1].repeat(terms - 1, axis=1)]
+        return RIGID + np.column_stack([aim, aim, height, _TWISTS, place, *general])
 
     @cached_property
     def _affine(self) -> Floats:
-        along = self.sites.span.coordinates(self.base.weights[POSITION].reshape(-1, 3))
+        along = self.workspace.span.coordinates(self.base.weights[POSITION].reshape(-1, 3))
         return np.column_stack([np.ones(len(along)), (along - along.mean(0)) / along.std()])
 
     @cached_property
     def _site_basis(self) -> Floats:
-        return self.base.lattice.basis(self.sites.coordinates)
+        return self.base.lattice.basis(self.workspace.span.coordinates(self.workspace.sites_mm))
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "hierarchy": self.hierarchy.state(),
-            "sites": self.sites.state(),
-            "eyes": {
-                name: eye._asdict() | {"area": eye.area._asdict(), "slips": eye.slips.state()}
-                for name, eye in self.eyes.items()
-            },
-        }
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Meta":
-        eyes = {
-            name: MetaEye(
-                **eye | {"area": Area(**eye["area"]), "slips": PSOM.from_state(eye["slips"])}
-            )
-            for name, eye in state["eyes"].items()
-        }
-        return cls(Hierarchy.from_state(state["hierarchy"]), Sites.from_state(state["sites"]), eyes)
+def _tuned(jacobian: Floats, residuals: Floats, prior_sd: Floats) -> _Tuned:
+    """For residuals (rows,) and their Jacobian (rows, changes), in units of the noise."""
+    count, size = prior_sd.shape
+    seen = Linear(CHANGES, residuals, jacobian * prior_sd[:, None])
+    prior = Linear(CHANGES, np.zeros(size), np.eye(size))
+    fits = solve_each(
+        CHANGES, np.zeros((count, size)), [seen, prior], racing=False, settled=0, most_steps=1
+    )
+    costs = ranked(fits.costs, -2 * (fits.log_volumes + np.log(_CHANCES)), np.arange(count) == 0)
+    return _Tuned(int(costs.argmin()), fits.value * prior_sd, prior_sd[..., None] * fits.factors)
+
+
+def _projective(weights: Floats, affine: Floats) -> Floats:
+    """The ways (..., nodes, size, k) in which a DLT can change, each by about half a unit.
+
+    `affine` is (nodes, terms): 1, and the nodes' coordinates at unit scale.
+    """
+    size = weights.shape[-1]
+    linear = (np.eye(size)[:, :, None] * affine[:, None, None]).reshape(len(affine), size, -1)
+    offsets = (weights - weights.mean(axis=-2, keepdims=True)) * (np.arange(size) < 2)
+    offsets /= np.sqrt(np.mean(offsets**2, axis=(-2, -1), keepdims=True)) + RIGID
+    linear = np.broadcast_to(linear, (*weights.shape, linear.shape[-1]))
+    return np.concatenate([linear, offsets[..., None] * affine[:, None, 1:]], axis=-1) / 2
 
 
 def _at(basis: Floats, fields: Floats) -> Floats:

@@ -1,15 +1,20 @@
-"""The rows given to `adapt`: checking them, and fitting a camera to those that agree."""
+"""The rows given to `adapt` or `check`: validating them, and finding those that still hold."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats, Integers
+from psom.core.psom import PSOM
 from psom.errors import InputError, unknown_name
+from psom.rig.estimation.frames import time_order
+from psom.rig.estimation.moves import Move, find_move, per_move
+from psom.rig.estimation.priors import MOVES_SD
+from psom.rig.geometry.camera import Camera, Optics
+from psom.rig.geometry.resection import is_seen, resect
+from psom.rig.learner import Adapter, Estimate
 from psom.rig.learners import messages
-from psom.rig.learners.estimate import Adapter, Estimate
-from psom.rig.recording import Recording
-from psom.rig.resection import is_seen
+from psom.rig.recording import POSITION, Recording
 
 MAX_OBSERVATIONS = 10_000
 
@@ -18,31 +23,33 @@ _FAR = 0.5  # of the workspace's size
 _OUTLIER_SHARE = 0.2
 _FEW = 10
 _MOST_ROUNDS = 8
-_GROSS = 0.7  # of the largest miss
+_GROSS = 0.7  # of the largest residual
 
 
 class Seen(NamedTuple):
-    """What one camera saw. Only a depth may be NaN."""
+    """What one camera saw, in order of time. Only a depth may be NaN."""
 
     position_mm: Floats
     pixels: Floats
     lines: Integers
 
+    def picked(self, rows: Integers | slice) -> "Seen":
+        return Seen(self.position_mm[rows], self.pixels[rows], self.lines[rows])
+
     def without(self, rows: Integers) -> "Seen":
-        kept = np.setdiff1d(np.arange(len(self.lines)), rows)
-        return Seen(self.position_mm[kept], self.pixels[kept], self.lines[kept])
+        return self.picked(np.setdiff1d(np.arange(len(self.lines)), rows))
 
 
 def seen_by_camera(adapter: Adapter, observations: Recording) -> dict[str, Seen]:
     """The rows of each camera that saw anything."""
-    source, sites = observations.source, adapter.sites
+    source, workspace = observations.source, adapter.workspace
     if len(observations) > MAX_OBSERVATIONS:
         raise InputError(f"{source} is past the limit of {MAX_OBSERVATIONS:,} observations.")
-    result, used = {}, np.zeros(len(observations), dtype=bool)
+    result, used, order = {}, np.zeros(len(observations), dtype=bool), time_order(observations)
     for name, given in observations.pixels.items():
-        if name not in adapter.eyes:
-            raise unknown_name("camera", name, adapter.eyes)
-        pixels = np.full((len(given), len(adapter.eyes[name].noise)), np.nan)
+        if name not in adapter.cameras:
+            raise unknown_name("camera", name, adapter.cameras)
+        pixels = np.full((len(given), len(adapter.cameras[name].noise)), np.nan)
         if given.shape[1] > pixels.shape[1]:
             raise InputError(f"{source}: camera {name!r} has a depth, but had none in training.")
         pixels[:, : given.shape[1]] = given
@@ -51,20 +58,18 @@ def seen_by_camera(adapter: Adapter, observations: Recording) -> dict[str, Seen]
                 f"{source}, row {observations.lines[row]}: camera {name!r} has the values "
                 f"{given[row].tolist()}, which no image holds."
             )
-        if (rows := is_seen(pixels)).any():
-            result[name] = Seen(
-                observations.position_mm[rows], pixels[rows], observations.lines[rows]
-            )
-            used |= rows
-    if not result:
-        raise InputError(f"{source} holds no pixel of any camera, so there is nothing to adapt to.")
+        if (seen := is_seen(pixels)).any():
+            rows = order[seen[order]]
+            result[name] = Seen(observations.position_mm, pixels, observations.lines).picked(rows)
+            used |= seen
     if len(labels := set(observations.setup[used].tolist())) > 1:
         raise InputError(
             f"{source} holds {len(labels)} set-ups. Give the observations of one set-up only."
         )
     position_mm = observations.position_mm
-    away_mm = np.linalg.norm(sites.span.positions(sites.nearest(position_mm)) - position_mm, axis=1)
-    for row in np.flatnonzero(used & ~(away_mm <= _FAR * sites.size_mm)):
+    nearest_mm = workspace.span.positions(workspace.nearest(position_mm))
+    away_mm = np.linalg.norm(nearest_mm - position_mm, axis=1)
+    for row in np.flatnonzero(used & ~(away_mm <= _FAR * workspace.size_mm)):
         raise InputError(messages.far_away(source, observations.lines[row], away_mm[row]))
     return result
 
@@ -78,13 +83,39 @@ def without_outliers(adapter: Adapter, name: str, seen: Seen) -> tuple[Estimate,
     whole = estimate, kept = fitted(seen)
     fewest = len(seen.lines) - int(_OUTLIER_SHARE * len(seen.lines))
     for _ in range(_MOST_ROUNDS):
-        misses, spare = np.linalg.norm(estimate.misses, axis=1), len(kept.lines) - fewest
+        lengths, spare = np.linalg.norm(estimate.residuals, axis=1), len(kept.lines) - fewest
         if not (spare and estimate.misfit):
             break
-        if len(misses) <= _FEW:  # An outlier drags such a fit along, and need not miss the most.
-            tries = [fitted(kept.without(row)) for row in np.arange(len(misses))[:, None]]
-            estimate, kept = min(tries, key=lambda fit: np.sum(fit[0].misses ** 2))
+        if len(lengths) <= _FEW:  # An outlier drags such a fit along, and need not miss the most.
+            tries = [fitted(kept.without(row)) for row in np.arange(len(lengths))[:, None]]
+            estimate, kept = min(tries, key=lambda fit: np.sum(fit[0].residuals ** 2))
         else:
-            gross = np.argsort(-misses)[: min(spare, np.sum(misses >= _GROSS * misses.max()))]
+            gross = np.argsort(-lengths)[: min(spare, np.sum(lengths >= _GROSS * lengths.max()))]
             estimate, kept = fitted(kept.without(gross))
     return whole if estimate.misfit else (estimate, kept)
+
+
+def nominal_camera(skill: PSOM, name: str) -> Camera:
+    """A rough camera for a PSOM that has none, to tell how a move would show."""
+    pixels = skill.weights[name][..., :2].reshape(-1, 2)
+    return resect(skill.weights[POSITION].reshape(-1, 3), pixels)
+
+
+def move_among(
+    camera: Camera,
+    position_mm: Floats,
+    residuals: Floats,
+    sd: Floats,
+    pose_sd: float | None = None,
+) -> Move:
+    """The likeliest move among rows in order of time, from their residuals about one pose.
+
+    With `pose_sd`, that pose is an earlier one whose pixels are known so well, and the move may
+    have come before the first row. Without, it is known only from these rows.
+    """
+    optics = Optics(camera.lens, (1.0, 0.0) if len(sd) == 3 else ())
+    jacobian = per_move(optics, camera.pose, position_mm) / sd[:, None]
+    uncertain = jacobian * MOVES_SD[1]
+    if pose_sd is not None:
+        uncertain *= pose_sd / sd[0] / np.sqrt(np.sum(uncertain[:, :2] ** 2, axis=-1).mean())
+    return find_move(residuals / sd, jacobian, uncertain, earliest=int(pose_sd is None))

@@ -4,8 +4,8 @@ import numpy as np
 
 from psom.arrays import Flags
 from psom.errors import InputError
+from psom.rig.geometry.resection import is_seen
 from psom.rig.recording import Recording
-from psom.rig.resection import is_seen
 from psom.rig.screening.ledger import Ledger
 
 MAX_ROWS = 100_000
@@ -14,6 +14,7 @@ MAX_SETUPS = 200
 MAX_JOINTS = 32
 _LOST_MARKS = (0.0, -1.0)  # what detectors write for both u and v when they find nothing
 _JOINT_LATTICE_SHARE = 0.25
+_MOST_REVISITS = 3  # in a set-up
 
 
 def refuse_past_limits(recording: Recording) -> None:
@@ -75,6 +76,10 @@ def _drop_repeats(ledger: Ledger, placed: Flags) -> Flags:
     table = np.nan_to_num(np.column_stack(columns), nan=np.inf)
     _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
     repeats = placed & (firsts[kinds] != np.arange(len(table)))
+    # A second visit may well give the same whole pixels, which show that nothing moved.
+    whole_pixels = all(not np.nan_to_num(at[:, :2] % 1).any() for at in whole.pixels.values())
+    if whole_pixels and repeats.sum() <= _MOST_REVISITS * len(set(setups)):
+        repeats &= firsts[kinds] == np.arange(len(table)) - 1
     for row in np.flatnonzero(repeats).tolist():
         ledger.drop_rows(row, f"repeats line {whole.lines[firsts[kinds[row]]]}")
     return repeats

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from psom.arrays import Floats
-from psom.rig.joints import TURN_DEG, unwrap
+from psom.rig.learners.joints import TURN_DEG, unwrap
 from psom.rig.screening.ledger import Ledger
 
 _LEAST_JUMP_DEG = 40.0

@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from psom.arrays import Flags
 from psom.errors import InputError
-from psom.rig.robot_grid import RobotGrid
+from psom.rig.geometry.workspace import RobotGrid
 from psom.rig.screening.ledger import Ledger, View
 from psom.rig.screening.mixups import fits_better_throughout, mixed_up_rows, possible_mixups
-from psom.rig.screening.moves import Move, find_move
+from psom.rig.screening.moves import Suspicion, suspected_move
 from psom.rig.screening.outliers import Outliers, find_outliers
 
 MOST_OUTLIERS = 0.3  # of one camera's detections in one set-up
 _MOST_NOISE = 0.08  # of the pixels' radius
 _TELLING_RUN = 4  # outliers at either end of a set-up; so many in a row are no accident
-_MOSTLY = 0.7
-_MENDED = 0.15  # of the miss
+_HARMFUL_NOISES = 2.0  # A smaller shift at most doubles the error, and counts towards it.
+_LEAST_STEP = 0.02  # of the pixels' radius
+_PROBABLE, _SURE = 0.25, 0.9
+_FEWEST_MOVED = 2  # rows; one alone may as well be an outlier
+_MENDED = 0.2  # of the miss
 _MOST_MIXED_UP = 0.1
 
 
@@ -26,13 +28,23 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
             raise ledger.refusal(f"{mixup.cause}.", view.setup)
     outliers = find_outliers(view, grid)
     gross = outliers.gross[:, 0]
-    misses_px = np.linalg.norm((view.pixels - outliers.predicted)[:, :2], axis=1)
+    residuals_px = np.linalg.norm((view.pixels - outliers.predicted)[:, :2], axis=1)
     mended = {
         mixup.cause: gross
-        & (np.linalg.norm(mixup.undone - outliers.predicted[:, :2], axis=1) < _MENDED * misses_px)
+        & (
+            np.linalg.norm(mixup.undone - outliers.predicted[:, :2], axis=1)
+            < _MENDED * residuals_px
+        )
         for mixup in mixups
     }
-    move = _find_move(view, gross, float(np.sqrt(np.mean(misses_px**2) / 2)))
+    for mixup in (each for each in mixups if each.step):
+        # Lost frames put a run of rows out of step, and the last of them may fit by chance.
+        elsewhere_px = view.pixels[:, :2] - np.roll(outliers.predicted[:, :2], mixup.step, axis=0)
+        hits = gross & (np.linalg.norm(elsewhere_px, axis=1) < _MENDED * residuals_px)
+        if (hits[1:] & hits[:-1]).any():
+            raise _diagnosis(ledger, view, outliers, None, mixup.cause)
+    suspicion = suspected_move(view, outliers, grid)
+    move = suspicion if suspicion and _is_a_move(suspicion, view) else None
     if (
         move
         or gross[:_TELLING_RUN].all()
@@ -42,11 +54,13 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         or max(rows.sum() for rows in mended.values()) > max(_MOST_MIXED_UP * len(gross), 2)
     ):
         raise _diagnosis(ledger, view, outliers, move)
+    if len(ledger.setups()) == 1:  # One of several set-ups is not what the model describes.
+        _weigh_last_rows(ledger, view, outliers, suspicion)
     size = view.pixels.shape[1]
     ledger.predicted[view.camera][view.rows, :size] = outliers.predicted
-    ledger.per_mm[view.camera][view.rows, :size] = outliers.per_mm @ grid.span.axes
+    ledger.per_mm[view.camera][view.rows, :size] = outliers.fit.per_mm(view.position_mm)
     for index in np.flatnonzero(gross):
-        reason = f"outlier, {misses_px[index]:.1f} px from where the other rows put it"
+        reason = f"outlier, {residuals_px[index]:.1f} px from where the other rows put it"
         causes = [f"; it fits if {cause}" for cause, rows in mended.items() if rows[index]]
         ledger.drop_detections(view.rows[index], view.camera, reason + "".join(causes[:1]))
     for index in np.flatnonzero(outliers.gross[:, 1] & ~gross):
@@ -56,23 +70,42 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         ledger.name(view.rows[index], view.camera, reason)
 
 
-def _find_move(view: View, gross: Flags, miss_px: float) -> Move | None:
-    """Outliers can hide a move, and the rows after a late move look like outliers."""
-    move = find_move(view.position_mm, view.pixels, miss_px)
-    # A short run fits a pose of its own whatever it holds, such as a few outliers.
-    if move and (not 0 < gross[move.moved].mean() < _MOSTLY or gross.mean() > MOST_OUTLIERS):
-        return move
-    if gross.any() and (move := find_move(view.position_mm[~gross], view.pixels[~gross], miss_px)):
-        nearest = np.maximum(np.cumsum(~gross) - 1, 0)
-        onset = None if move.onset is None else move.onset[nearest]
-        return Move(move.moved[nearest], onset)
-    return None
+def _is_a_move(suspicion: Suspicion, view: View) -> bool:
+    """Beyond doubt, and large enough that it cannot be the robot's own error."""
+    sure = suspicion.probability > _SURE and suspicion.moved.sum() >= _FEWEST_MOVED
+    return bool(sure and suspicion.step_px > _LEAST_STEP * view.spread_px)
 
 
-def _diagnosis(ledger: Ledger, view: View, outliers: Outliers, move: Move | None) -> InputError:
+def _weigh_last_rows(
+    ledger: Ledger, view: View, outliers: Outliers, suspicion: Suspicion | None
+) -> None:
+    """The model must describe the camera as it stands now, which only the latest rows show."""
+    camera, again = repr(view.camera), "Record the first pose again at the end, and fit again."
+    harmful = suspicion is not None and suspicion.shift_px > _HARMFUL_NOISES * outliers.noise_px
+    if outliers.gross[-1, 0]:
+        ledger.doubts.append(
+            f"The last detection of camera {camera}, in {ledger.lines(view.rows[-1:])}, does not "
+            f"fit the others. Either it is wrong, or the camera moved just before it. {again}"
+        )
+    elif suspicion is not None and harmful and suspicion.probability > _PROBABLE:
+        where = suspicion.moved if suspicion.onset is None else suspicion.onset
+        ledger.doubts.append(
+            f"Camera {camera} may have moved by {suspicion.step_px:.1f} px, at "
+            f"{ledger.lines(view.rows[where])}. {again}"
+        )
+    elif suspicion is not None:
+        ledger.move_risk_px[view.camera] = suspicion.probability * suspicion.shift_px
+
+
+def _diagnosis(
+    ledger: Ledger, view: View, outliers: Outliers, move: Suspicion | None, cause: str = ""
+) -> InputError:
     for mixup in possible_mixups(ledger, view):
         if (wrong := mixed_up_rows(view, mixup)) is not None:
             return ledger.refusal(f"{mixup.cause} in {ledger.lines(view.rows[wrong])}.", view.setup)
+    if cause:
+        lines = ledger.lines(view.rows[outliers.gross[:, 0]])
+        return ledger.refusal(f"{cause} around {lines}. Were images lost?", view.setup)
     relabel = "Record again, or give the rows of each camera place a label in a `setup` column."
     if move:
         if move.onset is None:

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from psom.arrays import Floats, Integers
-from psom.rig.robot_grid import span_of
+from psom.rig.geometry.workspace import span_of
 from psom.rig.screening.ledger import Ledger, View
 
 POSITIONS_NEEDED = {2: 6, 3: 8}  # two more than fix a camera, so that rows can be held out

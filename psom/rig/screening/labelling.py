@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.resection import fit_dlt, resect
-from psom.rig.robot_grid import Span
+from psom.rig.geometry.resection import fit_dlt, resect
+from psom.rig.geometry.workspace import Span
 from psom.rig.screening.ledger import Ledger, View
 
 _SEEN_PERSPECTIVE = 2.0  # how many times better a DLT must fit than an affine camera

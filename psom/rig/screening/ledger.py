@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError
+from psom.rig.estimation.frames import time_order
+from psom.rig.geometry.resection import is_seen, seen_by_any
+from psom.rig.geometry.workspace import radius
 from psom.rig.recording import Recording
-from psom.rig.resection import is_seen, seen_by_any
 
 _LISTED_RUNS = 6
 
@@ -29,7 +31,7 @@ class SetAside(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """What one camera saw in one set-up. `rows` index the whole recording, in its order."""
+    """What one camera saw in one set-up. `rows` index the whole recording, in order of time."""
 
     camera: str
     setup: str
@@ -50,11 +52,6 @@ class View:
         return radius(self.position_mm[self._first_visits])
 
 
-def radius(points: Floats) -> float:
-    """The median distance of points (n, size) from their middle, which outliers do not move."""
-    return float(np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1)))
-
-
 def line_ranges(numbers: ArrayLike, most_runs: int | None = None) -> str:
     """Such as "lines 2-10, 14"."""
     lines = np.unique(numbers)
@@ -67,7 +64,7 @@ def line_ranges(numbers: ArrayLike, most_runs: int | None = None) -> str:
 
 class Ledger:
     def __init__(self, recording: Recording) -> None:
-        self.original = recording
+        self.original, self._order = recording, time_order(recording)
         self.position_mm = recording.position_mm
         self.pixels = {name: seen.copy() for name, seen in recording.pixels.items()}
         self.joints_deg = None if recording.joints_deg is None else recording.joints_deg.copy()
@@ -76,6 +73,8 @@ class Ledger:
         self.per_mm = {name: np.zeros((*seen.shape, 3)) for name, seen in self.pixels.items()}
         self.set_aside: list[SetAside] = []
         self.notes: list[str] = []
+        self.doubts: list[str] = []
+        self.move_risk_px: dict[str, float] = {}
 
     @property
     def seen(self) -> Flags:
@@ -90,7 +89,7 @@ class Ledger:
 
     def setups(self) -> dict[str, Integers]:
         """The seen rows of each set-up that has any."""
-        rows = np.flatnonzero(self.seen)
+        rows = self._order[self.seen[self._order]]
         labels = self.original.setup[rows]
         return {str(label): rows[labels == label] for label in np.unique(labels)}
 
@@ -121,10 +120,7 @@ class Ledger:
     def edited(self, rows: Flags) -> Recording:
         whole = self.original
         joints_deg = self.joints_deg if self.jointed.any() else None
-        edited = Recording(
-            self.position_mm, self.pixels, joints_deg, whole.setup, whole.lines, whole.source
-        )
-        return edited[rows]
+        return whole.replace(pixels=self.pixels, joints_deg=joints_deg)[rows]
 
     def lines(self, rows: Integers | Flags) -> str:
         """Such as "lines 2-10, 14 and 5 more"."""

@@ -8,11 +8,13 @@ import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError
-from psom.rig.resection import fit_dlt, is_seen, robust_dlt
+from psom.rig.geometry.resection import fit_dlt, is_seen, robust_dlt
 from psom.rig.screening.ledger import Ledger, View
 
 _FITS = 0.06  # of the pixels' radius: a miss that distortion and robot error can explain
 _MOST_UNEXPLAINED = 0.12
+_EDGE = 3
+_ROWS = {1: "one row", 2: "two rows", 3: "three rows"}
 _SUBSETS, _SUBSET_ROWS, _JUDGES = 200, 7, 256
 
 
@@ -21,31 +23,38 @@ class Mixup(NamedTuple):
 
     cause: str
     undone: Floats
-    mutual: bool
-    """Undoing it twice changes nothing, so only a minority of the rows can be called wrong."""
+    step: int = 0
+    """By how many rows the pixels are out of step, if that is the mistake."""
+
+    @property
+    def mutual(self) -> bool:
+        """Undoing it twice changes nothing, so only a minority of the rows can be called wrong."""
+        return not self.step
 
 
 def possible_mixups(ledger: Ledger, view: View) -> list[Mixup]:
     whole = ledger.original
-    mixups = [Mixup(f"u and v of camera {view.camera!r} are swapped", view.pixels[:, 1::-1], True)]
+    mixups = [Mixup(f"u and v of camera {view.camera!r} are swapped", view.pixels[:, 1::-1])]
     for other in ledger.pixels:
         if other != view.camera:
-            cause = f"cameras {view.camera!r} and {other!r} are swapped"
-            mixups.append(Mixup(cause, whole.pixels[other][view.rows, :2], True))
-    for step, side in ((1, "before"), (-1, "after")):
+            first, second = (name for name in ledger.pixels if name in (view.camera, other))
+            cause = f"cameras {first!r} and {second!r} are swapped"
+            mixups.append(Mixup(cause, whole.pixels[other][view.rows, :2]))
+    for step in (1, -1, 2, -2, 3, -3):
+        rows, side = _ROWS[abs(step)], "before" if step > 0 else "after"
         cause = (
-            f"the pixels of camera {view.camera!r} are one row out of step with the poses "
-            f"(each belongs to the row {side})"
+            f"the pixels of camera {view.camera!r} are {rows} out of step with the poses "
+            f"(each belongs {'to the row' if abs(step) == 1 else rows} {side})"
         )
         undone = np.roll(whole.pixels[view.camera][:, :2], -step, axis=0)[view.rows]
-        mixups.append(Mixup(cause, undone, False))
+        mixups.append(Mixup(cause, undone, step))
     return mixups
 
 
 def fits_better_throughout(view: View, mixup: Mixup) -> bool:
     """A row's lag on a fine grid or a slow path looks like a few outliers, or like noise."""
     known = is_seen(mixup.undone)
-    known[[0, -1]] = False  # their neighbours may belong to another set-up
+    known[:_EDGE] = known[-_EDGE:] = False  # their neighbours may belong to another set-up
     with suppress(InputError):
         position_mm = view.position_mm[known]
         as_given, undone = (
@@ -84,7 +93,8 @@ def mixed_up_rows(view: View, mixup: Mixup) -> Flags | None:
     if mixup.mutual and wrong.sum() > np.sum(as_given & ~undone):
         wrong = as_given & ~undone
     unexplained = np.sum(~as_given & ~undone)
-    explains = unexplained <= _MOST_UNEXPLAINED * len(wrong) and wrong.sum() > max(unexplained, 1)
+    most = max(_MOST_UNEXPLAINED * len(wrong), abs(mixup.step))  # A lost frame explains no row.
+    explains = unexplained <= most and wrong.sum() > max(unexplained, 1)
     return wrong if explains else None
 
 

@@ -1,139 +1,106 @@
-"""A camera that moved during a set-up: two groups of rows, each with a camera of its own."""
+"""A camera that moved during a set-up.
 
+A smooth model error can mimic a move, and the rows after a late move look like outliers. So the
+test for a move only proposes a row, judging by a plain camera. The evidence of two full fits, with
+that move and without it, then decides.
+"""
+
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Flags, Floats
-from psom.rig.robot_grid import span_of
-from psom.rig.screening.ledger import radius
+from psom.arrays import Flags, Floats, Integers
+from psom.rig.estimation.moves import Move, find_move, per_move, probability
+from psom.rig.estimation.robust import loss
+from psom.rig.geometry.workspace import RobotGrid
+from psom.rig.learners.regularised import Regularised
+from psom.rig.screening.ledger import View
+from psom.rig.screening.outliers import SETTLED, Outliers
 
-_LEAST_STEP = 0.03  # of the pixels' radius; a smaller step could be the robot's own error
-_IN_ORDER_GAIN = 2.0  # how many times better two cameras must fit than one
-_ANY_ORDER_GAIN = 5.0  # more, because a free choice of groups also fits noise
-_BEYOND_CHANCE = 1.3  # two estimates of one noise differ by up to this factor
-_SHORTEST_RUN = 3
-_SMALLEST_GROUP = 8
-_LEAST_SPARE_VALUES, _AMPLE_SPARE_VALUES = 12, 24
-_SPLITS = 32
-_TIED_VARIANCES = 20
-_POSSIBLE_VARIANCES = 100  # generous, as a wrong split may also absorb the robot's error
-_REGROUPINGS = 4
-_REGROUPED_ROWS = 1500
-_LEAST_NOISE = 0.002  # of the pixels' radius; one pose that fits this well needs no second
+_WORTH_A_FIT = -4.0  # log odds
+_MOST_REORDERED = 150
+_SCAN_COST = 8.0  # of the guess that shuffled rows were recorded in one of the six scans of a grid
+_USUAL_OPTICS = np.array([0.3, 0.01, 0.2, 0.2, 0.1, 0.05, 1e-3, 1e-3, 0.02, 0.05, 50])
 
 
-class Move(NamedTuple):
-    """The smaller group of rows and, if they are in order, the rows at which it may have moved."""
+class Suspicion(NamedTuple):
+    """The likeliest move of a view's camera.
 
+    Attributes:
+        moved: the smaller of the two groups of rows.
+        onset: the rows at which it may have moved, or None if the groups are not in order.
+        step_px: how far the pixels jumped.
+        shift_px: how far the camera as it stands at the end is from the fit that knows no move.
+    """
+
+    probability: float
     moved: Flags
     onset: Flags | None
+    step_px: float
+    shift_px: float
 
 
-def find_move(position_mm: Floats, pixels: Floats, smooth_miss_px: float) -> Move | None:
-    """The split of the rows that two poses of one lens fit clearly better than one, if any.
+def suspected_move(view: View, outliers: Outliers, grid: RobotGrid) -> Suspicion | None:
+    values, sensor = outliers.fit.posterior.values, outliers.fit.sensors[0]
+    optics, pose = sensor.fitted_optics(values), sensor.mount2cam(values)
+    image = optics.image(pose[None], view.position_mm, per_optics=True)
+    residuals, noise = view.pixels - image.readings[0], outliers.fit.noise
+    jacobian = per_move(optics, pose, view.position_mm)
+    lens = optics.per_offset(image.per_optics[0]) * _USUAL_OPTICS
+    jacobian, uncertain = (x / noise[:, None] for x in (jacobian, np.dstack([jacobian, lens])))
 
-    `smooth_miss_px` is the held-out RMS of one camera with smooth errors. Two poses also mimic a
-    strong lens or a window, but less well than that.
-    """
-    equations = _Equations(position_mm, pixels[:, :2])
-    if equations.spare(2) < _LEAST_SPARE_VALUES:
+    def proposed(order: Integers, cost: float) -> tuple[Move, Integers]:
+        move = find_move(residuals[order] / noise, jacobian[order], uncertain[order], 1, False)
+        return move._replace(
+            log_odds=move.log_odds - cost / 2, choice_cost=move.choice_cost + cost
+        ), order
+
+    in_time = np.arange(len(view.rows))
+    proposals = [proposed(in_time, 0.0)]
+    if not proposals[0][0].is_certain and _misfits(residuals, outliers):
+        # Shuffled rows show a move too, as two groups. Choosing those freely also fits noise.
+        some = in_time[:: len(in_time) // _MOST_REORDERED + 1]
+        axis = np.linalg.svd(np.nan_to_num(residuals[some, :2]), full_matrices=False)[2][0]
+        proposals.append(
+            proposed(some[np.argsort(residuals[some, :2] @ axis)], np.log(4) * len(some))
+        )
+        for scan in permutations(grid.coordinates(view.position_mm[some]).round().T):
+            proposals.append(proposed(some[np.lexsort(scan)], _SCAN_COST))
+    move, order = max(proposals, key=lambda proposal: proposal[0].log_odds)
+    if move.log_odds < _WORTH_A_FIT:
         return None
-    noise = np.sqrt(equations.cost(np.zeros(len(pixels), dtype=bool)) / equations.spare(1))
-    luck = max(_AMPLE_SPARE_VALUES / equations.spare(2), 1) ** 0.5  # few rows may fit by chance
-    for search, gain, fewest, slack in (
-        (equations.best_run, _IN_ORDER_GAIN, _SHORTEST_RUN, _BEYOND_CHANCE),
-        (equations.best_group, _ANY_ORDER_GAIN, _SMALLEST_GROUP, 1.0),
-    ):
-        if noise < gain * _LEAST_NOISE:
-            break
-        moved, onset = search()
-        smaller = min(moved, ~moved, key=np.sum)
-        left = np.sqrt(equations.cost(moved) / equations.spare(2))
-        mimicked = left > slack * smooth_miss_px / equations.size_px
-        if smaller.sum() < fewest or noise < luck * gain * left or mimicked:
-            continue
-        step = np.median(np.linalg.norm(equations.steps(moved), axis=1))
-        if step > _LEAST_STEP:
-            return Move(smaller, onset)
-    return None
+    log_odds, shift_px = _judged(view, outliers, move, order)
+    moved, onset = np.zeros((2, len(in_time)), dtype=bool)
+    moved[min(order[: move.first], order[move.first :], key=len)] = True
+    onset[move.possible[0] : move.possible[1] + 1] = True
+    step_px = move.shift * noise[0]
+    return Suspicion(
+        probability(log_odds), moved, onset if order is in_time else None, step_px, shift_px
+    )
 
 
-class _Equations:
-    """The DLT's linear equations (n, 2, unknowns) in unit-free pixels, with lens terms added."""
+def _misfits(residuals: Floats, outliers: Outliers) -> bool:
+    """Whether a plain camera misses by far more than a usual detector's noise, or has outliers."""
+    return bool(outliers.gross.any() or np.median(np.linalg.norm(residuals[:, :2], axis=1)) > 1.5)
 
-    def __init__(self, position_mm: Floats, pixels: Floats) -> None:
-        points = span_of(position_mm).coordinates(position_mm)
-        self.points = points = points / points.std(axis=0)
-        self.size_px = radius(pixels[np.unique(position_mm, axis=0, return_index=True)[1]])
-        self.image = (pixels - np.median(pixels, axis=0)) / self.size_px
-        u, v = self.image.T[..., None]
-        affine = np.column_stack([points, np.ones(len(points))])
-        zeros, squared = np.zeros_like(affine), u * u + v * v
-        self.pose = np.stack(
-            [np.hstack([affine, zeros, -u * points]), np.hstack([zeros, affine, -v * points])], 1
-        )
-        self.lens = np.stack(
-            [
-                np.hstack([u * squared, squared + 2 * u * u, 2 * u * v]),
-                np.hstack([v * squared, 2 * u * v, squared + 2 * v * v]),
-            ],
-            axis=1,
-        )
 
-    def spare(self, poses: int) -> int:
-        return self.image.size - poses * self.pose.shape[-1] - self.lens.shape[-1]
-
-    def misses(self, moved: Flags) -> tuple[Floats, Floats]:
-        """Every row's miss (n, 2) under the pose of the other rows, and under that of `moved`."""
-        design = np.concatenate([self.lens, self.pose, self.pose * moved[:, None, None]], axis=-1)
-        flat = design.reshape(self.image.size, -1)
-        normal = flat.T @ flat + 1e-9 * len(flat) * np.eye(flat.shape[1])
-        solution = np.linalg.solve(normal, flat.T @ self.image.ravel())
-        shared = flat.shape[1] - self.pose.shape[-1]
-        before = self.image - design[..., :shared] @ solution[:shared]
-        return before, before - self.pose @ solution[shared:]
-
-    def cost(self, moved: Flags) -> float:
-        before, after = self.misses(moved)
-        return float(np.sum(before[~moved] ** 2) + np.sum(after[moved] ** 2))
-
-    def steps(self, moved: Flags) -> Floats:
-        """How far (m, 2) the pixels of the smaller group shift from one pose to the other."""
-        return np.subtract(*self.misses(moved))[min(moved, ~moved, key=np.sum)]
-
-    def best_run(self) -> tuple[Flags, Flags]:
-        """The rows from the best split on, and those at which it may lie, by a narrowing search."""
-        rows = np.arange(len(self.image))
-        low, high = _SHORTEST_RUN, len(rows) - _SHORTEST_RUN
-        while True:
-            stride = (high - low) // _SPLITS + 1
-            costs = {split: self.cost(rows >= split) for split in range(low, high + 1, stride)}
-            best = min(costs, key=lambda split: costs[split])
-            if stride == 1:
-                break
-            low, high = max(best - stride, low), min(best + stride, high)
-        # A DLT fits any plane and two more points, so splits tie.
-        tied, possible = (
-            [split for split in costs if costs[split] <= (1 + slack / self.spare(2)) * costs[best]]
-            for slack in (_TIED_VARIANCES, _POSSIBLE_VARIANCES)
-        )
-        # A real move shifts pixels alike.
-        likeliest = min(tied, key=lambda split: self.steps(rows >= split).var(axis=0).sum())
-        return rows >= likeliest, (rows >= min(possible)) & (rows <= max(possible))
-
-    def best_group(self) -> tuple[Flags, None]:
-        """Rows sorted again and again by the pose that fits them better, from several starts."""
-        count = len(self.image)
-        together = self.misses(np.zeros(count, dtype=bool))[0]
-        features = np.column_stack([together, self.points])
-        random = np.random.default_rng(0)
-        groups = []
-        for _ in range(max(_REGROUPED_ROWS // count, 2)):
-            along = features @ (random.normal(size=features.shape[1]) ** 3 / features.std(axis=0))
-            moved = along > np.quantile(along, random.uniform(0.3, 0.7))
-            for _ in range(_REGROUPINGS):
-                before, after = self.misses(moved)
-                moved = np.sum(after**2, axis=1) < np.sum(before**2, axis=1)
-            groups.append(moved)
-        return min(groups, key=self.cost), None
+def _judged(view: View, outliers: Outliers, move: Move, order: Integers) -> tuple[float, float]:
+    """The log odds of the move, and its shift in px."""
+    rows, first = order[move.agreeing], int(np.sum(move.agreeing < move.first))
+    position_mm, pixels = view.position_mm[rows], {view.camera: view.pixels[rows]}
+    trusted = {view.camera: outliers.trusted(view)[view.camera][rows]}
+    still = outliers.fit.refitted(position_mm, trusted, SETTLED / 2)
+    fresh = Regularised.started(still.starts, position_mm, pixels, still.terms)
+    moving = fresh.refitted(position_mm, pixels, SETTLED / 2, moved_at=first)
+    cost_of_one = loss(np.array(np.inf))[0] + 2 * np.log(still.noise).sum()
+    gain = (
+        still.posterior.surprise
+        + outliers.gross[rows].any(axis=1).sum() * cost_of_one
+        - moving.posterior.surprise
+    )
+    shifts_px = np.linalg.norm(
+        (moving.readings(position_mm) - still.readings(position_mm))[:, :2], axis=1
+    )
+    ties = np.log(move.possible[1] - move.possible[0] + 1)
+    return (gain - move.choice_cost) / 2 + ties, float(shifts_px.mean())

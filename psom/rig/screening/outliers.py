@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.rig.resection import resect, robust_dlt
-from psom.rig.robot_grid import RobotGrid
+from psom.rig.geometry.resection import robust_dlt
+from psom.rig.geometry.workspace import RobotGrid
+from psom.rig.learners.regularised import DEGREE, Regularised
 from psom.rig.screening.geometry import POSITIONS_NEEDED
 from psom.rig.screening.ledger import View
-from psom.rig.single.correction import fit_correction
-from psom.rig.single.departures import Departures
 
 _SUSPECT_MEDIANS = 4.0
 _GROSS_MEDIANS = 6.0  # 7 standard deviations of a 2-D miss
@@ -21,7 +20,7 @@ _ABSURD_MEDIANS, _ABSURD_SHARE = 20.0, 0.5
 _SCANT_VALUES = 7  # with so few to spare beyond the camera's, the noise itself is uncertain
 _FEW = 2
 _ROUNDS = 6
-_DEGREE = 4
+SETTLED = 0.5  # of the cost. Screening needs no precise fit.
 
 
 class Outliers(NamedTuple):
@@ -29,8 +28,14 @@ class Outliers(NamedTuple):
 
     gross: Flags
     predicted: Floats
-    noise_px: float
-    per_mm: Floats
+    fit: Regularised
+
+    @property
+    def noise_px(self) -> float:
+        return float(self.fit.noise[0])
+
+    def trusted(self, view: View) -> dict[str, Floats]:
+        return _trusted(view, self.gross)
 
 
 def find_outliers(view: View, grid: RobotGrid) -> Outliers:
@@ -39,9 +44,6 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
     A miss counts in units of the prediction's own uncertainty, so a corner of the grid, which
     the other rows predict poorly, is not blamed for that.
     """
-    size = view.pixels.shape[1]
-    camera = resect(view.position_mm, view.pixels)
-    departures = Departures({view.camera: camera}, {view.camera: size}, grid, _DEGREE)
     least = np.array([_LEAST_GROSS_SHARE * view.spread_px, _LEAST_GROSS_SHARE * view.spread_mm])
     least[0] = min(least[0], _LEAST_GROSS_PX)
     rough = _lengths(
@@ -54,37 +56,42 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
     )
     if np.sum(~gross[:, 0]) < POSITIONS_NEEDED[grid.span.ndim]:
         gross[:] = absurd[:] = False
-    for _ in range(_ROUNDS):
-        trusted = np.where(gross[:, [0, 0, 1][:size]] | gross[:, :1], np.nan, view.pixels)
-        correction = fit_correction(departures, view.position_mm, trusted)
-        misses = correction.misses(view.position_mm, view.pixels, np.isfinite(trusted))
-        scores = _lengths(misses.values / np.sqrt(np.einsum("nii->ni", misses.covariance)))
+    fit = Regularised.of(view.position_mm, _trusted(view, gross), grid, DEGREE, SETTLED)
+    everything = {view.camera: view.pixels}
+    for rounds_left in range(_ROUNDS, -1, -1):
+        residuals, sd = fit.left_out(view.position_mm, everything)
+        scores = _lengths(residuals / sd)
         limits = _median(np.where(gross, 0, scores)) * [_GROSS_MEDIANS, _GROSS_DEPTH_MEDIANS]
-        spare = max(2 * int(np.sum(~gross[:, 0])) - 3 * grid.span.ndim - 2, 1)
-        caution = 1 + (_SCANT_VALUES / spare) ** 2
+        freedom = max(2 * int(np.sum(~gross[:, 0])) - 3 * grid.span.ndim - 2, 1)
+        caution = 1 + (_SCANT_VALUES / freedom) ** 2
         far = (scores > caution * np.maximum(limits, _GROSS_MEDIANS)) & (
-            _lengths(misses.values) > least
+            _lengths(residuals) > least
         )
         # An outlier in the fit drags its neighbours' scores up: take only the worst at a time.
         worst = scores >= 0.8 * np.where(gross, 0, scores).max(axis=0)
+        absurd &= _lengths(residuals) > _ABSURD_SHARE * view.spread_px
         before, gross = gross, absurd | far & (gross | worst)
-        if np.array_equal(before, gross):
+        if np.array_equal(before, gross) or not rounds_left:
             break
+        # Afresh, as rows that come back may call for another kind of lens.
+        fit = Regularised.of(view.position_mm, _trusted(view, gross), grid, DEGREE, SETTLED)
     if gross[:, 0].sum() > _FEW:
         # Rows that predict one another are no outliers, however far a camera model misses them.
-        whole = fit_correction(departures, view.position_mm, view.pixels)
-        together = whole.misses(view.position_mm, view.pixels, np.isfinite(view.pixels))
-        if (
-            _lengths(together.values)[:, 0].max()
-            < _lengths(misses.values)[gross[:, 0], 0].min() / 2
-        ):
-            gross[:, 0], correction, misses = False, whole, together
-    return Outliers(gross, view.pixels - misses.values, float(correction.noise[0]), misses.per_mm)
+        whole = Regularised.of(view.position_mm, everything, grid, DEGREE, SETTLED)
+        together = whole.left_out(view.position_mm, everything).residuals
+        if _lengths(together)[:, 0].max() < _lengths(residuals)[gross[:, 0], 0].min() / 2:
+            gross[:, 0], fit, residuals = False, whole, together
+    return Outliers(gross, view.pixels - residuals, fit)
 
 
-def _lengths(misses: Floats) -> Floats:
+def _trusted(view: View, gross: Flags) -> dict[str, Floats]:
+    size = view.pixels.shape[1]
+    return {view.camera: np.where(gross[:, [0, 0, 1][:size]] | gross[:, :1], np.nan, view.pixels)}
+
+
+def _lengths(residuals: Floats) -> Floats:
     """(n, 2): the lengths of the pixel's miss and of the depth's, with 0 for a blank."""
-    squares = np.nan_to_num(misses) ** 2
+    squares = np.nan_to_num(residuals) ** 2
     return np.sqrt(np.column_stack([squares[:, :2].sum(axis=1), squares[:, 2:].sum(axis=1)]))
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from psom.arrays import Flags
-from psom.rig.recording import Recording
-from psom.rig.residuals import Residuals, residuals_of
-from psom.rig.robot_grid import find_grid
+from psom.rig.estimation.residuals import Residuals, residuals_of
+from psom.rig.geometry.workspace import find_grid
+from psom.rig.recording import Recording, as_recording
 from psom.rig.screening.blanks import drop_blanks, refuse_past_limits
 from psom.rig.screening.branches import check_joints
 from psom.rig.screening.detections import check_detections
@@ -25,6 +25,8 @@ class Screened:
         recording: the usable rows, with outliers blank and joints unwrapped.
         set_aside: every row, detection or set of joints that is not used, in the file's order.
         notes: what else the user should know.
+        doubts: why a fit of it must not be trusted.
+        move_risk_px: per camera, how far a move that cannot be ruled out shifts it on average.
         mirrored: the cameras whose image is mirrored in every set-up.
         residuals: of the rows with pixels, each camera and set-up judged by itself.
     """
@@ -32,6 +34,8 @@ class Screened:
     recording: Recording
     set_aside: tuple[SetAside, ...]
     notes: tuple[str, ...]
+    doubts: tuple[str, ...]
+    move_risk_px: dict[str, float]
     mirrored: tuple[str, ...]
     residuals: Residuals
 
@@ -42,7 +46,7 @@ def screen(recording: Recording) -> Screened:
     Raises:
         InputError: with the cause, if no fit of it could work.
     """
-    refuse_past_limits(recording)
+    refuse_past_limits(as_recording(recording))
     ledger = Ledger(recording)
     drop_blanks(ledger)
     refuse_mixed_lengths(ledger)
@@ -63,6 +67,8 @@ def screen(recording: Recording) -> Screened:
         ledger.edited(ledger.seen | ledger.jointed),
         tuple(set_aside),
         tuple(ledger.notes),
+        tuple(ledger.doubts),
+        ledger.move_risk_px,
         tuple(mirrored),
         _residuals(ledger),
     )

@@ -4,10 +4,10 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.resection import fit_dlt, robust_dlt
-from psom.rig.robot_grid import span_of
+from psom.rig.geometry.resection import fit_dlt, robust_dlt
+from psom.rig.geometry.workspace import radius, span_of
 from psom.rig.screening.geometry import POSITIONS_NEEDED
-from psom.rig.screening.ledger import Ledger, View, radius
+from psom.rig.screening.ledger import Ledger, View
 
 _SMALLER_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 _SIZE_GAP = 5.0

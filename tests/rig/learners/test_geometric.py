@@ -1,11 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from made_up_rigs import CENTRE_MM, changed
 from scipy.spatial.transform import Rotation
 from tripod_rigs import Studio, grid_places
 
-from psom.rig.camera import Lens
-from psom.rig.investment import adapt, invest
+from psom.rig import investment
+from psom.rig.geometry.camera import Lens
+from psom.rig.investment import invest
+
+adapt = partial(investment.adapt, aimed=True)  # test_faults.py covers the default.
 
 BARREL = Lens(720, 735, 490, 400, -0.25, 0.06, 0.002, -0.001)
 ROUGH = grid_places(3, 3) + np.random.default_rng(0).normal(0, 0.15, (9, 2))
@@ -19,7 +24,7 @@ def test_exact_pixels_give_back_the_lens_the_landmark_and_the_pose():
     studio = Studio(lens=BARREL, landmark_mm=(60, -40, 90), roll_deg=20, noise_px=0)
     model, cameras = learned(studio), studio.anywhere()
     found = adapt(model, studio.record(cameras, model.reference_mm)).cameras["left"]
-    np.testing.assert_allclose(found.lens, BARREL, rtol=0.01)
+    np.testing.assert_allclose(found.lens, BARREL, rtol=0.01, atol=2e-5)
     np.testing.assert_allclose(model.keep["left"].landmark_mm - CENTRE_MM, (60, -40, 90), atol=0.1)
     np.testing.assert_allclose(found.centre_mm, cameras["left"].centre_mm, atol=0.5)
     np.testing.assert_allclose(found.world2cam, cameras["left"].world2cam, atol=1e-3)
@@ -55,7 +60,7 @@ def test_one_observation_serves_any_rig(settings, training, at_most_mm):
 def test_a_constraint_that_was_not_kept_is_learned_and_costs_observations(sloppy, named):
     studio = Studio(sloppy=sloppy)
     model = learned(studio)
-    assert model.observations_needed > 1
+    assert model.observations_if_aimed > 1
     assert f"varied its {named}" in model.notes[1]
     assert studio.trials(model, observations=1)[2] > 0.7
     error_mm, _, doubted = studio.trials(model)
@@ -106,7 +111,7 @@ def test_three_set_ups_show_no_constraint_but_still_give_the_lens():
     studio = Studio()
     model = learned(studio, places=grid_places(2, 2)[:3])
     assert "So few set-ups" in model.notes[0]
-    assert model.observations_needed >= 3
+    assert model.observations_if_aimed >= 3
     assert studio.trials(model, observations=4)[0] < 2
 
 

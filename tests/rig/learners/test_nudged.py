@@ -5,8 +5,8 @@ from tripod_rigs import Studio
 
 from psom import InputError
 from psom.rig.calibration import Calibration
-from psom.rig.camera import Lens
 from psom.rig.fitting import fit
+from psom.rig.geometry.camera import Lens
 from psom.rig.investment import adapt
 
 CORNERS_MM = grid_mm()[[0, 8, 20, 24]]
@@ -41,5 +41,5 @@ def test_too_few_rows_or_no_camera_model_are_refused(fitted):
     studio, cameras, model = fitted
     with pytest.raises(InputError, match="takes 4"):
         adapt(model, studio.record(cameras, CORNERS_MM[:3]))
-    with pytest.raises(InputError, match="Only a model"):
+    with pytest.raises(InputError, match="cannot adapt"):
         adapt(Calibration(model.lattice, model.weights), studio.record(cameras, CORNERS_MM))

@@ -1,0 +1,304 @@
+"""The measurement model of every rig, as terms for the solver.
+
+    reading = lens( drift · mount2cam · base2mount(t - lag) · holder2base(t - lag) · target2holder
+                    · scale · point ) + image error(position)
+
+A fixed camera is mounted on the base and the flange holds its target; on the wrist it is the
+other way round. Depth and a pose sensor read the same chain before the lens. The robot's error is a
+twist of the flange. Each part is a named value, and one that is absent has no effect.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats, Integers
+from psom.rig.estimation.blocks import NONE, Linearisation, Noises, Values
+from psom.rig.estimation.frames import Frames
+from psom.rig.estimation.robust import loss
+from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Optics
+from psom.rig.geometry.poses import Pose, log, skew, transport
+
+ROBOT_ERROR = "robot error"  # coefficients of twists that all cameras share
+POSE_ERROR = "pose error"  # (frames, 6): each pose's own twist
+
+_ZERO = np.zeros(3)
+_LINEAR = 6 + OPTICS_SIZE + 1  # all that a view depends on: its twist, the optics and the scale
+
+
+class Names(NamedTuple):
+    """A sensor's blocks and noises. The second noise is that of a depth or of a rotation."""
+
+    pose: str
+    optics: str
+    lag: str
+    drift: str
+    image_error: str
+    target: str
+    target_scale: str
+    noise: str
+    second_noise: str
+
+
+@dataclass(frozen=True, eq=False)
+class Sensor:
+    """A camera, or with no optics a sensor of the target's pose.
+
+    Its pose takes points measured from `pivot_mm`, amid all that it sees, and the target's pose
+    takes points measured from `centre_mm`. Circling either then changes a rotation alone, which
+    keeps the valleys of a fit straight.
+    """
+
+    name: str
+    optics: Optics | None
+    pivot_mm: Floats
+    on_wrist: bool = False
+    centre_mm: Floats = field(default_factory=_ZERO.copy)
+
+    @cached_property
+    def names(self) -> Names:
+        own = [f"{self.name}.{part}" for part in ("pose", "optics", "lag", "drift", "image error")]
+        target = "room target" if self.on_wrist else "tool target"
+        noises = f"{self.name}.noise", f"{self.name}.second noise"
+        return Names._make([*own, target, f"{target} scale", *noises])
+
+    @property
+    def parts(self) -> list[tuple[str, slice]]:
+        """Each noise, with the components of a residual that have it."""
+        first = 3 if self.optics is None else 2
+        second = [] if self.optics and not self.optics.depth else [slice(first, 2 * first)]
+        return list(zip(self.names[-2:], [slice(0, first), *second], strict=False))
+
+    def noise(self, noises: Noises) -> Floats:
+        """Of each component of a residual."""
+        size = 6 if self.optics is None else self.optics.size
+        sd = np.empty(size)
+        for name, part in self.parts:
+            sd[part] = noises[name]
+        return sd
+
+    def fitted_optics(self, values: Values) -> Optics:
+        assert self.optics is not None
+        offsets = values.get(self.names.optics)
+        return self.optics if offsets is None else self.optics.changed(offsets)
+
+    def mount2cam(self, values: Values) -> Pose:
+        return values[self.names.pose] @ Pose.shift(-self.pivot_mm)
+
+    def camera(self, values: Values) -> Camera:
+        return Camera.at(self.fitted_optics(values).lens, self.mount2cam(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Sightings:
+    """What one sensor saw in some frames, with a group of rows for each frame.
+
+    Attributes:
+        robot_basis: (frames, 6, k), the flange's twist for each coefficient of ROBOT_ERROR.
+        anchor_mm: the point on the flange about which the robot's error turns.
+        image_basis: (frames, k), the terms of a light's error in each component of the reading.
+        drift_basis: (frames, k); the camera has moved about its centre by these times k twists.
+        setups: for a camera with a pose for each set-up, each frame's.
+        compress: whether a frame's many points are reduced to the few rows that say the same.
+    """
+
+    sensor: Sensor
+    frames: Frames
+    robot_basis: Floats | None = None
+    anchor_mm: Floats = field(default_factory=_ZERO.copy)
+    image_basis: Floats | None = None
+    drift_basis: Floats | None = None
+    setups: Integers | None = None
+    robust: bool = True
+    compress: bool = True
+
+    def predicted(self, values: Values) -> Floats:
+        """(frames, points, size). A pose sensor's reading is a position and a quaternion."""
+        view = self.views(values)[0]
+        if self.sensor.optics is None:
+            position_mm = view.translation_mm / self._scale(values)
+            return np.hstack([position_mm, view.quaternion])[:, None]
+        readings = self.sensor.fitted_optics(values).readings(view, self._points_mm(values))
+        return readings + self._image_error(values)
+
+    def residuals(self, values: Values) -> Floats:
+        """Measured minus predicted, (frames, points, size), in px, mm or rad. NaN marks a blank."""
+        return self._measured(values, self.views(values)[0], ())[0]
+
+    def everywhere(self, values: Values) -> "Sightings":
+        """The same, as if every point had been read just as predicted, and row by row."""
+        frames = replace(self.frames, readings={self.sensor.name: self.predicted(values)})
+        return replace(self, frames=frames, robust=False, compress=False)
+
+    def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
+        names = self.sensor.names
+        view, twists = self.views(values, free)
+        residuals, jacobian = self._measured(values, view, free)
+        frames, sd = len(residuals), self.sensor.noise(noises)
+        known = np.isfinite(residuals)
+        residuals, weights = np.where(known, residuals, 0) / sd, known.astype(np.float64)
+        costs = np.zeros(frames)
+        for _, part in self.sensor.parts:
+            squares = np.einsum("fni,fni->fn", residuals[..., part], residuals[..., part])
+            if self.robust:
+                squares, weight = loss(squares)
+                weights[..., part] *= weight[..., None]
+            costs += squares.sum(axis=1)
+        roots = np.sqrt(weights)
+        if jacobian is None:
+            return Linearisation((residuals * roots).reshape(frames, -1), costs)
+
+        jacobian[..., :-1] *= (roots / sd)[..., None]
+        jacobian[..., -1] = residuals * roots
+        rows, row_noises, counts = self._rows(jacobian, weights)
+        jacobians = {name: rows[..., :6] @ twist for name, twist in twists.items()}
+        if names.optics in free and self.sensor.optics is not None:
+            jacobians[names.optics] = self.sensor.optics.per_offset(rows[..., 6 : _LINEAR - 1])
+        if names.target_scale in free:
+            jacobians[names.target_scale] = rows[..., _LINEAR - 1 : _LINEAR]
+        if names.image_error in free and self.image_basis is not None:
+            own = (roots / sd * np.eye(len(sd)))[..., None] * self.image_basis[:, None, None]
+            jacobians[names.image_error] = own.reshape(frames, len(sd), -1)
+        block_rows = NONE if self.setups is None else {names.pose: self.setups}
+        return Linearisation(rows[..., -1], costs, jacobians, block_rows, row_noises, counts)
+
+    def views(self, values: Values, free: Collection[str] = ()) -> tuple[Pose, dict[str, Floats]]:
+        """Target to camera in each frame, and its twist (frames, 6, size) along each free block."""
+        sensor, names = self.sensor, self.sensor.names
+        flange, velocity = self.flange2base(values)
+        pivot2cam = values[names.pose] if self.setups is None else values[names.pose][self.setups]
+        drifted = Pose(np.eye(3), _ZERO)
+        if names.drift in values and self.drift_basis is not None:
+            drift = self.drift_basis @ values[names.drift].reshape(-1, 6)
+            drifted = drifted.stepped(drift)
+            pivot2cam = drifted @ pivot2cam
+        mount2cam = Pose(pivot2cam.rotation, pivot2cam.apply(-sensor.pivot_mm))
+        holder2cam = mount2cam @ (flange.inverse() if sensor.on_wrist else flange)
+        view = holder2cam @ values[names.target] if names.target in values else holder2cam
+        if not free:
+            return view, {}
+
+        seen_mm, base2cam = view.translation_mm, holder2cam if sensor.on_wrist else mount2cam
+        sign, twists = -1.0 if sensor.on_wrist else 1.0, {}
+        if names.pose in free:
+            twists[names.pose] = transport(drifted.rotation, seen_mm - pivot2cam.translation_mm)
+        if names.target in free:
+            twists[names.target] = transport(holder2cam.rotation, _ZERO)
+        if names.drift in free and self.drift_basis is not None:
+            along, turned = transport(np.eye(3), seen_mm - drift[:, 3:]), skew(drift[:, :3])
+            along[..., :3] = along[..., :3] @ (np.eye(3) + turned / 2 + turned @ turned / 6)
+            along = along[:, :, None] * self.drift_basis[:, None, :, None]
+            twists[names.drift] = along.reshape(len(view), 6, -1)
+        if names.lag in free and velocity is not None:
+            moved = transport(base2cam.rotation, seen_mm - base2cam.apply(flange.translation_mm))
+            twists[names.lag] = -sign * moved @ velocity[..., None]
+        if ROBOT_ERROR in free or POSE_ERROR in free:
+            lever_mm = seen_mm - base2cam.apply(flange.apply(self.anchor_mm))
+            moved = sign * transport(base2cam.rotation, lever_mm)
+            if POSE_ERROR in free:
+                twists[POSE_ERROR] = moved
+            if ROBOT_ERROR in free and self.robot_basis is not None:
+                twists[ROBOT_ERROR] = moved @ self.robot_basis
+        return view, twists
+
+    def flange2base(self, values: Values) -> tuple[Pose, Floats | None]:
+        """Where the flange really was in each frame, and its velocity if that is known."""
+        frames, lag = self.frames, values.get(self.sensor.names.lag)
+        flange, velocity = frames.flange2base, None
+        if lag is not None and frames.trajectory is not None and frames.time_s is not None:
+            flange, velocity = frames.trajectory.at(frames.time_s - lag)
+        twist = values.get(POSE_ERROR)
+        if ROBOT_ERROR in values and self.robot_basis is not None:
+            twist = self.robot_basis @ values[ROBOT_ERROR] + (0 if twist is None else twist)
+        if twist is not None:
+            anchored = Pose(flange.rotation, flange.apply(self.anchor_mm)).stepped(twist)
+            flange = Pose(anchored.rotation, anchored.apply(-self.anchor_mm))
+        return flange, velocity
+
+    def _scale(self, values: Values) -> float:
+        return float(np.exp(values.get(self.sensor.names.target_scale, _ZERO)[0]))
+
+    def _points_mm(self, values: Values) -> Floats:
+        return self._scale(values) * (self.frames.points_mm - self.sensor.centre_mm)
+
+    def _image_error(self, values: Values) -> Floats | float:
+        coefficients = values.get(self.sensor.names.image_error)
+        if coefficients is None or self.image_basis is None:
+            return 0.0
+        return (self.image_basis @ coefficients.reshape(-1, self.image_basis.shape[1]).T)[:, None]
+
+    @cached_property
+    def _sensed(self) -> Pose:
+        read = self.frames.readings[self.sensor.name][:, 0]
+        return Pose.from_quaternion(read[:, 3:], read[:, :3])
+
+    def _measured(
+        self, values: Values, view: Pose, free: Collection[str]
+    ) -> tuple[Floats, Floats | None]:
+        """Residuals, and with free blocks their Jacobian along _LINEAR, plus a spare column."""
+        sensor = self.sensor
+        if sensor.optics is None:
+            scale = self._scale(values)
+            position_mm, turned = view.translation_mm / scale, self._sensed.rotation
+            parts = [self._sensed.translation_mm - position_mm, log(turned @ view.rotation.mT)]
+            jacobian = np.zeros((len(view), 1, 6, _LINEAR + 1))
+            jacobian[..., :3, 3:6], jacobian[..., 3:, :3] = np.eye(3) / scale, np.eye(3)
+            jacobian[:, 0, :3, _LINEAR - 1] = -position_mm
+            return np.hstack(parts)[:, None], jacobian if free else None
+        optics, points_mm = sensor.fitted_optics(values), self._points_mm(values)
+        read = self.frames.readings[sensor.name] - self._image_error(values)
+        if not free:
+            return read - optics.readings(view, points_mm), None
+        image = optics.image(view, points_mm, per_optics=sensor.names.optics in free)
+        jacobian = np.zeros((*read.shape, _LINEAR + 1))
+        jacobian[..., :6] = image.per_pose
+        jacobian[..., 6 : 6 + image.per_optics.shape[-1]] = image.per_optics
+        if sensor.names.target_scale in free:
+            outward_mm = points_mm @ view.rotation.mT
+            jacobian[..., _LINEAR - 1] = np.einsum("fnij,fnj->fni", image.per_local, outward_mm)
+        return read - image.readings, jacobian
+
+    def _rows(self, augmented: Floats, weights: Floats) -> tuple[Floats, list[str], Floats]:
+        """Per frame, the rows of [Jacobian, residual], with their noises and counts."""
+        frames, points, size, width = augmented.shape
+        if not self.compress or points <= width:
+            of_point = [name for name, part in self.sensor.parts for _ in range(size)[part]]
+            counts = weights.sum(axis=0).ravel()
+            return augmented.reshape(frames, -1, width), of_point * points, counts
+        rows, noises, counts = [], [], np.zeros((len(self.sensor.parts), width))
+        for index, (name, part) in enumerate(self.sensor.parts):
+            rows.append(np.linalg.qr(augmented[:, :, part].reshape(frames, -1, width), mode="r"))
+            noises += [name] * width
+            counts[index, 0] = weights[..., part].sum()
+        return np.concatenate(rows, axis=1), noises, counts.ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class Resection:
+    """The same model with all but the pose known, for many candidate poses at once.
+
+    Attributes:
+        points_mm: (n, 3) or (poses, n, 3), in the frame that the poses take to the camera.
+        readings: (n, size) or (poses, n, size); NaN marks a blank.
+        sd: broadcasts against the readings.
+    """
+
+    name: str
+    optics: Optics
+    points_mm: Floats
+    readings: Floats
+    sd: Floats
+
+    @cached_property
+    def _weighted(self) -> tuple[Floats, Floats]:
+        return np.nan_to_num(self.readings), np.isfinite(self.readings) / self.sd
+
+    def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
+        poses, (readings, weights) = values[self.name], self._weighted
+        image = self.optics.image(poses, self.points_mm)
+        residuals = ((readings - image.readings) * weights).reshape(len(poses), -1)
+        jacobian = (image.per_pose * weights[..., None]).reshape(*residuals.shape, 6)
+        return Linearisation.plain(residuals, {self.name: jacobian})

@@ -1,0 +1,238 @@
+"""Cameras in OpenCV's conventions, and the one projection with its Jacobians.
+
+The camera frame has x to the right, y down and z forward. Pixel (0, 0) is the centre of the
+top-left pixel. With (x, y) on the plane z = 1 and r² = x² + y²,
+
+    u = fx (x g + 2 p1 x y + p2 (r² + 2 x²)) + cx,      v likewise,
+
+where g = (1 + k1 r² + k2 r⁴ + k3 r⁶) / (1 + k4 r² + k5 r⁴ + k6 r⁶) for Brown's model. For a fisheye
+(Kannala and Brandt, 2006), g = t (1 + k1 t² + k2 t⁴ + k3 t⁶ + k4 t⁸) / r, with t = atan r.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.kernel.jit import entry_point
+from psom.rig.geometry.poses import Pose
+
+# What a fit may change: log focal length, log aspect, the principal point in focal lengths, k1, k2,
+# p1, p2, k3, and the depth's log gain and its offset in mm.
+OPTICS_SIZE = 11
+
+_UNDISTORT_STEPS = 8
+_AT_REST = Pose.shift(np.zeros((1, 3)))
+
+
+class Lens(NamedTuple):
+    """Intrinsics, with radial (k) and tangential (p) distortion."""
+
+    fx_px: float
+    fy_px: float
+    cx_px: float
+    cy_px: float
+    k1: float = 0.0
+    k2: float = 0.0
+    p1: float = 0.0
+    p2: float = 0.0
+    k3: float = 0.0
+    k4: float = 0.0
+    k5: float = 0.0
+    k6: float = 0.0
+    fisheye: bool = False
+
+    @property
+    def matrix(self) -> Floats:
+        """OpenCV's camera matrix (3, 3), which leaves out the distortion."""
+        return np.array([[self.fx_px, 0, self.cx_px], [0, self.fy_px, self.cy_px], [0, 0, 1]])
+
+    @property
+    def distortion(self) -> Floats:
+        """OpenCV's coefficients: 4 for `cv2.fisheye`, else 5, or 8 for its rational model."""
+        if self.fisheye:
+            return np.array([self.k1, self.k2, self.k3, self.k4])
+        return np.array(self[4 : 12 if any(self[9:12]) else 9], dtype=np.float64)
+
+    def pixels(self, ideal: Floats) -> Floats:
+        """Pixels (..., 2) of points (..., 2) on the plane z = 1 of the camera frame."""
+        return Optics(self).readings(_AT_REST, _on_unit_plane(ideal)).reshape(ideal.shape)
+
+    def jacobian(self, ideal: Floats) -> Floats:
+        """The derivative (..., 2, 2) of `pixels`."""
+        per_local = Optics(self).image(_AT_REST, _on_unit_plane(ideal)).per_local
+        return per_local[0, ..., :2].reshape(*ideal.shape, 2)
+
+    def ideal(self, pixels: Floats) -> Floats:
+        """The inverse of `pixels`, by Newton's method."""
+        ideal = (pixels - np.array([self.cx_px, self.cy_px])) / np.array([self.fx_px, self.fy_px])
+        if self.fisheye:
+            angle = np.linalg.norm(ideal, axis=-1, keepdims=True) + 1e-12
+            ideal = ideal * np.tan(np.minimum(angle, 1.5)) / angle
+        for _ in range(_UNDISTORT_STEPS if any(self[4:12]) else 0):
+            residual = pixels - self.pixels(ideal)
+            ideal = ideal + np.linalg.solve(self.jacobian(ideal), residual[..., None])[..., 0]
+        return ideal
+
+
+class Image(NamedTuple):
+    """What poses see of points: u, v and perhaps the depth, and the Jacobians of those."""
+
+    readings: Floats  # (poses, points, size)
+    per_pose: Floats  # (poses, points, size, 6), along a step of the pose
+    per_optics: Floats  # (poses, points, size, OPTICS_SIZE), if asked for
+
+    @property
+    def per_local(self) -> Floats:
+        """Per mm in the camera's frame."""
+        return self.per_pose[..., 3:]
+
+
+class Optics(NamedTuple):
+    """A lens, and for a depth camera the reading gain * z + offset_mm."""
+
+    lens: Lens
+    depth: tuple[float, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return 3 if self.depth else 2
+
+    def readings(self, world2cam: Pose, points_mm: Floats) -> Floats:
+        """(poses, points, size) for points (points, 3) or (poses, points, 3)."""
+        return self._image(world2cam, points_mm, 0, 0).readings
+
+    def image(self, world2cam: Pose, points_mm: Floats, per_optics: bool = False) -> Image:
+        return self._image(world2cam, points_mm, 6, OPTICS_SIZE * per_optics)
+
+    def changed(self, offsets: Floats) -> "Optics":
+        """By offsets (OPTICS_SIZE,). `per_offset` gives the Jacobian along them."""
+        zoom, aspect, right, down, *distortion, gain, offset_mm = offsets.tolist()
+        fx, fy, cx, cy = self.lens[:4]
+        bent = [own + more for own, more in zip(self.lens[4:9], distortion, strict=True)]
+        pinhole = fx * math.exp(zoom), fy * math.exp(zoom + aspect), cx + fx * right, cy + fx * down
+        depth = (self.depth[0] * math.exp(gain), self.depth[1] + offset_mm) if self.depth else ()
+        return Optics(Lens._make([*pinhole, *bent, *self.lens[9:]]), depth)
+
+    def per_offset(self, per_optics: Floats) -> Floats:
+        """The Jacobian of changed optics, along the offsets from these."""
+        return per_optics * np.array([1, 1, self.lens.fx_px, self.lens.fx_px, 1, 1, 1, 1, 1, 1, 1])
+
+    def _image(self, world2cam: Pose, points_mm: Floats, twists: int, offsets: int) -> Image:
+        shape = len(world2cam), points_mm.shape[-2], self.size
+        image = Image(np.empty(shape), np.empty((*shape, twists)), np.zeros((*shape, offsets)))
+        _project(
+            np.array([*self.lens, *(self.depth or (1.0, 0.0))], dtype=np.float64),
+            np.ascontiguousarray(world2cam.rotation, dtype=np.float64),
+            np.ascontiguousarray(world2cam.translation_mm, dtype=np.float64),
+            np.ascontiguousarray(points_mm[None] if points_mm.ndim == 2 else points_mm, np.float64),
+            *image,
+        )
+        return image
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """A lens at a pose. A world point p lies at `world2cam @ (p - centre_mm)` in its frame.
+
+    The world is the frame that the camera is fixed in: the robot's base, or its flange.
+    """
+
+    lens: Lens
+    world2cam: Floats
+    centre_mm: Floats
+
+    @classmethod
+    def at(cls, lens: Lens, world2cam: Pose) -> "Camera":
+        return cls(lens, world2cam.rotation, world2cam.origin_mm)
+
+    @property
+    def pose(self) -> Pose:
+        """From the world to the camera."""
+        return Pose(self.world2cam, -self.world2cam @ self.centre_mm)
+
+    def to_camera_frame(self, world_mm: Floats) -> Floats:
+        return self.pose.apply(np.asarray(world_mm))
+
+    def project(self, world_mm: Floats) -> Floats:
+        """Pixels (..., 2) of world points (..., 3) in front of the camera."""
+        pixels = Optics(self.lens).readings(self.pose[None], np.reshape(world_mm, (-1, 3)))
+        return pixels.reshape(*np.shape(world_mm)[:-1], 2)
+
+
+def _on_unit_plane(ideal: Floats) -> Floats:
+    flat = ideal.reshape(-1, 2)
+    return np.column_stack([flat, np.ones(len(flat))])
+
+
+@entry_point
+def _project(
+    optics: Floats,
+    rotation: Floats,
+    shift: Floats,
+    points: Floats,
+    readings: Floats,
+    per_pose: Floats,
+    per_optics: Floats,
+) -> None:
+    """A Jacobian with no columns is not computed."""
+    fx, fy, k1, k2, p1, p2 = optics[0], optics[1], optics[4], optics[5], optics[6], optics[7]
+    k3, k4, k5, k6, gain = optics[8], optics[9], optics[10], optics[11], optics[13]
+    for pose in range(len(readings)):
+        own = pose if len(points) > 1 else 0
+        for n in range(readings.shape[1]):
+            px, py, pz = points[own, n, 0], points[own, n, 1], points[own, n, 2]
+            tx = rotation[pose, 0, 0] * px + rotation[pose, 0, 1] * py + rotation[pose, 0, 2] * pz
+            ty = rotation[pose, 1, 0] * px + rotation[pose, 1, 1] * py + rotation[pose, 1, 2] * pz
+            tz = rotation[pose, 2, 0] * px + rotation[pose, 2, 1] * py + rotation[pose, 2, 2] * pz
+            x, y, z = tx + shift[pose, 0], ty + shift[pose, 1], tz + shift[pose, 2]
+            # A trial pose may put a point behind the camera. Its pixel must be finite and far off.
+            nearest = 1e-3 * (abs(x) + abs(y) + abs(z)) + 1e-12
+            z = z if z > nearest else nearest
+            x, y = x / z, y / z
+            r2 = x * x + y * y
+            # g = base * poly(s); slope is dg / d(r²).
+            if optics[12] > 0:
+                r = math.sqrt(r2 + 1e-12)
+                base = math.atan(r) / r
+                s = base * base * r2
+                poly = 1 + s * (k1 + s * (k2 + s * (k3 + s * k4)))
+                along = 1 + s * (3 * k1 + s * (5 * k2 + s * (7 * k3 + s * 9 * k4)))
+                slope = (along / (1 + r * r) - base * poly) / (2 * r * r)
+            else:
+                s, base = r2, 1 / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+                poly = 1 + s * (k1 + s * (k2 + s * k3))
+                below = k4 + s * (2 * k5 + 3 * s * k6)
+                slope = base * (k1 + s * (2 * k2 + 3 * s * k3) - poly * base * below)
+            g = base * poly
+            for axis in range(readings.shape[2]):
+                if axis == 2:
+                    readings[pose, n, 2] = gain * z + optics[14]
+                    dx, dy, dz = 0.0, 0.0, gain
+                    if per_optics.shape[3]:
+                        per_optics[pose, n, 2, 9], per_optics[pose, n, 2, 10] = gain * z, 1.0
+                else:
+                    f, a, b, pa, pb = (fx, x, y, p2, p1) if axis == 0 else (fy, y, x, p1, p2)
+                    centred = f * (a * g + 2 * pb * a * b + pa * (r2 + 2 * a * a))
+                    readings[pose, n, axis] = centred + optics[2 + axis]
+                    da = f / z * (g + 2 * slope * a * a + 2 * pb * b + 6 * pa * a)
+                    db = f / z * 2 * (slope * a * b + pb * a + pa * b)
+                    dx, dy, dz = da if axis == 0 else db, db if axis == 0 else da, -da * a - db * b
+                    if per_optics.shape[3]:
+                        per_optics[pose, n, axis, 0] = centred
+                        per_optics[pose, n, axis, 1] = centred * axis
+                        per_optics[pose, n, axis, 2 + axis] = 1.0
+                        per_optics[pose, n, axis, 4] = f * a * base * s
+                        per_optics[pose, n, axis, 5] = f * a * base * s * s
+                        per_optics[pose, n, axis, 8] = f * a * base * s * s * s
+                        per_optics[pose, n, axis, 6 + axis] = f * 2 * a * b
+                        per_optics[pose, n, axis, 7 - axis] = f * (r2 + 2 * a * a)
+                if per_pose.shape[3]:
+                    per_pose[pose, n, axis, 0] = ty * dz - tz * dy
+                    per_pose[pose, n, axis, 1] = tz * dx - tx * dz
+                    per_pose[pose, n, axis, 2] = tx * dy - ty * dx
+                    per_pose[pose, n, axis, 3] = dx
+                    per_pose[pose, n, axis, 4] = dy
+                    per_pose[pose, n, axis, 5] = dz

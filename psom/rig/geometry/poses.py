@@ -1,0 +1,129 @@
+"""Rigid transforms in batches, and the small steps by which a solver moves them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from psom.arrays import Floats
+
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)
+_EYE = np.eye(3)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pose:
+    """p -> rotation @ p + translation_mm, with any batch axes in front.
+
+    Poses are named by direction: `base2cam @ flange2base` is `flange2cam`. A step is a twist
+    (w, d) in rad and mm that gives exp(w) R and t + d: a turn about the image of the origin.
+    """
+
+    rotation: Floats  # (..., 3, 3)
+    translation_mm: Floats  # (..., 3)
+
+    @classmethod
+    def shift(cls, translation_mm: Floats) -> "Pose":
+        return cls(np.broadcast_to(_EYE, (*translation_mm.shape, 3)), translation_mm)
+
+    @classmethod
+    def from_quaternion(cls, xyzw: Floats, translation_mm: Floats) -> "Pose":
+        """Quaternions need not have unit length, and a blank one gives a blank rotation."""
+        length = np.linalg.norm(xyzw, axis=-1, keepdims=True)
+        normed = xyzw / np.where(length > 0, length, np.nan)
+        cross = skew(normed[..., :3])
+        return cls(_EYE + 2 * (normed[..., 3:, None] * cross + cross @ cross), translation_mm)
+
+    @classmethod
+    def stack(cls, poses: "list[Pose]") -> "Pose":
+        rotations, translations = zip(*((p.rotation, p.translation_mm) for p in poses), strict=True)
+        return cls(np.stack(rotations), np.stack(translations))
+
+    def __len__(self) -> int:
+        return len(self.translation_mm)
+
+    def __getitem__(self, index: Any) -> "Pose":
+        return Pose(self.rotation[index], self.translation_mm[index])
+
+    def __matmul__(self, first: "Pose") -> "Pose":
+        return Pose(self.rotation @ first.rotation, self.apply(first.translation_mm))
+
+    def apply(self, point_mm: Floats) -> Floats:
+        """One point (..., 3) for each pose; the batches broadcast."""
+        return (self.rotation @ point_mm[..., None])[..., 0] + self.translation_mm
+
+    def inverse(self) -> "Pose":
+        return Pose(self.rotation.mT, self.origin_mm)
+
+    @property
+    def origin_mm(self) -> Floats:
+        """The point that is taken to zero. For `world2cam` it is the camera's centre."""
+        return -(self.translation_mm[..., None, :] @ self.rotation)[..., 0, :]
+
+    @property
+    def quaternion(self) -> Floats:
+        """(..., 4) as x, y, z, w, with w >= 0."""
+        return quaternion_of(self.rotation)
+
+    def stepped(self, twist: Floats) -> "Pose":
+        return Pose(exp(twist[..., :3]) @ self.rotation, self.translation_mm + twist[..., 3:])
+
+    def twist_from(self, other: "Pose") -> Floats:
+        """The step (..., 6) that takes the other pose to this one."""
+        turn = log(self.rotation @ other.rotation.mT)
+        return np.concatenate([turn, self.translation_mm - other.translation_mm], axis=-1)
+
+
+def transport(rotation: Floats, lever_mm: Floats) -> Floats:
+    """The adjoint (..., 6, 6): a twist in turned axes, and about a point that lies `lever_mm` on.
+
+    The lever is in the new axes.
+    """
+    lower = -skew(lever_mm) @ rotation
+    adjoint = np.zeros((*lower.shape[:-2], 6, 6))
+    adjoint[..., :3, :3] = adjoint[..., 3:, 3:] = rotation
+    adjoint[..., 3:, :3] = lower
+    return adjoint
+
+
+def exp(rotation_vector: Floats) -> Floats:
+    """Rodrigues' formula. SciPy's `Rotation` would take longer to import than `adapt` to run."""
+    cross = skew(rotation_vector)
+    half = np.sqrt((rotation_vector * rotation_vector).sum(axis=-1) + 1e-300)[..., None, None] / 2
+    ratio = np.sin(half) / half
+    return _EYE + ratio * (np.cos(half) * cross + ratio / 2 * (cross @ cross))
+
+
+def log(rotation: Floats) -> Floats:
+    """The rotation vector (..., 3), of length up to pi."""
+    xyzw = quaternion_of(rotation)
+    sine = np.sqrt(np.sum(xyzw[..., :3] ** 2, axis=-1, keepdims=True) + 1e-300)
+    return xyzw[..., :3] * (2 * np.arctan2(sine, xyzw[..., 3:]) / sine)
+
+
+def quaternion_of(rotation: Floats) -> Floats:
+    """Shepperd's method: 4 q q' is linear in the matrix, and its largest row is the best."""
+    trace = np.trace(rotation, axis1=-2, axis2=-1)[..., None, None]
+    outer = np.empty((*rotation.shape[:-2], 4, 4))
+    outer[..., :3, :3] = rotation + rotation.mT + (1 - trace) * _EYE
+    outer[..., 3, :3] = outer[..., :3, 3] = (rotation - rotation.mT)[..., [2, 0, 1], [1, 2, 0]]
+    outer[..., 3:, 3:] = 1 + trace
+    largest = np.diagonal(outer, axis1=-2, axis2=-1).argmax(axis=-1)
+    xyzw = unit(np.take_along_axis(outer, largest[..., None, None], axis=-2)[..., 0, :])
+    return xyzw * np.where(xyzw[..., 3:] < 0, -1, 1)
+
+
+def skew(vectors: Floats) -> Floats:
+    """The matrices (..., 3, 3) that take the cross product with vectors (..., 3) on the left."""
+    return (vectors @ _CROSS).reshape(*vectors.shape, 3)
+
+
+def unit(vectors: Floats) -> Floats:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def nearest_rotation(matrices: Floats) -> Floats:
+    """The proper rotations nearest to matrices (..., 3, 3) of rank 2 or more."""
+    left, _, right = np.linalg.svd(matrices)
+    left[..., 2] *= np.linalg.det(left @ right)[..., None]
+    return left @ right

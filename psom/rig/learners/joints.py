@@ -1,0 +1,104 @@
+"""Joint angles as a smooth function of position."""
+
+from math import prod
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.metrics import distances
+from psom.core.psom import PSOM
+from psom.rig.geometry.polynomials import MAX_NODES, fit_smooth
+from psom.rig.geometry.workspace import RobotGrid, find_grid
+from psom.rig.learners.sampling import probes_mm
+from psom.rig.recording import JOINTS, POSITION, Recording
+
+TURN_DEG = 360.0
+
+_BEND = 0.5  # the prior weight of each joint's sine and cosine; 0.03 to 1 give much the same
+_MOST_POSES = 800
+_RIDGES = 10.0 ** np.arange(-13, -3)
+
+
+def unwrap(position_mm: Floats, joints_deg: Floats) -> Floats:
+    """Joints (n, J) without jumps of a whole turn, on the turn that most rows were given in."""
+    result = joints_deg.copy()
+    for angles in result.T:
+        known = np.isfinite(angles)
+        if known.any() and np.ptp(angles[known]) > TURN_DEG / 2:
+            angles[known] = _unwrapped(position_mm[known], angles[known])
+    return result
+
+
+def _unwrapped(position_mm: Floats, angles: Floats) -> Floats:
+    """Cut the circle where no angle lies, if that leaves them nearer to a linear trend."""
+    around = np.sort(angles % TURN_DEG)
+    gaps = np.diff(around, append=around[0] + TURN_DEG)
+    turns = np.floor((angles - around[gaps.argmax()] - gaps.max() / 2) / TURN_DEG)
+    values, counts = np.unique(turns, return_counts=True)
+    choices = np.column_stack([angles, angles - TURN_DEG * (turns - values[counts.argmax()])])
+    design = np.column_stack([position_mm - position_mm.mean(axis=0), np.ones(len(angles))])
+    misses = choices - design @ np.linalg.lstsq(design, choices)[0]
+    return choices[:, np.square(misses).sum(axis=0).argmin()]
+
+
+def joint_map(recording: Recording) -> PSOM | None:
+    """Position to joints on the densest lattice that the rows allow, seen by a camera or not."""
+    if recording.joints_deg is None:
+        return None
+    known = np.isfinite(recording.joints_deg).all(axis=1)
+    if not known.any():
+        return None
+    position_mm = recording.position_mm[known]
+    joints_deg = unwrap(position_mm, recording.joints_deg[known])
+    grid = find_grid(position_mm)
+    weights = grid.exact_means(position_mm, joints_deg)
+    if max(grid.lattice.shape) > MAX_NODES or np.isnan(weights).any():
+        grid = grid.covering(position_mm).resampled(_richest_shape(grid, position_mm))
+        smooth = fit_smooth(grid.lattice, grid.coordinates(position_mm), joints_deg)
+        weights = smooth.at(grid.lattice.grid())
+    return PSOM(grid.lattice, {POSITION: grid.positions_mm(), JOINTS: weights})
+
+
+def _richest_shape(grid: RobotGrid, position_mm: Floats) -> list[int]:
+    """Enough nodes to use every distinct position."""
+    count = np.ceil(len(np.unique(position_mm, axis=0)) ** (1 / grid.span.ndim) - 1e-9)
+    return [int(min(max(nodes, count), MAX_NODES)) for nodes in grid.lattice.shape]
+
+
+def joints_at(joints: PSOM, position_mm: Floats) -> Floats:
+    """Joint angles (..., J) in degrees at positions (..., 3), from a `joint_map`."""
+    return joints.complete({POSITION: position_mm}, want=[JOINTS])[JOINTS]
+
+
+def joint_error_mm(recording: Recording, joints: PSOM | None) -> float:
+    """The mean distance by which the arm misses because its joints are interpolated.
+
+    Between nodes the rows cannot show this, but the arm's geometry can. The position of any chain
+    of revolute joints is linear in the sine and cosine of each, so a Gaussian process with that
+    kernel learns the forward kinematics far better than a polynomial learns their inverse.
+    """
+    if joints is None or recording.joints_deg is None:
+        return np.nan
+    known = np.isfinite(recording.joints_deg).all(axis=1)
+    position_mm, rows = np.unique(recording.position_mm[known], axis=0, return_index=True)
+    picked = np.random.default_rng(0).permutation(len(rows))[:_MOST_POSES]
+    angles = np.radians(recording.joints_deg[known][rows[picked]])
+
+    def kernel(others: Floats) -> Floats:
+        pairs = zip(others.T, angles.T, strict=True)
+        return prod((1 + _BEND * np.cos(a[:, None] - b)) / (1 + _BEND) for a, b in pairs)  # type: ignore[return-value]
+
+    variances, modes = np.linalg.eigh(kernel(angles))
+    middle_mm = position_mm.mean(axis=0)
+    loads, damped = (
+        modes.T @ (position_mm[picked] - middle_mm),
+        np.abs(variances) + _RIDGES[:, None],
+    )
+    # Rounded or noisy joints need a ridge; the evidence picks it.
+    costs = len(loads) * np.log((1 / damped) @ np.sum(loads**2, axis=1)) + np.log(damped).sum(
+        axis=1
+    )
+    weights = modes @ (loads / damped[costs.argmin(), :, None])
+    at_mm = probes_mm(find_grid(position_mm), position_mm)
+    reached_mm = middle_mm + kernel(np.radians(joints_at(joints, at_mm))) @ weights
+    return float(distances(reached_mm, at_mm).mean())

@@ -1,0 +1,224 @@
+"""The compiled path of `locate` and `project`, for the rows that need no second thought.
+
+A robot asks for one row or a few, so the cost of a call matters as much as that of a row. All that
+a call needs is packed into one array, with each PSOM as a polynomial for Horner's rule. A row is
+either accepted here or left to the general search, which gives every other status.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.kernel.jit import NO, YES, compiled, entry_point
+from psom.core.kernel.lanes import (
+    LANES,
+    Lanes,
+    Rows,
+    after,
+    any_lane,
+    as_rows,
+    get,
+    load,
+    put,
+    splat,
+    store,
+    where,
+)
+from psom.core.lattice import Lattice
+
+Codes = np.typing.NDArray[np.uint8]
+
+UNDECIDED = 255
+# The first numbers of a packed model. The parts follow in the order in which a kernel reads them.
+ACCEPTED, REACH, LARGEST_RESIDUAL, ERROR_GAIN, LARGEST_ERROR, FLAT, HEAD = range(7)
+
+_MOST_STEPS = 8
+_LAST_STEP = 3e-5  # of the half width. Steps shrink quadratically, so next to nothing is left.
+_ROUNDING = 1e-11
+
+
+def packed_polynomial(lattice: Lattice, weights: Floats) -> Floats:
+    """A PSOM of up to three axes, over coordinates that run from -1 to 1: its shape, then terms."""
+    for axis, (nodes, bounds) in enumerate(zip(lattice.nodes, lattice.bounds, strict=True)):
+        powers = np.vander((2 * nodes - bounds.sum()) / np.ptp(bounds), increasing=True)
+        weights = np.moveaxis(np.tensordot(np.linalg.inv(powers), weights, (1, axis)), 0, axis)
+    terms = weights.reshape(*lattice.shape, *[1] * (3 - lattice.ndim), -1)
+    used = np.argwhere(np.abs(terms) > _ROUNDING * np.abs(terms).max())
+    x, y, z = used.max(axis=0, initial=0)[:3]
+    terms = np.moveaxis(terms[x::-1, y::-1, z::-1], -1, 0)
+    return np.append(terms.shape, terms)
+
+
+def packed_affine(matrix: Floats) -> Floats:
+    """Up to three rows, each with its constant last."""
+    return np.pad(matrix, [(0, 3 - len(matrix)), (0, 0)]).ravel()
+
+
+def scratch_size(sizes: Sequence[int]) -> int:
+    """For a model whose polynomials have so many components."""
+    return LANES * (5 * sum(sizes) + 16)
+
+
+@compiled
+def _polynomial(
+    model: Floats, at: int, x: Lanes, y: Lanes, z: Lanes, out: Rows, slopes: bool
+) -> int:
+    """Each component's value, followed with `slopes` by its gradient. Returns the next part."""
+    size, nx, ny, nz = int(model[at]), int(model[at + 1]), int(model[at + 2]), int(model[at + 3])
+    at += 4
+    for component in range(size):
+        value, per_x, per_y, per_z = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+        for _ in range(nx):
+            plane, plane_y, plane_z = splat(0.0), splat(0.0), splat(0.0)
+            for _ in range(ny):
+                line, line_z = splat(model[at]), splat(0.0)
+                for term in range(at + 1, at + nz):
+                    if slopes:
+                        line_z = line_z * z + line
+                    line = line * z + model[term]
+                at += nz
+                if slopes:
+                    plane_y, plane_z = plane_y * y + plane, plane_z * y + line_z
+                plane = plane * y + line
+            if slopes:
+                per_x, per_y, per_z = per_x * x + value, per_y * x + plane_y, per_z * x + plane_z
+            value = value * x + plane
+        store(out, 4 * component if slopes else component, value)
+        if slopes:
+            store(out, 4 * component + 1, per_x)
+            store(out, 4 * component + 2, per_y)
+            store(out, 4 * component + 3, per_z)
+    return at
+
+
+@compiled
+def _affine(model: Floats, at: int, inputs: Rows, size: int, pitch: int, out: Rows) -> int:
+    for axis in range(3):
+        total = splat(model[at + size])
+        for index in range(size):
+            total += model[at + index] * load(inputs, index * pitch)
+        store(out, axis, total)
+        at += size + 1
+    return at
+
+
+@compiled
+def _read(rows: Floats, first: int, out: Rows) -> int:
+    count = min(LANES, len(rows) - first)
+    for lane in range(LANES):
+        for index in range(rows.shape[1]):
+            put(out, index, lane, rows[first + min(lane, count - 1), index])
+    return count
+
+
+@entry_point
+def locate_rows(
+    model: Floats, readings: Floats, out: Floats, codes: Codes, memory: Floats
+) -> tuple[int, float]:
+    """Gauss-Newton. `out` gets position, residual, expected error and joints.
+
+    The model's parts: the readings' weights; an affine start, and a polynomial that refines it; the
+    weighted readings; the position; and for joints, the joint map's coordinates and its polynomial.
+    Returns how many rows are undecided, and the sum of the others' squared residuals.
+    """
+    size, joints, undecided, total = readings.shape[1], out.shape[1] - 5, 0, 0.0
+    point = as_rows(memory, 0)
+    results, position = after(point, 3), after(point, 6)
+    seen = after(position, 12)
+    values = after(seen, size)
+    for first in range(0, len(readings), LANES):
+        count = _read(readings, first, seen)
+        at = _affine(model, HEAD + size, seen, size, 1, point)
+        start = _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), point, NO)
+        x, y, z = load(point, 0), load(point, 1), load(point, 2)
+        for _ in range(_MOST_STEPS):
+            at = _polynomial(model, start, x, y, z, values, YES)
+            xx, xy, xz, yy, yz = splat(0.0), splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+            zz, gx, gy, gz, cost = (
+                splat(model[FLAT]),
+                splat(0.0),
+                splat(0.0),
+                splat(0.0),
+                splat(0.0),
+            )
+            for index in range(size):
+                own = after(values, 4 * index)
+                residual = model[HEAD + index] * load(seen, index) - load(own, 0)
+                a, b, c = load(own, 1), load(own, 2), load(own, 3)
+                xx, xy, xz, yy, yz, zz = (
+                    xx + a * a,
+                    xy + a * b,
+                    xz + a * c,
+                    yy + b * b,
+                    yz + b * c,
+                    zz + c * c,
+                )
+                gx, gy, gz = gx + a * residual, gy + b * residual, gz + c * residual
+                cost += residual * residual
+            ixx, ixy, ixz = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
+            iyy, iyz, izz = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
+            scale = 1.0 / (xx * ixx + xy * ixy + xz * ixz)
+            dx = scale * (ixx * gx + ixy * gy + ixz * gz)
+            dy = scale * (ixy * gx + iyy * gy + iyz * gz)
+            dz = scale * (ixz * gx + iyz * gy + izz * gz)
+            x, y, z = x + dx, y + dy, z + dz
+            reach = model[REACH] * model[REACH]
+            inside = (x * x <= reach) & (y * y <= reach) & (z * z <= reach)
+            moving = dx * dx + dy * dy + dz * dz > _LAST_STEP * _LAST_STEP
+            if not any_lane(moving & inside):
+                break
+        at, variance = _polynomial(model, at, x, y, z, position, YES), splat(0.0)
+        for axis in range(3):
+            a, b, c = (
+                load(position, 4 * axis + 1),
+                load(position, 4 * axis + 2),
+                load(position, 4 * axis + 3),
+            )
+            variance += a * (ixx * a + 2.0 * (ixy * b + ixz * c)) + b * (iyy * b + 2.0 * iyz * c)
+            variance += izz * c * c
+        store(results, 0, where(inside & ~moving, cost - dx * gx - dy * gy - dz * gz, np.inf))
+        store(results, 1, scale * variance)
+        if joints:
+            at = _affine(model, at, position, 3, 4, point)
+            _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), values, NO)
+        for lane in range(count):
+            row, square = first + lane, abs(get(results, 0, lane))
+            for axis in range(3):
+                out[row, axis] = get(position, 4 * axis, lane)
+            out[row, 3] = math.sqrt(square)
+            out[row, 4] = model[ERROR_GAIN] * math.sqrt(get(results, 1, lane))
+            for joint in range(joints):
+                out[row, 5 + joint] = get(values, joint, lane)
+            if out[row, 3] <= model[LARGEST_RESIDUAL] and out[row, 4] <= model[LARGEST_ERROR]:
+                codes[row], total = int(model[ACCEPTED]), total + square
+            else:
+                codes[row], undecided = UNDECIDED, undecided + 1
+    return undecided, total
+
+
+@entry_point
+def project_rows(
+    model: Floats, position_mm: Floats, out: Floats, codes: Codes, memory: Floats
+) -> int:
+    """The model's parts: the lattice's coordinates, and the readings. Returns the undecided rows.
+
+    Over a plane, the third coordinate is the height above it, in units of what counts as on it.
+    """
+    given, undecided = as_rows(memory, 0), 0
+    point, values = after(given, 3), after(given, 6)
+    for first in range(0, len(position_mm), LANES):
+        count = _read(position_mm, first, given)
+        at = _affine(model, HEAD, given, 3, 1, point)
+        x, y, z, reach = load(point, 0), load(point, 1), load(point, 2), model[REACH] * model[REACH]
+        _polynomial(model, at, x, y, z, values, NO)
+        store(given, 0, where((x * x <= reach) & (y * y <= reach) & (z * z <= reach), 1.0, 0.0))
+        for lane in range(count):
+            for index in range(out.shape[1]):
+                out[first + lane, index] = get(values, index, lane)
+            if get(given, 0, lane):
+                codes[first + lane] = int(model[ACCEPTED])
+            else:
+                codes[first + lane], undecided = UNDECIDED, undecided + 1
+    return undecided

@@ -1,0 +1,344 @@
+"""Points to readings and back, in the frame that a calibration's cameras are fixed in."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from psom.arrays import Floats
+from psom.core.batches import in_chunks
+from psom.core.lattice import Lattice
+from psom.core.psom import PSOM
+from psom.errors import InputError, unknown_name
+from psom.rig import locating_kernel as kernel
+from psom.rig.calibration import Calibration
+from psom.rig.estimation.uncertainty import expected_error, mm_per_reading
+from psom.rig.geometry.workspace import probes_in
+from psom.rig.learners.joints import joints_at
+from psom.rig.recording import JOINTS, POSITION
+from psom.rig.statuses import (
+    AMBIGUOUS,
+    DISAGREE,
+    DOUBTED,
+    MISSING,
+    NO_SOLUTION,
+    OK,
+    OUTSIDE,
+    UNCERTAIN,
+    Located,
+    Projected,
+    Verdict,
+)
+
+_MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
+_OFF_THE_PLANE = 0.01  # of that size
+_FINEST_PX = 0.05  # Less is no disagreement, even if the recording had no noise at all.
+_ROW_SIGMAS = 4.0
+_NOISE_VARIANCES = 2.0  # what the mean squared residual may reach, from noise and from model error
+_MODEL_VARIANCES = 4.0
+_UNCERTAIN = 2.0  # times the model's expected error; beyond it, a row too often misses by 2.5 times
+_START_NODES = 4
+_ONE_CALL = 16_384  # rows; more are shared among threads
+_WORK_PER_ROW = 1000
+_EXACT = 1e-9
+
+
+class Locator:
+    """`locate` for one calibration and one choice of cameras. Build it with `of`."""
+
+    def __init__(self, calibration: Calibration, names: tuple[str, ...]) -> None:
+        for name in set(names) - set(calibration.camera_names):
+            raise unknown_name("camera", name, calibration.camera_names)
+        self._calibration, self._names = calibration, names
+        self._sizes = [calibration.weights[name].shape[-1] for name in names]
+        self._freedom = sum(self._sizes) - calibration.lattice.ndim
+        self._accepted = DOUBTED if calibration.doubts else OK
+        self._noise_px, model_px2 = max(calibration.noise_px, _FINEST_PX), calibration.model_px**2
+        noise_px2 = self._noise_px**2 - model_px2
+        self._strain_px2 = _NOISE_VARIANCES * noise_px2 + _MODEL_VARIANCES * model_px2
+        joints = (calibration.joint_map or calibration).weights.get(JOINTS)
+        self._joints = 0 if joints is None else joints.shape[-1]
+        self._scratch = kernel.scratch_size([*self._sizes, self._joints, 3])
+
+    @staticmethod
+    def of(calibration: Calibration, names: tuple[str, ...]) -> "Locator":
+        known = vars(calibration).setdefault("_locators", {})
+        return known.get(names) or known.setdefault(names, Locator(calibration, names))
+
+    def locate(self, pixels: Mapping[str, ArrayLike]) -> Located:
+        parts = [np.asarray(values) for values in pixels.values()]
+        shape, model = parts[0].shape[:-1] if parts else (), self._packed
+        for part, size in zip(parts, self._sizes, strict=True):
+            if part.shape != (*shape, size) or part.dtype.kind not in "fiu":
+                model = None
+        if model is None:
+            return self.search(pixels)
+        readings = np.concatenate(parts, axis=-1, dtype=np.float64)
+        rows = np.ascontiguousarray(
+            readings if len(shape) == 1 else readings.reshape(-1, readings.shape[-1])
+        )
+        count = len(rows)
+        code: Any
+        out, code = np.empty((count, 5 + self._joints)), np.empty(count, np.uint8)
+        if count <= _ONE_CALL:
+            undecided, squares = kernel.locate_rows(model, rows, out, code, np.empty(self._scratch))
+        else:
+            sums = _in_threads(kernel.locate_rows, model, (rows, out, code), self._scratch)
+            undecided, squares = np.sum(sums, axis=0).tolist()
+        checked = count - int(undecided) if self._freedom else 0
+        strain = squares / (self._strain_px2 * self._freedom) if checked else 0.0
+        verdict = Verdict(checked, 0, strain, self._calibration.doubts)
+        if undecided:
+            rest = code == kernel.UNDECIDED
+            columns = np.split(rows[rest], np.cumsum(self._sizes)[:-1], axis=1)
+            found = self.search(dict(zip(self._names, columns, strict=True)))
+            joints = [] if found.joints_deg is None else [found.joints_deg]
+            out[rest] = np.column_stack(
+                [found.position_mm, found.residual_px, found.expected_mm, *joints]
+            )
+            code[rest], verdict = found.code, verdict + found.verdict
+        if len(shape) != 1:
+            out, code = out.reshape(*shape, out.shape[1]), code.reshape(shape)
+        joints_deg = out[..., 5:] if self._joints else None
+        return Located(out[..., :3], joints_deg, out[..., 3], code, verdict, out[..., 4])
+
+    def search(self, pixels: Mapping[str, ArrayLike], z_mm: float | None = None) -> Located:
+        """The general way, for any rows and any PSOM. `z_mm` is a level that the point lies on."""
+        calibration, known, sigma = self._calibration, dict(pixels), dict(self._calibration.sigma)
+        if z_mm is not None:
+            known[POSITION], sigma[POSITION] = (
+                [np.nan, np.nan, z_mm],
+                np.full(3, self._mm_per_px / 100),
+            )
+        elif self._freedom < 0:
+            raise InputError(
+                f"The pixels of {', '.join(known) or 'no camera'} cannot fix a position. "
+                f"The model's cameras are {', '.join(calibration.camera_names)}. For one camera "
+                "without depth, give the level of the point with --z-mm."
+            )
+        own_joints = self._joints and calibration.joint_map is None
+        hit = calibration.complete(known, [POSITION, JOINTS] if own_joints else [POSITION], sigma)
+        joints_deg = hit[JOINTS] if own_joints else None
+        if calibration.joint_map is not None:
+            joints_deg = joints_at(calibration.joint_map, hit[POSITION])
+
+        shape, sd = np.shape(hit.residual), []
+        for name, values in known.items():
+            size = calibration.weights[name].shape[-1]
+            given = np.broadcast_to(np.isfinite(values), (*shape, size))
+            sd.append(np.where(given, sigma.get(name, 1.0), np.inf))
+        freedom = np.isfinite(np.concatenate(sd, axis=-1)).sum(axis=-1) - calibration.lattice.ndim
+        at = np.clip(np.nan_to_num(hit.coordinates), *self._reach.T)
+        error_mm = self._gain * self._unit_error(at, list(known), np.concatenate(sd, axis=-1))
+        checked = freedom > 0
+        disagree = checked & ~(hit.residual <= self._largest_residual(freedom))
+        squares = np.sum(hit.residual**2 / np.maximum(freedom, 1), where=checked & ~disagree)
+        counts = int(checked.sum()), int(disagree.sum())
+        verdict = Verdict(*counts, float(squares / self._strain_px2), calibration.doubts)
+        code = self._codes(hit, freedom < 0, disagree, ~(error_mm <= self._largest_error_mm))
+        error_mm = np.where(hit.converged, error_mm, np.nan)
+        return Located(hit[POSITION], joints_deg, hit.residual, code, verdict, error_mm)
+
+    def project(self, position_mm: ArrayLike) -> Projected:
+        points_mm, model = np.ascontiguousarray(position_mm, np.float64), self._packed_projection
+        if model is None or points_mm.shape[-1] != 3:
+            return self._searched_projection(np.asarray(position_mm, np.float64))
+        rows = points_mm if points_mm.ndim == 2 else points_mm.reshape(-1, 3)
+        code: Any
+        out, code = np.empty((len(rows), self._ends[-1][2])), np.empty(len(rows), np.uint8)
+        if len(rows) <= _ONE_CALL:
+            undecided = kernel.project_rows(model, rows, out, code, np.empty(self._scratch))
+        else:
+            undecided = sum(
+                _in_threads(kernel.project_rows, model, (rows, out, code), self._scratch)
+            )
+        if undecided:
+            rest = code == kernel.UNDECIDED
+            found = self._searched_projection(rows[rest])
+            out[rest], code[rest] = np.hstack(list(found.pixels.values())), found.code
+        if points_mm.ndim != 2:
+            shape = points_mm.shape[:-1]
+            out, code = out.reshape(*shape, out.shape[1]), code.reshape(shape)
+        return Projected({name: out[..., first:end] for name, first, end in self._ends}, code)
+
+    def _searched_projection(self, points_mm: Floats) -> Projected:
+        hit = self._calibration.complete({POSITION: points_mm}, self._names)
+        missing = np.asarray(~np.isfinite(points_mm).all(axis=-1))
+        never = np.zeros_like(missing)
+        code = self._codes(hit, missing, never, never)
+        code[(hit.residual > _OFF_THE_PLANE * self._size_mm) & (code == self._accepted)] = OUTSIDE
+        pixels = {name: np.where(missing[..., None], np.nan, hit[name]) for name in hit}
+        return Projected(pixels, code)
+
+    def _codes(self, hit: Any, missing: Any, disagree: Any, uncertain: Any) -> NDArray[np.uint8]:
+        """The gravest reason that applies to each row."""
+        code = np.full(np.shape(missing), self._accepted, dtype=np.uint8)
+        code[uncertain] = UNCERTAIN
+        low, high = self._reach.T
+        code[((hit.coordinates < low) | (hit.coordinates > high)).any(axis=-1)] = OUTSIDE
+        code[disagree] = DISAGREE
+        code[hit.ambiguous] = AMBIGUOUS
+        code[~hit.converged] = NO_SOLUTION
+        code[missing] = MISSING
+        return code
+
+    def _largest_residual(self, freedom: Any) -> Any:
+        return self._noise_px * (_ROW_SIGMAS - 1 + np.sqrt(np.maximum(freedom, 1)))
+
+    def _gains(self, coordinates: Floats, names: list[str], sd: Floats) -> Floats:
+        """(..., 3, components): how each weighted reading moves the located position."""
+        jacobians = self._calibration.jacobian(coordinates, [*names, POSITION])
+        joined = np.concatenate([jacobians[name] for name in names], axis=-2) / sd[..., None]
+        return jacobians[POSITION] @ mm_per_reading(joined)
+
+    def _unit_error(self, coordinates: Floats, names: list[str], sd: Floats) -> Floats:
+        """The RMS error in mm that 1 px of noise gives."""
+        return np.sqrt(np.sum(self._gains(coordinates, names, sd) ** 2, axis=(-2, -1)))
+
+    def _sigma(self, names: tuple[str, ...]) -> Floats:
+        sigma, weights = self._calibration.sigma, self._calibration.weights
+        return np.concatenate([np.resize(sigma.get(n, 1.0), weights[n].shape[-1]) for n in names])
+
+    @cached_property
+    def _mm_per_px(self) -> float:
+        pixels = self._calibration.weights[self._calibration.camera_names[0]]
+        return float(self._size_mm / np.ptp(pixels.reshape(-1, pixels.shape[-1])[:, :2]))
+
+    @cached_property
+    def _error_scale(self) -> tuple[float, float]:
+        """What turns `_unit_error` into a mean error, and the largest such error that is `ok`.
+
+        A row's error is the model's expected one, times how its own geometry compares with that of
+        all cameras over the workspace.
+        """
+        calibration, lattice = self._calibration, self._calibration.lattice
+        names, sd = list(calibration.camera_names), self._sigma(calibration.camera_names)
+        if len(sd) < lattice.ndim:  # A lone camera's expected error lies across its line of sight.
+            across = np.linalg.pinv(
+                calibration.jacobian(probes_in(lattice.bounds), names)[names[0]]
+            )
+            gains = calibration.jacobian(probes_in(lattice.bounds), POSITION)[POSITION] @ across
+            usual = float(np.sqrt(np.sum(gains**2, axis=(1, 2))).mean())
+            gain = np.nan_to_num(calibration.expected_mm / usual, nan=calibration.noise_px)
+            return float(gain), float(_UNCERTAIN**2 * gain * usual)
+        probes, expected_mm = probes_in(lattice.bounds), calibration.expected_mm
+        if np.isnan(expected_mm):
+            noise = np.full(len(sd), calibration.noise_px)
+            expected_mm = expected_error(self._gains(probes, names, sd), noise)
+        gain = expected_mm / self._unit_error(probes, names, sd).mean()
+        worst_mm = gain * np.quantile(self._unit_error(lattice.grid(), names, sd), 0.9)
+        return float(gain), max(
+            _UNCERTAIN * expected_mm, min(worst_mm, _UNCERTAIN**2 * expected_mm)
+        )
+
+    @property
+    def _gain(self) -> float:
+        return self._error_scale[0]
+
+    @property
+    def _largest_error_mm(self) -> float:
+        return self._error_scale[1]
+
+    @cached_property
+    def _reach(self) -> Floats:
+        bounds = self._calibration.lattice.bounds
+        return bounds + _MARGIN * np.ptp(bounds, axis=1, keepdims=True) * [-1, 1]
+
+    @cached_property
+    def _size_mm(self) -> float:
+        return float(np.ptp(self._calibration.weights[POSITION].reshape(-1, 3), axis=0).max())
+
+    @cached_property
+    def _ends(self) -> list[tuple[str, int, int]]:
+        ends = np.cumsum(self._sizes).tolist()
+        return list(zip(self._names, [0, *ends], ends, strict=False))
+
+    def _head(self, largest_residual: float = 0.0) -> Floats:
+        head = np.zeros(kernel.HEAD)
+        head[[kernel.ACCEPTED, kernel.REACH]] = self._accepted, 1 + 2 * _MARGIN
+        if largest_residual:
+            head[[kernel.ERROR_GAIN, kernel.LARGEST_ERROR]] = self._error_scale
+            head[kernel.LARGEST_RESIDUAL] = largest_residual
+            head[kernel.FLAT] = self._calibration.lattice.ndim == 2
+        return head
+
+    def _joined(self) -> Floats:
+        return np.concatenate([self._calibration.weights[name] for name in self._names], axis=-1)
+
+    @cached_property
+    def _packed(self) -> Floats | None:
+        """The model for `kernel.locate_rows`, if it is one polynomial that cannot fold."""
+        calibration, lattice = self._calibration, self._calibration.lattice
+        joints = calibration.joint_map or calibration
+        if self._freedom < 0 or lattice.ndim < 2 or lattice.window != lattice.shape:
+            return None
+        shortcut, to_joints = calibration.shortcut(self._names), _unit_coordinates(joints)
+        if not len(shortcut.start) or (self._joints and to_joints is None):
+            return None
+        # The affine start is off by tenths. A polynomial of it saves two of four steps.
+        dense = (
+            Lattice.chebyshev([2 * _START_NODES] * lattice.ndim).grid().reshape(-1, lattice.ndim)
+        )
+        low, high = lattice.bounds.T
+        seen = calibration.evaluate(low + (high - low) * (dense + 1) / 2, self._names)
+        rough = np.column_stack([*seen.values(), np.ones(len(dense))]) @ shortcut.start.T
+        nodes = Lattice.regular([_START_NODES] * lattice.ndim)
+        refined = np.linalg.lstsq(
+            nodes.basis(rough), np.pad(dense, [(0, 0), (0, 3 - lattice.ndim)])
+        )[0]
+        weights = 1 / self._sigma(self._names)
+        parts = [
+            self._head(min(self._largest_residual(self._freedom), shortcut.safe_residual)),
+            weights,
+            kernel.packed_affine(shortcut.start),
+            kernel.packed_polynomial(nodes, refined.reshape(*nodes.shape, 3).astype(float)),
+            kernel.packed_polynomial(lattice, self._joined() * weights),
+            kernel.packed_polynomial(lattice, calibration.weights[POSITION]),
+        ]
+        if self._joints and to_joints is not None:
+            parts.append(kernel.packed_affine(to_joints))
+            parts.append(kernel.packed_polynomial(joints.lattice, joints.weights[JOINTS]))
+        return np.concatenate(parts)
+
+    @cached_property
+    def _packed_projection(self) -> Floats | None:
+        lattice, to_lattice = self._calibration.lattice, _unit_coordinates(self._calibration)
+        if to_lattice is None or lattice.ndim < 2:
+            return None
+        if lattice.ndim == 2:
+            normal = np.cross(*to_lattice[:, :3])
+            normal *= (1 + 2 * _MARGIN) / (_OFF_THE_PLANE * self._size_mm * np.linalg.norm(normal))
+            on_plane_mm = self._calibration.weights[POSITION][0, 0]
+            to_lattice = np.vstack([to_lattice, np.append(normal, -normal @ on_plane_mm)])
+        polynomial = kernel.packed_polynomial(lattice, self._joined())
+        return np.concatenate([self._head(), kernel.packed_affine(to_lattice), polynomial])
+
+
+def _unit_coordinates(skill: PSOM) -> Floats | None:
+    """The affine map (ndim, 4) from positions to coordinates in -1 to 1, if there is one."""
+    lattice, nodes_mm = skill.lattice, skill.weights[POSITION].reshape(-1, 3)
+    unit = (2 * lattice.grid() - lattice.bounds.sum(axis=1)) / np.ptp(lattice.bounds, axis=1)
+    design = np.column_stack([unit.reshape(len(nodes_mm), -1), np.ones(len(nodes_mm))])
+    affine = np.linalg.lstsq(design, nodes_mm)[0]
+    exact = np.abs(design @ affine - nodes_mm).max() <= _EXACT * np.abs(nodes_mm).max()
+    if (
+        not exact
+        or lattice.window != lattice.shape
+        or np.linalg.matrix_rank(affine[:-1]) < lattice.ndim
+    ):
+        return None
+    inverse = np.linalg.pinv(affine[:-1]).T
+    return np.column_stack([inverse, -inverse @ affine[-1]])
+
+
+def _in_threads(job: Any, model: Floats, arrays: tuple[Any, ...], scratch: int) -> list[Any]:
+    """The results of a kernel on chunks of rows, in order."""
+    results = {}
+
+    def run(first: int, last: int) -> None:
+        results[first] = job(model, *(each[first:last] for each in arrays), np.empty(scratch))
+
+    in_chunks(run, len(arrays[0]), _WORK_PER_ROW)
+    return [results[first] for first in sorted(results)]

@@ -1,0 +1,1 @@
+"""Calibrations and investments in the model file; docs/model-format.md lists every key."""

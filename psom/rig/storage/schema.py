@@ -1,0 +1,134 @@
+"""The model file's keys. They are listed here, so that renaming an attribute cannot change a file.
+
+A record lists its keys, each of which fills the attribute of that name. A change to any
+of them needs a new format version, and a migration.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from psom.core.hierarchy import Hierarchy
+from psom.core.lattice import Lattice
+from psom.core.psom import PSOM
+from psom.rig.calibration import Calibration, Investment, Placement
+from psom.rig.geometry.area import Area
+from psom.rig.geometry.camera import Camera, Lens, Optics
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.workspace import Span, Workspace
+from psom.rig.learner import Keep
+from psom.rig.learners.geometric import Geometric, Tripod
+from psom.rig.learners.meta import Meta, MetaCamera
+from psom.rig.learners.tripods import Constraints
+from psom.rig.recording import Recording
+
+
+class Codec(NamedTuple):
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+
+
+def record(make: Callable[..., Any], plain: str, **coded: Codec) -> Codec:
+    """An object as a JSON object. `plain` lists the keys that hold numbers, text or arrays."""
+    codecs = dict.fromkeys(plain.split(), _AS_IS) | coded
+    return Codec(
+        lambda value: {key: codec.write(getattr(value, key)) for key, codec in codecs.items()},
+        lambda state: make(**{key: codec.read(state[key]) for key, codec in codecs.items()}),
+    )
+
+
+def optional(codec: Codec) -> Codec:
+    return Codec(
+        lambda value: None if value is None else codec.write(value),
+        lambda state: None if state is None else codec.read(state),
+    )
+
+
+def by_name(codec: Codec) -> Codec:
+    return Codec(
+        lambda values: {name: codec.write(value) for name, value in values.items()},
+        lambda states: {name: codec.read(state) for name, state in states.items()},
+    )
+
+
+def one_of(kinds: Mapping[str, tuple[type, Codec]]) -> Codec:
+    """Adds the key "kind"."""
+
+    def write(value: Any) -> dict[str, Any]:
+        kind = next(kind for kind, (made, _) in kinds.items() if isinstance(value, made))
+        return {"kind": kind, **kinds[kind][1].write(value)}
+
+    return Codec(write, lambda state: kinds[state["kind"]][1].read(state))
+
+
+_AS_IS = Codec(lambda value: value, lambda state: state)
+_TUPLE = Codec(list, tuple)
+_NAMED = by_name(_AS_IS)
+_PSOM = Codec(PSOM.state, PSOM.from_state)
+_LATTICE = Codec(Lattice.state, Lattice.from_state)
+_POSE = record(Pose, "rotation translation_mm")
+_LENS = record(Lens, "fx_px fy_px cx_px cy_px k1 k2 p1 p2 k3 k4 k5 k6 fisheye")
+_OPTICS = record(Optics, "", lens=_LENS, depth=_TUPLE)
+_CAMERA = record(Camera, "world2cam centre_mm", lens=_LENS)
+_AREA = record(Area, "middle_mm axes half_mm ndim distance_mm margin_mm")
+_SPAN = record(Span, "origin_mm axes")
+_WORKSPACE = record(Workspace, "bounds candidates_mm", span=_SPAN)
+
+_COLUMNS = "position_mm joints_deg setup lines source orientation point point_mm frame time_s"
+_LOG = record(Recording, _COLUMNS, pixels=_NAMED, target_poses=_NAMED)
+_RECORDING = optional(
+    record(Recording, _COLUMNS, pixels=_NAMED, target_poses=_NAMED, robot_log=optional(_LOG))
+)
+
+_TRIPOD = record(
+    Tripod,
+    "noise model_error visited_error scatter start_covariance tested",
+    optics=_OPTICS,
+    constraints=record(Constraints, "tilt_frame values", area=_AREA),
+    starts=_POSE,
+    typical=_POSE,
+)
+_META_CAMERA = record(
+    MetaCamera,
+    "noise model_error landmark_mm landmark_px scatter_px places local_error between_nodes_px",
+    area=_AREA,
+    sensitivities=_PSOM,
+)
+_GEOMETRIC = record(
+    Geometric, "", base=_PSOM, robot=_PSOM, workspace=_WORKSPACE, cameras=by_name(_TRIPOD)
+)
+_META = record(
+    Meta,
+    "",
+    hierarchy=Codec(Hierarchy.state, Hierarchy.from_state),
+    workspace=_WORKSPACE,
+    cameras=by_name(_META_CAMERA),
+)
+INVESTMENT = record(
+    Investment,
+    "method points_mm observations_needed observations_if_aimed joint_error_mm",
+    learner=one_of({"geometric": (Geometric, _GEOMETRIC), "meta": (Meta, _META)}),
+    keep=by_name(
+        record(Keep, "landmark_mm landmark_px tolerance_px tolerance_mm tolerance_deg scatter")
+    ),
+    joint_map=optional(_PSOM),
+    notes=_TUPLE,
+    scores=_NAMED,
+    doubts=_TUPLE,
+    recording=_RECORDING,
+)
+CALIBRATION = record(
+    Calibration,
+    "method expected_mm noise_px model_px joint_error_mm next_mm",
+    lattice=_LATTICE,
+    weights=_NAMED,
+    sigma=_NAMED,
+    joint_map=optional(_PSOM),
+    cameras=by_name(_CAMERA),
+    investment=optional(INVESTMENT),
+    placements=by_name(record(Placement, "covariance", doubts=_TUPLE)),
+    doubts=_TUPLE,
+    notes=_TUPLE,
+    recording=_RECORDING,
+    observations=_RECORDING,
+)
+KINDS = {Calibration.KIND: CALIBRATION, Investment.KIND: INVESTMENT}
