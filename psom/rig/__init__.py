@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from psom.rig.calibration import Calibration as Calibration
     from psom.rig.calibration import Investment as Investment
     from psom.rig.calibration import as_calibration as as_calibration
+    from psom.rig.camera_files import read_lens as read_lens
     from psom.rig.checking import check as check
     from psom.rig.exporting import export as export
     from psom.rig.fitting import Fit as Fit
     from psom.rig.fitting import fit as fit
+    from psom.rig.geometry.camera import Lens as Lens
     from psom.rig.images import detect as detect
     from psom.rig.investment import adapt as adapt
     from psom.rig.investment import invest as invest
@@ -37,6 +39,7 @@ _MODULES = {
     "Fit": "fitting",
     "Investment": "calibration",
     "Lattices": "learner",
+    "Lens": "geometry.camera",
     "Recording": "recording",
     "TableOptions": "tables.options",
     "adapt": "investment",
@@ -52,6 +55,7 @@ _MODULES = {
     "plan": "planning",
     "project": "locating",
     "project_file": "streaming",
+    "read_lens": "camera_files",
     "read_recording": "tables.recordings",
     "screen": "screening.screen",
     "write_recording": "tables.recordings",

@@ -1,20 +1,29 @@
-"""Cameras as the text of OpenCV's and ROS's files. Lengths are mm for OpenCV and m for ROS."""
+"""Cameras in OpenCV's and ROS's files. Lengths are mm for OpenCV and m for ROS."""
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import yaml
 from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
+from psom.errors import InputError
+from psom.files import PathLike
 from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.tables.options import MM_PER_UNIT
+from psom.text import read_text
 
 ImageSize = tuple[int, int]
 UNKNOWN_SIZE = (0, 0)
 
 _LONGEST_NAME = 60
+_MATRIX_KEYS = ("cameramatrix", "k", "mtx")
+_DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "d", "dist")
+_IS_FISHEYE = {"plumb_bob": False, "rational_polynomial": False, "equidistant": True}
+_LARGEST_SKEW = 1e-3  # of the focal length; a fit absorbs that much
 _OPENCV_HEAD = """\
 %YAML:1.0
 ---
@@ -39,6 +48,84 @@ _NODES = {
 }
 
 
+def read_lens(path: PathLike) -> Lens:
+    """The lens in a ROS `camera_info` file, an echo of that topic, or OpenCV's YAML.
+
+    It describes the raw image, not the rectified one. Of an echo, the first message counts.
+    """
+    try:
+        # OpenCV's "%YAML:1.0" is no YAML. The base loader takes its tags, and keeps all as text.
+        text = re.sub(r"(?m)^%YAML.*", "", read_text(path)).expandtabs()
+        fields = next(filter(None, yaml.load_all(text, yaml.BaseLoader)), None)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path} is not valid YAML{where}.") from error
+    named = fields.items() if isinstance(fields, dict) else ()
+    try:
+        return _lens({key.lower().replace("_", ""): value for key, value in named})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _lens(fields: dict[str, Any]) -> Lens:
+    matrix = _numbers(fields, _MATRIX_KEYS, "camera_matrix (or K)")
+    if len(matrix) == 9 and not matrix.any():
+        raise InputError(
+            "the camera matrix is zero, which is how ROS marks an uncalibrated camera."
+        )
+    if len(matrix) != 9 or list(matrix[[3, 6, 7, 8]]) != [0, 0, 0, 1] or not matrix[[0, 4]].all():
+        raise InputError("the camera matrix must be fx, 0, cx, 0, fy, cy, 0, 0, 1, row by row.")
+    fx, skew, cx, _, fy, cy = matrix[:6].tolist()
+    if abs(skew) > _LARGEST_SKEW * abs(fx):
+        raise InputError(f"the camera matrix has a skew of {skew:g}, and lenses here have none.")
+    roi = fields.get("roi")
+    offsets = [roi.get(f"{axis}_offset", "0") for axis in "xy"] if isinstance(roi, dict) else []
+    binning = [fields.get(f"binning{axis}", "0") for axis in "xy"]
+    if any(each != "0" for each in offsets) or any(each not in ("0", "1") for each in binning):
+        raise InputError(
+            "the image is binned or cropped, so this matrix is not that of its pixels."
+        )
+    terms = _numbers(fields, _DISTORTION_KEYS, "distortion_coefficients (or D)").tolist()
+    fisheye = _is_fisheye(fields, terms)
+    most = 4 if fisheye else 8
+    if len(terms) not in (0, 4, 5, 8, 12, 14) or any(terms[most:]):
+        raise InputError(
+            f"it has {len(terms)} distortion coefficients. A fisheye lens has 4, and any other "
+            "4, 5 or 8: thin prisms and tilted sensors are not modelled."
+        )
+    terms = [*terms[:2], 0.0, 0.0, *terms[2:4]] if fisheye else terms[:8]
+    return Lens(fx, fy, cx, cy, *terms)._replace(fisheye=fisheye)
+
+
+def _is_fisheye(fields: dict[str, Any], terms: list[float]) -> bool:
+    if model := fields.get("distortionmodel"):
+        if not isinstance(model, str) or model.lower() not in _IS_FISHEYE:
+            raise InputError(f"its distortion_model must be one of {', '.join(_IS_FISHEYE)}.")
+        return _IS_FISHEYE[model.lower()]
+    if "fisheyemodel" not in fields and len(terms) == 4 and any(terms):
+        raise InputError(
+            "4 distortion coefficients may be a fisheye's or an ordinary lens's. Add the line "
+            "`distortion_model: equidistant` or `distortion_model: plumb_bob`."
+        )
+    return fields.get("fisheyemodel") in ("1", "true")  # as OpenCV's calibration sample writes
+
+
+def _numbers(fields: dict[str, Any], keys: tuple[str, ...], name: str) -> Floats:
+    entry = next((fields[key] for key in keys if key in fields), None)
+    if entry is None:
+        raise InputError(f"it has no {name}. Give a ROS camera_info or an OpenCV YAML file.")
+    entry = entry.get("data") if isinstance(entry, dict) else entry
+    with suppress(TypeError, ValueError):
+        rows = [row if isinstance(row, list) else [row] for row in entry]
+        numbers = np.array([float(cell) for row in rows for cell in row])
+        if isinstance(entry, list) and np.isfinite(numbers).all():
+            return numbers
+    raise InputError(f"its {name} is not a list of finite numbers.")
+
+
 def safe_names(cameras: Iterable[str]) -> dict[str, str]:
     """For each camera a distinct name that is valid as a file name and as a ROS name."""
     names: dict[str, str] = {}
@@ -56,12 +143,13 @@ def opencv_yaml(name: str, camera: Camera, size: ImageSize) -> str:
     """Intrinsics and pose for `cv2.FileStorage`."""
     matrices = {
         "camera_matrix": camera.lens.matrix,
-        "distortion_coefficients": _distortion(camera.lens),
+        "distortion_coefficients": camera.lens.distortion[None],
         "rvec": Rotation.from_matrix(camera.world2cam).as_rotvec()[:, None],
         "tvec": camera.to_camera_frame(np.zeros(3))[:, None],
         "R": camera.world2cam,
     }
     lines = [f'camera_name: "{name}"', f"image_width: {size[0]}", f"image_height: {size[1]}"]
+    lines += [f"distortion_model: {_distortion_model(camera.lens)}"]
     for key, matrix in matrices.items():
         lines += [f"{key}: !!opencv-matrix", f"  rows: {len(matrix)}", f"  cols: {matrix.shape[1]}"]
         lines += ["  dt: d", f"  data: [{', '.join(f'{value:.12e}' for value in matrix.flat)}]"]
@@ -79,8 +167,8 @@ def camera_info_yaml(name: str, lens: Lens, size: ImageSize) -> str:
         "image_height": size[1],
         "camera_name": name,
         "camera_matrix": entry(lens.matrix),
-        "distortion_model": "plumb_bob",
-        "distortion_coefficients": entry(_distortion(lens)),
+        "distortion_model": _distortion_model(lens),
+        "distortion_coefficients": entry(lens.distortion[None]),
         "rectification_matrix": entry(np.eye(3)),
         "projection_matrix": entry(lens.matrix @ np.eye(3, 4)),
     }
@@ -99,5 +187,5 @@ def transforms_launch(cameras: Mapping[str, Camera], robot_frame: str, ros_versi
     return _LAUNCH.format(nodes="\n".join(nodes))
 
 
-def _distortion(lens: Lens) -> Floats:
-    return np.array([[lens.k1, lens.k2, lens.p1, lens.p2, 0.0]])
+def _distortion_model(lens: Lens) -> str:
+    return {4: "equidistant", 5: "plumb_bob", 8: "rational_polynomial"}[len(lens.distortion)]
