@@ -1,5 +1,6 @@
 """The solid arm with its tool: what it hides and what it hits."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
@@ -46,7 +47,9 @@ class Body:
             ]
             corners_mm = np.vstack([solid.bounds_mm for solid in solids])
             low_mm, high_mm = corners_mm.min(axis=0), corners_mm.max(axis=0)
-            self._links.append((link, solids, (low_mm + high_mm) / 2, (high_mm - low_mm) / 2))
+            self._links.append(
+                (link, solids, (low_mm + high_mm) / 2, math.dist(low_mm, high_mm) / 2)
+            )
 
     def hides(self, frames: Floats, point_mm: Floats, to_eye_mm: Floats) -> Flags:
         """Whether the links cover any of a light at (..., 3), seen from `to_eye_mm` away.
@@ -54,20 +57,22 @@ class Body:
         `to_eye_mm` is (..., 3), and may have more leading axes than the frames.
         """
         hidden = np.zeros(to_eye_mm.shape[:-1], dtype=bool)
-        for link, solids, middle_mm, half_mm in self._links:
-            link2base = frames[..., link, :3, :]
-            start_mm, ray_mm = (
-                (vector[..., None, :] @ link2base[..., :3])[..., 0, :]
-                for vector in (point_mm - link2base[..., 3], to_eye_mm)
-            )
-            # Mostly the camera is in front and the link's whole bounding box behind the light.
-            middle_ahead = np.einsum("...i,...i->...", middle_mm - start_mm, ray_mm)
-            ahead = middle_ahead + np.abs(ray_mm) @ half_mm > 0
-            if ahead.any():
-                starts_mm = np.broadcast_to(start_mm, ray_mm.shape)[ahead]
-                ends_mm = starts_mm + ray_mm[ahead]
+        distance_mm = np.sqrt(_dot(to_eye_mm, to_eye_mm))
+        for link, solids, middle_mm, radius_mm in self._links:
+            # Mostly the camera lies outside the cone that the link's bounding sphere fills.
+            link2base = frames[..., link, :, :]
+            to_link_mm = transformed(link2base, middle_mm) - point_mm
+            tangent_mm2 = _dot(to_link_mm, to_link_mm) - radius_mm**2
+            least_mm = np.where(tangent_mm2 > 0, np.sqrt(np.abs(tangent_mm2)), -radius_mm)
+            near = _dot(to_link_mm, to_eye_mm) >= least_mm * distance_mm
+            if near.any():
+                base2link = np.broadcast_to(inverted(link2base), (*near.shape, 4, 4))[near]
+                lights_mm = np.broadcast_to(point_mm, to_eye_mm.shape)[near]
+                lines_mm = transformed(
+                    base2link, np.array([lights_mm, lights_mm + to_eye_mm[near]])
+                )
                 for solid in solids:
-                    hidden[ahead] |= solid.is_crossed(starts_mm, ends_mm)
+                    hidden[near] |= solid.is_crossed(*lines_mm)
         return hidden
 
     def hits(self, frames: Floats, obstacles: Sequence[Obstacle]) -> Iterator[tuple[str, Flags]]:
@@ -110,3 +115,7 @@ class Body:
                 inner.solid, inverted(frames[:, inner.link]) @ frames[:, outer.link]
             ).all()
         ]
+
+
+def _dot(first: Floats, second: Floats) -> Floats:
+    return np.einsum("...i,...i->...", first, second)

@@ -25,7 +25,7 @@ def mesh_points(path: Path) -> Floats:
     with suppress(ValueError):
         if rows:
             return np.asarray_chkfinite(rows, dtype=float).reshape(len(rows), 3)
-    raise InputError(f"{path} holds no mesh that can be read. OBJ, STL and DAE can.")
+    raise InputError(f"{path} holds no mesh that can be read. OBJ, binary STL and DAE can.")
 
 
 def outermost(points: Floats) -> Floats:

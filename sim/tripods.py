@@ -7,6 +7,7 @@ leaves each camera two free numbers: its place on the floor.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,7 @@ class TripodGrid:
         """The corners (4, 3), in order around the rectangle."""
         return self.centre_mm([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
+    @lru_cache(maxsize=512)  # noqa: B019  Each recording of a set-up asks for its cameras again.
     def camera(self, tripod: Tripod) -> Camera:
         centre_mm = self.centre_mm(tripod.place)
         centre_mm[2] += tripod.raise_mm
