@@ -38,6 +38,9 @@ class Tripod:
     pan_deg: float = 0.0
     tilt_deg: float = 0.0
 
+    def __post_init__(self) -> None:
+        vars(self)["place"] = tuple(self.place)  # Given a list, it could not be a key.
+
     def bumped(self, angle_deg: float, direction_deg: float = 0.0) -> "Tripod":
         """Turned further off its aim: direction 0 is to the right, and 90 is upwards."""
         direction = math.radians(direction_deg)

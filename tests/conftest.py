@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from psom.sim.bullet import NoPyBulletError, has_pybullet
+from psom.sim.bullet import NoPyBulletError, has_pybullet, need_pybullet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -24,6 +24,12 @@ def pytest_runtest_call():
 
 
 pytest_runtest_setup = pytest_runtest_call
+
+
+@pytest.fixture(scope="session")
+def with_pybullet():
+    """For tests that would not meet the error themselves, as when they run a command."""
+    need_pybullet("This test")
 
 
 @pytest.fixture(scope="session")

@@ -203,6 +203,7 @@ def test_meshes_of_a_ros_package_are_found_and_an_edit_is_noticed(tmp_path):
         ('<box size="0.04 0.04 0.04"/>', '<mesh filename="cell.toml"/>', "cell.toml"),
     ],
 )
+@pytest.mark.usefixtures("with_pybullet")
 def test_a_faulty_urdf_is_refused_with_its_cause(tmp_path, old, new, cause):
     with pytest.raises(InputError, match=cause):
         Simulation(cell_with(tmp_path, gantry_urdf().replace(old, new)))

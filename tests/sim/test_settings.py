@@ -4,6 +4,7 @@ import pytest
 
 from psom.errors import InputError
 from psom.sim.settings import cell_toml, load_cell, setting_bases
+from psom.sim.urdf import PUMA_FOLDER
 
 TEXT = "# Größe\n[cameras]\nfocal_px = 800\ngrid_size_mm = 900\n\n[cameras.left]\nk1 = -0.1\n"
 
@@ -95,7 +96,10 @@ def test_saved_forms_give_the_same_cell(tmp_path, content):
         ("[[obstacles]]\ncentre_mm = [1, 0, 0]\nsize_mm = 0.5", "size_mm of .* cannot be 0.5"),
         ("[robot]\nurdf = 'nowhere.urdf'", "nowhere.urdf is no"),
         ("[robot]\nflange = 'tool0'", "robot.urdf names no other arm"),
-        ("[robot]\nurdf = 'kuka_iiwa/model.urdf'\nflange = 'tool0'", "Unknown link 'tool0'"),
+        (
+            f"[robot]\nurdf = '{PUMA_FOLDER / 'puma560.urdf'}'\nflange = 'tool0'",
+            "Unknown link 'tool0'",
+        ),
         ("[robot]\ncompliance_deg_per_nm = [0.1, 0.1]", "2 values, but the arm has 6 joints"),
         ("robot = 3", "robot is a table"),
         ("cameras = 3", "cameras is a table"),

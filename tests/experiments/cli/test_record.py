@@ -15,6 +15,7 @@ def analytic(tmp_path):
     return path
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_by_default_the_investment_goes_to_stdout_and_nothing_else(run_psom):
     ran = run_psom("record")
     assert (ran.returncode, ran.stderr) == (0, "")
@@ -39,6 +40,7 @@ def test_rows_of_a_new_setup_come_from_its_cameras(run_psom, analytic, tmp_path)
         assert np.abs(camera.project(recording.position_mm) - recording.pixels[name]).max() < 0.801
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_its_images_give_the_recording_back_through_detect(run_psom, tmp_path):
     made, images, found = tmp_path / "made.csv", tmp_path / "images", tmp_path / "found.csv"
     assert run_psom("record", "--random", 3, "--images", images, "-o", made).returncode == 0
@@ -60,6 +62,7 @@ def test_its_images_give_the_recording_back_through_detect(run_psom, tmp_path):
         (("-o", "cell.toml"), "also an input"),
     ],
 )
+@pytest.mark.usefixtures("with_pybullet")
 def test_bad_input_touches_nothing(run_psom, analytic, tmp_path, options, cause):
     before = analytic.read_text()
     ran = run_psom("record", "--config", analytic, "-o", "out.csv", *options, cwd=tmp_path)

@@ -51,6 +51,7 @@ def test_rows_are_ranked_and_match_a_trial_of_their_own(grid):
         assert float(row["change"]) == pytest.approx(own.mean - summarise(default).mean, abs=1e-4)
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_the_winner_is_a_cell_file_and_is_scored_on_other_draws(grid):
     folder, ranking = grid
     best, first = load_cell(folder / "best-cell.toml"), rows(folder)[0]
@@ -157,6 +158,7 @@ def test_a_worker_with_other_code_is_refused():
         jobs.run_job(jobs.Job({}, (Method("direct"),), "pixels_to_position", (0,), "older"))
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_the_search_finds_a_known_optimum_at_the_edge_of_the_feasible(tmp_path):
     # The noise floor falls with the focal length, until the light leaves the frame.
     text = "methods = 'noise_floor'\nsearch.budget = 60\nsearch.cameras.focal_px = [400, 1400]"

@@ -47,6 +47,7 @@ def test_one_observation_is_within_the_papers_errors_and_above_the_floor(default
         assert mean["geometric", direction] < mean["meta", direction] <= published
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_stdout_has_the_table_and_stderr_the_progress(default_run):
     result, _, rows = default_run
     assert result.stdout.startswith("Table 1")

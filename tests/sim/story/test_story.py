@@ -272,6 +272,7 @@ def test_an_infeasible_cell_is_refused(simulate):
         Story(simulate({"cameras.focal_px": 2000}))
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_the_animation_tells_the_story_without_a_display(run_psom, tmp_path):
     ran = run_psom("animate", "--width", 240, cwd=tmp_path)
     assert ran.returncode == 0
@@ -283,6 +284,7 @@ def test_the_animation_tells_the_story_without_a_display(run_psom, tmp_path):
     assert sum(durations_ms) < 30_000
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_the_picture_holds_both_cameras(run_psom, tmp_path):
     assert run_psom("animate", "-o", "cell.png", cwd=tmp_path).returncode == 0
     red, green, blue = np.asarray(Image.open(tmp_path / "cell.png")).astype(int).T

@@ -19,6 +19,7 @@ def ends_cleanly(desk):
     return (desk.process.wait(60), desk.process.stderr.read()) == (0, "")
 
 
+@pytest.mark.usefixtures("with_pybullet")
 def test_with_no_display_it_names_the_headless_command(run_psom):
     displays = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR")
     env = {key: value for key, value in os.environ.items() if key not in displays}
@@ -30,6 +31,7 @@ def test_with_no_display_it_names_the_headless_command(run_psom):
 
 
 @needs_xvfb
+@pytest.mark.usefixtures("with_pybullet")
 def test_drag_miss_observe_recover(simulate):
     with open_desk() as desk:
         desk.point_at((100, 50))
@@ -63,6 +65,7 @@ def test_drag_miss_observe_recover(simulate):
 
 @needs_xvfb
 @pytest.mark.parametrize("how", ["Ctrl-C", "closing PyBullet's window"])
+@pytest.mark.usefixtures("with_pybullet")
 def test_it_ends_cleanly(how, tmp_path):
     (tmp_path / "cell.toml").write_text('detection.source = "analytic"')
     with open_desk("--config", tmp_path / "cell.toml") as desk:
