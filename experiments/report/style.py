@@ -68,6 +68,9 @@ def figure_bytes(figure: Figure, kind: str = "svg") -> bytes:
     buffer = io.BytesIO()
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # In an SVG the viewer finds a font.
+        if engine := figure.get_layout_engine():
+            # Left to savefig, the layout would cost a whole extra drawing for each kind.
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(buffer, format=kind, metadata=_UNDATED.get(kind))
-    figure.set_layout_engine("none")  # Laying out is half the cost of saving another kind.
     return buffer.getvalue()

@@ -33,6 +33,8 @@ class TestArea(Section):
     workspace_offset_mm: Point = (0.0, 0.0, 0.0)
 
     def setups(self, simulation: Simulation) -> list[Setup]:
+        if self == AS_TRAINED:
+            return simulation.random_setups()
         setups = []
         for setup in simulation.random_setups():
             for name, tripod in setup.tripods.items():

@@ -45,6 +45,7 @@ class Trial:
         self.setups = area.setups(self.simulation)
         self.problem: str | None = None
         self._trained: dict[str, Learner | str] = {}
+        self._untrained: dict[str, Learner | str] = {}  # These may know the set-ups.
         self._observations: dict[bytes, list[Recording]] = {}
 
     def varied(self, overrides: Mapping[str, Any]) -> "Trial":
@@ -92,12 +93,15 @@ class Trial:
 
     def learner(self, method: Method) -> Learner | str:
         """The method after the investment phase, or its reason for refusing that recording."""
-        if not method.is_learner:
-            return self._class_of(method)(_NO_ROWS)
-        if method.family not in self._trained:
-            build, training = self._class_of(method), self.training
-            self._trained[method.family] = _or_refusal(lambda: build(self._screened(training)))
-        return self._trained[method.family]
+        made = self._trained if method.is_learner else self._untrained
+        if method.family not in made:
+            build = self._class_of(method)
+            if method.is_learner:
+                training = self.training  # What the cell cannot do is no refusal of the method's.
+                made[method.family] = _or_refusal(lambda: build(self._screened(training)))
+            else:
+                made[method.family] = build(_NO_ROWS)
+        return made[method.family]
 
     def observation_count(self, method: Method) -> int:
         if method.count is not None:
