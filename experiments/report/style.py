@@ -51,6 +51,7 @@ _SETTINGS: dict[Any, Any] = {
     "savefig.dpi": 150,
     "svg.fonttype": "none",
     "svg.hashsalt": "psom",
+    "text.hinting": "no_hinting",  # The layout then measures text as SVG and PDF set it.
     "text.parse_math": False,
 }
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
