@@ -1,6 +1,7 @@
 """Recordings to and from CSV files."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,21 @@ from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.recording import Recording
 from psom.rig.tables.columns import note
-from psom.rig.tables.names import FRAME, POINT, SETUP
+from psom.rig.tables.names import FRAME, POINT, SETUP, TIME
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.tables.pairing import frame_keys, has_reading, pair
+from psom.rig.tables.pairing import (
+    LONGEST_LAG_S,
+    SAME_POSE_MM,
+    frame_keys,
+    has_reading,
+    in_time_order,
+    interpolated,
+    is_path,
+    other_clock,
+    pair,
+)
 from psom.rig.tables.rows import EVERYTHING, LABELS, ROBOT, read_rows
-from psom.rig.tables.table import Table, open_tables
+from psom.rig.tables.table import open_tables
 from psom.rig.tables.writing import (
     Destination,
     joint_columns,
@@ -28,7 +39,7 @@ MAX_RECORDING_ROWS = 100_000
 MAX_RECORDING_BYTES = 250_000_000
 
 _RECORDING_DECIMALS = 6
-_SAME_POSE_MM = 1.0  # More than the jitter of a robot that stands still.
+_FIRST_POSES = 10  # enough to tell a log of the robot's path from a list of its stops
 
 
 def read_recording(
@@ -55,13 +66,44 @@ def read_recording(
                 f"{file} has {size:,} bytes; the limit for a recording is {MAX_RECORDING_BYTES:,}."
             )
     with open_tables(options, *paths) as (table, *logs):
-        rows = _whole(table, EVERYTHING - ROBOT if logs else EVERYTHING, cameras)
+        wanted = EVERYTHING - ROBOT if logs else EVERYTHING
+        rows = _whole(read_rows(table, wanted, cameras, complete=True), table.source)
         for log in logs:
-            rows = pair(rows, _whole(log, ROBOT | LABELS, {}))
+            rows = pair(rows, _whole(read_rows(log, ROBOT | LABELS, {}, complete=True), log.source))
     rows = rows[~np.isnan(rows.position_mm[:, 0]) | has_reading(rows)]
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
     return _with_true_frames(_with_whole_points(_without_blank_columns(rows)))
+
+
+def read_blocks(
+    path: PathLike,
+    options: TableOptions = DEFAULT_OPTIONS,
+    cameras: Mapping[str, int] | None = None,
+    poses: PathLike | None = None,
+    live: bool = False,
+) -> Iterator[Recording]:
+    """Every row of a log of any length, in blocks, in flat memory. A frame may span two blocks.
+
+    Rows that are paired by time have the stretch of `robot_log` around them, and a blank position
+    where it has no pose near. Files that are paired otherwise come whole, within a recording's
+    limit. With `live`, each line comes as soon as it is written, as a pipe needs.
+    """
+    with open_tables(options, path, *([] if poses is None else [poses]), live=live) as tables:
+        table, log = tables[0], tables[-1]
+        if poses is None:
+            yield from read_rows(table, EVERYTHING, cameras, complete=True)
+            return
+        blocks = read_rows(table, EVERYTHING - ROBOT, cameras, complete=True)
+        more, first = read_rows(log, ROBOT | LABELS, {}, complete=True), []
+        for part in more:
+            first.append(part)
+            if sum(map(len, first)) >= _FIRST_POSES:
+                break
+        if first and table.columns.has(TIME) and is_path(window := _joined(*first)):
+            yield from _along_path(blocks, window, more)
+        else:
+            yield pair(_whole(blocks, table.source), _whole(chain(first, more), log.source))
 
 
 def write_recording(recording: Recording, destination: Destination = None) -> None:
@@ -84,18 +126,49 @@ def recording_columns(rows: Recording) -> dict[str, Any]:
     return {name: values for name, values in columns.items() if values is not None}
 
 
-def _whole(table: Table, wanted: Collection[str], cameras: Mapping[str, int] | None) -> Recording:
+def _whole(blocks: Iterable[Recording], source: str) -> Recording:
     parts, count = [], 0
-    for part in read_rows(table, wanted, cameras, complete=True):
+    for part in blocks:
         if (count := count + len(part)) > MAX_RECORDING_ROWS:
             raise InputError(
-                f"{table.source} is past the limit of {MAX_RECORDING_ROWS:,} rows for a recording."
+                f"{source} is past the limit of {MAX_RECORDING_ROWS:,} rows for a recording."
             )
         parts.append(part)
     if not parts:
-        raise InputError(f"{table.source} has a header but no rows.")
-    whole = Recording.join(parts).replace(lines=np.concatenate([part.lines for part in parts]))
-    return _without_blank_columns(whole)
+        raise InputError(f"{source} has a header but no rows.")
+    return _without_blank_columns(_joined(*parts))
+
+
+def _joined(*parts: Recording) -> Recording:
+    return Recording.join(parts).replace(lines=np.concatenate([part.lines for part in parts]))
+
+
+def _along_path(
+    blocks: Iterable[Recording], window: Recording, more: Iterator[Recording]
+) -> Iterator[Recording]:
+    """Keep just the stretch of the robot's log that each block needs, whatever its lag."""
+    margin_s, start, unpaired = 2 * LONGEST_LAG_S, window[:_FIRST_POSES], list[Recording]()
+    paired = False
+    for rows in blocks:
+        assert rows.time_s is not None
+        first_s = np.fmin.reduce(rows.time_s) - margin_s
+        last_s = np.fmax.reduce(rows.time_s) + LONGEST_LAG_S
+        while True:
+            assert window.time_s is not None
+            ahead = np.isnan(last_s) or (window.time_s > last_s).any()
+            window = window[~(window.time_s < first_s)]
+            if ahead or (part := next(more, None)) is None:
+                break
+            window = _joined(window, part)
+        near = window[np.less_equal(window.time_s, last_s + margin_s)]  # type: ignore[arg-type]
+        unpaired = [*unpaired[:1], rows[[0, -1]]]
+        posed = interpolated(rows, in_time_order(near) if near else near)
+        paired = paired or not np.isnan(posed.position_mm).all()
+        if not paired and not window:
+            break
+        yield posed
+    if unpaired and not paired:
+        raise other_clock(_joined(*unpaired), _joined(start, window))
 
 
 def _without_blank_columns(rows: Recording) -> Recording:
@@ -138,7 +211,7 @@ def _with_true_frames(rows: Recording) -> Recording:
         return rows
     first_rows: dict[tuple[str, str], int] = {}
     first = [first_rows.setdefault(key, row) for row, key in enumerate(frame_keys(rows))]
-    apart = np.abs(rows.position_mm - rows.position_mm[first]).max(axis=1) > _SAME_POSE_MM
+    apart = np.abs(rows.position_mm - rows.position_mm[first]).max(axis=1) > SAME_POSE_MM
     for row in np.flatnonzero(apart | (rows.frame == ""))[:1]:
         cause = f"line {rows.lines[row]} has no frame"
         if rows.frame[row]:
