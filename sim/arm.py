@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats
 from psom.errors import InputError
+from psom.rig.geometry.poses import Pose
 from psom.sim.body import Body
 from psom.sim.chain import along_z
 from psom.sim.inverse import Branch, best_branch
@@ -28,7 +29,7 @@ from psom.sim.urdf import Urdf, load_urdf
 class Arm:
     """The Puma or a URDF's arm among obstacles, with a light `tool_mm` along its flange's z axis.
 
-    Poses are (..., 4, 4) in mm. Commands, joints and `flange2base` are the controller's beliefs;
+    Commands, joints and `flange2base` are the controller's beliefs;
     `true_flange2base`, `reached_mm` and `light_mm` are the truth, which no learner may see.
     """
 
@@ -76,30 +77,30 @@ class Arm:
                 refuse_poses(tip_mm, poses, cause)
         return joints_deg
 
-    def joints_for_flange_deg(self, flange2base: Floats) -> Floats:
+    def joints_for_flange_deg(self, flange2base: Pose) -> Floats:
         """As `joints_deg`, for whole poses of the flange."""
         tool2base = along_z(flange2base, self.settings.tool_mm)
-        return self.joints_deg(tool2base[..., :3, 3], tool2base[..., :3, :3])
+        return self.joints_deg(tool2base.translation_mm, tool2base.rotation)
 
-    def can_take(self, flange2base: Floats) -> Flags:
-        """Which poses (..., 4, 4) of the flange are in reach, within limits and free."""
+    def can_take(self, flange2base: Pose) -> Flags:
+        """Which poses of the flange are in reach, within limits and free."""
         tool2base = along_z(flange2base, self.settings.tool_mm)
-        joints_deg = self._solution_deg(tool2base[..., :3, 3], tool2base[..., :3, :3])
+        joints_deg = self._solution_deg(tool2base.translation_mm, tool2base.rotation)
         within = (joints_deg.clip(*self.limits_deg.T) == joints_deg).all(axis=-1)
         return within & ~self.body.collides(self.chain.frames(joints_deg), self.obstacles)
 
-    def flange2base(self, joints_deg: ArrayLike) -> Floats:
+    def flange2base(self, joints_deg: ArrayLike) -> Pose:
         """The pose that the controller reports at joints (..., J)."""
         return self.chain.tool2base(self.chain.frames(self._checked(joints_deg)))
 
-    def true_flange2base(self, joints_deg: ArrayLike) -> Floats:
+    def true_flange2base(self, joints_deg: ArrayLike) -> Pose:
         """Where the flange really is when the joints read (..., J)."""
         true = reported = self.flange2base(joints_deg)
         if self.errors.depend_on_joints:
             chain = self.errors.chain
             true = chain.tool2base(chain.frames(self.true_joints_deg(joints_deg)))
-        true[..., :3, 3] += self.errors.smooth_miss_mm(self._tip_mm(reported))
-        return true
+        miss_mm = self.errors.smooth_miss_mm(self._tip_mm(reported))
+        return Pose(true.rotation, true.translation_mm + miss_mm)
 
     def true_joints_deg(self, joints_deg: ArrayLike) -> Floats:
         return self.errors.true_joints_deg(self._checked(joints_deg))
@@ -125,8 +126,8 @@ class Arm:
     def as_drawn(self, joints_deg: ArrayLike) -> tuple[Floats, Floats]:
         """For `Scene.pose` and `Scene.shift`: they put the drawn flange on the real one."""
         true_deg = self.true_joints_deg(joints_deg)
-        shift = self.true_flange2base(joints_deg) - self.flange2base(true_deg)
-        return true_deg, shift[..., :3, 3]
+        true, drawn = self.true_flange2base(joints_deg), self.flange2base(true_deg)
+        return true_deg, true.translation_mm - drawn.translation_mm
 
     def covers(self, joints_deg: Floats, point_mm: Floats, to_eye_mm: Floats) -> dict[str, Flags]:
         """By name, whether the arm and each obstacle hide a light that is really at `point_mm`.
@@ -156,8 +157,8 @@ class Arm:
             return puma_solution_deg(tip_mm, rotation, self.settings.tool_mm)
         return self._branch[0].solution_deg(tip_mm, rotation)
 
-    def _tip_mm(self, flange2base: Floats) -> Floats:
-        return along_z(flange2base, self.settings.tool_mm)[..., :3, 3]
+    def _tip_mm(self, flange2base: Pose) -> Floats:
+        return along_z(flange2base, self.settings.tool_mm).translation_mm
 
     def _checked(self, joints_deg: ArrayLike) -> Floats:
         values = np.asarray(joints_deg, dtype=float)

@@ -8,7 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.sim.chain import inverted, transformed
+from psom.rig.geometry.poses import Pose
+from psom.sim.chain import broadcast, flattened
 from psom.sim.convex import Convex
 from psom.sim.meshes import CYLINDER, SPHERE, outermost
 from psom.sim.obstacles import Obstacle
@@ -31,7 +32,7 @@ class Body:
         self._chain, self._hits_itself = urdf.chain, hits_itself
 
         def on_flange(name: str, points_mm: Floats, at_mm: float) -> Part:
-            points_mm = transformed(urdf.chain.flange2last, points_mm + np.array([0, 0, at_mm]))
+            points_mm = urdf.chain.flange2last.apply(points_mm + np.array([0, 0, at_mm]))
             return Part(name, len(urdf.joint_names), Convex(points_mm))
 
         length_mm = tool_mm - STEM_MM
@@ -51,7 +52,7 @@ class Body:
                 (link, solids, (low_mm + high_mm) / 2, math.dist(low_mm, high_mm) / 2)
             )
 
-    def hides(self, frames: Floats, point_mm: Floats, to_eye_mm: Floats) -> Flags:
+    def hides(self, frames: Pose, point_mm: Floats, to_eye_mm: Floats) -> Flags:
         """Whether the links cover any of a light at (..., 3), seen from `to_eye_mm` away.
 
         `to_eye_mm` is (..., 3), and may have more leading axes than the frames.
@@ -60,42 +61,40 @@ class Body:
         distance_mm = np.sqrt(_dot(to_eye_mm, to_eye_mm))
         for link, solids, middle_mm, radius_mm in self._links:
             # Mostly the camera lies outside the cone that the link's bounding sphere fills.
-            link2base = frames[..., link, :, :]
-            to_link_mm = transformed(link2base, middle_mm) - point_mm
+            link2base = frames[link]
+            to_link_mm = link2base.apply(middle_mm) - point_mm
             tangent_mm2 = _dot(to_link_mm, to_link_mm) - radius_mm**2
             least_mm = np.where(tangent_mm2 > 0, np.sqrt(np.abs(tangent_mm2)), -radius_mm)
             near = _dot(to_link_mm, to_eye_mm) >= least_mm * distance_mm
             if near.any():
-                base2link = np.broadcast_to(inverted(link2base), (*near.shape, 4, 4))[near]
+                base2link = broadcast(link2base, near.shape)[near].inverse()
                 lights_mm = np.broadcast_to(point_mm, to_eye_mm.shape)[near]
-                lines_mm = transformed(
-                    base2link, np.array([lights_mm, lights_mm + to_eye_mm[near]])
-                )
+                lines_mm = base2link.apply(np.array([lights_mm, lights_mm + to_eye_mm[near]]))
                 for solid in solids:
                     hidden[near] |= solid.is_crossed(*lines_mm)
         return hidden
 
-    def hits(self, frames: Floats, obstacles: Sequence[Obstacle]) -> Iterator[tuple[str, Flags]]:
+    def hits(self, frames: Pose, obstacles: Sequence[Obstacle]) -> Iterator[tuple[str, Flags]]:
         """Each kind of collision in words, and at which poses it happens.
 
         The base may touch an obstacle, as it may stand on one.
         """
-        poses = frames.reshape(-1, *frames.shape[-3:])
+        poses = [flattened(frames[link]) for link in range(len(frames))]
+        shape = frames.rotation.shape[1:-2]
         if self._hits_itself:
-            base2link = inverted(poses)
             for outer, inner in self._pairs:
-                outer2inner = base2link[:, inner.link] @ poses[:, outer.link]
+                outer2inner = poses[inner.link].inverse() @ poses[outer.link]
                 if (touching := outer.solid.touches(inner.solid, outer2inner)).any():
                     cause = f"makes the arm's {outer.name} hit its {inner.name}"
-                    yield cause, touching.reshape(frames.shape[:-3])
+                    yield cause, touching.reshape(shape)
         for obstacle in obstacles:
             for name, link, solid in self._parts:
-                if link and (touching := solid.touches(obstacle.solid, poses[:, link])).any():
+                if link and (touching := solid.touches(obstacle.solid, poses[link])).any():
                     cause = f"makes the arm's {name} hit {obstacle.name}"
-                    yield cause, touching.reshape(frames.shape[:-3])
+                    yield cause, touching.reshape(shape)
 
-    def collides(self, frames: Floats, obstacles: Sequence[Obstacle]) -> Flags:
-        colliding = np.zeros(frames.shape[:-3], dtype=bool)
+    def collides(self, frames: Pose, obstacles: Sequence[Obstacle]) -> Flags:
+        colliding = np.zeros(frames.rotation.shape[1:-2], dtype=bool)
         for _, poses in self.hits(frames, obstacles):
             colliding |= poses
         return colliding
@@ -112,7 +111,7 @@ class Body:
             for outer, inner in combinations(coarse, 2)
             if outer.link - inner.link > _NEIGHBOURS
             and not outer.solid.touches(
-                inner.solid, inverted(frames[:, inner.link]) @ frames[:, outer.link]
+                inner.solid, frames[inner.link].inverse() @ frames[outer.link]
             ).all()
         ]
 

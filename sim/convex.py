@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from psom.arrays import Flags, Floats, Integers, frozen
-from psom.sim.chain import inverted, transformed
+from psom.rig.geometry.poses import Pose
 
 CUBE_CORNERS = frozen(list(product((-0.5, 0.5), repeat=3)))
 
@@ -67,32 +67,30 @@ class Convex:
                 crossed[rows] = _survives_clipping(self._planes, starts_mm[rows], ends_mm[rows])
         return crossed
 
-    def touches(self, other: "Convex", self2other: Floats) -> Flags:
-        """Whether the two overlap at poses (n, 4, 4). If so, an edge of one meets the other."""
+    def touches(self, other: "Convex", self2other: Pose) -> Flags:
+        """Whether the two overlap at n poses. If so, an edge of one meets the other."""
         touching = other._meets_bounds(self, self2other)
         if touching.any():
-            touching[touching] = self._meets_bounds(other, inverted(self2other[touching]))
+            touching[touching] = self._meets_bounds(other, self2other[touching].inverse())
             for rows in _batches(touching, len(self.vertices_mm) * len(other._planes)):
                 # Most poses are settled by a face with all corners outside, or by a corner inside.
-                planes = other._planes[:, :3] @ self2other[rows, :3]
-                heights_mm = planes[..., :3] @ self.vertices_mm.T + planes[..., 3:]
-                outside = heights_mm > -other._planes[:, 3:]
+                corners_mm = self2other[rows, None].apply(self.vertices_mm)
+                outside = other._planes[:, :3] @ corners_mm.mT > -other._planes[:, 3:]
                 touching[rows] = ~np.any(outside.all(axis=2), axis=1)
                 rows = rows[touching[rows] & np.all(outside.any(axis=1), axis=1)]
                 if len(rows):
                     touching[rows] = other._meets_edges(self, self2other[rows])
-                    touching[rows] |= self._meets_edges(other, inverted(self2other[rows]))
+                    touching[rows] |= self._meets_edges(other, self2other[rows].inverse())
         return touching
 
-    def _meets_bounds(self, other: "Convex", other2self: Floats) -> Flags:
-        middle_mm = transformed(other2self, other.bounds_mm.mean(axis=0))
-        half_mm = np.abs(other2self[:, :3, :3]) @ np.ptp(other.bounds_mm, axis=0) / 2
+    def _meets_bounds(self, other: "Convex", other2self: Pose) -> Flags:
+        middle_mm = other2self.apply(other.bounds_mm.mean(axis=0))
+        half_mm = np.abs(other2self.rotation) @ np.ptp(other.bounds_mm, axis=0) / 2
         low_mm, high_mm = self.bounds_mm
         return ((middle_mm + half_mm >= low_mm) & (middle_mm - half_mm <= high_mm)).all(axis=1)
 
-    def _meets_edges(self, other: "Convex", other2self: Floats) -> Flags:
-        turned_mm = other._edges_mm[:, None] @ other2self[:, :3, :3].mT
-        starts_mm, ends_mm = (turned_mm + other2self[:, None, :3, 3]).reshape(2, -1, 3)
+    def _meets_edges(self, other: "Convex", other2self: Pose) -> Flags:
+        starts_mm, ends_mm = other2self[:, None].apply(other._edges_mm[:, None]).reshape(2, -1, 3)
         return self.is_crossed(starts_mm, ends_mm).reshape(len(other2self), -1).sum(axis=1) > 0
 
 

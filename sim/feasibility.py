@@ -6,8 +6,9 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
+from psom.rig.geometry.poses import Pose
 from psom.rig.sighting import Sighting
-from psom.sim.chain import along_z, pose_from
+from psom.sim.chain import along_z
 from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation
@@ -96,7 +97,7 @@ def _advice(simulation: Simulation) -> str:
         size_mm = np.ceil(share * np.array(workspace.size_mm))
         centres_mm = (workspace.centre_mm + shifts_mm).round()
         for offset_mm in unit_nodes((_PROBE_NODES,) * 3).reshape(-1, 3) * size_mm / 2:
-            tool2base = pose_from(arm.home_rotation, centres_mm + offset_mm)
+            tool2base = Pose(arm.home_rotation, centres_mm + offset_mm)
             centres_mm = centres_mm[arm.can_take(along_z(tool2base, -arm.settings.tool_mm))]
         for centre_mm in centres_mm[:_VERIFIED_CENTRES].astype(int).tolist():
             changes = {"centre_mm": centre_mm, "size_mm": size_mm.astype(int).tolist()}

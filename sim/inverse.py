@@ -11,8 +11,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from psom.arrays import Flags, Floats
+from psom.rig.geometry.poses import Pose, log
 from psom.sim.bullet import METRES_PER_MM
-from psom.sim.chain import SerialChain, pose_from
+from psom.sim.chain import SerialChain, broadcast, flattened
 from psom.sim.kinematics import TOOL_FORWARD, past_limits
 from psom.sim.tripods import unit_nodes
 
@@ -39,13 +40,13 @@ class Branch(NamedTuple):
 
     def solution_deg(self, tip_mm: Floats, rotation: Floats) -> Floats:
         """Joints (..., J) that forward kinematics confirm, else NaN. They may pass the limits."""
-        goals = pose_from(rotation, tip_mm)
-        joints_deg = _tracked(self.chain, self.tool_mm, self.home_deg, goals.reshape(-1, 4, 4))
-        return joints_deg.reshape(*goals.shape[:-2], len(self.home_deg))
+        goals = broadcast(Pose(rotation, tip_mm))
+        joints_deg = _tracked(self.chain, self.tool_mm, self.home_deg, flattened(goals))
+        return joints_deg.reshape(*goals.rotation.shape[:-2], len(self.home_deg))
 
 
 def best_branch(
-    chain: SerialChain, tool_mm: float, box_mm: Floats, collides: Callable[[Floats], Flags]
+    chain: SerialChain, tool_mm: float, box_mm: Floats, collides: Callable[[Pose], Flags]
 ) -> tuple[Branch, Floats]:
     """The branch for a box (low, high) with the tool along +x, and where (n, 3) even it jumps.
 
@@ -55,15 +56,15 @@ def best_branch(
     homes_deg, rotations = _postures(chain, tool_mm, box_mm.mean(axis=0))
     for nodes, kept in _ROUNDS:
         lattice_mm = box_mm[0] + (unit_nodes((nodes,) * 3) + 1) / 2 * (box_mm[1] - box_mm[0])
-        goals = pose_from(rotations[:, None, None, None], lattice_mm)
+        goals = broadcast(Pose(rotations[:, None, None, None], lattice_mm))
         starts_deg = np.repeat(homes_deg, nodes**3, axis=0)
-        joints_deg = _tracked(chain, tool_mm, starts_deg, goals.reshape(-1, 4, 4))
-        joints_deg = joints_deg.reshape(*goals.shape[:-2], -1)
+        joints_deg = _tracked(chain, tool_mm, starts_deg, flattened(goals))
+        joints_deg = joints_deg.reshape(*goals.rotation.shape[:-2], -1)
         detours, frames = _detours(chain, tool_mm, joints_deg, lattice_mm), chain.frames(joints_deg)
         limited = past_limits(joints_deg, chain.limits_deg).any(axis=-1)
         failures = np.isnan(joints_deg[..., 0]) | limited
-        failures[~failures] = collides(frames[~failures])
-        under_floor = (frames[..., 2, 3] < -1).any(axis=-1)
+        failures[~failures] = collides(frames[:, ~failures])
+        under_floor = (frames.translation_mm[..., 2] < -1).any(axis=0)
         strain = detours + 0.05 * _extremity(chain, joints_deg)
         jumps = detours > _JUMP_SHARE
         keys = np.nansum([strain, under_floor, jumps, failures], axis=(2, 3, 4))
@@ -79,7 +80,7 @@ def _postures(chain: SerialChain, tool_mm: float, tip_mm: Floats) -> tuple[Float
     middle_deg = (low + high) / 2
     rolls = Rotation.from_euler("z", np.resize(_ROLLS_DEG, (_STARTS, 1)), degrees=True)
     rotations = TOOL_FORWARD @ rolls.as_matrix()
-    goals = pose_from(rotations, tip_mm)
+    goals = broadcast(Pose(rotations, tip_mm))
     joints_deg = np.random.default_rng(0).uniform(low, high, (_STARTS, len(low)))
     for _ in range(_START_STEPS):
         joints_deg = _newton_step(chain, tool_mm, joints_deg, goals, joints_deg)[0]
@@ -96,9 +97,9 @@ def _postures(chain: SerialChain, tool_mm: float, tip_mm: Floats) -> tuple[Float
     return solved_deg[chosen], rotations[chosen]
 
 
-def _tracked(chain: SerialChain, tool_mm: float, homes_deg: Floats, goals: Floats) -> Floats:
+def _tracked(chain: SerialChain, tool_mm: float, homes_deg: Floats, goals: Pose) -> Floats:
     solved_deg = np.full((len(goals), len(chain.axes)), np.nan)
-    known = np.isfinite(goals).all(axis=(1, 2))
+    known = np.isfinite(goals.translation_mm + goals.rotation.sum(axis=2)).all(axis=1)
     if known.any():
         joints_deg = homes_deg = np.broadcast_to(homes_deg, solved_deg.shape)[known]
         for share in _SHARES:
@@ -107,7 +108,7 @@ def _tracked(chain: SerialChain, tool_mm: float, homes_deg: Floats, goals: Float
     return solved_deg
 
 
-def _converged(chain: SerialChain, tool_mm: float, joints_deg: Floats, goals: Floats) -> Floats:
+def _converged(chain: SerialChain, tool_mm: float, joints_deg: Floats, goals: Pose) -> Floats:
     solved_deg, rows = np.full_like(joints_deg, np.nan), np.arange(len(goals))
     for _ in range(_NEWTON_STEPS):
         next_deg, residual = _newton_step(chain, tool_mm, joints_deg, goals[rows])
@@ -123,7 +124,7 @@ def _newton_step(
     chain: SerialChain,
     tool_mm: float,
     joints_deg: Floats,
-    goals: Floats,
+    goals: Pose,
     rest_deg: Floats | None = None,
     share: float = 1.0,
 ) -> tuple[Floats, Floats]:
@@ -135,10 +136,10 @@ def _newton_step(
     """
     frames = chain.frames(joints_deg)
     tool2base = chain.tool2base(frames, tool_mm)
-    turn = Rotation.from_matrix(goals[:, :3, :3] @ tool2base[:, :3, :3].mT).as_rotvec()
-    error = np.hstack([(goals - tool2base)[:, :3, 3] * METRES_PER_MM, turn])
+    turn = log(goals.rotation @ tool2base.rotation.mT)
+    error = np.hstack([(goals.translation_mm - tool2base.translation_mm) * METRES_PER_MM, turn])
     residual = np.linalg.norm(error, axis=1)
-    jacobian = chain.jacobian(frames, tool2base[:, :3, 3])
+    jacobian = chain.jacobian(frames, tool2base.translation_mm)
     low, high = chain.limits_deg.T
     margin_deg = _MARGIN_SHARE * (high - low)
     depth = (joints_deg - joints_deg.clip(low + margin_deg, high - margin_deg)) / margin_deg
@@ -169,7 +170,7 @@ def _detours(chain: SerialChain, tool_mm: float, joints_deg: Floats, lattice_mm:
         joints, nodes_mm = np.moveaxis(joints_deg, axis, -2), np.moveaxis(lattice_mm, axis, -2)
         halfway = chain.frames((joints[..., 1:, :] + joints[..., :-1, :]) / 2)
         steps_mm = np.diff(nodes_mm, axis=-2)
-        strays_mm = chain.tool2base(halfway, tool_mm)[..., :3, 3] - nodes_mm[..., 1:, :]
+        strays_mm = chain.tool2base(halfway, tool_mm).translation_mm - nodes_mm[..., 1:, :]
         shares = np.linalg.norm(strays_mm + steps_mm / 2, axis=-1) / np.linalg.norm(
             steps_mm, axis=-1
         )

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats, frozen
 from psom.errors import InputError
-from psom.sim.chain import along_z
 from psom.wording import point_text
 
 
@@ -43,7 +42,9 @@ class Chain:
 
     def pose(self, joints_deg: ArrayLike, tool_mm: float = 0.0) -> Floats:
         """tool2world (..., 4, 4) of a tool that reaches `tool_mm` along the last z axis."""
-        return along_z(self.frames(joints_deg)[..., -1, :, :], tool_mm)
+        pose = self.frames(joints_deg)[..., -1, :, :].copy()
+        pose[..., :3, 3] += tool_mm * pose[..., :3, 2]
+        return pose
 
 
 # The values of Corke's Robotics Toolbox.

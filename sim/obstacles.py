@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from psom.arrays import Flags, Floats
-from psom.sim.chain import pose_from, transformed
+from psom.rig.geometry.poses import Pose
 from psom.sim.convex import CUBE_CORNERS, Convex
 from psom.sim.sections import ObstacleSettings
 
@@ -18,8 +18,8 @@ class Obstacle:
         self.name = f"obstacle {number}" + (f" ({settings.name})" if settings.name else "")
         self.size_mm = np.array(settings.size_mm)
         turn = Rotation.from_euler("z", settings.yaw_deg, degrees=True)
-        self.box2base = pose_from(turn.as_matrix(), settings.centre_mm)
-        self.corners_mm = transformed(self.box2base, CUBE_CORNERS * self.size_mm)
+        self.box2base = Pose(turn.as_matrix(), np.array(settings.centre_mm))
+        self.corners_mm = self.box2base.apply(CUBE_CORNERS * self.size_mm)
         self.outline_mm = self.corners_mm[[1, 3, 7, 5]]  # Around its top.
         self.solid = Convex(self.corners_mm)
 

@@ -30,11 +30,16 @@ class RobotErrors:
     @cached_property
     def chain(self) -> SerialChain:
         """The chain with its real lengths. Joints that share a point still do."""
-        steps = np.concatenate([self._nominal.joint2parent, self._nominal.flange2last[None]])
-        lengths_mm = np.linalg.norm(steps[:, :3, 3], axis=1)
+        joints, flange = self._nominal.joint2parent, self._nominal.flange2last
+        steps_mm = np.vstack([joints.translation_mm, flange.translation_mm])
+        lengths_mm = np.linalg.norm(steps_mm, axis=1)
         errors_mm = self._settings.link_error_mm * self._draws[0]
-        steps[:, :3, 3] *= (1 + errors_mm / np.where(lengths_mm > 0, lengths_mm, np.inf))[:, None]
-        return replace(self._nominal, joint2parent=steps[:-1], flange2last=steps[-1])
+        steps_mm *= (1 + errors_mm / np.where(lengths_mm > 0, lengths_mm, np.inf))[:, None]
+        return replace(
+            self._nominal,
+            joint2parent=replace(joints, translation_mm=steps_mm[:-1]),
+            flange2last=replace(flange, translation_mm=steps_mm[-1]),
+        )
 
     def true_joints_deg(self, joints_deg: Floats) -> Floats:
         """The real angles at these readings: q + zero error + compliance * gravity torque(q)."""
@@ -45,7 +50,7 @@ class RobotErrors:
         if not self._compliance.any():
             return true_deg
         frames = chain.frames(true_deg)
-        light_mm = chain.tool2base(frames, settings.tool_mm)[..., :3, 3]
+        light_mm = chain.tool2base(frames, settings.tool_mm).translation_mm
         torques_nm = chain.gravity_torques_nm(frames, settings.payload_kg, light_mm)
         return true_deg + self._compliance * torques_nm
 

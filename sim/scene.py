@@ -8,12 +8,11 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
+from psom.rig.geometry.poses import Pose
 from psom.sim.body import HOLDER_RADIUS_MM, STEM_MM
 from psom.sim.bullet import METRES_PER_MM, Client
-from psom.sim.chain import inverted, pose_from, transformed
 from psom.sim.meshes import write_coarse_hulls
 from psom.sim.obstacles import Obstacle, obstacles_from
 from psom.sim.sections import ObstacleSettings, RobotSettings
@@ -92,11 +91,10 @@ class Scene:
         states = self.client.getJointStates(self.robot, self.joints)
         return np.array([state[0] for state in states]) / self._si_per_unit
 
-    def link_pose(self, link: int) -> Floats:
-        """link2world (4, 4), in mm."""
+    def link_pose(self, link: int) -> Pose:
+        """link2world."""
         position, turn = self.client.getLinkState(self.robot, link, computeForwardKinematics=1)[:2]
-        rotation = np.reshape(self.client.getMatrixFromQuaternion(turn), (3, 3))
-        return pose_from(rotation, np.divide(position, METRES_PER_MM))
+        return Pose.from_quaternion(np.array(turn), np.divide(position, METRES_PER_MM))
 
     def dim(self, share: float) -> None:
         """Darken all but the light, as a short exposure does."""
@@ -113,8 +111,8 @@ class Scene:
         )
         return self.client.createMultiBody(
             baseVisualShapeIndex=shape,
-            basePosition=(obstacle.box2base[:3, 3] * METRES_PER_MM).tolist(),
-            baseOrientation=Rotation.from_matrix(obstacle.box2base[:3, :3]).as_quat().tolist(),
+            basePosition=(obstacle.box2base.translation_mm * METRES_PER_MM).tolist(),
+            baseOrientation=obstacle.box2base.quaternion.tolist(),
         )
 
 
@@ -149,12 +147,10 @@ def _simplify(robot: Element, urdf: Urdf, folder: Path) -> None:
         sizes = (Path(mesh.attrib["filename"]).stat().st_size for mesh in link.iter("mesh"))
         if sum(sizes) > _FINE_MESH_BYTES:
             name, materials = link.attrib["name"], link.findall("visual/material")
-            link2part = inverted(urdf.mounts[name].part2link)
+            link2part = urdf.mounts[name].part2link.inverse()
             hulls_mm = [part.solid.vertices_mm for part in urdf.parts if part.name == name]
             path = folder / f"{number}.obj"
-            write_coarse_hulls(
-                path, [transformed(link2part, mm) * METRES_PER_MM for mm in hulls_mm]
-            )
+            write_coarse_hulls(path, [link2part.apply(mm) * METRES_PER_MM for mm in hulls_mm])
             for visual in link.findall("visual"):
                 link.remove(visual)
             visual = SubElement(link, "visual")

@@ -15,8 +15,9 @@ from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
+from psom.rig.geometry.poses import Pose
 from psom.sim.bullet import METRES_PER_MM, data_folder
-from psom.sim.chain import SerialChain, pose_from, transformed
+from psom.sim.chain import SerialChain
 from psom.sim.convex import CUBE_CORNERS, Convex
 from psom.sim.meshes import CYLINDER, SPHERE, mesh_points
 from psom.sim.sections import PUMA_NAME, RobotSettings
@@ -34,7 +35,7 @@ class Mount(NamedTuple):
     """The link of the chain that carries a URDF link, and where."""
 
     link: int
-    part2link: Floats
+    part2link: Pose
 
 
 class Part(NamedTuple):
@@ -94,7 +95,7 @@ class Urdf:
             raise InputError(f"{path}: {unknown_name('link', flange, self._links)}")
         joints = self._joints_up_to(self.flange)
         self.joint_names = tuple(joint.get("name", "") for joint in joints)
-        self.mounts = {roots[0]: Mount(0, np.eye(4))}
+        self.mounts = {roots[0]: Mount(0, Pose.shift(np.zeros(3)))}
         self.chain = self._chain(roots[0], joints)
 
     @cached_property
@@ -105,7 +106,7 @@ class Urdf:
             mount = self.mounts[name]
             for shape in link.findall("collision") or link.findall("visual"):
                 shape2link = mount.part2link @ self._origin(shape)
-                points_mm = transformed(shape2link, self._surface_m(shape) / METRES_PER_MM)
+                points_mm = shape2link.apply(self._surface_m(shape) / METRES_PER_MM)
                 parts.append(Part(name, mount.link, Convex(points_mm)))
         return tuple(parts)
 
@@ -180,22 +181,22 @@ class Urdf:
         return joints
 
     def _chain(self, root: str, joints: list[Element]) -> SerialChain:
-        joint2parent = np.empty((len(joints), 4, 4))
+        joint2parent = []
         for name in [*self._below(root)][1:]:
             joint = self._joint_of[name]
             link, parent2link = self.mounts[self._end(joint, "parent")]
             self.mounts[name] = Mount(link, parent2link @ self._origin(joint))
             if joint in joints:
-                joint2parent[link] = self.mounts[name].part2link
-                self.mounts[name] = Mount(link + 1, np.eye(4))
+                joint2parent.append(self.mounts[name].part2link)
+                self.mounts[name] = Mount(link + 1, Pose.shift(np.zeros(3)))
         masses_kg, moments = np.zeros(len(joints) + 1), np.zeros((len(joints) + 1, 3))
         for name, (link, part2link) in self.mounts.items():
             for inertial in self._links[name].findall("inertial"):
                 (mass_kg,) = self._numbers(inertial.find("mass"), "value", default="0")
                 masses_kg[link] += mass_kg
-                moments[link] += mass_kg * (part2link @ self._origin(inertial))[:3, 3]
+                moments[link] += mass_kg * (part2link @ self._origin(inertial)).translation_mm
         return SerialChain(
-            joint2parent,
+            Pose.stack(joint2parent),
             np.array([self._axis(joint) for joint in joints]),
             np.array([joint.get("type") == "prismatic" for joint in joints]),
             np.array([self._limits_deg(joint) for joint in joints]),
@@ -218,9 +219,9 @@ class Urdf:
             raise self._fault(f"joint {joint.get('name')} needs a lower limit below its upper one")
         return limits / METRES_PER_MM if joint.get("type") == "prismatic" else np.degrees(limits)
 
-    def _origin(self, element: Element) -> Floats:
+    def _origin(self, element: Element) -> Pose:
         xyz, rpy = (self._numbers(element.find("origin"), key, 3, "0 0 0") for key in _ORIGIN)
-        return pose_from(Rotation.from_euler("xyz", rpy).as_matrix(), xyz / METRES_PER_MM)
+        return Pose(Rotation.from_euler("xyz", rpy).as_matrix(), xyz / METRES_PER_MM)
 
     def _end(self, joint: Element, end: str) -> str:
         name = next((each.get("link") for each in joint.findall(end)), None)

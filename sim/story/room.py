@@ -10,7 +10,6 @@ from scipy.spatial import ConvexHull
 from psom.arrays import Floats
 from psom.rig.geometry.camera import Camera, Lens
 from psom.sim.bullet import Client
-from psom.sim.chain import transformed
 from psom.sim.imaging import Colours, Viewpoint, field_of_view
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation
@@ -74,9 +73,7 @@ def _robot_outline_mm(simulation: Simulation) -> Floats:
     """The corners of the arm's links, wherever it goes in the workspace."""
     arm = simulation.arm
     frames = arm.chain.frames(arm.joints_deg(simulation.grid_mm.reshape(-1, 3)))
-    parts = [
-        transformed(frames[:, None, link], solid.vertices_mm) for _, link, solid in arm.urdf.parts
-    ]
+    parts = [frames[link, :, None].apply(solid.vertices_mm) for _, link, solid in arm.urdf.parts]
     points_mm = np.vstack([simulation.workspace_mm, *(part.reshape(-1, 3) for part in parts)])
     return points_mm[ConvexHull(points_mm).vertices]
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from psom.sim.settings import load_cell
@@ -13,3 +14,12 @@ def simulate():
         return Simulation(cell, seed, processes)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def assert_same_pose():
+    def check(pose, matrix):
+        np.testing.assert_allclose(pose.rotation, matrix[..., :3, :3], atol=1e-6)
+        np.testing.assert_allclose(pose.translation_mm, matrix[..., :3, 3], atol=1e-6)
+
+    return check

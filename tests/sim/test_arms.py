@@ -5,8 +5,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from psom.errors import InputError
+from psom.rig.geometry.poses import Pose
 from psom.sim.bullet import Client
-from psom.sim.chain import along_z, pose_from
+from psom.sim.chain import along_z
 from psom.sim.feasibility import infeasibility, refuse_unreachable_workspace
 from psom.sim.kinematics import UnreachableError
 from psom.sim.scene import Scene
@@ -64,8 +65,8 @@ def test_pybullet_confirms_the_inverse_kinematics_and_the_limits(name):
     for point_mm, joints_deg in zip(points_mm, simulation.arm.joints_deg(points_mm), strict=True):
         scene.pose(joints_deg)
         flange2base = scene.link_pose(scene.flange_link)
-        np.testing.assert_allclose(flange2base[:3, 2], [1, 0, 0], atol=1e-7)
-        np.testing.assert_allclose(flange2base[:3, 3], point_mm - [150, 0, 0], atol=1e-4)
+        np.testing.assert_allclose(flange2base.rotation[:, 2], [1, 0, 0], atol=1e-7)
+        np.testing.assert_allclose(flange2base.translation_mm, point_mm - [150, 0, 0], atol=1e-4)
         assert (joints_deg.clip(*np.degrees(limits).T) == joints_deg).all()
 
 
@@ -84,12 +85,12 @@ def test_whole_flange_poses_go_in_and_come_out(name):
     simulation = simulation_of(name)
     arm, random = simulation.arm, np.random.default_rng(0)
     tilts = Rotation.from_rotvec(random.uniform(-25, 25, (100, 3)), degrees=True).as_matrix()
-    asked = along_z(pose_from(arm.home_rotation @ tilts, points_in(simulation, 100)), -150)
-    asked[0, 0, 3] = 3000
+    asked = along_z(Pose(arm.home_rotation @ tilts, points_in(simulation, 100)), -150)
+    asked.translation_mm[0, 0] = 3000
     possible = arm.can_take(asked)
     assert possible.sum() > 85 and not possible[0]
     reported = arm.flange2base(arm.joints_for_flange_deg(asked[possible]))
-    np.testing.assert_allclose(reported, asked[possible], atol=1e-5)
+    np.testing.assert_allclose(reported.twist_from(asked[possible]), 0, atol=1e-5)
     with pytest.raises(UnreachableError, match="out of the arm's reach"):
         arm.joints_for_flange_deg(asked)
 
@@ -147,7 +148,7 @@ def test_the_motors_of_another_arm_arrive():
     start_deg, goal_deg = simulation.arm.joints_deg(simulation.workspace_mm)
     scene.pose(start_deg)
     scene.drive(goal_deg, 3)
-    light_mm = scene.link_pose(scene.light_link)[:3, 3]
+    light_mm = scene.link_pose(scene.light_link).translation_mm
     np.testing.assert_allclose(light_mm, simulation.workspace_mm[1], atol=0.05)
 
 
@@ -171,7 +172,9 @@ def test_a_file_beside_the_cell_with_slides_matches_pybullet(tmp_path):
     simulation, scene = Simulation(cell), Scene(cell.robot)
     for point_mm in points_in(simulation, 5):
         scene.pose(simulation.arm.joints_deg(point_mm))
-        np.testing.assert_allclose(scene.link_pose(scene.light_link)[:3, 3], point_mm, atol=1e-3)
+        np.testing.assert_allclose(
+            scene.link_pose(scene.light_link).translation_mm, point_mm, atol=1e-3
+        )
 
 
 def test_meshes_of_a_ros_package_are_found_and_an_edit_is_noticed(tmp_path):

@@ -34,7 +34,7 @@ def test_the_published_pair_of_postures_gives_one_pose():
 
 
 @pytest.mark.parametrize("tool_mm", [150, 230])
-def test_every_link_is_where_pybullet_puts_it(tool_mm):
+def test_every_link_is_where_pybullet_puts_it(tool_mm, assert_same_pose):
     scene = Scene(load_cell().with_overrides({"robot.tool_mm": tool_mm}).robot)
     for joints_deg in random_joints(25):
         scene.pose(joints_deg)
@@ -42,9 +42,9 @@ def test_every_link_is_where_pybullet_puts_it(tool_mm):
         for link, index in enumerate(scene.joints):
             turn = np.eye(4)
             turn[:3, :3] = Rotation.from_euler("z", joints_deg[link], degrees=True).as_matrix()
-            np.testing.assert_allclose(scene.link_pose(index), frames[link] @ turn, atol=1e-6)
+            assert_same_pose(scene.link_pose(index), frames[link] @ turn)
         light = PUMA.pose(joints_deg, tool_mm)
-        np.testing.assert_allclose(scene.link_pose(scene.light_link), light, atol=1e-6)
+        assert_same_pose(scene.link_pose(scene.light_link), light)
 
 
 def test_the_urdf_loads_as_it_is_with_the_published_limits():
@@ -96,6 +96,12 @@ def test_the_motors_take_time_and_then_arrive():
     start, goal = puma_joints_deg([[575, -200, 372], [875, 200, 772]], tool_mm=150)
     scene.pose(start)
     scene.drive(goal, 0.1)
-    assert 20 < np.linalg.norm(scene.link_pose(scene.light_link)[:3, 3] - [575, -200, 372]) < 400
+    assert (
+        20
+        < np.linalg.norm(scene.link_pose(scene.light_link).translation_mm - [575, -200, 372])
+        < 400
+    )
     scene.drive(goal, 1.5)
-    np.testing.assert_allclose(scene.link_pose(scene.light_link)[:3, 3], [875, 200, 772], atol=0.01)
+    np.testing.assert_allclose(
+        scene.link_pose(scene.light_link).translation_mm, [875, 200, 772], atol=0.01
+    )

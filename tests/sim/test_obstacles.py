@@ -4,9 +4,9 @@ from scipy.optimize import linprog
 from scipy.spatial.transform import Rotation
 
 from psom.errors import InputError
+from psom.rig.geometry.poses import Pose
 from psom.rig.sighting import Sighting
 from psom.sim.bullet import Client
-from psom.sim.chain import pose_from, transformed
 from psom.sim.convex import Convex
 from psom.sim.feasibility import infeasibility, refuse_infeasible
 from psom.sim.settings import cell_toml, load_cell
@@ -32,8 +32,8 @@ def test_solids_touch_exactly_when_a_linear_program_says_so(size):
     random = np.random.default_rng(0)
     moved, fixed = size * random.normal(size=(12, 3)), random.normal(size=(9, 3))
     shifts = random.normal(size=(60, 3)) * (0.6 + size)
-    poses = pose_from(Rotation.random(60, rng=random).as_matrix(), shifts)
-    expected = [hulls_meet(transformed(pose, moved), fixed) for pose in poses]
+    poses = Pose(Rotation.random(60, rng=random).as_matrix(), shifts)
+    expected = [hulls_meet(poses[row].apply(moved), fixed) for row in range(60)]
     assert 5 < sum(expected) < 55
     assert Convex(moved).touches(Convex(fixed), poses).tolist() == expected
 
@@ -94,7 +94,7 @@ def test_the_base_may_stand_on_an_obstacle(simulate):
 
 def test_an_arm_with_a_spare_joint_keeps_its_elbow_clear():
     free = Simulation(load_cell("iiwa"))
-    elbow_mm = free.arm.chain.frames(free.arm.joints_deg(free.from_unit(0)))[4, :3, 3]
+    elbow_mm = free.arm.chain.frames(free.arm.joints_deg(free.from_unit(0)))[4].translation_mm
     lamp = {"centre_mm": (elbow_mm + np.array([0, 0, 90])).tolist(), "size_mm": 100}
     crowded = Simulation(free.cell.with_overrides({"obstacles": [lamp]}))
     frames = free.arm.chain.frames(free.arm.joints_deg(free.grid_mm))

@@ -10,12 +10,12 @@ def misses_mm(simulation):
     return simulation.arm.light_mm(simulation.grid_mm) - simulation.grid_mm
 
 
-def test_wrong_lengths_and_zeros_give_another_puma(simulate):
+def test_wrong_lengths_and_zeros_give_another_puma(simulate, assert_same_pose):
     arm = simulate({"robot": {"link_error_mm": 2, "zero_error_deg": 0.3}}).arm
     joints_deg = np.random.default_rng(0).uniform(*arm.limits_deg.T, (20, 6))
     zeros_deg = arm.true_joints_deg(joints_deg) - joints_deg
     assert np.ptp(zeros_deg, axis=0).max() < 1e-9 < np.abs(zeros_deg).min()
-    offsets_mm = arm.errors.chain.joint2parent[:, :3, 3]
+    offsets_mm = arm.errors.chain.joint2parent.translation_mm
     real = Chain(
         (offsets_mm[1, 2], 0, offsets_mm[3, 2], offsets_mm[4, 2], 0, 0),
         (0, offsets_mm[2, 0], offsets_mm[3, 0], 0, 0, 0),
@@ -23,14 +23,14 @@ def test_wrong_lengths_and_zeros_give_another_puma(simulate):
     )
     assert real.d_mm != PUMA.d_mm
     expected = real.pose(joints_deg + zeros_deg)
-    np.testing.assert_allclose(arm.true_flange2base(joints_deg), expected, atol=1e-8)
-    np.testing.assert_allclose(arm.flange2base(joints_deg), PUMA.pose(joints_deg), atol=1e-8)
+    assert_same_pose(arm.true_flange2base(joints_deg), expected)
+    assert_same_pose(arm.flange2base(joints_deg), PUMA.pose(joints_deg))
 
 
 def test_the_errors_have_their_standard_deviations(simulate):
     settings = {"link_error_mm": 2, "zero_error_deg": 0.3}
     arms = [simulate({"robot": settings | {"error_seed": seed}}).arm for seed in range(150)]
-    upper_arms_mm = [arm.errors.chain.joint2parent[2, 0, 3] for arm in arms]
+    upper_arms_mm = [arm.errors.chain.joint2parent.translation_mm[2, 0] for arm in arms]
     assert np.std(upper_arms_mm) == pytest.approx(2, rel=0.15)
     assert np.std([arm.true_joints_deg(np.zeros(6)) for arm in arms]) == pytest.approx(0.3, rel=0.1)
 
