@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psom.errors import InputError, unknown_name
+from psom.errors import unknown_name
 from psom.rig.detection.balls import LEAST_RADIUS_PX, WHOLE_SHARE, find_balls
 from psom.rig.detection.bright_spots import LEAST_LEVELS, Found, Place, bright_spot, crop, saturates
+from psom.rig.detection.image_files import channels_of
 from psom.rig.detection.spot import Image
 from psom.rig.sighting import Sighting
 
@@ -83,21 +84,6 @@ def search(image: ArrayLike, largest_px: int | None = None, look_for: str | None
     if spot and spot.places:
         return Search(_detection(found), _unless_on_a_ball(pixels, spot, size_px))
     return Search(_detection(found), _ball(pixels, size_px, least, bool(found.places)))
-
-
-def channels_of(image: ArrayLike) -> NDArray[Any]:
-    """(rows, columns, 1 or 3) from a grey or colour image."""
-    pixels = np.asarray(image)
-    if (
-        pixels.ndim < 2
-        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
-        or min(pixels.shape[:2]) < 3
-    ):
-        raise InputError(f"An image is rows by columns, grey or RGB, not of shape {pixels.shape}.")
-    pixels = np.atleast_3d(pixels)[..., :3]
-    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-        raise InputError("The image holds values that are not numbers.")
-    return pixels
 
 
 def _brightest(pixels: NDArray[Any]) -> Image:

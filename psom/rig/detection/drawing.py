@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from psom.arrays import Floats
 from psom.rig.detection.opencv import tag_dictionary
 from psom.rig.geometry import targets
-from psom.rig.geometry.targets import Board, as_board, grid_cells
+from psom.rig.geometry.targets import Board, as_board
 
 _DOT_RADIUS, _LARGE_DOT_RADIUS = 0.25, 0.42  # Of the pitch.
 
@@ -20,19 +20,14 @@ def black_shapes(board: Board) -> tuple[Floats, Floats]:
         if board.layout == targets.LARGE:
             discs[0, 2] = _LARGE_DOT_RADIUS * pitch_mm
         return none, discs
-    squares, tags_mm = [], points_mm[::4]
+    squares = []
     if not board.is_tags:
-        outer = board.kind == targets.CHESSBOARD
-        cells = grid_cells(board.columns + outer, board.rows + outer)
-        starts_white = board.layout == targets.LEGACY and board.rows % 2 == 0
-        is_black = cells.sum(axis=1) % 2 == starts_white
-        corners_mm = points_mm[0] + (cells - 1) * pitch_mm
-        squares.append(_sized(corners_mm[is_black], pitch_mm))
-        tags_mm = corners_mm[~is_black] + (pitch_mm - board.tag_mm) / 2
+        squares.append(_sized(points_mm[0] + (board.squares(black=True) - 1) * pitch_mm, pitch_mm))
     if board.tag_mm:
         dictionary = tag_dictionary(board.dictionary)
         bits = dictionary.markerSize + 2
-        for tag, corner_mm in zip(board.tag_ids.tolist(), tags_mm, strict=False):
+        tags_mm = board.tag_corners_mm[:, 0] + board.board2print.translation_mm[:2]
+        for tag, corner_mm in zip(board.tag_ids.tolist(), tags_mm, strict=True):
             black = np.argwhere(dictionary.generateImageMarker(tag, bits).T == 0)
             squares.append(_sized(corner_mm + black * board.tag_mm / bits, board.tag_mm / bits))
     return np.vstack(squares), none

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
@@ -47,10 +47,12 @@ def pixel_count(path: PathLike) -> int:
         return image.width * image.height
 
 
-def read_image(path: PathLike) -> NDArray[Any]:
+def read_image(path: PathLike, needs_colour: bool = True) -> NDArray[Any]:
     """(rows, columns) or (rows, columns, 3), upright by its EXIF tag as OpenCV shows it."""
     with _opened(path) as image:
         is_deep_colour = image.mode.startswith("RGB") and ";16" in str(image.tile)
+        if not needs_colour:
+            image.draft("L", None)  # A JPEG then skips its colour.
         image.load()
         for key in ("xmp", "XML:com.adobe.xmp"):  # Pillow would also turn it by these.
             image.info.pop(key, None)
@@ -62,6 +64,21 @@ def read_image(path: PathLike) -> NDArray[Any]:
             f"{path} has 16-bit colour, of which the top 8 bits are read, and these are nearly "
             "black. Save it as grey, or scaled to the full range."
         )
+    return pixels
+
+
+def channels_of(image: ArrayLike) -> NDArray[Any]:
+    """(rows, columns, 1 or 3) from a grey or colour image."""
+    pixels = np.asarray(image)
+    if (
+        pixels.ndim < 2
+        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
+        or min(pixels.shape[:2]) < 3
+    ):
+        raise InputError(f"An image is rows by columns, grey or RGB, not of shape {pixels.shape}.")
+    pixels = np.atleast_3d(pixels)[..., :3]
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise InputError("The image holds values that are not numbers.")
     return pixels
 
 

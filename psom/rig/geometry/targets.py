@@ -15,11 +15,9 @@ DEFAULT_BOARD = "charuco:7x5:30"
 MAX_SIDE = 50
 
 # OpenCV's predefined dictionaries, each with its number of tags.
-DICTIONARIES = {
-    **{f"{bits}x{bits}_{tags}": tags for bits in range(4, 8) for tags in (50, 100, 250, 1000)},
-    **{"aruco_original": 1024, "aruco_mip_36h12": 250},
-    **{"16h5": 30, "25h9": 35, "36h10": 2320, "36h11": 587},
-}
+DICTIONARIES = {f"{bits}x{bits}_{n}": n for bits in range(4, 8) for n in (50, 100, 250, 1000)}
+DICTIONARIES |= {"aruco_original": 1024, "aruco_mip_36h12": 250}
+DICTIONARIES |= {"16h5": 30, "25h9": 35, "36h10": 2320, "36h11": 587}
 _FORMS = {
     CHARUCO: "charuco:COLUMNSxROWS:SQUARE_MM[:MARKER_MM][:DICTIONARY][:id=FIRST][:legacy]",
     CHESSBOARD: "chessboard:COLUMNSxROWS:SQUARE_MM",
@@ -28,7 +26,7 @@ _FORMS = {
     APRILTAG: "apriltag[:COLUMNSxROWS]:TAG_MM[:GAP_MM][:FAMILY][:id=FIRST]",
 }
 _USUAL_DICTIONARY = {CHARUCO: "4x4_250", ARUCO: "4x4_50", APRILTAG: "36h11"}
-_LAYOUTS = {CHARUCO: (LEGACY,), DOTS: (LARGE, STAGGERED)}
+LAYOUTS = {CHARUCO: (LEGACY,), DOTS: (LARGE, STAGGERED)}
 _SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
 
@@ -60,7 +58,7 @@ class Board:
             count = "" if count == "1x1" else count
             sizes_mm = [self.tag_mm, self.pitch_mm - self.tag_mm if count else 0]
         first = f"id={self.first_id}" if self.first_id or self.is_tags else ""
-        sizes = (f"{size:g}" for size in sizes_mm if size)
+        sizes = (f"{size:.9g}" for size in sizes_mm if size)
         return ":".join(
             filter(None, [self.kind, count, *sizes, self.dictionary, first, self.layout])
         )
@@ -82,10 +80,22 @@ class Board:
             cells = grid_cells(self.columns - 1, self.rows - 1) + 1
         elif self.layout == STAGGERED:
             cells[:, 0] = 2 * cells[:, 0] + cells[:, 1] % 2
-        flat_mm = cells * float(self.pitch_mm)
-        if self.is_tags:
-            flat_mm = (flat_mm[:, None] + self.tag_mm * _SQUARE).reshape(-1, 2)
+        flat_mm = self.tag_corners_mm.reshape(-1, 2) if self.is_tags else cells * self.pitch_mm
         return np.column_stack([flat_mm, np.zeros(len(flat_mm))])
+
+    @property
+    def tag_corners_mm(self) -> Floats:
+        """(tags, 4, 2): x and y of each tag's corners, clockwise from its top left."""
+        cells = grid_cells(self.columns, self.rows) if self.is_tags else self.squares(black=False)
+        inset_mm = 0 if self.is_tags else (self.pitch_mm - self.tag_mm) / 2
+        return (cells * self.pitch_mm + inset_mm)[:, None] + self.tag_mm * _SQUARE
+
+    def squares(self, black: bool) -> Integers:
+        """The column and row of each square of one colour, on a chessboard or ChArUco board."""
+        more = self.kind == CHESSBOARD
+        cells = grid_cells(self.columns + more, self.rows + more)
+        starts_black = self.layout != LEGACY or self.rows % 2 == 1
+        return cells[(cells.sum(axis=1) % 2 == 0) == (black == starts_black)]
 
     @property
     def size_mm(self) -> Floats:
@@ -147,7 +157,7 @@ def as_board(board: "Board | str") -> Board:
             continue
         if re.fullmatch(r"\d{1,4}x\d{1,4}", word):
             key = "count"
-        elif word in _LAYOUTS.get(kind, ()):
+        elif word in LAYOUTS.get(kind, ()):
             key = "layout"
         elif kind not in _USUAL_DICTIONARY:
             raise misread

@@ -1,0 +1,137 @@
+"""The corners at which four squares meet, and the chessboards that they form."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psom.arrays import Floats
+from psom.rig.detection.frames import Grey
+from psom.rig.detection.opencv import opencv
+from psom.rig.geometry.targets import Board
+
+_SIGMA_PER_SQUARE = 0.17
+_SIGMAS_PX = (1.0, 4.0)
+_MOST_SEARCH_PIXELS = 1_500_000
+_RING = np.round(4 * np.exp(2j * np.pi * np.arange(16) / 16))
+_SPARE_CANDIDATES = 300
+_LEAST_LEAD = 6  # Grey levels.
+_MOST_ASYMMETRY = 0.5  # Of a corner's contrast, between opposite pixels of a ring about it.
+_LEAST_SEEN_SHARE = 0.5
+_EASY_SQUARE_PX = 20  # OpenCV's detectors are quickest and surest at about this size.
+
+
+def saddles(grey: Grey, pixels: Floats, sigma_px: float, reach_px: float) -> Floats:
+    """The saddle points of the smoothed image within reach of some pixels; NaN where there is none.
+
+    A corner is symmetric about itself at any tilt, so the slope vanishes there (Lucchese and Mitra,
+    2002). Newton's method finds that place from Gaussian derivatives.
+    """
+    sigma_px = float(np.clip(sigma_px, *_SIGMAS_PX))
+    reach = int(3.5 * sigma_px + min(reach_px, 2 * sigma_px)) + 1
+    at = np.rint(pixels).astype(int)[..., None] + np.arange(-reach, reach + 1)
+    columns, rows = at[:, 0].clip(0, grey.shape[1] - 1), at[:, 1].clip(0, len(grey) - 1)
+    patches = grey[rows[:, :, None], columns[:, None]].astype(float)
+    patches -= patches.mean(axis=(1, 2), keepdims=True)
+    found = pixels.astype(float)
+    for _ in range(7):
+        t = (at - found[..., None]) / sigma_px
+        kernels = np.stack([t**0, t, t * t - 1], axis=2) * np.exp(-t * t / 2)[:, :, None]
+        (_, du, duu), (dv, duv, _), (dvv, _, _) = np.moveaxis(
+            kernels[:, 1] @ patches @ kernels[:, 0].mT, 0, -1
+        )
+        det = np.minimum(duu * dvv - duv**2, -1e-9)
+        step = np.column_stack([duv * dv - dvv * du, duv * du - duu * dv]) / det[:, None]
+        found += sigma_px * step.clip(-0.5, 0.5)
+    is_saddle = (abs(step).max(axis=1) < 0.02) & (abs(found - pixels).max(axis=1) < reach_px)
+    return np.where((is_saddle & (det < -1e-9))[:, None], found, np.nan)
+
+
+def shades_at(grey: Grey, pixels: Floats) -> Floats:
+    """The image at pixels (..., 2), interpolated."""
+    at = pixels.reshape(len(pixels), -1, 2).astype(np.float32)
+    shades = opencv().remap(grey, at, None, opencv().INTER_LINEAR, None, opencv().BORDER_REPLICATE)
+    return shades.reshape(pixels.shape[:-1]).astype(float)
+
+
+def find_chessboard(grey: Grey, board: Board) -> Floats | None:
+    """The inner corners (rows, columns, 2) in any of their orders.
+
+    OpenCV is slow on a whole room, so it gets only the part in which corners crowd.
+    """
+    cv2, size, scale = opencv(), (board.columns, board.rows), 1
+    level = grey
+    while min(level.shape) >= 8 * min(size):
+        is_small = level.size <= _MOST_SEARCH_PIXELS
+        if is_small and (crowd := _crowd(level, board.columns * board.rows)) is not None:
+            if (corners := _within(grey, size, scale * crowd[0], scale * crowd[1])) is not None:
+                return corners
+        level, scale = cv2.pyrDown(level), 2 * scale
+    return None
+
+
+def _likely_corners(grey: Grey, most: int) -> NDArray[np.complex128]:
+    """Places, as u + iv, where two opposite neighbours are both brighter than the other two."""
+    cv2 = opencv()
+    smooth = cv2.GaussianBlur(grey, (5, 5), 0)
+    lead: Any = 0
+    for step in (3, 2 + 2j):
+        a, b, c, d = (
+            smooth[4 + int(by.imag) :, 4 + int(by.real) :][: len(grey) - 8, : grey.shape[1] - 8]
+            for by in step * np.array([1, -1, 1j, -1j])
+        )
+        lead = np.maximum(lead, cv2.subtract(cv2.min(a, b), cv2.max(c, d)))
+        lead = np.maximum(lead, cv2.subtract(cv2.min(c, d), cv2.max(a, b)))
+    peaks = np.flatnonzero((lead == cv2.dilate(lead, np.ones((5, 5)))) & (lead > _LEAST_LEAD))
+    peaks = peaks[np.argsort(~lead.ravel()[peaks], kind="stable")[:most]]
+    rows, columns = np.divmod(peaks, lead.shape[1])
+    at = columns + 4 + 1j * (rows + 4)
+    ring = at[:, None] + _RING
+    shades = smooth[ring.imag.astype(int), ring.real.astype(int)].astype(float)
+    asymmetry = abs(shades[:, :8] - shades[:, 8:]).mean(axis=1)
+    at = at[asymmetry < _MOST_ASYMMETRY * lead[rows, columns]]
+    return at[~np.tril(abs(at[:, None] - at) < 3.5, -1).any(axis=1)]
+
+
+def _crowd(grey: Grey, count: int) -> tuple[Floats, float] | None:
+    """The largest group of corners that lie in rows, if it could be a board, and their spacing."""
+    at = _likely_corners(grey, _SPARE_CANDIDATES + 3 * count)
+    if len(at) <= max(_LEAST_SEEN_SHARE * count, 4):
+        return None
+    apart = abs(at[:, None] - at)
+    neighbours = np.argpartition(apart, range(5), axis=1)[:, 1:5]
+    steps = at[neighbours] - at[:, None]
+    # Within a board, each neighbour of a corner has another opposite it.
+    is_inner = (abs(steps[:, None] + steps[..., None]).min(axis=2) < 0.2 * abs(steps)).sum(1) > 1
+    if not is_inner.any():
+        return None
+    spacings_px = abs(steps[:, -1])
+    is_linked = is_inner[:, None] & (apart < 1.6 * spacings_px[:, None])
+    group = np.arange(len(at)) == (is_linked @ is_inner.astype(int)).argmax()
+    while (grown := group | is_linked[group].any(axis=0)).sum() > group.sum():
+        group = grown
+    if group.sum() <= _LEAST_SEEN_SHARE * count or 3 * is_inner[group].sum() < group.sum() - 6:
+        return None
+    return np.column_stack([at.real, at.imag])[group], float(np.median(spacings_px[group]))
+
+
+def _within(grey: Grey, size: tuple[int, int], crowd: Floats, square_px: float) -> Floats | None:
+    cv2 = opencv()
+    left, top = (crowd.min(axis=0) - 3 * square_px).clip(0).astype(int)
+    right, bottom = (crowd.max(axis=0) + 3 * square_px).astype(int)
+    zoom = _EASY_SQUARE_PX / square_px
+    how = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    part = cv2.resize(grey[top:bottom, left:right], None, None, zoom, zoom, how)
+    part = cv2.normalize(part, None, 0, 255, cv2.NORM_MINMAX)
+    for find, flags in (
+        (cv2.findChessboardCorners, cv2.CALIB_CB_ADAPTIVE_THRESH),
+        (cv2.findChessboardCornersSB, cv2.CALIB_CB_EXHAUSTIVE),
+    ):
+        is_found, corners = find(part, size, flags=flags)
+        if is_found:
+            grid = (corners.reshape(*size[::-1], 2) + 0.5) / zoom - 0.5 + (left, top)
+            least_px = min(np.linalg.norm(np.diff(grid, axis=a), axis=2).min() for a in (0, 1))
+            exact = saddles(grey, grid.reshape(-1, 2), _SIGMA_PER_SQUARE * least_px, least_px / 3)
+            if np.isfinite(exact).all():
+                return exact.reshape(grid.shape)
+    return None

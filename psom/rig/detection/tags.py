@@ -1,0 +1,145 @@
+"""ArUco tags and AprilTags, alone or in a grid, and the ChArUco boards that they label."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.detection.corners import saddles, shades_at
+from psom.rig.detection.frames import Grey
+from psom.rig.detection.opencv import opencv, tag_dictionary
+from psom.rig.geometry.targets import Board
+
+_LEAST_CORNERS = 4  # Fewer fix no pose.
+_MOST_STRAY_SHARE = 1 / 3  # With more tags out of place, the board is not the one described.
+_ALONG_EDGE = np.linspace(0.12, 0.88, 24)
+_ACROSS_EDGE = np.linspace(-1, 1, 17)
+_DIAGONALS = np.array([[1, 1], [-1, -1], [1, -1], [-1, 1]])
+
+
+@lru_cache
+def tag_detector(dictionary: str, is_thorough: bool) -> Any:
+    aruco = opencv().aruco
+    settings = aruco.DetectorParameters()
+    if is_thorough:
+        settings.minMarkerPerimeterRate = 0.015  # A small tag in a large image.
+    else:  # One of the three usual thresholds finds most tags.
+        settings.adaptiveThreshWinSizeMin = settings.adaptiveThreshWinSizeMax = 13
+    return aruco.ArucoDetector(tag_dictionary(dictionary), settings)
+
+
+def find_tags(grey: Grey, board: Board) -> Floats:
+    """(points, 2): the four corners of each of the board's tags, or NaN."""
+    quads = _own_tags(grey, board, False)
+    if np.isnan(quads).any():
+        quads = _own_tags(grey, board, True)
+    if (is_seen := np.isfinite(quads[:, 0, 0])).any():
+        bits = tag_dictionary(board.dictionary).markerSize + 2
+        quads[is_seen] = _by_edges(grey, _by_edges(grey, quads[is_seen], bits), bits)
+    return quads.reshape(-1, 2)
+
+
+def find_charuco(grey: Grey, board: Board) -> Floats:
+    """(points, 2): each corner that shows where the markers say that it should, or NaN."""
+    points_mm = board.points_mm[:, :2]
+    corners = np.full(points_mm.shape, np.nan)
+    for is_thorough in (False, True):
+        quads = _own_tags(grey, board, is_thorough)
+        if (is_seen := np.isfinite(quads[:, 0, 0])).sum() < 2:
+            continue
+        places_mm, quads = board.tag_corners_mm[is_seen], quads[is_seen]
+        tags_mm, tags = places_mm.reshape(-1, 2), quads.reshape(-1, 2)
+        known_mm, known, count = places_mm.mean(axis=1), quads.mean(axis=1), 0
+        board2image = opencv().findHomography(tags_mm, tags)[0]
+        while board2image is not None:  # Outwards, as a lens bends what is far from known points.
+            apart = np.linalg.norm(points_mm[:, None] - known_mm, axis=2) / board.pitch_mm
+            is_next = np.isnan(corners[:, 0]) & (apart.min(axis=1) < 1.6)
+            if not is_next.any():
+                break
+            weights = (apart[is_next] + 0.1) ** -4
+            bend = (
+                weights @ (known - _mapped(board2image, known_mm)) / weights.sum(1, keepdims=True)
+            )
+            corners[is_next] = _corners_near(grey, board, board2image, points_mm[is_next], bend)
+            if (is_found := np.isfinite(corners[:, 0])).sum() <= max(count, _LEAST_CORNERS - 1):
+                break
+            known_mm, known, count = points_mm[is_found], corners[is_found], is_found.sum()
+            if count < len(corners):
+                both = np.vstack([known_mm, tags_mm]), np.vstack([known, tags])
+                board2image = opencv().findHomography(*both)[0]
+        if count > len(corners) / 2:
+            break
+    return corners if np.isfinite(corners[:, 0]).sum() >= _LEAST_CORNERS else corners * np.nan
+
+
+def _own_tags(grey: Grey, board: Board, is_thorough: bool) -> Floats:
+    """(tags, 4, 2), to a pixel. Other tags are left out, and so is one that is there twice."""
+    cv2, result = opencv(), np.full((len(board.tag_ids), 4, 2), np.nan)
+    quads, ids, _ = tag_detector(board.dictionary, is_thorough).detectMarkers(grey)
+    if ids is None:
+        return result
+    is_own = np.isin(ids.ravel(), board.tag_ids)
+    tags, quads = ids.ravel()[is_own] - board.first_id, np.reshape(quads, (-1, 4, 2))[is_own]
+    if len(set(tags)) > 1:  # A stray tag may have the id of one on the board, but not its place.
+        reach_px = np.median(np.linalg.norm(quads[:, 0] - quads[:, 2], axis=1)) / 2
+        places_mm = board.tag_corners_mm[tags].reshape(-1, 2)
+        fits = cv2.findHomography(places_mm, quads.reshape(-1, 2), cv2.RANSAC, reach_px)[1]
+        is_own = fits.reshape(-1, 4).all(axis=1)
+        if len(set(tags[is_own])) < (1 - _MOST_STRAY_SHARE) * len(set(tags)):
+            return result
+        tags, quads = tags[is_own], quads[is_own]
+    is_single = (tags[:, None] == tags).sum(axis=1) == 1
+    result[tags[is_single]] = quads[is_single]
+    return result
+
+
+def _by_edges(grey: Grey, quads: Floats, bits: int) -> Floats:
+    """Where lines through a tag's edges meet. Blur rounds a corner off, but moves no edge."""
+    starts = quads @ np.array([1, 1j])
+    sides = np.roll(starts, -1, axis=1) - starts
+    outward = -1j * sides / abs(sides)
+    depth_px = abs((np.roll(sides, 1, axis=1) * outward.conj()).real)
+    offsets_px = (0.8 * depth_px / bits).clip(1.5, 5)[..., None, None] * _ACROSS_EDGE
+    at = (starts[..., None] + sides[..., None] * _ALONG_EDGE)[..., None]
+    at = at + outward[..., None, None] * offsets_px
+    rises = np.diff(shades_at(grey, np.stack([at.real, at.imag], axis=-1))).clip(1e-6) ** 2
+    weights = rises.sum(axis=-1)
+    edges_px = (rises * (offsets_px[..., 1:] + offsets_px[..., :-1]) / 2).sum(axis=-1) / weights
+    ends, misses = np.column_stack([1 - _ALONG_EDGE, _ALONG_EDGE]), np.zeros_like(edges_px)
+    for _ in range(2):
+        weighted = ends.T * (weights / (1 + (misses / 0.3) ** 2))[..., None, :]
+        shifts_px = np.linalg.solve(weighted @ ends, weighted @ edges_px[..., None])
+        misses = edges_px - (ends @ shifts_px)[..., 0]
+    starts = starts + outward * shifts_px[..., 0, 0]
+    sides = sides + outward * np.diff(shifts_px[..., 0])[..., 0]
+    before, gap = np.roll(sides, 1, axis=1).conj(), np.roll(starts, 1, axis=1) - starts
+    corners = starts + sides * (gap * before).imag / (sides * before).imag
+    return np.stack([corners.real, corners.imag], axis=-1)
+
+
+def _corners_near(
+    grey: Grey, board: Board, board2image: Floats, points_mm: Floats, bend_px: Floats
+) -> Floats:
+    """The corners near where they are expected, if they show two black and two white squares."""
+    margin_mm = (board.pitch_mm - board.tag_mm) / 2
+    expected = _mapped(board2image, points_mm)
+    steps = _mapped(board2image, points_mm[:, None] + margin_mm * _DIAGONALS) - expected[:, None]
+    margin_px = float(np.median(np.linalg.norm(steps, axis=2).min(axis=1))) / 2**0.5
+    reach_px = margin_px * board.pitch_mm / margin_mm / 5
+    corners = saddles(grey, expected + bend_px, 0.4 * margin_px, reach_px)
+    # The black squares are looked at from the corner to well inside, the white only in the margin.
+    cells = np.rint(points_mm / board.pitch_mm).sum(axis=1) + board.squares(black=True)[0].sum()
+    steps = np.where(cells[:, None, None] % 2 == 0, steps, steps[:, [2, 3, 0, 1]])
+    near = shades_at(grey, np.nan_to_num(corners[:, None] + 0.6 * steps))
+    far = shades_at(
+        grey, np.nan_to_num(corners[:, None] + steps[:, :2] * board.pitch_mm / margin_mm / 3)
+    )
+    contrast = near[:, 2:].mean(axis=1) - near[:, :2].mean(axis=1)
+    lead = near[:, 2:].min(axis=1) - np.hstack([near[:, :2], far]).max(axis=1)
+    is_inside = ((corners > 2) & (corners < np.array(grey.shape[::-1]) - 3)).all(axis=1)
+    return np.where(((lead > 0.6 * contrast + 2) & is_inside)[:, None], corners, np.nan)
+
+
+def _mapped(homography: Floats, points: Floats) -> Floats:
+    return opencv().perspectiveTransform(points.reshape(1, -1, 2), homography).reshape(points.shape)
