@@ -68,7 +68,12 @@ def figures_of(sweep: Sweep, row: Row) -> Floats:
     if row.outcome.reason:
         return np.full((len(sweep.methods), 4), np.nan)
     summaries = [row.outcome.summaries[name] for name in sweep.methods]
-    return np.array([(each.mean, each.ci_low, each.ci_high, each.unanswered) for each in summaries])
+    return np.array(
+        [
+            (each.mean, each.ci_low, each.ci_high, each.points and each.unanswered)
+            for each in summaries
+        ]
+    )
 
 
 def place_text(factors: Sequence[Factor], index: Iterable[Any]) -> str:

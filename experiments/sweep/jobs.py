@@ -85,6 +85,9 @@ class Outcome:
             return _INFEASIBLE_COST
         return summary.mean + _UNANSWERED_COST * summary.unanswered
 
+    def leaves_out(self, method: str) -> bool:
+        return method in self.summaries and self.summaries[method].is_left_out
+
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
 

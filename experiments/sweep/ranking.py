@@ -99,7 +99,7 @@ def gather(
 
     for row in (row for row in rows if row.layout.origin != "default"):
         if reason := failure(row, sweep.rank_by):
-            reasons[reason.partition(":")[0]] += 1
+            reasons[reason.partition(": ")[0]] += 1
             failed += [row] * (len(failed) < KEPT_ROWS)
             continue
         scored += 1

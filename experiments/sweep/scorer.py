@@ -5,10 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
+from psom.errors import InputError
 from psom.experiments.sweep.jobs import Job, Outcome, code_digest, robot_digest
 from psom.experiments.sweep.layouts import Layout, Sweep
 from psom.experiments.sweep.store import Store
 from psom.experiments.sweep.workers import Workers
+from psom.experiments.trials.scoring import FUNCTIONS
 
 _LAYOUTS_AT_ONCE = 1000
 
@@ -41,6 +43,7 @@ class Scorer:
             with closing(self.workers(missing.values())) as results:
                 for key, outcome in results:
                     self.store.put(key, outcome)
+                    self._check_rankable(outcome)
                     self.computed += 1
                     advance(1)
         return map(self.store.get, keys)
@@ -51,5 +54,14 @@ class Scorer:
         while batch := list(islice(remaining, _LAYOUTS_AT_ONCE)):
             jobs = [self.job(layout) for layout in batch]
             for layout, job, outcome in zip(batch, jobs, self.outcomes(jobs, advance), strict=True):
+                self._check_rankable(outcome)
                 self.store.enter(layout, job.key(), outcome, self.sweep)
                 yield outcome
+
+    def _check_rankable(self, outcome: Outcome) -> None:
+        method, direction = self.sweep.rank_by, self.sweep.direction
+        if outcome.leaves_out(method):
+            raise InputError(
+                f"The skill of {method} has no `{FUNCTIONS[direction]}`, so it cannot rank "
+                f"{direction}. Name another method in rank_by."
+            )

@@ -14,7 +14,12 @@ _ROWS_AT_ONCE = 1000
 
 
 def write_sweep_csv(path: Path, ranking: Ranking, rows: Iterable[Row]) -> None:
-    records = (_record(ranking, row, name) for row in rows for name in ranking.sweep.methods)
+    records = (
+        _record(ranking, row, name)
+        for row in rows
+        for name in ranking.sweep.methods
+        if not row.outcome.leaves_out(name)
+    )
     with whole_output(path) as file:
         while batch := list(islice(records, _ROWS_AT_ONCE)):
             append_rows(file, record_columns(batch))

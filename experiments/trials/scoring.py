@@ -18,6 +18,7 @@ TO_PIXELS = "position_to_pixels"
 TO_JOINTS = "pixels_to_joints"
 UNITS = {TO_POSITION: "mm", TO_PIXELS: "px", TO_JOINTS: "mm"}
 FUNCTIONS = {TO_POSITION: "locate", TO_PIXELS: "project", TO_JOINTS: "joints"}  # of a Skill
+LEFT_OUT = "its skill has no function for this direction"  # in place of a refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,10 @@ class Summary:
     doubted: int
     first_refusal: str
     setup_means: tuple[float, ...]
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.first_refusal == LEFT_OUT
 
 
 def summarise(scores: Sequence[Score]) -> Summary:

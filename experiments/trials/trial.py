@@ -12,7 +12,7 @@ from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.experiments.trials import built_in
 from psom.experiments.trials.methods import Method
-from psom.experiments.trials.scoring import FUNCTIONS, TO_POSITION, Score, score
+from psom.experiments.trials.scoring import FUNCTIONS, LEFT_OUT, TO_POSITION, Score, score
 from psom.experiments.trials.skills import Learner, PsomSkill, Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.user_method import MethodError, UserLearner
@@ -59,8 +59,7 @@ class Trial:
         """One score per set-up. A set-up that the method refuses has all its points dropped."""
         if scores := self.scores_by_direction(method, [direction]):
             return scores[direction]
-        refusal = f"its skill has no `{FUNCTIONS[direction]}`"
-        return [score(refusal, test, self.simulation.arm, direction) for test in self.tests]
+        return [score(LEFT_OUT, test, self.simulation.arm, direction) for test in self.tests]
 
     def scores_by_direction(
         self, method: Method, directions: Iterable[str]

@@ -255,6 +255,12 @@ class Centre:
     assert means[0] == means[1] < 300 < means[2]
     assert "centre:Centre" in figure_text(tmp_path, "curves")
 
+    text += "\ndirection = 'position_to_pixels'"
+    with pytest.raises(InputError, match="centre:Centre has no `project`"):
+        run(tmp_path, text)
+    run(tmp_path, text + "\nrank_by = 'direct'")
+    assert (len(rows(tmp_path, "direct")), rows(tmp_path, "centre:Centre")) == (2, [])
+
 
 def test_the_search_works_around_an_obstacle(tmp_path):
     # The wall stands between the workspace and the right camera, unless that looks over it.

@@ -86,7 +86,7 @@ def test_blanks_refusals_and_missing_directions_are_counted(trial, written):
     method = written(OWN_DLT.replace("found.tolist()", "np.vstack([found[1:] , [np.inf] * 3])"))
     assert summarise(trial.scores(method)).unanswered == 4
     assert summarise(trial.scores(written(OWN_DLT, "Own_2"))).refused == 4
-    assert "no `project`" in trial.scores(method, TO_PIXELS)[0].refusal
+    assert summarise(trial.scores(method, TO_PIXELS)).is_left_out
 
 
 @pytest.mark.parametrize(
