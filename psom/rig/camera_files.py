@@ -1,18 +1,19 @@
-"""Cameras in OpenCV's and ROS's files. Lengths are mm for OpenCV and m for ROS."""
+"""Cameras in the files of OpenCV (in mm), and of ROS and Open3D (in m)."""
 
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import yaml
-from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.rig.geometry.camera import Camera, Lens
+from psom.rig.geometry.camera import Lens, Optics
+from psom.rig.geometry.poses import Pose, log
 from psom.rig.tables.options import MM_PER_UNIT
 from psom.text import read_text
 
@@ -24,28 +25,15 @@ _MATRIX_KEYS = ("cameramatrix", "k", "mtx")
 _DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "d", "dist")
 _IS_FISHEYE = {"plumb_bob": False, "rational_polynomial": False, "equidistant": True}
 _LARGEST_SKEW = 1e-3  # of the focal length; a fit absorbs that much
-_OPENCV_HEAD = """\
-%YAML:1.0
----
-# Robot frame to camera frame, in mm: p_camera = R * p_robot + tvec, with R = Rodrigues(rvec).
-# The camera frame has x to the right, y down and z forward. Pixel (0, 0) is the centre of the
-# top-left pixel. cv2.projectPoints takes rvec, tvec, camera_matrix and distortion_coefficients.
+_CAMERA_HEAD = """\
+# From parent_frame to the camera, in mm: p_camera = R * p_parent + tvec, with R = Rodrigues(rvec).
+# cam2parent is the inverse. The camera frame has x to the right, y down and z forward, and pixel
+# (0, 0) is the centre of the top-left pixel.
 """
-_LAUNCH = """\
-<?xml version="1.0"?>
-<!-- Each camera's pose in the robot's frame, in metres: p_parent = R(q) * p_child + (x, y, z).
-     The child is an optical frame: x to the right, y down and z forward. -->
-<launch>
-{nodes}
-</launch>
+_TARGET_HEAD = """\
+# From the target to parent_frame, in mm: p_parent = R * (scale * p_target) + tvec, where p_target
+# is a point as recorded, or zero for a light. A pose sensor's positions take the same scale.
 """
-_NODES = {
-    1: '  <node pkg="tf2_ros" type="static_transform_publisher" name="{name}_transform"\n'
-    '        args="{} {} {} {} {} {} {} {parent} {name}_optical_frame"/>',
-    2: '  <node pkg="tf2_ros" exec="static_transform_publisher" name="{name}_transform"\n'
-    '        args="--x {} --y {} --z {} --qx {} --qy {} --qz {} --qw {} '
-    '--frame-id {parent} --child-frame-id {name}_optical_frame"/>',
-}
 
 
 def read_lens(path: PathLike) -> Lens:
@@ -53,21 +41,25 @@ def read_lens(path: PathLike) -> Lens:
 
     It describes the raw image, not the rectified one. Of an echo, the first message counts.
     """
+    fields = next(yaml_messages(path), {})
     try:
-        # OpenCV's "%YAML:1.0" is no YAML. The base loader takes its tags, and keeps all as text.
+        return _lens({key.lower().replace("_", ""): value for key, value in fields.items()})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def yaml_messages(path: PathLike) -> Iterator[dict[str, Any]]:
+    """The mappings in a file of YAML documents, with every value as text."""
+    try:
+        # OpenCV's "%YAML:1.0" is no YAML, and only the base loader takes its tags.
         text = re.sub(r"(?m)^%YAML.*", "", read_text(path)).expandtabs()
-        fields = next(filter(None, yaml.load_all(text, yaml.BaseLoader)), None)
+        yield from (each for each in yaml.load_all(text, yaml.BaseLoader) if isinstance(each, dict))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
+        where = f" at line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else ""
         raise InputError(f"{path} is not valid YAML{where}.") from error
-    named = fields.items() if isinstance(fields, dict) else ()
-    try:
-        return _lens({key.lower().replace("_", ""): value for key, value in named})
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _lens(fields: dict[str, Any]) -> Lens:
@@ -139,21 +131,28 @@ def safe_names(cameras: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def opencv_yaml(name: str, camera: Camera, size: ImageSize) -> str:
-    """Intrinsics and pose for `cv2.FileStorage`."""
-    matrices = {
-        "camera_matrix": camera.lens.matrix,
-        "distortion_coefficients": camera.lens.distortion[None],
-        "rvec": Rotation.from_matrix(camera.world2cam).as_rotvec()[:, None],
-        "tvec": camera.to_camera_frame(np.zeros(3))[:, None],
-        "R": camera.world2cam,
-    }
-    lines = [f'camera_name: "{name}"', f"image_width: {size[0]}", f"image_height: {size[1]}"]
-    lines += [f"distortion_model: {_distortion_model(camera.lens)}"]
-    for key, matrix in matrices.items():
-        lines += [f"{key}: !!opencv-matrix", f"  rows: {len(matrix)}", f"  cols: {matrix.shape[1]}"]
-        lines += ["  dt: d", f"  data: [{', '.join(f'{value:.12e}' for value in matrix.flat)}]"]
-    return _OPENCV_HEAD + "\n".join(lines) + "\n"
+def opencv_yaml(
+    name: str, optics: Optics | None, parent2cam: Pose, parent: str, size: ImageSize
+) -> str:
+    """Intrinsics and pose for `cv2.FileStorage`. A pose sensor has no optics."""
+    head, fields = _CAMERA_HEAD, dict[str, Any](camera_name=name)
+    if optics is not None:
+        head += f"# Project with cv2.{'fisheye.' * optics.lens.fisheye}projectPoints.\n"
+        fields |= {"image_width": size[0], "image_height": size[1]}
+        fields["camera_matrix"] = optics.lens.matrix
+        fields["distortion_model"] = _distortion_model(optics.lens)
+        fields["distortion_coefficients"] = optics.lens.distortion[None]
+        if optics.depth:
+            head += "# A depth d in mm means z = depth_scale * d + depth_offset_mm.\n"
+            gain, offset_mm = optics.depth
+            fields |= {"depth_scale": 1 / gain, "depth_offset_mm": -offset_mm / gain}
+    fields |= _pose_fields(parent2cam, parent) | {"cam2parent": _matrix(parent2cam.inverse())}
+    return _file_storage(head, fields)
+
+
+def target_yaml(target2parent: Pose, scale: float, parent: str) -> str:
+    """Where the target sits, for `cv2.FileStorage`."""
+    return _file_storage(_TARGET_HEAD, _pose_fields(target2parent, parent) | {"scale": scale})
 
 
 def camera_info_yaml(name: str, lens: Lens, size: ImageSize) -> str:
@@ -175,16 +174,42 @@ def camera_info_yaml(name: str, lens: Lens, size: ImageSize) -> str:
     return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)
 
 
-def transforms_launch(cameras: Mapping[str, Camera], robot_frame: str, ros_version: int) -> str:
-    """A launch file that publishes each camera's pose as a static transform."""
-    nodes = []
-    for name, camera in cameras.items():
-        quaternion_xyzw = Rotation.from_matrix(camera.world2cam.T).as_quat()
-        pose = [
-            f"{value:.9f}" for value in (*camera.centre_mm / MM_PER_UNIT["m"], *quaternion_xyzw)
-        ]
-        nodes.append(_NODES[ros_version].format(*pose, name=name, parent=robot_frame))
-    return _LAUNCH.format(nodes="\n".join(nodes))
+def open3d_json(lens: Lens, parent2cam: Pose, size: ImageSize) -> str:
+    """Open3D's PinholeCameraParameters, which has no distortion and lists matrices by column."""
+    matrix = lens.matrix.T.ravel().tolist()
+    fields = {
+        "class_name": "PinholeCameraParameters",
+        "extrinsic": _matrix(parent2cam, "m").T.ravel().tolist(),
+        "intrinsic": {"width": size[0], "height": size[1], "intrinsic_matrix": matrix},
+        "version_major": 1,
+        "version_minor": 0,
+    }
+    return json.dumps(fields, indent=2) + "\n"
+
+
+def _pose_fields(pose: Pose, parent: str) -> dict[str, Any]:
+    rvec, tvec = log(pose.rotation)[:, None], pose.translation_mm[:, None]
+    return {"parent_frame": parent, "rvec": rvec, "tvec": tvec, "R": pose.rotation}
+
+
+def _matrix(pose: Pose, unit: str = "mm") -> Floats:
+    upper = np.column_stack([pose.rotation, pose.translation_mm / MM_PER_UNIT[unit]])
+    return np.vstack([upper, [0, 0, 0, 1]])
+
+
+def _file_storage(comment: str, fields: Mapping[str, Any]) -> str:
+    lines = []
+    for key, value in fields.items():
+        if isinstance(value, np.ndarray):
+            lines += [
+                f"{key}: !!opencv-matrix",
+                f"  rows: {len(value)}",
+                f"  cols: {value.shape[1]}",
+            ]
+            lines += ["  dt: d", f"  data: [{', '.join(f'{cell:.12e}' for cell in value.flat)}]"]
+        else:
+            lines.append(f"{key}: {json.dumps(value)}")
+    return "%YAML:1.0\n---\n" + comment + "\n".join(lines) + "\n"
 
 
 def _distortion_model(lens: Lens) -> str:

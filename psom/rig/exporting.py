@@ -1,29 +1,35 @@
-"""A calibration's cameras as files for OpenCV and ROS, and what is lost on the way."""
+"""A calibration's cameras as files for OpenCV, ROS and Open3D, and what is lost on the way."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
-from psom.errors import InputError
+from psom.errors import InputError, unknown_name
 from psom.files import PathLike, refuse_overwriting, replacing
-from psom.rig import camera_files
-from psom.rig.calibration import Calibration, camera_sizes
+from psom.rig import camera_files, tf_files
+from psom.rig.calibration import Calibration
 from psom.rig.camera_files import UNKNOWN_SIZE, ImageSize
-from psom.rig.geometry.camera import Camera
+from psom.rig.estimation.uncertainty import mm_per_reading
+from psom.rig.geometry.camera import Camera, Lens, Optics
+from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import span_of
 from psom.rig.learners.regularised import fit_camera
-from psom.rig.locating import locate
 from psom.rig.recording import POSITION
+from psom.rig.tf_files import Link
+from psom.wording import length_text
 
 _PROBES = 2000
 _LARGEST_LOSS = 0.01  # of the workspace's diagonal
 _LARGEST_LOSS_IN_ERRORS = 2.0
-_FRAME_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_/]*")
+_NOTABLE = 1.2  # times the loss
+_EDGE_PX = 2.0  # Noise, or another pixel origin, puts a detection this far past the image's edge.
+_OFF_CENTRE = 0.15  # of the image's size; 1280 x 720 taken for 1920 x 1080 is off by 0.17
+_DEPTH_RANGE = 0.02  # of the depth; over less, an offset cannot be told from a gain
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +37,7 @@ class Export:
     """What `export` wrote, and how far it departs from the calibration over the workspace.
 
     Attributes:
+        cameras: each in the frame that it is fixed in: the robot's base, or its flange.
         loss_px: per camera, the mean distance between its pixels and the calibration's.
         loss_mm, worst_mm: the mean and the largest shift of a located position that this causes.
         doubts: why the files must not be trusted.
@@ -46,12 +53,27 @@ class Export:
     notes: tuple[str, ...]
 
 
+class _Device(NamedTuple):
+    """A camera, or with no optics a pose sensor, and the probes by which its loss is measured."""
+
+    optics: Optics | None
+    mount2cam: Pose
+    on_wrist: bool
+    points_mm: Floats  # (probes, 3) in the mount's frame, where the files put them
+    readings: Floats  # (probes, size), as the calibration has them; NaN if out of view
+
+
 def export(
     calibration: Calibration,
     folder: PathLike,
     image_size: ImageSize | None = None,
     robot_frame: str = "base_link",
     keep: PathLike | None = None,
+    *,
+    flange_frame: str = "tool0",
+    camera_sizes: Mapping[str, ImageSize] | None = None,
+    tf_static: PathLike | None = None,
+    optical_frames: Mapping[str, str] | None = None,
 ) -> Export:
     """Write each camera's intrinsics and pose into a folder; docs/commands.md lists the files.
 
@@ -61,49 +83,168 @@ def export(
         image_size: width and height in pixels, which a recording does not tell and ROS wants.
         robot_frame: what ROS calls the frame of the recorded positions.
         keep: a file that must not be replaced, such as the model's own.
+        flange_frame: what ROS calls the frame whose poses were recorded.
+        camera_sizes: by camera, a size that differs from `image_size`.
+        tf_static: an echo of ROS's /tf_static, with the frames of the cameras' drivers.
+        optical_frames: by camera, the frame of its images in `tf_static`. Its pose is then
+            published to the driver's root frame.
     """
-    if not _FRAME_NAME.fullmatch(robot_frame):
-        raise InputError(f"{robot_frame!r} is no ROS frame name: use letters, digits, _ and /.")
-    if image_size is not None and min(image_size) < 1:
-        raise InputError(f"An image cannot be {image_size[0]} by {image_size[1]} pixels.")
-    ndim = span_of(calibration.weights[POSITION].reshape(-1, 3)).ndim
-    if ndim < 2:
-        raise InputError("The model's positions lie on one line, which fixes no camera.")
-    cameras = {name: _camera(calibration, name) for name in calibration.camera_names}
-    loss_px, shifts_mm = _losses(calibration, cameras)
-    texts = _texts(cameras, image_size or UNKNOWN_SIZE, robot_frame)
+    mounts = tf_files.frame_name(robot_frame), tf_files.frame_name(flange_frame)
+    devices = _devices(calibration)
+    sizes = _image_sizes(calibration, devices, image_size, camera_sizes or {})
+    targets = _targets(calibration, devices)
+    names = camera_files.safe_names([*devices, *targets])
+    texts, links = {}, {}
+    for name, (optics, mount2cam, on_wrist, *_) in devices.items():
+        safe, size, mount = names[name], sizes.get(name, UNKNOWN_SIZE), mounts[on_wrist]
+        texts[f"{safe}_opencv.yaml"] = camera_files.opencv_yaml(
+            safe, optics, mount2cam, mount, size
+        )
+        if optics is not None:
+            lens = optics.lens
+            texts[f"{safe}_camera_info.yaml"] = camera_files.camera_info_yaml(safe, lens, size)
+            texts[f"{safe}_open3d.json"] = camera_files.open3d_json(lens, mount2cam, size)
+        links[name] = Link(mount, f"{safe}{'_optical' * bool(optics)}_frame", mount2cam.inverse())
+    links, joining = _joined(links, tf_static, optical_frames or {}, mounts)
+    for name, (target2holder, scale, on_wrist) in targets.items():
+        holder = mounts[not on_wrist]
+        texts[f"{names[name]}.yaml"] = camera_files.target_yaml(target2holder, scale, holder)
+        links[name] = Link(holder, names[name], target2holder)
+    nodes = {names[name]: link for name, link in links.items()}
+    texts["cameras_ros1.launch"] = tf_files.launch(nodes, 1)
+    texts["cameras_ros2.launch.xml"] = tf_files.launch(nodes, 2)
+
+    loss_px, shifts_mm = _losses(calibration, devices)
+    loss_mm = float(shifts_mm.mean())
+    doubts = (*calibration.doubts, *_misfit(calibration, loss_px, loss_mm))
+    notes = (*_notes(calibration, devices, sizes, loss_mm), *joining)
     files = tuple(Path(folder, name) for name in texts)
-    refuse_overwriting(files, [keep])
+    refuse_overwriting(files, [keep, tf_static])
     with ExitStack() as all_or_none:
         for path, text in zip(files, texts.values(), strict=True):
             all_or_none.enter_context(replacing(path)).write_text(text, encoding="utf-8")
-    loss_mm = float(shifts_mm.mean())
-    doubts = (*calibration.doubts, *_misfit(calibration, loss_px, loss_mm))
-    notes = _notes(calibration, cameras, ndim, image_size)
+    cameras = {n: Camera.at(d.optics.lens, d.mount2cam) for n, d in devices.items() if d.optics}
     return Export(cameras, files, loss_px, loss_mm, float(shifts_mm.max()), doubts, notes)
 
 
-def _camera(calibration: Calibration, name: str) -> Camera:
-    if name in calibration.cameras:
-        return calibration.cameras[name]
-    # Between the nodes, a fit would mistake the polynomial's own error for lens distortion.
-    position_mm = calibration.weights[POSITION].reshape(-1, 3)
-    pixels = calibration.weights[name][..., :2].reshape(-1, 2)
-    return fit_camera(position_mm, pixels)[0]
+def _devices(calibration: Calibration) -> dict[str, _Device]:
+    nodes_mm = calibration.weights[POSITION].reshape(-1, 3)
+    if span_of(nodes_mm).ndim < 2:
+        raise InputError("The model's positions lie on one line, which fixes no camera.")
+    low, high = calibration.lattice.bounds.T
+    probes = calibration.evaluate(np.random.default_rng(0).uniform(low, high, (_PROBES, len(low))))
+    devices = {}
+    for name in calibration.camera_names:
+        # Between the nodes, a fit would mistake the polynomial's own error for lens distortion.
+        nodes = calibration.weights[name].reshape(len(nodes_mm), -1)
+        camera = calibration.cameras.get(name) or fit_camera(nodes_mm, nodes)[0]
+        devices[name] = _camera(camera, False, probes[POSITION], probes[name])
+    return devices
+
+
+def _targets(
+    calibration: Calibration, devices: Mapping[str, _Device]
+) -> dict[str, tuple[Pose, float, bool]]:
+    return {}
+
+
+def _camera(camera: Camera, on_wrist: bool, points_mm: Floats, readings: Floats) -> _Device:
+    """A depth gets the gain and the offset that follow the calibration best."""
+    depth: tuple[float, ...] = ()
+    if readings.shape[1] == 3:
+        pairs = np.column_stack([camera.to_camera_frame(points_mm)[:, 2], readings[:, 2]])
+        z_mm, read_mm = pairs[np.isfinite(pairs).all(axis=1)].T
+        depth = (float(read_mm.mean() / z_mm.mean()), 0.0)
+        if np.ptp(z_mm) > _DEPTH_RANGE * z_mm.mean():
+            depth = tuple(np.polyfit(z_mm, read_mm, 1).tolist())
+    return _Device(Optics(camera.lens, depth), camera.pose, on_wrist, points_mm, readings)
+
+
+def _image_sizes(
+    calibration: Calibration,
+    devices: Mapping[str, _Device],
+    usual: ImageSize | None,
+    own: Mapping[str, ImageSize],
+) -> dict[str, ImageSize]:
+    cameras = [name for name, device in devices.items() if device.optics]
+    for name in own.keys() - cameras:
+        raise unknown_name("camera", name, cameras)
+    sizes = {name: size for name in cameras if (size := own.get(name, usual)) is not None}
+    invested = calibration.investment and calibration.investment.recording
+    recordings = [
+        each for each in (calibration.recording, calibration.observations, invested) if each
+    ]
+    for name, (width, height) in sizes.items():
+        if min(width, height) < 1:
+            raise InputError(f"An image cannot be {width} by {height} pixels.")
+        for pixels in (rows.pixels[name][:, :2] for rows in recordings if name in rows.pixels):
+            beyond = np.nan_to_num(np.fmax(-pixels, pixels + 1 - [width, height])).max(axis=1)
+            if beyond.max() > _EDGE_PX:
+                u, v = pixels[beyond.argmax()]
+                raise InputError(
+                    f"The images of {name!r} cannot be {width} by {height}: it saw the pixel "
+                    f"({u:.0f}, {v:.0f}). Give the width and then the height of the recorded "
+                    "images, or each camera's own with --camera-size NAME=WxH."
+                )
+    return sizes
+
+
+def _joined(
+    links: dict[str, Link],
+    tf_static: PathLike | None,
+    optical_frames: Mapping[str, str],
+    mounts: tuple[str, str],
+) -> tuple[dict[str, Link], list[str]]:
+    """The links with those cameras' moved to their drivers' roots, and notes on that."""
+    if (tf_static is None) == bool(optical_frames):
+        raise InputError(
+            "--tf-static and --optical-frame go together: the first has the drivers' frames, and "
+            "the second says which of them is a camera's."
+        )
+    tree = {} if tf_static is None else tf_files.read_tree(tf_static)
+    joined, notes, roots = dict(links), [], dict[str, str]()
+    for name, frame in optical_frames.items():
+        if name not in links:
+            raise unknown_name("camera", name, links)
+        optical = links[name]._replace(child=tf_files.frame_name(frame))
+        parent, root, _ = joined[name] = tf_files.to_root(optical, tree, mounts)
+        if roots.setdefault(root, name) != name:
+            raise InputError(
+                f"{roots[root]!r} and {name!r} both hang on {root!r}, which can have one pose. "
+                "Give --optical-frame for one of them; the other gets a frame of its own."
+            )
+        notes.append(f"TF places {name!r} by its driver's frame {root!r}, under {parent!r}.")
+        if root in tree:
+            notes[-1] += f" First stop what now publishes it under {tree[root].parent!r}."
+    return joined, notes
 
 
 def _losses(
-    calibration: Calibration, cameras: Mapping[str, Camera]
+    calibration: Calibration, devices: Mapping[str, _Device]
 ) -> tuple[dict[str, float], Floats]:
-    low, high = calibration.lattice.bounds.T
-    model = calibration.evaluate(np.random.default_rng(0).uniform(low, high, (_PROBES, len(low))))
-    loss_px, pixels = {}, {}
-    for name, camera in cameras.items():
-        exported = camera.project(model[POSITION])
-        loss_px[name] = float(np.linalg.norm(exported - model[name][:, :2], axis=1).mean())
-        pixels[name] = np.column_stack([exported, model[name][:, 2:]])
-    located_mm = locate(calibration, pixels).position_mm
-    return loss_px, np.linalg.norm(located_mm - model[POSITION], axis=1)
+    """Per camera in px, and how far the files misplace each probe from the model's readings."""
+    loss_px, shifts_mm = {}, []
+    for on_wrist in (False, True):
+        residuals, jacobians, sd = [], [], []
+        for name, (optics, mount2cam, own, points_mm, readings) in devices.items():
+            if own != on_wrist:
+                continue
+            if optics is None:
+                shifts_mm.append(np.linalg.norm(readings - mount2cam.apply(points_mm), axis=1))
+                continue
+            image = optics.image(mount2cam[None], points_mm)
+            residuals.append(readings - image.readings[0])
+            jacobians.append(image.per_local[0] @ mount2cam.rotation)
+            sd.append(np.resize(calibration.sigma.get(name, 1.0), optics.size))
+            loss_px[name] = float(np.nanmean(np.linalg.norm(residuals[-1][:, :2], axis=1)))
+            axes = span_of(points_mm).axes
+        if residuals:
+            residual, jacobian = np.hstack(residuals), np.hstack(jacobians) @ axes.T
+            known = np.isfinite(residual)
+            gains = mm_per_reading(jacobian, np.where(known, np.hstack(sd), np.inf))
+            shift_mm = np.linalg.norm(gains @ np.nan_to_num(residual)[..., None], axis=(1, 2))
+            shifts_mm.append(shift_mm[known.any(axis=1)])
+    return loss_px, np.hstack(shifts_mm)
 
 
 def _misfit(calibration: Calibration, loss_px: dict[str, float], loss_mm: float) -> list[str]:
@@ -113,41 +254,63 @@ def _misfit(calibration: Calibration, loss_px: dict[str, float], loss_mm: float)
     )
     if loss_mm <= limit_mm:
         return []
-    worst = max(loss_px, key=loss_px.__getitem__)
+    worst = "".join(
+        f", and {name!r} is off by {loss_px[name]:.1f} px"
+        for name in sorted(loss_px, key=loss_px.__getitem__)[-1:]
+    )
     return [
-        f"No pinhole camera matches the model: {worst!r} is off by {loss_px[worst]:.1f} px. "
-        "A fisheye lens does that, as does glass or water in the way. Use the model itself."
+        f"The files cannot match the model: they shift positions by {length_text(loss_mm)}{worst}. "
+        "A robot's own errors do that, as does glass or water in the way. Use the model itself."
     ]
 
 
-def _texts(cameras: Mapping[str, Camera], size: ImageSize, robot_frame: str) -> dict[str, str]:
-    named = {safe: cameras[name] for name, safe in camera_files.safe_names(cameras).items()}
-    texts = {}
-    for name, camera in named.items():
-        texts[f"{name}_opencv.yaml"] = camera_files.opencv_yaml(name, camera, size)
-        texts[f"{name}_camera_info.yaml"] = camera_files.camera_info_yaml(name, camera.lens, size)
-    texts["cameras_ros1.launch"] = camera_files.transforms_launch(named, robot_frame, 1)
-    texts["cameras_ros2.launch.xml"] = camera_files.transforms_launch(named, robot_frame, 2)
-    return texts
-
-
 def _notes(
-    calibration: Calibration, cameras: Mapping[str, Camera], ndim: int, size: ImageSize | None
-) -> tuple[str, ...]:
-    notes = []
-    if ndim == 2:
-        notes.append(
+    calibration: Calibration,
+    devices: Mapping[str, _Device],
+    sizes: Mapping[str, ImageSize],
+    loss_mm: float,
+) -> Iterator[str]:
+    flat = span_of(calibration.weights[POSITION].reshape(-1, 3)).ndim == 2
+    if flat:
+        yield (
             "The model covers one plane, which leaves the lens and the pose undetermined: "
             "the exported cameras hold for points in that plane only."
         )
-    for name, components in camera_sizes(calibration).items():
-        if components == 3:
-            notes.append(f"The files have no place for the depth calibration of {name!r}.")
-        if cameras[name].lens.fx_px * cameras[name].lens.fy_px < 0:
-            notes.append(
+    pinholes = {}
+    for name, device in devices.items():
+        if device.optics is None:
+            continue
+        lens, depth = device.optics
+        pinholes[name] = device._replace(optics=Optics(Lens(*lens[:4]), depth))
+        if lens.fx_px * lens.fy_px < 0:
+            yield (
                 f"The image of {name!r} is mirrored, or the robot's frame is left-handed, so a "
                 "focal length is negative. cv2.projectPoints accepts that; other tools may not."
             )
-    if size is None:
-        notes.append("The image size is written as 0 by 0. ROS needs it: give --image-size W H.")
-    return tuple(notes)
+        if depth:
+            raw_mm = _mean_loss(calibration, {name: device._replace(optics=Optics(lens, (1, 0)))})
+            yield (
+                f"Only the OpenCV file has the depth correction of {name!r}. Apply it before ROS "
+                f"or Open3D gets the depths; without it, the loss is {length_text(raw_mm)}."
+            )
+        off_centre = np.abs(np.divide(lens[2:4], sizes.get(name, np.nan)) - 0.5).max()
+        if off_centre > _OFF_CENTRE and not flat:
+            yield (
+                f"The principal point of {name!r}, ({lens.cx_px:.0f}, {lens.cy_px:.0f}), is far "
+                "from the middle of an image of that size. Is the size right?"
+            )
+    if pinholes and (raw_mm := _mean_loss(calibration, pinholes)) > _NOTABLE * loss_mm:
+        yield (
+            "Open3D has no lens distortion. Undistort the images first, keeping the camera matrix; "
+            f"without that, the loss is {length_text(raw_mm)}."
+        )
+    if any(device.optics and name not in sizes for name, device in devices.items()):
+        yield "The image size is written as 0 by 0. ROS and Open3D need it: give --image-size W H."
+    yield (
+        "The recorded positions are taken to be the light's own. If they were the flange's, "
+        "the cameras are misplaced by the light's offset from it."
+    )
+
+
+def _mean_loss(calibration: Calibration, devices: Mapping[str, _Device]) -> float:
+    return float(_losses(calibration, devices)[1].mean())

@@ -1,5 +1,6 @@
 """The files are read back by OpenCV itself, and by the conventions of ROS."""
 
+import json
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,7 +10,7 @@ from made_up_rigs import Rig, camera_at, changed, grid_mm, scattered_mm
 from scipy.spatial.transform import Rotation
 
 from psom import InputError
-from psom.rig import Calibration, as_calibration, export, project
+from psom.rig import Calibration, as_calibration, export, fit, project
 from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.learners.direct import direct
 
@@ -23,10 +24,19 @@ def model_of(recording):
     return as_calibration(direct(recording))
 
 
-def opencv_pixels(path, points_mm=POINTS_MM):
+def stored(path):
     storage = cv2.FileStorage(str(path), cv2.FILE_STORAGE_READ)
-    keys = ("rvec", "tvec", "camera_matrix", "distortion_coefficients")
-    return cv2.projectPoints(points_mm, *(storage.getNode(key).mat() for key in keys))[0][:, 0]
+    nodes = {key: storage.getNode(key) for key in storage.root().keys()}  # noqa: SIM118
+    return {
+        key: node.mat() if node.isMap() else node.string() if node.isString() else node.real()
+        for key, node in nodes.items()
+    }
+
+
+def opencv_pixels(path, points_mm=POINTS_MM):
+    file, keys = stored(path), ("rvec", "tvec", "camera_matrix", "distortion_coefficients")
+    model = cv2.fisheye if file["distortion_model"] == "equidistant" else cv2
+    return model.projectPoints(points_mm[None], *(file[key] for key in keys))[0].reshape(-1, 2)
 
 
 def mean_distance(a, b):
@@ -49,7 +59,7 @@ def test_opencv_projects_as_the_models_own_camera_does(known, tmp_path):
     np.testing.assert_allclose(
         opencv_pixels(tmp_path / "top_opencv.yaml"), camera.project(POINTS_MM), atol=1e-6
     )
-    assert result.notes == ("The files have no place for the depth calibration of 'top'.",)
+    assert "taken to be the light's own" in result.notes[-1]
 
 
 @pytest.mark.parametrize("launch", ["cameras_ros1.launch", "cameras_ros2.launch.xml"])
@@ -65,6 +75,76 @@ def test_ros_files_give_the_same_pixels(known, tmp_path, launch):
     distortion = np.array(info["distortion_coefficients"]["data"])
     pixels = cv2.projectPoints(in_camera_m, np.zeros(3), np.zeros(3), matrix, distortion)[0]
     np.testing.assert_allclose(pixels[:, 0], known[0].project(POINTS_MM), atol=1e-4)
+
+
+def test_open3d_gets_matrices_by_column_and_in_metres(known, tmp_path):
+    file = json.loads((tmp_path / "top_open3d.json").read_text())
+    matrix = np.reshape(file["intrinsic"]["intrinsic_matrix"], (3, 3), order="F")
+    extrinsic = np.reshape(file["extrinsic"], (4, 4), order="F")
+    rays = (POINTS_MM / 1000 @ extrinsic[:3, :3].T + extrinsic[:3, 3]) @ matrix.T
+    lens, pixels = known[0].lens, known[0].project(POINTS_MM)[:, None]
+    undistorted = cv2.undistortPoints(pixels, lens.matrix, lens.distortion, P=lens.matrix)[:, 0]
+    np.testing.assert_allclose(rays[:, :2] / rays[:, 2:], undistorted, atol=0.01)
+    assert any("Undistort the images first" in note for note in known[1].notes)
+
+
+@pytest.mark.parametrize(
+    ("terms", "name"),
+    [
+        ({"k1": 0.03, "k2": -0.01, "k3": 0.004, "k4": 0.002, "fisheye": True}, "equidistant"),
+        ({"k1": 0.4, "p1": 0.002, "k3": 0.01, "k4": 0.7, "k6": 0.02}, "rational_polynomial"),
+        ({"k1": -0.2, "k3": 0.1}, "plumb_bob"),
+    ],
+)
+def test_every_lens_model_has_its_form(tmp_path, terms, name):
+    pose = camera_at(30, 600)
+    camera = Camera(Lens(400.0, 402.0, 500.0, 390.0, **terms), pose.world2cam, pose.centre_mm)
+    skill = direct(Rig({"top": camera}, noise_px=0, depth=True).record(grid_mm()))
+    export(Calibration(skill.lattice, skill.weights, cameras={"top": camera}), tmp_path)
+    pixels = opencv_pixels(tmp_path / "top_opencv.yaml")
+    np.testing.assert_allclose(pixels, camera.project(POINTS_MM), atol=1e-6)
+    info = yaml.safe_load((tmp_path / "top_camera_info.yaml").read_text())
+    assert info["distortion_model"] == name
+    in_opencv = stored(tmp_path / "top_opencv.yaml")["distortion_coefficients"][0]
+    assert info["distortion_coefficients"]["data"] == pytest.approx(in_opencv)
+
+
+@pytest.mark.parametrize("bow_mm", [0, 6])
+def test_depths_are_corrected_and_the_rest_is_counted_as_lost(tmp_path, bow_mm):
+    def misread(points_mm):
+        seen = Rig({"top": camera_at(30)}, noise_px=0, depth=True).record(points_mm).pixels["top"]
+        seen = seen * [1, 1, 1.02] + [0, 0, -9]
+        seen[:, 2] += bow_mm * ((points_mm[:, 2] - 400) / 200) ** 2
+        return seen
+
+    rows = Rig({}).record(grid_mm((4, 4, 4)))
+    result = export(fit(changed(rows, top=misread(rows.position_mm))).model, tmp_path)
+    file, seen = stored(tmp_path / "top_opencv.yaml"), misread(POINTS_MM)
+    lens = file["camera_matrix"], file["distortion_coefficients"]
+    rays = np.insert(cv2.undistortPoints(seen[:, None, :2].copy(), *lens)[:, 0], 2, 1, axis=1)
+
+    def error_mm(z_mm):
+        return mean_distance((rays * z_mm - file["tvec"].T) @ file["R"], POINTS_MM)
+
+    real_mm = error_mm(file["depth_scale"] * seen[:, 2:] + file["depth_offset_mm"])
+    assert real_mm > 1 if bow_mm else real_mm < 0.1
+    assert result.loss_mm == pytest.approx(real_mm, rel=0.1, abs=0.05)
+    stated_mm = float(result.notes[0].removesuffix(" mm.").split()[-1])
+    assert stated_mm == pytest.approx(error_mm(seen[:, 2:]), rel=0.05)
+
+
+def test_an_image_size_must_hold_the_recorded_pixels(tmp_path):
+    model = fit(Rig().record(grid_mm())).model
+    with pytest.raises(InputError, match=r"'left' cannot be 640 by 480: it saw the pixel"):
+        export(model, tmp_path, (640, 480))
+    assert not list(tmp_path.iterdir())
+    result = export(model, tmp_path, (1024, 768), camera_sizes={"right": (1920, 1080)})
+    assert [stored(tmp_path / f"{n}_opencv.yaml")["image_width"] for n in result.cameras] == [
+        1024,
+        1920,
+    ]
+    (note,) = [note for note in result.notes if "Is the size right?" in note]
+    assert "'right'" in note
 
 
 def test_a_fitted_camera_is_the_true_one(tmp_path):
@@ -126,7 +206,16 @@ def test_nothing_is_written_unless_everything_can_be(tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
-@pytest.mark.parametrize("options", [{"robot_frame": 'a" b'}, {"image_size": (0, 5)}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"robot_frame": 'a" b'},
+        {"flange_frame": "$(env A)"},
+        {"image_size": (0, 5)},
+        {"camera_sizes": {"top": (9, 9)}},
+        {"optical_frames": {"left": "a"}},
+    ],
+)
 def test_bad_options_are_refused(tmp_path, options):
     with pytest.raises(InputError):
         export(model_of(BARREL.record(grid_mm())), tmp_path, **options)

@@ -4,7 +4,8 @@ import pytest
 from psom import InputError
 from psom.rig import Lens, read_lens
 from psom.rig.camera_files import camera_info_yaml, opencv_yaml
-from psom.rig.geometry.camera import Camera
+from psom.rig.geometry.camera import Optics
+from psom.rig.geometry.poses import Pose
 
 PINHOLE = (700.0, 710.0, 500.5, 390.0)
 LENSES = [
@@ -36,8 +37,8 @@ def read(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize("lens", LENSES)
 def test_exported_lenses_read_back(tmp_path, lens):
     assert read(tmp_path, camera_info_yaml("a", lens, (1024, 768))) == lens
-    camera = Camera(lens, np.eye(3), np.zeros(3))
-    assert read(tmp_path, opencv_yaml("a", camera, (1024, 768))) == lens
+    text = opencv_yaml("a", Optics(lens), Pose.shift(np.zeros(3)), "base", (1024, 768))
+    assert read(tmp_path, text) == lens
 
 
 @pytest.mark.parametrize("lens", LENSES)

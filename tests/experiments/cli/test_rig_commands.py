@@ -108,7 +108,7 @@ def test_a_single_set_up_is_restored_after_a_nudge(run):
 def test_export_lists_its_files_and_its_loss(run, folder):
     code, out, _ = run("export today.npz -o cameras --image-size 1024 768 --json")
     result = json.loads(out)
-    assert (code, result["notes"]) == (0, [])
+    assert (code, "the light's own" in result["notes"][-1]) == (0, True)
     assert {folder / path for path in result["files"]} == set((folder / "cameras").iterdir())
     assert 0 < result["loss_mm"] < 0.5
 
