@@ -58,7 +58,7 @@ def in_time_order(log: Recording) -> Recording:
     if log.joints_deg is not None and np.isnan(log.joints_deg).any(axis=1).mean() > 0.5:
         log = log.replace(joints_deg=None)
     parts = (_times(log), log.position_mm, log.orientation, log.joints_deg)
-    log = log[~np.isnan(np.column_stack([part for part in parts if part is not None])).any(axis=1)]
+    log = log[~np.isnan(np.column_stack([part for part in parts if part is not None]).sum(axis=1))]
     ordered = log[np.argsort(_times(log), kind="stable")]
     # Sorting mends rows that came late, but shuffles two runs of a clock into a zigzag.
     if _steps_mm(ordered).sum() > 1.05 * _steps_mm(log).sum() + SAME_POSE_MM:
