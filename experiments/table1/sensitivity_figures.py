@@ -86,6 +86,8 @@ def _observations(curves: Curves) -> Exhibit:
                 draw_curve(axes, list(curve), with_intervals(curve.values()), styles[name])
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)  # A method may take none.
         axes.set(xlabel="observations in the new set-up", ylabel=_ERROR)
+        fewest = min(min(curve) for name, curve in curves.items() if name != "noise_floor")
+        axes.set_xlim(left=fewest - 0.2)
         axes.set_xticks(sensitivity.OBSERVATIONS, map(str, sensitivity.OBSERVATIONS))
         axes.set_xticks([], minor=True)
         log_errors(axes)
