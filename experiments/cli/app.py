@@ -12,8 +12,8 @@ import typer
 from psom.errors import InputError
 
 COMMANDS = (
-    "reproduce", "sweep", "gui", "animate", "record", "plan", "detect", "fit", "adapt", "locate",
-    "project", "check", "export", "study", "benchmark",
+    "reproduce", "sweep", "gui", "animate", "record", "board", "plan", "detect", "fit", "adapt",
+    "locate", "project", "check", "export", "study", "benchmark",
 )  # fmt: skip
 
 app = typer.Typer(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,19 +13,24 @@ from psom.experiments.cli.options import (
     LengthUnit,
     Rotation,
     TableOutput,
+    report_doubts,
     table_options,
 )
 from psom.files import refuse_overwriting
 
-if TYPE_CHECKING:
-    from psom.rig.images import Detected
-    from psom.rig.recording import Recording
-
 
 def detect(
     images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGES", help="Image files, or folders of them.")
+        list[Path], typer.Argument(metavar="IMAGES", help="Images, folders of them, or videos.")
     ],
+    board: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[CAMERA=]BOARD",
+            help="Find this board, as in charuco:7x5:30, chessboard:9x6:20, dots:7x5:20, "
+            "aruco:40:4x4_50:id=9 or apriltag:50:id=0. See `psom board --help`.",
+        ),
+    ] = None,
     cameras: Annotated[
         str,
         typer.Option(
@@ -37,7 +42,7 @@ def detect(
     ] = "",
     poses: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The robot's poses, in order: write a whole recording."),
+        typer.Option(metavar="FILE", help="The robot's poses: write a whole recording."),
     ] = None,
     dark: Annotated[
         list[Path] | None,
@@ -47,49 +52,51 @@ def detect(
         str | None,
         typer.Option(metavar="light|ball", help="The target.  [default: whichever moves about]"),
     ] = None,
+    every: Annotated[int, typer.Option(metavar="N", help="Take every N-th frame of a video.")] = 1,
+    start_s: Annotated[
+        list[float] | None,
+        typer.Option(help="The robot's time at a video's first frame; one, or one per camera."),
+    ] = None,
     column: Columns = None,
     length_unit: LengthUnit = None,
     angle_unit: AngleUnit = None,
     rotation: Rotation = None,
     out: TableOutput = None,
 ) -> None:
-    """Find the light or a ball in images, and write its pixels as CSV."""
+    """Find a board, a light or a ball in images, and write its pixels as CSV."""
+    from psom import rig
     from psom.rig.detection.image_files import image_files
-    from psom.rig.images import detect as detect_lights
-    from psom.rig.tables.recordings import read_recording
     from psom.rig.tables.writing import write_table
 
     names = [name.strip() for name in cameras.split(",") if name.strip()]
-    if poses and not names:
+    if poses and not names and not board:
         raise InputError("--poses needs --cameras, such as --cameras left,right.")
     refuse_overwriting([out], [*image_files(images), *(dark or ()), poses])
-    reading = table_options(column, length_unit, angle_unit, 0, rotation)
-    robot = poses and read_recording(poses, reading, cameras={})
-    found = detect_lights(images, names, dark or (), look_for, strict_order=poses is not None)
-    write_table((_pose_columns(robot, found) if robot else {}) | _columns(found), out)
+    boards: dict[str, str] = {}
+    for text in board or ():
+        name, _, own = text.partition("=") if "=" in text.split(":")[0] else ("", "", text)
+        if boards.setdefault(name, own) != own:
+            raise InputError("A camera follows one board. Name each, as in --board left=BOARD.")
+    found = rig.detect(
+        images,
+        names,
+        dark or (),
+        look_for,
+        board=boards,
+        poses=poses,
+        options=table_options(column, length_unit, angle_unit, 0, rotation),
+        every=every,
+        start_s=start_s or (),
+    )
+    write_table(found.columns(), out)
 
     statuses = Counter(status for each in found.statuses.values() for status in each)
     if blanks := [f"{count} {status}" for status, count in statuses.items() if status != "ok"]:
         is_open = not look_for and statuses.keys() & {"several lights", "unclear"}
         advice = " --dark or --look-for may settle it." if is_open else ""
+        if not board and "ok" not in statuses:
+            advice += " For a board, give --board."
         typer.echo(
             f"psom: of {statuses.total()}, left blank: {', '.join(blanks)}.{advice}", err=True
         )
-
-
-def _columns(found: "Detected") -> dict[str, Any]:
-    columns: dict[str, Any] = {"image": found.names}
-    for camera, pixels in found.pixels.items():
-        values = {"u": pixels[:, 0], "v": pixels[:, 1], "status": found.statuses[camera]}
-        columns |= {f"{camera}_{key}" if camera else key: each for key, each in values.items()}
-    return columns
-
-
-def _pose_columns(robot: "Recording", found: "Detected") -> dict[str, Any]:
-    from psom.rig.tables.recordings import recording_columns
-
-    if len(robot) != len(found.names):
-        raise InputError(
-            f"{robot.source} has {len(robot)} poses, but the images make {len(found.names)} rows."
-        )
-    return recording_columns(robot)
+    report_doubts(found.doubts)

@@ -1,6 +1,6 @@
 """Cameras and a robot, real or simulated, as seen through a recording.
 
-Each command is one of these functions: `plan`, `detect`, `fit`, `adapt`, `locate_file`,
+Each command is one of these functions: `board`, `plan`, `detect`, `fit`, `adapt`, `locate_file`,
 `project_file`, `check` and `export`. They are imported on first use.
 """
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from psom.rig.calibration import as_calibration as as_calibration
     from psom.rig.camera_files import read_lens as read_lens
     from psom.rig.checking import check as check
+    from psom.rig.detection.boards import find_board as find_board
     from psom.rig.exporting import export as export
     from psom.rig.fitting import Fit as Fit
     from psom.rig.fitting import fit as fit
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from psom.rig.locating import locate as locate
     from psom.rig.locating import project as project
     from psom.rig.planning import plan as plan
+    from psom.rig.planning import plan_poses as plan_poses
+    from psom.rig.printing import board as board
     from psom.rig.recording import Recording as Recording
     from psom.rig.screening.screen import screen as screen
     from psom.rig.streaming import locate_file as locate_file
@@ -44,15 +47,18 @@ _MODULES = {
     "TableOptions": "tables.options",
     "adapt": "investment",
     "as_calibration": "calibration",
+    "board": "printing",
     "check": "checking",
     "detect": "images",
     "export": "exporting",
+    "find_board": "detection.boards",
     "find_light": "light",
     "fit": "fitting",
     "invest": "investment",
     "locate": "locating",
     "locate_file": "streaming",
     "plan": "planning",
+    "plan_poses": "planning",
     "project": "locating",
     "project_file": "streaming",
     "read_lens": "camera_files",

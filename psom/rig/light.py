@@ -1,15 +1,18 @@
-"""Finding one small light, or a ball, in an image, to a fraction of a pixel."""
+"""Finding one small light, or a ball, in images, to a fraction of a pixel."""
 
+import logging
 from functools import partial, reduce
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psom.errors import unknown_name
-from psom.rig.detection.balls import LEAST_RADIUS_PX, WHOLE_SHARE, find_balls
+from psom.errors import InputError, unknown_name
+from psom.rig.detection.balls import LEAST_RADIUS_PX, WHOLE_SHARE, find_balls, shrunk
 from psom.rig.detection.bright_spots import LEAST_LEVELS, Found, Place, bright_spot, crop, saturates
-from psom.rig.detection.image_files import channels_of
+from psom.rig.detection.frames import each_frame
+from psom.rig.detection.image_files import channels_of, read_image
 from psom.rig.detection.spot import Image
 from psom.rig.sighting import Sighting
 
@@ -19,6 +22,9 @@ _LEAST_BALL_SHARE = 0.12  # A ball's contrast, as a share of the image's brighte
 _CLEAR_LEAD = 2.0
 _HIGHLIGHT_SHARE = 0.3  # Of a ball's radius. A smaller bright spot may be a light in front of it.
 _MOSTLY_SHARE = 0.58  # Of an outline: enough for a centre, where a bright spot vouches for it.
+_SAME_PLACE_PX = 3
+_CENTRED_PX = 0.2
+_BLANK_SHARE = 0.08  # Of the brightest value; two thirds of a ball's least contrast.
 
 
 class Detection(NamedTuple):
@@ -69,6 +75,9 @@ def search(image: ArrayLike, largest_px: int | None = None, look_for: str | None
     if size_px >= max(pixels.shape[:2]):  # A window that holds nothing but the light.
         return Search(_detection(found))
 
+    if not found.places and _is_blank(pixels, least):
+        return Search(_detection(found))
+
     found = _white_core(pixels, found, size_px, least) or found
     is_clear = found.is_firm and not _is_faint(pixels, found)
     spot = None if is_clear else _coloured_spot(pixels, size_px, least)
@@ -84,6 +93,49 @@ def search(image: ArrayLike, largest_px: int | None = None, look_for: str | None
     if spot and spot.places:
         return Search(_detection(found), _unless_on_a_ball(pixels, spot, size_px))
     return Search(_detection(found), _ball(pixels, size_px, least, bool(found.places)))
+
+
+def follow(
+    files: list[Path], every: int, dark: Path | None, look_for: str | None
+) -> list[tuple[float | None, Detection]]:
+    """The time and the target in each of one camera's frames.
+
+    A camera follows one thing, so a round patch of the room never stands in for a light.
+    """
+    less = None if dark is None else channels_of(read_image(dark))
+
+    def searches(target: str | None) -> list[tuple[float | None, Search]]:
+        return each_frame(partial(_search_less, less, target), files, every, needs_colour=True)
+
+    found = searches(look_for)
+    lights = [(time_s, each.light) for time_s, each in found]
+    either = [(time_s, each.ball or each.light) for time_s, each in found]
+    if look_for or 2 * _places(lights) > len(found):
+        return either if look_for else lights
+    if len(found) > 1:
+        balls = [(time_s, each.ball or each.light) for time_s, each in searches(BALL)]
+        if _places(balls) > max(2 * _places(lights), _places(either) - 1, 1):
+            either = balls
+        elif _places(either) <= 2 * _places(lights):
+            return lights
+    if _places(either):
+        note = f"No light moves in the images from {files[0]} on, so a ball or spot was followed."
+        logging.getLogger("psom").warning(note)
+    return either
+
+
+def _places(found: list[tuple[float | None, Detection]]) -> int:
+    """At how many different places something was seen."""
+    seen = np.array([complex(*each[1:3]) for _, each in found if each.sighting == Sighting.SEEN])
+    return sum(not (abs(seen[:row] - at) < _SAME_PLACE_PX).any() for row, at in enumerate(seen))
+
+
+def _search_less(dark: NDArray[Any] | None, look_for: str | None, image: NDArray[Any]) -> Search:
+    if dark is not None:
+        if dark.shape[:2] != image.shape[:2] or dark.itemsize != image.itemsize:
+            raise InputError("It differs from the dark image in size or in bits per pixel.")
+        image = np.subtract(channels_of(image), dark, dtype=np.result_type(image, np.int8))
+    return search(image, look_for=look_for)
 
 
 def _brightest(pixels: NDArray[Any]) -> Image:
@@ -175,7 +227,9 @@ def _unless_on_a_ball(pixels: NDArray[Any], found: Found, size_px: int) -> Detec
     u_px, v_px, radius_px = max(found.places, key=lambda place: place[2])
     window, (left, top) = crop(pixels, u_px, v_px, min(1.5 * size_px, 24 * radius_px))
     least = _LEAST_BALL_SHARE * float(window.max())
-    balls = find_balls(window, size_px, around=(u_px - left, v_px - top))
+    if light.sighting == Sighting.SEEN and _is_all(window, u_px - left, v_px - top, least / 4):
+        return light
+    balls = find_balls(window, size_px, least / 2, around=(u_px - left, v_px - top))
     balls = [b for b in balls if b.radius_px >= LEAST_RADIUS_PX and b.salience >= least / 2]
     if not balls:
         return light
@@ -197,6 +251,27 @@ def _unless_on_a_ball(pixels: NDArray[Any], found: Found, size_px: int) -> Detec
     return on_ball if is_enough else Detection(Sighting.PARTLY_HIDDEN)
 
 
+def _is_blank(pixels: NDArray[Any], least: float) -> bool:
+    """Whether no channel varies enough for a ball or a coloured spot."""
+    means = shrunk(np.moveaxis(pixels, 2, 0), 2)
+    return bool(np.ptp(means, axis=(1, 2)).max() < max(1.5 * least, _BLANK_SHARE * means.max()))
+
+
+def _is_all(window: NDArray[Any], u_px: float, v_px: float, faint: float) -> bool:
+    """Whether all that differs from the background, however faintly, is centred on a pixel."""
+    channels = np.moveaxis(window, 2, 0).astype(np.float32, order="C")
+    sums = channels[:, :-1] + channels[:, 1:]
+    means = (sums[..., :-1] + sums[..., 1:]) / 4
+    ground = np.sort(means[:, ::4, ::4].reshape(len(means), -1))
+    weights = (abs(means - ground[:, ground.shape[1] // 2, None, None]).max(0) / faint - 1).clip(
+        0, 1
+    )
+    rows, columns = np.nonzero(weights)
+    offsets, weights = columns + 0.5 - u_px + 1j * (rows + 0.5 - v_px), weights[rows, columns]
+    is_compact = (abs(offsets) ** 2 < weights.sum()).all()
+    return bool(is_compact and abs(weights @ offsets) < _CENTRED_PX * weights.sum())
+
+
 def _holds(u_px: float, v_px: float, radius_px: float, found: Found) -> bool:
     return all(np.hypot(u - u_px, v - v_px) < radius_px for u, v, _ in found.places)
 
@@ -208,7 +283,7 @@ def _ball(
     least = max(2 * least, _LEAST_BALL_SHARE * float(pixels.max()))
     balls = [
         ball
-        for ball in find_balls(pixels, size_px)
+        for ball in find_balls(pixels, size_px, least)
         if ball.share >= WHOLE_SHARE and max(np.abs(ball.contrast).max(), ball.colour) > least
     ]
     balls.sort(key=lambda ball: -ball.salience)

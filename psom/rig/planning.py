@@ -1,5 +1,6 @@
 """Which poses to record, and where to stand the tripods."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,24 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.recording import JOINTS, POSITION
+from psom.rig.geometry.poses import Pose, exp, log, unit
+from psom.rig.geometry.targets import Board, as_board
+from psom.rig.recording import JOINTS, POSITION, Recording
 from psom.rig.tables.names import SETUP, meaning_of
-from psom.rig.tables.writing import joint_columns, pixel_columns, position_columns
+from psom.rig.tables.options import ROTATION_VECTOR, TableOptions
+from psom.rig.tables.writing import (
+    joint_columns,
+    orientation_columns,
+    pixel_columns,
+    position_columns,
+)
 
 MAX_NODES = 12
 MAX_TRIPOD_NODES = 5
 MAX_CAMERAS = 8
 MAX_JOINTS = 32
+FLANGE_POSES = (15, 100)
+PAPER_SIZE_MM = (300.0, 400.0, 400.0)
 _LARGEST_MM = 1e7
 
 # The proportions of Walter and Ritter's cell, but for a steeper view: seen from the side, one point
@@ -26,6 +37,11 @@ _AREA_PER_DISTANCE = 0.8
 _RISE_PER_DISTANCE = {3: 0.4, 2: 0.7}
 _STEREO_BEARING_DEG = 45.0
 _WIDEST_BEARING_DEG = 90.0
+
+_ROLL_PER_TILT = 1.6  # A turn about the line of sight hides nothing, so it can be larger.
+_WRIST_DISTANCE_PER_DIAGONAL = 1.6  # The board then spans 35°, half of a usual view.
+_WRIST_DISTANCE_MM = 400.0
+_WRIST_BOX = np.array([0.3, 0.2, 0.4])  # Of the distance, along the flange's axes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +144,138 @@ def plan(
     return Plan(centre + poses_mm, dense_mm, places_mm, centre, joints, depth)
 
 
+@dataclass(frozen=True, eq=False)
+class PosePlan:
+    """Flange poses for one set-up.
+
+    Attributes:
+        flange2base: the poses, in an order with short moves. The last is the first again, so that
+            a camera that moved at any time shows.
+        target_mm: (3,), the middle of where the target is.
+        facing: (3,), the direction from there to the cameras.
+        cameras, joints: the blank columns of the form. A board needs none for pixels.
+    """
+
+    flange2base: Pose
+    target_mm: Floats
+    facing: Floats
+    cameras: Sequence[str]
+    joints: int
+
+    def form(self, rotation: str | None = None) -> dict[str, Any]:
+        """The columns of a table of poses: quaternions, or angles as `TableOptions` names them."""
+        poses, rotation = self.flange2base, TableOptions(rotation=rotation).rotation
+        columns = position_columns(poses.translation_mm)
+        if rotation == ROTATION_VECTOR:
+            columns |= dict(zip(("rx_rad", "ry_rad", "rz_rad"), log(poses.rotation).T, strict=True))
+        elif rotation:
+            from scipy.spatial.transform import Rotation  # Slow to import.
+
+            with warnings.catch_warnings(action="ignore"):  # In gimbal lock they are still right.
+                angles_deg = Rotation.from_matrix(poses.rotation).as_euler(rotation, True).T
+            axes = rotation.lower() if len(set(rotation)) == 3 else "xyz"
+            columns |= {f"r{axis}_deg": angles_deg[axes.index(axis)] for axis in "xyz"}
+        else:
+            columns |= orientation_columns(poses.quaternion)
+        columns |= joint_columns(np.full((len(poses), self.joints), np.nan))
+        return columns | pixel_columns(
+            dict.fromkeys(self.cameras, np.full((len(poses), 2), np.nan))
+        )
+
+
+def plan_poses(
+    around: ArrayLike | Recording,
+    size_mm: ArrayLike | None = None,
+    cameras: Sequence[str] = ("left", "right"),
+    *,
+    board: Board | str | None = None,
+    wrist: Sequence[str] = (),
+    count: int = 30,
+    tilt_deg: float = 25.0,
+    tool_mm: ArrayLike = (0, 0, 0),
+    distance_mm: float | None = None,
+    joints: int = 6,
+) -> PosePlan:
+    """Plan flange poses that turn about all three axes while the target stays in view.
+
+    The target faces, or a wrist camera looks, along the flange's z axis. The robot is not modelled.
+
+    Args:
+        around: the middle of where the target is, as x, y and z in mm; the flange then points away
+            from the base, or down with a wrist camera. Or a recording whose first flange pose
+            gives a good view.
+        size_mm: the box over which the target moves; for a wrist camera, its view of the target,
+            along the flange's axes.
+        cameras, joints: which blank columns the form gets.
+        board: its description, or None for a light.
+        wrist: the cameras on the flange, if any. The target is then fixed in the room.
+        count: how many poses, with the first and its repetition.
+        tilt_deg: the largest tilt. Turns about the flange's z axis reach 1.6 times this.
+        tool_mm: roughly where the target, or the wrist camera, sits in the flange's frame.
+        distance_mm: from a wrist camera to the target; by default 1.6 of the board's diagonals.
+    """
+    _check_count("poses", count, *FLANGE_POSES)
+    _check_count("joints", joints, 0, MAX_JOINTS)
+    _check_names(cameras := [*cameras, *(name for name in wrist if name not in cameras)])
+    if not 10 <= tilt_deg <= 60:
+        raise InputError(f"The tilt must be from 10° to 60°, not {tilt_deg:g}°.")
+    if distance_mm is not None and not (wrist and 0 < distance_mm <= _LARGEST_MM):
+        raise InputError("With flange poses, the distance is a wrist camera's, and is positive.")
+    pivot_mm, usual_mm = np.array(tool_mm, dtype=float), _WRIST_DISTANCE_MM
+    if pivot_mm.shape != (3,) or not (abs(pivot_mm) <= _LARGEST_MM).all():
+        raise InputError("The tool's place takes three finite numbers: x, y and z.")
+    if board is not None:
+        usual_mm = _WRIST_DISTANCE_PER_DIAGONAL * float(np.hypot(*as_board(board).size_mm))
+    if wrist:
+        pivot_mm[2] += (distance_mm := distance_mm or usual_mm)
+    if size_mm is None:
+        size_mm = distance_mm * _WRIST_BOX if distance_mm else PAPER_SIZE_MM
+    size = np.asarray(size_mm, dtype=float)
+    rotation, centre_mm = _home(around, size, pivot_mm, bool(wrist))
+
+    # An additive recurrence spreads any count evenly; the sine then favours the extremes.
+    evenly = np.outer(np.arange(1, count - 1), np.sqrt([2, 3, 5, 7, 11, 17])) % 1
+    spread = np.sin(np.pi * (evenly - 0.5))
+    tilts = (0.7 + 0.3 * spread[:, 3]) * np.exp(2j * np.pi * evenly[:, 4])
+    steps = np.column_stack([spread[:, :3] / 2, tilts.real, tilts.imag, spread[:, 5]])
+    steps = _tour(np.vstack([np.zeros(6), steps]))
+    turns = np.radians(tilt_deg) * steps[:, 3:]
+    rotations = rotation @ exp(turns * (1, 1, 0)) @ exp(turns * (0, 0, _ROLL_PER_TILT))
+    offsets_mm = steps[:, :3] * size
+    if wrist:
+        offsets_mm = Pose(rotations, np.zeros(3)).apply(offsets_mm)
+    poses = Pose(rotations, (centre_mm + offsets_mm - rotations @ pivot_mm).round(1))
+    facing = -rotation[:, 2] if wrist else rotation[:, 2]
+    return PosePlan(poses, centre_mm, facing, () if board else cameras, joints)
+
+
+def _home(
+    around: ArrayLike | Recording, size: Floats, pivot_mm: Floats, has_wrist: bool
+) -> tuple[Floats, Floats]:
+    """The flange's rotation in the first pose, and where the target then is."""
+    if isinstance(around, Recording):
+        if around.orientation is None or np.isnan(around.orientation[0]).any():
+            raise InputError(
+                f"{around.source} must start with a flange pose, with its orientation."
+            )
+        home = Pose.from_quaternion(around.orientation[0], around.position_mm[0])
+        _dimensions(home.translation_mm, size)
+        return home.rotation, home.apply(pivot_mm)
+    _dimensions(centre_mm := np.asarray(around, dtype=float), size)
+    outward = unit(centre_mm * (1, 1, 0)) if centre_mm[:2].any() else np.array([1.0, 0, 0])
+    down = np.array([0, 0, -1.0])
+    x_axis, z_axis = (-outward, down) if has_wrist else (down, outward)
+    return np.column_stack([x_axis, np.cross(z_axis, x_axis), z_axis]), centre_mm
+
+
+def _tour(points: Floats) -> Floats:
+    """From the first point to the nearest that is left, and so on, and back to the first."""
+    order, left = [0], list(range(1, len(points)))
+    while left:
+        order.append(left.pop(np.linalg.norm(points[left] - points[order[-1]], axis=1).argmin()))
+    return points[[*order, 0]]
+
+
 def _dimensions(centre: Floats, size: Floats) -> int:
     if centre.shape != (3,) or size.shape != (3,) or not np.isfinite([centre, size]).all():
         raise InputError("The box's centre and size each take three finite numbers: x, y and z.")
@@ -142,11 +290,15 @@ def _dimensions(centre: Floats, size: Floats) -> int:
 
 
 def _check_cameras(cameras: Sequence[str], ndim: int, depth: bool) -> None:
-    _check_count("cameras", len(cameras), 1, MAX_CAMERAS)
     if len(cameras) == 1 and ndim == 3 and not depth:
         raise InputError("One camera cannot cover a volume. Add one, add depth, or plan a plane.")
     if len(cameras) > 1 and ndim == 2:
         raise InputError("A plane takes one camera, as in --cameras top. Several need a volume.")
+    _check_names(cameras)
+
+
+def _check_names(cameras: Sequence[str]) -> None:
+    _check_count("cameras", len(cameras), 1, MAX_CAMERAS)
     if len({name.casefold() for name in cameras}) < len(cameras):
         raise InputError(f"Two cameras have the same name: {', '.join(cameras)}.")
     for name in cameras:

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from psom.errors import InputError
-from psom.rig.planning import plan
+from psom.rig.geometry.poses import Pose, log
+from psom.rig.planning import plan, plan_poses
+from psom.rig.tables.options import TableOptions
 from psom.rig.tables.recordings import read_recording
 from psom.rig.tables.writing import write_table
 
@@ -77,3 +79,47 @@ def test_the_form_reads_back_as_a_recording(tmp_path):
 def test_impossible_plans(arguments, message):
     with pytest.raises(InputError, match=message):
         plan(**{"centre_mm": CENTRE, "size_mm": SIZE, **arguments})
+
+
+@pytest.mark.parametrize("count", [15, 40])
+def test_flange_poses_turn_about_every_axis_and_keep_the_target_in_the_box(count):
+    result = plan_poses(CENTRE, SIZE, board="charuco:7x5:30", count=count, tool_mm=(0, 50, 200))
+    poses = result.flange2base
+    assert len(poses) == count
+    np.testing.assert_array_equal(poses.translation_mm[0], poses.translation_mm[-1])
+    np.testing.assert_array_equal(poses.rotation[0], poses.rotation[-1])
+    turns_deg = np.degrees(log(poses.rotation[0].T @ poses.rotation))
+    assert np.linalg.eigvalsh(np.cov(turns_deg.T)).min() > 9**2
+    assert (poses.rotation[..., 2] @ result.facing >= np.cos(np.radians(25))).all()
+    shares = (poses.apply(np.array([0, 50, 200])) - CENTRE) / SIZE
+    assert abs(shares).max() < 0.501
+    assert np.ptp(shares, axis=0).min() > 0.85
+
+
+def test_a_wrist_camera_keeps_the_board_in_view():
+    poses = plan_poses((500, 100, 0), cameras=["eye"], wrist=["eye"], distance_mm=400).flange2base
+    seen_mm = poses.inverse().apply(np.array([500, 100, 0]))
+    assert abs(seen_mm[:, :2] / seen_mm[:, 2:]).max() < 0.2
+    assert 319 < seen_mm[:, 2].min() < 330 < 470 < seen_mm[:, 2].max() < 481
+    assert (poses.translation_mm[:, 2] > 200).all()
+
+
+@pytest.mark.parametrize("rotation", [None, "rotvec", "xyz", "ZYX", "ZYZ"])
+def test_the_poses_read_back_in_each_convention(tmp_path, rotation):
+    result = plan_poses((400, 300, 500), board="aruco:50")
+    write_table(result.form(rotation), tmp_path / "poses.csv", decimals=6)
+    rows = read_recording(tmp_path / "poses.csv", TableOptions(rotation=rotation), {})
+    read = Pose.from_quaternion(rows.orientation, rows.position_mm)
+    np.testing.assert_allclose(read.twist_from(result.flange2base), 0, atol=1e-5)
+    again = plan_poses(rows[3:], wrist=["left"], tool_mm=(30, 0, 80)).flange2base
+    np.testing.assert_allclose(again[0].twist_from(read[3]), 0, atol=1e-5)
+
+
+def test_the_command_keeps_the_two_kinds_of_plan_apart(run_psom):
+    ran = run_psom("plan", "--count", 15, "--joints", 0)
+    assert ran.stdout.startswith("x_mm,y_mm,z_mm,qx,qy,qz,qw,left_u,left_v,right_u,right_v\n")
+    assert ran.stdout.count("\n") == 16
+    for flags in (("--wrist", "eye", "--nodes", 4), ("--tilt-deg", 20)):
+        ran = run_psom("plan", *flags)
+        assert (ran.returncode, ran.stdout) == (2, "")
+        assert "for flange poses" in ran.stderr

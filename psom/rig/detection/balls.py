@@ -6,6 +6,7 @@ which is then refined as a slight ellipse.
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _MOST_SEED_PIXELS = 350_000
 _SEEDS = 12
 _LEAST_SEED_SHARE = 0.005  # Of the strongest seed; a fourteenth of its contrast.
 _SEED_SIGMA = 2.0  # Answers most to a disc of √2 times this radius.
+_SEED_CURVATURE = 0.02  # A quarter of what a disc of contrast 1 has after that smoothing.
 _RAYS = 48
 _EDGES_PER_RAY = 3
 _MOST_FLATTENING = 0.13  # Of the radius; a ball 40° off the camera's axis.
@@ -58,18 +60,19 @@ class Ball(NamedTuple):
 
 
 def find_balls(
-    pixels: NDArray[Any], largest_px: int, around: tuple[float, float] | None = None
+    pixels: NDArray[Any], largest_px: int, least: float, around: tuple[float, float] | None = None
 ) -> list[Ball]:
     """The round things in (rows, columns, channels), whole ones and then large ones first.
 
-    With `around`, only those that cover this pixel. One that lies within another is left out.
+    Those with far less contrast than `least` are left out, and so is one that lies within another.
+    With `around`, only those that cover this pixel count.
     """
     step = math.ceil(math.sqrt(pixels.shape[0] * pixels.shape[1] / _MOST_PIXELS))
-    levels = [_shrunk(np.moveaxis(pixels, 2, 0), step)]
+    levels = [shrunk(np.moveaxis(pixels, 2, 0), step)]
     while min(levels[-1].shape[1:]) >= 16 and step * 2 ** len(levels) < largest_px / 3:
-        levels.append(_shrunk(levels[-1], 2))
+        levels.append(shrunk(levels[-1], 2))
     balls: list[Ball] = []
-    for seed, radius_px in _seeds(levels, step, around):
+    for seed, radius_px in _seeds(levels, step, least, around):
         if any(
             ball.share > 0.9 and ball.away_px(*seed) + radius_px < 1.5 * ball.radius_px
             for ball in balls
@@ -90,7 +93,7 @@ def find_balls(
     return kept
 
 
-def _shrunk(channels: NDArray[Any], step: int) -> Image:
+def shrunk(channels: NDArray[Any], step: int) -> Image:
     height, width = (side // step for side in channels.shape[1:])
     total = np.zeros((len(channels), height, width), dtype=np.float32)
     for row, column in np.ndindex(step, step):
@@ -100,7 +103,7 @@ def _shrunk(channels: NDArray[Any], step: int) -> Image:
 
 
 def _seeds(
-    levels: list[Image], step: int, around: tuple[float, float] | None
+    levels: list[Image], step: int, contrast: float, around: tuple[float, float] | None
 ) -> Iterator[tuple[Floats, float]]:
     """The centres and radii of the strongest blobs of shade, and of those of colour."""
     blobs: tuple[list[Floats], list[Floats]] = ([], [])
@@ -122,6 +125,7 @@ def _seeds(
             )
     kinds = [np.vstack(found) for found in blobs if found]
     least = _LEAST_SEED_SHARE * max((rows[:, 0].max(initial=0) for rows in kinds), default=0)
+    least = max(least, (_SEED_CURVATURE * contrast) ** 2)
     for rows in kinds:
         strongest = rows[np.argsort(-rows[:, 0])[: 3 if around else _SEEDS]]
         for _, u_px, v_px, radius in strongest[strongest[:, 0] > least]:
@@ -162,8 +166,11 @@ def _voted_circle(channels: Image, seed: Floats, radius: float) -> tuple[Floats,
     if not likely.any():
         return None
     centres, sizes = centres[likely, None, None], sizes[likely, None, None]
-    is_near = abs(abs(edges - centres) - sizes) < 0.5 + 0.06 * sizes
-    votes = (is_near * weights).max(axis=2).mean(axis=1)
+    is_near = (
+        abs(abs(edges.astype(np.complex64) - centres.astype(np.complex64)) - sizes)
+        < 0.5 + 0.06 * sizes
+    )
+    votes = reduce(np.maximum, np.moveaxis(is_near * weights, 2, 0)).mean(axis=1)
     centre, size = centres.ravel()[votes.argmax()], float(sizes.ravel()[votes.argmax()])
     return (seed + np.array([centre.real, centre.imag]), size) if votes.max() > 0.4 else None
 

@@ -77,7 +77,7 @@ def _search(grey: Image, size_px: int, least: float) -> Found:
 def _judge(smooth: Image, grey: Image | None, size_px: int, least: float) -> Found:
     """Without `grey`, the image is pooled: too coarse for a spot's shape or its exact centre."""
     whole = size_px >= max(smooth.shape)
-    contrast = smooth - (smooth.min() if whole else ndimage.grey_opening(smooth, size_px))
+    contrast = smooth - (smooth.min() if whole else _opened(smooth, size_px))
     level, sigma = _level_and_noise(contrast)
     contrast -= level
     if not (strongest := contrast.max()) > max(_LEAST_SIGMAS * sigma, least):
@@ -107,6 +107,20 @@ def _judge(smooth: Image, grey: Image | None, size_px: int, least: float) -> Fou
     if fault := lights[0].fault():
         return Found(fault, places, is_firm=True)
     return Found(Sighting.SEEN, ((*lights[0].centre_px(grey), lights[0].radius_px),), is_firm=True)
+
+
+def _opened(image: Image, size_px: int) -> Image:
+    """SciPy's `grey_opening`, several times quicker: each pass doubles the window."""
+    for pick, before in ((np.minimum, size_px // 2), (np.maximum, (size_px - 1) // 2)):
+        for _ in range(2):
+            image = image.take(
+                np.arange(-before, len(image) + size_px - 1 - before), 0, mode="clip"
+            )
+            covered = 1
+            while step := min(covered, size_px - covered):
+                image, covered = pick(image[step:], image[:-step]), covered + step
+            image = image.T
+    return np.ascontiguousarray(image)
 
 
 def _pooled(pixels: NDArray[Any], view: View, step: int) -> Image:

@@ -62,10 +62,9 @@ def find_chessboard(grey: Grey, board: Board) -> Floats | None:
     cv2, size, scale = opencv(), (board.columns, board.rows), 1
     level = grey
     while min(level.shape) >= 8 * min(size):
-        is_small = level.size <= _MOST_SEARCH_PIXELS
-        if is_small and (crowd := _crowd(level, board.columns * board.rows)) is not None:
-            if (corners := _within(grey, size, scale * crowd[0], scale * crowd[1])) is not None:
-                return corners
+        crowd = level.size <= _MOST_SEARCH_PIXELS and _crowd(level, board.columns * board.rows)
+        if crowd and (grid := _within(grey, size, scale * crowd[0], scale * crowd[1])) is not None:
+            return grid
         level, scale = cv2.pyrDown(level), 2 * scale
     return None
 

@@ -30,10 +30,8 @@ def find_dots(grey: Grey, board: Board) -> Floats | None:
             if not is_found:
                 continue
             own = np.linalg.norm(grid.reshape(-1, 1, 2) - dots[:, :2], axis=2).argmin(axis=1)
-            # Of a staggered grid with an even number of rows, OpenCV may give the rows reversed.
-            for order in (own, own.reshape(size[::-1])[::-1].ravel()):
-                if _is_whole_grid(dots, order, board):
-                    return np.reshape([_centred(grey, at) for at in dots[order]], (*size[::-1], 3))
+            if _is_whole_grid(dots, own, board):
+                return np.reshape([_centred(grey, dot) for dot in dots[own]], (*size[::-1], 3))
     return None
 
 

@@ -144,7 +144,7 @@ def grid_cells(columns: int, rows: int) -> Integers:
 
 
 def as_board(board: "Board | str") -> Board:
-    """The board that a description such as `chessboard:9x6:25` or `aruco:40:id=9` stands for."""
+    """The board that a description such as `chessboard:9x6:20` or `aruco:40:id=9` stands for."""
     text = str(board)
     kind, *words = (word.strip() for word in text.lower().replace("×", "x").split(":"))
     if kind not in _FORMS:
