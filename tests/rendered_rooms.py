@@ -49,7 +49,7 @@ class Room:
                 at = rays[..., other] * reach + np.float32(shift_mm[other] - low)
                 hit &= (at > 0) & (at < high - low)
                 texel_mm = abs(place) / 500 if axis == 2 else 9 if other != 2 else 25
-                maps.append((at / texel_mm).clip(0, 3e4))
+                maps.append((at / texel_mm).clip(0, 3e4).astype(np.float32))
             seen = cv2.remap(self.texture, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
             image, depth = np.where(hit, seen, image), np.where(hit, reach, depth)
         return cv2.GaussianBlur(image, (0, 0), 0.7)

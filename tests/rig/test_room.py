@@ -126,3 +126,21 @@ def test_photographs_alone_follow_a_creeping_camera(measured_data):
     assert np.degrees(np.linalg.norm(cv2.Rodrigues(views[-1].turn)[0])) == pytest.approx(
         0.63, abs=0.07
     )
+
+
+def test_the_covariance_covers_shifts_that_pass_for_turns(room):
+    for shift_mm in [(2, 0, 0), (0, 3, 0), (-3, 2, 2)]:
+        view = witness_of(room).update(room.photo(room.render((1, 1, 0), shift_mm)))
+        sd_px = room.lens.fx_px * np.sqrt(view.covariance.trace())
+        assert sd_px / 4 < room.error_px(view.turn, (1, 1, 0), shift_mm) < 2.5 * sd_px
+
+
+@pytest.mark.parametrize(("frames", "doubt"), [(1, None), (3, SHIFTED)])
+def test_a_lasting_shift_stands_when_its_parallax_is_no_longer_seen(room, frames, doubt):
+    witness, scene = witness_of(room), room.render((1, 1, 0), (20, 0, 0))
+    for _ in range(frames):
+        view = witness.update(room.photo(scene))
+        assert view.doubt == SHIFTED
+    only_turned = room.render(np.degrees(cv2.Rodrigues(view.turn)[0][:, 0]))
+    assert witness.update(room.photo(only_turned)).doubt == doubt
+    assert witness.update(room.photo(room.render())).doubt is None

@@ -28,6 +28,7 @@ _LARGEST_PX = 2000  # Larger images are halved, and the pixels below are theirs.
 _MOVED_PX = 0.5
 _TOLERATED_PX = 1.5  # what a shift may cost in the workspace
 _STILL_PX, _NEAR_PX = 0.3, 0.7  # from where a corner was; beyond the second it has itself moved
+_LASTING_FRAMES = 3  # A blurred frame or two, during a knock, may look shifted.
 _FEWEST_CORNERS, _LEAST_SHARE = 20, 0.2
 _LEAST_SPREAD = 0.1  # of the corners in their narrowest direction, as a share of the image
 _ROOM_MM, _ROOM_DISTANCES = 4000.0, (2.0, 4.0)  # the room's assumed depth; limits in workspaces
@@ -80,6 +81,8 @@ class RoomWitness:
         self._first = self._seen(np.eye(3))
         self._to_ideal = np.linalg.pinv(self._first.per_local[..., :2])
         self._view = RoomView(np.eye(3), np.zeros((3, 3)), False, None)
+        self._shifted_frames = 0
+        # Loose corners were seen to move while the camera stood still.
         self._vouched, self._loose = self._view.turn, np.zeros(len(self._rays), dtype=bool)
 
     def update(self, image: NDArray[Any]) -> RoomView:
@@ -111,7 +114,14 @@ class RoomWitness:
             turn = self._consensus(self._rays[found], self._rays_of(pixels[found])[0], 1.0, turn)
         else:
             return self._view._replace(doubt=COVERED)
-        self._view = self._judge(turn, found, pixels[found], sd_px[found])
+        view = self._judge(turn, found, pixels[found], sd_px[found])
+        # A shift that has lasted is not undone when the arm hides the near corners that showed it.
+        stays = self._flow_px(view.turn @ self._view.turn.T) < 2 * _MOVED_PX
+        lasted = stays and self._shifted_frames >= _LASTING_FRAMES
+        if lasted and self._flow_px(view.turn @ self._vouched.T) > _MOVED_PX:
+            view = view._replace(moved=True, doubt=SHIFTED)
+        self._shifted_frames = (stays * self._shifted_frames + 1) * (view.doubt == SHIFTED)
+        self._view = view
         if self._view.doubt is None:
             self._vouched = self._view.turn
         return self._view
@@ -129,8 +139,12 @@ class RoomWitness:
         shift, covariance = step[3:6], _SHARED_NOISE * np.linalg.inv(normal)[3:6, 3:6]
         # A shift along the view moves the workspace less than one across it.
         reach_px = focal_px * np.array([1, 1, self._size.max() / focal_px / 4])
-        surprise = max(shift @ np.linalg.solve(covariance, shift), 1e-9)
-        bent_px = np.linalg.norm(shift * reach_px) * np.sqrt(max(1 - chance_limit(3) / surprise, 0))
+        surprise = float(shift @ np.linalg.solve(covariance, shift)) + 1e-9
+        sd_shift_px = np.linalg.norm(shift * reach_px) / np.sqrt(surprise)
+        bent_px, hinted_px = (
+            sd_shift_px * _beyond(np.sqrt(surprise), np.sqrt(by_chance))
+            for by_chance in (chance_limit(3), len(shift))
+        )
         places = self._corners.pixels[found] / self._size
         usual, across = _epipolar(unshifted, jacobian[..., 3:6], flow, residuals)
         relief = _relief(np.linalg.norm(residuals, axis=1), across, places)
@@ -145,10 +159,9 @@ class RoomWitness:
         shifted_px = excess * max(bent_px, slid_px)
         noise_px = reach_px**2 @ np.diag(np.linalg.inv(normal[:6, :6]))[3:]
         hidden_px = excess * min(2 * np.sqrt(noise_px), flow_px)
-        unseen_px = min(
-            flow_px * _PIVOT_MM / self._distance_mm * excess / (1 + excess), _TOLERATED_PX
-        )
-        aside = np.diag([0.5, 0.5, 0]) * (max(shifted_px, unseen_px) / focal_px) ** 2
+        pivot_px = flow_px * _PIVOT_MM / self._distance_mm * excess / (1 + excess)
+        unseen_px = min(max(pivot_px, excess * hinted_px), _TOLERATED_PX)
+        aside = np.diag([0.5, 0.5, 0]) * (max(shifted_px, unseen_px, hidden_px) / focal_px) ** 2
         doubt = UNSETTLED if hidden_px > _TOLERATED_PX else None
         doubt = SHIFTED if shifted_px > _TOLERATED_PX else doubt
         moved = flow_px > _MOVED_PX or doubt is not None
