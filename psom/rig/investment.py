@@ -17,7 +17,7 @@ from psom.rig.learners.direct import direct, seen_rows
 from psom.rig.learners.geometric_training import Bundle
 from psom.rig.learners.held_out import Without, scored
 from psom.rig.learners.joints import joint_error_mm, joint_map
-from psom.rig.learners.meta_training import learn_meta, with_spacing
+from psom.rig.learners.meta_training import Prototypes, learn_meta, with_spacing
 from psom.rig.learners.restoring import restored
 from psom.rig.learners.tripods import FEWEST_SETUPS
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
@@ -130,11 +130,12 @@ def _learned(
     `robot` is the part of the T-PSOM that no camera changes.
     """
 
-    def meta(some: Recording) -> Learner:
-        return learn_meta(some, grid, robot, workspace, lattices)
+    def meta(seen: list[Prototypes]) -> Learner:
+        return learn_meta(seen, grid, robot, workspace, lattices)
 
     if method == "meta":
-        return meta(rows), lambda label: meta(rows[rows.setup != label])
+        seen = [Prototypes.of(rows, name, grid) for name in rows.cameras]
+        return meta(seen), lambda label: meta([each.without(label) for each in seen])
     bundle = Bundle.of(rows, grid, robot, workspace)
     return bundle.learner(), lambda label: bundle.without(label).learner()
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from psom.arrays import Floats
+from psom.arrays import Flags, Floats
 from psom.core.psom import PSOM
 from psom.rig.estimation.robust import chance_limit
 from psom.rig.geometry.area import Area
@@ -18,7 +18,8 @@ RIGID = 1e-6  # the standard deviation of a change that is ruled out
 SELF_SUFFICIENT = 4  # observations that fix a camera without any constraint, and check it
 VERIFIED = 0.25  # of a careless aim: what may remain unknown of it
 # Degrees of freedom that check a fit. With one, a second fault can hide the first.
-CHECKING_FREEDOM = 1.5
+_CHECKING_FREEDOM = 1.5
+_FAULT_SIGMAS = 2.5  # A smaller shift of the pixels does no harm.
 
 
 class Lattices(NamedTuple):
@@ -53,6 +54,22 @@ class Keep(NamedTuple):
     scatter: Floats
 
 
+class Changes(NamedTuple):
+    """A camera's fit as a linear problem in the ways that it can change, in units of the noise.
+
+    Attributes:
+        residuals, jacobian: (observations, size) and (observations, size, changes), at the fit.
+        fitted: (changes,), measured from a camera that was kept as it should be.
+        prior_sd, chances: (hypotheses, changes) and (hypotheses,). The first is that it was kept.
+    """
+
+    residuals: Floats
+    jacobian: Floats
+    fitted: Floats
+    prior_sd: Floats
+    chances: Floats
+
+
 class Estimate(NamedTuple):
     """One camera after adapting. A spread (sites, size, k) times its transpose is a covariance.
 
@@ -60,8 +77,8 @@ class Estimate(NamedTuple):
         weights: its variable of the T-PSOM.
         spread: of its predicted pixels.
         loose: the same if no constraint is taken on trust.
-        residuals: (observations, size), in units of the noise.
-        freedom: how many of the observed numbers were left over to check the fit.
+        leverages: the eigenvalues of the fit's hat matrix, one for each direction that it can take.
+        values: how many numbers were observed.
         verified: whether the observations would have shown an error of aim.
         ambiguous: whether a clearly different place fits about as well.
         outside_mm: how far it stands outside the trained area, if that is beyond doubt.
@@ -72,8 +89,9 @@ class Estimate(NamedTuple):
     weights: Floats
     spread: Floats
     loose: Floats
-    residuals: Floats
-    freedom: float
+    changes: Changes
+    leverages: Floats
+    values: int
     verified: bool
     ambiguous: bool
     outside_mm: float
@@ -82,13 +100,17 @@ class Estimate(NamedTuple):
     needs_no_area: bool = False
 
     @property
+    def residuals(self) -> Floats:
+        return self.changes.residuals
+
+    @property
     def misfit(self) -> bool:
-        return bool(np.sum(self.residuals**2) > chance_limit(self.freedom))
+        return bool(np.sum(self.residuals**2) > chance_limit(self.values - self.leverages.sum()))
 
     @property
     def checked(self) -> bool:
         """Whether the observations could have shown that it is wrong."""
-        return self.verified and self.freedom >= CHECKING_FREEDOM
+        return self.verified and bool(has_checks(self.values, self.leverages))
 
 
 class Sensitivities(NamedTuple):
@@ -146,6 +168,17 @@ class Learner(Adapter, Protocol):
 
     def with_errors(self, ratio: float) -> "Learner":
         """The same, with as much more model error as makes every residual `ratio` times larger."""
+
+
+def leverages_of(spread: Floats) -> Floats:
+    """From the spread (..., values, k) of a fit's predictions, in units of the noise."""
+    return np.linalg.svd(spread, compute_uv=False) ** 2
+
+
+def has_checks(values: int, leverages: Floats) -> Flags:
+    """Whether enough values are left over to show a fault. A narrow prior can hide none."""
+    used = leverages / (leverages + _FAULT_SIGMAS**2 * (1 - leverages))
+    return values - used.sum(axis=-1) >= _CHECKING_FREEDOM
 
 
 def total_error(camera: CameraErrors) -> Floats:

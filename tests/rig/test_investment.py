@@ -35,14 +35,14 @@ def test_the_error_falls_with_observations_and_is_foreseen(model, studio):
     for error_mm, expected_mm, doubted in (one, four):
         assert 0.8 < expected_mm / error_mm < 1.25
         assert doubted < 0.05
-    assert 1 < model.held_out_mm / one[0] < 1.8
+    assert 1 < model.held_out_mm / studio.trials(model, 25, model.observations_needed)[0] < 1.8
 
 
 def test_it_says_what_to_keep(model):
     keep = model.keep["left"]
     np.testing.assert_allclose(keep.landmark_mm, CENTRE_MM, atol=3)
     np.testing.assert_allclose(keep.landmark_px, [511.5, 383.5], atol=1.5)
-    assert model.observations_if_aimed == 1
+    assert (model.observations_if_aimed, model.observations_needed) == (1, 2)
     assert "keep the landmark" in model.notes[0]
 
 
@@ -194,6 +194,12 @@ def test_the_default_is_the_better_on_held_out_set_ups():
 
 def test_a_learner_that_does_not_suit_the_recording_says_so():
     poor = invest(Studio(sloppy=(0, 150, 0)).training(grid_places(2, 3)), "meta")
+    assert poor.observations_needed > 2
+    assert "needs at least" in poor.notes[-1]
+    rows = Studio().training()
+    zoom = np.linspace(0.85, 1.15, 9)[np.unique(rows.setup, return_inverse=True)[1], None]
+    zoomed = changed(rows, left=(rows.pixels["left"] - [511.5, 383.5]) * zoom + [511.5, 383.5])
+    poor = invest(zoomed, "meta")
     assert poor.doubts or "counts as model error" in poor.notes[-1]
 
 

@@ -3,10 +3,19 @@
 import numpy as np
 
 from psom.arrays import Flags, Floats
+from psom.rig.estimation.blocks import Linear
+from psom.rig.estimation.solver import Alternatives, solve_each
 
 _WORTH_A_BREACH = 4.0  # noise variances by which a broken constraint must fit better
 _RIVAL_SHARE = 0.02
 _RIVAL_SIGMAS = 4.0
+
+
+def linear_fits(designs: Floats, measured: Floats) -> Alternatives:
+    """Measurements (rows,) of unit noise by each design (fits, rows, size), under unit priors."""
+    count, _, size = designs.shape
+    terms = [Linear("", measured, designs), Linear("", np.zeros(size), np.eye(size))]
+    return solve_each("", np.zeros((count, size)), terms, racing=False, settled=0, most_steps=1)
 
 
 def ranked(costs: Floats, penalties: Floats, kept: Flags) -> Floats:

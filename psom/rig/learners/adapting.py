@@ -21,6 +21,7 @@ from psom.rig.estimation.uncertainty import (
 from psom.rig.learner import SELF_SUFFICIENT, Adapter, Estimate, total_error
 from psom.rig.learners import messages
 from psom.rig.learners.advice import best_candidate
+from psom.rig.learners.misplaced_light import Evidence, light_offset
 from psom.rig.learners.observations import (
     Seen,
     move_among,
@@ -36,6 +37,7 @@ _CLEARLY_BETTER = 0.8  # of a variance
 _TELLING = 2.0  # times the noise: rows that fix a camera less well could hide a move
 _VAGUE = 2.4  # times the error that the same cameras would have if their places were known
 _LEAST_VAGUE = 2.0
+_SUSPECT = 0.25  # the probability from which a misplaced light is a doubt
 
 
 class Forecast(NamedTuple):
@@ -70,10 +72,13 @@ def adapted(
     cameras = dict(before.cameras) if before else {}
     placements = dict(before.placements) if before else {}
     estimates: dict[str, Estimate] = {}
+    fits: dict[str, Estimate] = {}  # with those of cameras that keep their earlier calibration
     notes: list[str] = []
+    checking = investment.observations_needed if investment and not aimed else 0
     for name, rows in seen.items():
         estimate, seen[name], doubts = _as_it_now_stands(adapter, before, name, rows, notes)
-        doubts = doubts or messages.doubts(name, estimate, seen[name].lines)
+        doubts = doubts or messages.doubts(name, estimate, seen[name].lines, checking)
+        fits[name] = estimate
         spread = estimate.spread[: len(adapter.workspace.probes)]
         placement = Placement(spread @ spread.mT, doubts)
         if before and _unmoved(adapter, before, name, seen[name], placement, len(rows.lines)):
@@ -87,13 +92,18 @@ def adapted(
     # One point places some cameras far better than others, and from three on those can suffice.
     outvoting = investment is not None and len(adapter.cameras) > 2
     errors = forecast(adapter, PSOM(adapter.base.lattice, weights), placements, outvoting)
-    unchecked = [name for name, estimate in estimates.items() if not estimate.checked]
+    fewest = checking if len(adapter.cameras) == 1 else 0
+    unchecked = [n for n, e in estimates.items() if not e.checked or len(seen[n].lines) < fewest]
     further = {name: messages.vague(name, errors.expected_mm) for name in errors.vague}
     if not aimed:
         further = {n: messages.unchecked(n, len(seen[n].lines)) for n in unchecked} | further
+    changed = [name for name in estimates if estimates[name].gave_way]
+    if changed and not any(placements[name].doubts for name in changed):
+        for doubt in _about_the_light(adapter, fits, seen, errors.expected_mm):
+            further |= dict.fromkeys(changed, doubt)
     for name, doubt in further.items():
         placements[name] = placements[name]._replace(doubts=placements[name].doubts or (doubt,))
-    all_doubts = [doubt for placement in placements.values() for doubt in placement.doubts]
+    all_doubts = list(dict.fromkeys(d for each in placements.values() for d in each.doubts))
 
     needed = investment.observations_if_aimed if investment else 0
     next_mm: Floats | None = None
@@ -159,6 +169,20 @@ def forecast(
             name for name, own in zip(cameras, blame, strict=True) if not own < blame.max() / 2
         ]
     return Forecast(expected_mm, weighting(noise, model, weighed), vague)
+
+
+def _about_the_light(
+    adapter: Adapter, fits: Mapping[str, Estimate], seen: Mapping[str, Seen], expected_mm: float
+) -> list[str]:
+    """The doubt that the light was off its stated place, if that is likely and would harm."""
+    skill, cameras = adapter.base.replace({name: fit.weights for name, fit in fits.items()}), []
+    for name, fit in fits.items():
+        per_mm = skill.jacobian(adapter.workspace.nearest(seen[name].position_mm), name)[name]
+        weights = np.isfinite(seen[name].pixels) / total_error(adapter.cameras[name])
+        cameras.append(Evidence(seen[name].lines, fit.changes, per_mm * weights[..., None]))
+    offset = light_offset(cameras, adapter.workspace.size_mm)
+    harmful = offset.probability > _SUSPECT and offset.length_mm > _LEAST_VAGUE * expected_mm
+    return [messages.misplaced_light(offset.length_mm, offset.line)] if harmful else []
 
 
 def _as_it_now_stands(

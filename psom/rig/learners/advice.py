@@ -9,7 +9,6 @@ from psom.arrays import Flags, Floats
 from psom.rig.estimation.uncertainty import by_camera, information_gain, mm_per_reading
 from psom.rig.learner import (
     AIM,
-    CHECKING_FREEDOM,
     HEIGHT,
     PLACE,
     RIGID,
@@ -17,6 +16,7 @@ from psom.rig.learner import (
     VERIFIED,
     Learner,
     Sensitivities,
+    has_checks,
     total_error,
 )
 
@@ -27,6 +27,9 @@ _GOOD, _POOR = 1.6, 2.2  # times the error of perfect cameras
 _SLACK = 1.2  # times the error of one observation, were every constraint kept
 _FOLD_PENALTY = 3.0
 _TOLERATED = 0.75  # of the error, added in quadrature: a quarter more
+# Of the squared error. A slip shows from about 3.6 standard deviations, so one that stays hidden
+# then leaves under 2.5 times the expected error.
+_UNNOTICED = 0.4
 
 
 class Advice(NamedTuple):
@@ -97,8 +100,15 @@ def advise(learner: Learner) -> Advice:
             chosen[if_aimed:] = sorted(
                 chosen[if_aimed:], key=errors_mm(chosen[:if_aimed], "aim").item
             )
+
+    def checked(points: list[int]) -> bool:
+        first, *others = beliefs.values()
+        # A lone camera has no other to disagree with later, so these points are its only check.
+        harmless = bool(others) or first.hides_no_slip(points, floor.mean())
+        return harmless and all(belief.checks(points) for belief in beliefs.values())
+
     needed = if_aimed
-    while needed < len(chosen) and not all(b.checks(chosen[:needed]) for b in beliefs.values()):
+    while needed < len(chosen) and not checked(chosen[:needed]):
         needed += 1
     strict = _tolerances(beliefs, ideal, min(ideal_mm, _POOR * floor_mm), "rigid")
     points_mm = learner.workspace.candidates_mm[chosen[: max(_POINTS, needed + 1)]]
@@ -123,8 +133,10 @@ class _Belief:
     def __init__(self, linear: Sensitivities, gains: Floats, probes: int) -> None:
         self._place_ndim, self._seen = linear.place_ndim, linear.per_change[:, probes:]
         rigid = np.where(np.arange(len(linear.kept)) < PLACE.start, RIGID, linear.kept)
-        aim = np.where(np.arange(len(linear.kept)) < AIM.stop, linear.loose, linear.kept)
-        self._priors = {"rigid": rigid, "kept": linear.kept, "aim": aim, "loose": linear.loose}
+        self._priors = {"rigid": rigid, "kept": linear.kept, "loose": linear.loose}
+        for name, part in (("aim", AIM), ("height", HEIGHT), ("twist", TWIST)):
+            self._priors[name] = linear.kept.copy()
+            self._priors[name][part] = linear.loose[part]
         moved_mm = gains @ linear.per_change[:, :probes]
         moved_mm = moved_mm.reshape(len(moved_mm), -1, moved_mm.shape[-1])
         self._metric = moved_mm.mT @ moved_mm / probes
@@ -153,10 +165,17 @@ class _Belief:
     def checks(self, chosen: list[int]) -> bool:
         """Whether these points give a checked estimate at every typical place."""
         covariance, information = self._after(chosen, "kept")
-        freedom = len(chosen) * self._seen.shape[2] - np.sum(covariance * information, axis=(1, 2))
+        leverages = np.linalg.eigvals(covariance @ information).real
         aim_sd = np.sqrt(np.diagonal(self._after(chosen, "aim")[0], 0, 1, 2)[:, AIM])
         verified = (aim_sd < VERIFIED * self._priors["aim"][AIM]).all()
-        return bool(verified and freedom.min() >= CHECKING_FREEDOM)
+        return bool(verified and has_checks(len(chosen) * self._seen.shape[2], leverages).all())
+
+    def hides_no_slip(self, chosen: list[int], floor_mm2: float) -> bool:
+        """Whether the error stays about as small if any one constraint is left free."""
+        priors = ("kept", "aim", "height", "twist")
+        left = [np.sum(self._metric * self._after(chosen, p)[0], axis=(1, 2)) for p in priors]
+        squares = floor_mm2 + np.mean(left, axis=1)
+        return bool(squares.max() < (1 + _UNNOTICED) * squares[0])
 
     def _after(self, chosen: list[int], prior: str) -> tuple[Floats, Floats]:
         rows, prior_sd = self._seen[:, chosen], self._priors[prior]

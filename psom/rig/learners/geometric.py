@@ -20,8 +20,10 @@ from psom.rig.learner import (
     AIM,
     SELF_SUFFICIENT,
     VERIFIED,
+    Changes,
     Estimate,
     Sensitivities,
+    leverages_of,
     total_error,
     widened,
 )
@@ -56,12 +58,13 @@ _NEGLIGIBLE = 1e-4  # probability
 
 
 class _Candidates(NamedTuple):
-    """Per fit: the hypothesis, the cost that ranks it, and the values of `Constraints.at`."""
+    """Per fit: the hypothesis, the cost that ranks it, and what `Constraints.at` gives."""
 
     fits: Alternatives
     hypotheses: Integers
     costs: Floats
     values: Floats
+    per_pose: Floats
     sd: Floats
 
 
@@ -100,10 +103,10 @@ class Tripod:
         return np.array([focal_px, focal_px, distance_mm, 180 / np.pi, distance_mm, distance_mm])
 
     @cached_property
-    def usual_sd(self) -> Floats:
-        """(2, 6): of the constraints and the place, as in training and after a careless move."""
+    def prior_sd(self) -> Floats:
+        """(hypotheses, 6), of the constraints and the place."""
         kept = np.median(np.diagonal(self.start_covariance, axis1=1, axis2=2), axis=0)
-        return np.hstack([np.sqrt(kept + _ADDED[[0, -1]] ** 2), self._place_sd[[0, -1]]])
+        return np.hstack([np.sqrt(kept + _ADDED**2), self._place_sd])
 
     def candidates(self, points_mm: Floats, pixels: Floats, visited: Flags) -> _Candidates:
         """Fits from each likely place under each hypothesis. The last takes nothing on trust."""
@@ -139,7 +142,7 @@ class Tripod:
         )
         rank = np.argsort(np.argsort(costs))
         costs[(same & (rank[:, None] > rank)).any(axis=1)] = np.inf
-        return _Candidates(fits, hypotheses, costs, values, sd)
+        return _Candidates(fits, hypotheses, costs, values, jacobian, sd)
 
     def _nearest_starts(self, points_mm: Floats, pixels: Floats) -> Integers:
         """The local minima of the pixel distance over the grid of places, best first.
@@ -190,7 +193,7 @@ class Geometric:
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
         tripod, visited = self.cameras[name], self.workspace.visited(position_mm)
-        fits, hypotheses, costs, values, sd = tripod.candidates(
+        fits, hypotheses, costs, values, per_pose, sd = tripod.candidates(
             self._reached_mm(position_mm), pixels, visited
         )
         # One observation cannot test a constraint, so only the loosest fit is kept, as `loose`.
@@ -207,13 +210,21 @@ class Geometric:
             alike = free[np.abs(values[free] - values[best]).sum(axis=1).argmin()]
             verified = bool(sd[alike, AIM].max() < VERIFIED * _ADDED[_FREE_AIM, 0])
         pose, seen, distance_mm = fits.value[[best]], fits.parts[0], tripod.area.distance_mm
-        leverage = np.sum((seen.jacobians[POSE][best] @ fits.factors[best]) ** 2)
+        jacobian = seen.jacobians[POSE][best]
+        changes = Changes(
+            seen.residuals[best].reshape(pixels.shape),
+            (jacobian @ np.linalg.pinv(per_pose[best], 1e-12)).reshape(*pixels.shape, -1),
+            np.append(values[best, :COUNT], [0, 0]),
+            tripod.prior_sd,
+            _TABLE[:, 0],
+        )
         return Estimate(
             tripod.optics.readings(pose, self._nodes_mm).reshape(*self.base.lattice.shape, -1),
             spread,
             spreads[-1],
-            seen.residuals[best].reshape(pixels.shape),
-            float(np.isfinite(pixels).sum() - leverage),
+            changes,
+            leverages_of(jacobian @ fits.factors[best]),
+            int(np.isfinite(pixels).sum()),
             verified,
             ambiguous,
             tripod.area.outside_mm(values[best, 4:] * distance_mm, sd[best, 4:] * distance_mm),
@@ -235,7 +246,7 @@ class Geometric:
         per_mm = image.per_local @ (poses.rotation @ self.workspace.span.axes.T)[:, None]
         jacobian = tripod.constraints.at(poses)[1] * tripod.units[:, None]
         per_change = image.per_pose @ np.linalg.pinv(jacobian, 1e-12)[:, None]
-        kept, loose = tripod.usual_sd * tripod.units
+        kept, loose = tripod.prior_sd[[0, -1]] * tripod.units
         return Sensitivities(per_mm[:, : len(self.workspace.probes)], per_change, 2, kept, loose)
 
     def landmark(self, name: str) -> tuple[Floats, Floats, Floats]:

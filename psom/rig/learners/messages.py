@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from psom.arrays import Floats, Integers
-from psom.rig.learner import Estimate, Keep
+from psom.rig.learner import SELF_SUFFICIENT, Estimate, Keep
 from psom.wording import point_text
 
 _FULL_POSE = 3  # observations
@@ -17,8 +17,11 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def doubts(name: str, estimate: Estimate, lines: Integers) -> tuple[str, ...]:
-    """The gravest reason not to trust a camera, if there is one."""
+def doubts(name: str, estimate: Estimate, lines: Integers, checking: int) -> tuple[str, ...]:
+    """The gravest reason not to trust a camera, if there is one.
+
+    `checking` rows show whether a tripod was kept. It takes more to show how it was not.
+    """
     these = "the observation" if len(lines) == 1 else f"the {len(lines)} observations"
     if estimate.misfit:
         worst = lines[np.linalg.norm(estimate.residuals, axis=1).argmax()]
@@ -33,7 +36,7 @@ def doubts(name: str, estimate: Estimate, lines: Integers) -> tuple[str, ...]:
             f"Camera {name!r} seems to stand {estimate.outside_mm:.0f} mm outside the trained "
             "area, or is far off its aim.",
         )
-    if estimate.gave_way and len(lines) < _FULL_POSE:
+    if estimate.gave_way and len(lines) < np.clip(checking + 1, _FULL_POSE, SELF_SUFFICIENT):
         return (f"Camera {name!r} is not set up as in training, and {these} cannot show how.",)
     return ()
 
@@ -42,6 +45,19 @@ def vague(name: str, expected_mm: float) -> str:
     return (
         f"What was observed cannot tell the places of camera {name!r} apart well enough: expect "
         f"errors of {expected_mm:.1f} mm."
+    )
+
+
+def misplaced_light(length_mm: float, line: int | None) -> str:
+    if line is not None:
+        return (
+            f"The light seems to have been {length_mm:.0f} mm off the position in row {line}: "
+            "no camera needs to have changed then. Observe that point again in place of that row."
+        )
+    return (
+        f"The light seems to be {length_mm:.0f} mm off its stated place in every row: no camera "
+        "needs to have changed then. Check the tool, and the robot's frame. If the cameras or the "
+        "robot's base really slid without turning, aim the cameras again, or record and fit again."
     )
 
 

@@ -14,9 +14,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.hierarchy import Hierarchy
 from psom.core.psom import PSOM
-from psom.rig.estimation.blocks import Linear
-from psom.rig.estimation.hypotheses import mixture, probabilities, ranked
-from psom.rig.estimation.solver import solve_each
+from psom.rig.estimation.hypotheses import linear_fits, mixture, probabilities, ranked
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.workspace import Workspace
 from psom.rig.learner import (
@@ -24,8 +22,10 @@ from psom.rig.learner import (
     PLACE,
     RIGID,
     VERIFIED,
+    Changes,
     Estimate,
     Sensitivities,
+    leverages_of,
     total_error,
     widened,
 )
@@ -129,8 +129,15 @@ class Meta:
             weights[0].reshape(*self.base.lattice.shape, -1),
             spread,
             at_sites @ fit.factors[-1],
-            np.nan_to_num(pixels - basis @ weights[0]) * scale,
-            float(np.count_nonzero(scale) - np.sum((jacobian @ fit.factors[best]) ** 2)),
+            Changes(
+                np.nan_to_num(pixels - basis @ weights[0]) * scale,
+                jacobian.reshape(*pixels.shape, -1),
+                fit.changes[best] * tuning,
+                prior_sd,
+                _CHANCES,
+            ),
+            leverages_of(jacobian @ fit.factors[best]),
+            int(np.count_nonzero(scale)),
             bool(aim_sd < VERIFIED * prior_sd[_FREE_AIM, 0]),
             ambiguous,
             camera.area.outside_mm(contexts[0], np.linalg.norm(fit.factors[0, place], axis=1)),
@@ -214,13 +221,8 @@ class Meta:
 
 def _tuned(jacobian: Floats, residuals: Floats, prior_sd: Floats) -> _Tuned:
     """For residuals (rows,) and their Jacobian (rows, changes), in units of the noise."""
-    count, size = prior_sd.shape
-    seen = Linear(CHANGES, residuals, jacobian * prior_sd[:, None])
-    prior = Linear(CHANGES, np.zeros(size), np.eye(size))
-    fits = solve_each(
-        CHANGES, np.zeros((count, size)), [seen, prior], racing=False, settled=0, most_steps=1
-    )
-    costs = ranked(fits.costs, -2 * (fits.log_volumes + np.log(_CHANCES)), np.arange(count) == 0)
+    fits, kept = linear_fits(jacobian * prior_sd[:, None], residuals), np.arange(len(prior_sd)) == 0
+    costs = ranked(fits.costs, -2 * (fits.log_volumes + np.log(_CHANCES)), kept)
     return _Tuned(int(costs.argmin()), fits.value * prior_sd, prior_sd[..., None] * fits.factors)
 
 

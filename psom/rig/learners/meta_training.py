@@ -1,6 +1,7 @@
 """The investment phase of `meta`: a T-PSOM per set-up, put in order on each camera's lattice."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from psom.arrays import Floats, Integers
 from psom.core.hierarchy import Factor, Hierarchy
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
+from psom.errors import InputError
 from psom.rig.geometry.grid_levels import find_levels, node_indices
 from psom.rig.geometry.polynomials import fit_smooth
 from psom.rig.geometry.poses import skew, unit
@@ -75,16 +77,36 @@ class _Aimed(NamedTuple):
         return np.sqrt(variance)
 
 
+class Prototypes(NamedTuple):
+    """One camera's direct T-PSOM in each set-up, and its noise."""
+
+    views: Nominal
+    skills: list[PSOM]
+    noise: Floats
+
+    @classmethod
+    def of(cls, recording: Recording, name: str, grid: RobotGrid) -> "Prototypes":
+        views = Nominal.of(recording, name, grid.span, fit_dlt)
+        skills = [direct(rows, grid) for rows in views.rows]
+        return cls(views, skills, views.noise(grid.lattice.bounds))
+
+    def without(self, label: str) -> "Prototypes":
+        kept = [index for index, rows in enumerate(self.views.rows) if rows.setup[0] != label]
+        if len(kept) < 2:
+            raise InputError(f"Without set-up {label!r}, a camera has only one left.")
+        rows, dlts = ([each[i] for i in kept] for each in (self.views.rows, self.views.dlts))
+        views = replace(self.views, rows=rows, dlts=dlts)  # type: ignore[arg-type]
+        return Prototypes(views, [self.skills[index] for index in kept], self.noise)
+
+
 def learn_meta(
-    recording: Recording, grid: RobotGrid, robot: PSOM, workspace: Workspace, lattices: Lattices
+    seen: list[Prototypes], grid: RobotGrid, robot: PSOM, workspace: Workspace, lattices: Lattices
 ) -> Meta:
     """`robot` is the T-PSOM without cameras."""
     factors, cameras, usual = {}, {}, {}
-    for name in recording.cameras:
-        views = Nominal.of(recording, name, grid.span, fit_dlt)
-        prototypes = [direct(rows, grid) for rows in views.rows]
+    for views, prototypes, noise in seen:
+        name = views.name
         weights = np.array([each.weights[name].ravel() for each in prototypes])
-        noise = views.noise(workspace.bounds)
         landmark_mm, landmark_px, scatter_px = _landmark(name, prototypes, noise[0])
         toward_mm = landmark_mm - grid.span.origin_mm
         aimed = np.linalg.norm(toward_mm) < views.area.distance_mm / 2

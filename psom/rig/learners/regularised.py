@@ -30,6 +30,7 @@ from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, radius
 DEGREE = 4
 
 _RICH_DEGREE = 6
+FEW_POSITIONS = 16  # They cannot tell a rough error from noise, and would take all for the error.
 _POSITIONS_PER_RICH_TERM = 4
 _MOST_RICH_COMPONENTS = 8  # The work grows with their cube.
 _MOST_VALUES = 8000  # that are fitted; by then the model's error is far below the noise
@@ -79,8 +80,9 @@ class Regularised:
         position_mm: Floats,
         pixels: Mapping[str, Floats],
         terms: Monomials | None,
+        wide: bool = True,
     ) -> "Regularised":
-        """With wide priors, ready to be `refitted`."""
+        """Ready to be `refitted`."""
         blocks: dict[str, Block] = {}
         scales: dict[str, Scale] = {}
         for sensor, pose in starts:
@@ -89,13 +91,18 @@ class Regularised:
             scales |= lens_scales
         if terms is not None:
             _add_model_errors(starts, terms, blocks, scales)
+            if len(position_mm) <= FEW_POSITIONS:
+                for name in decaying(ROBOT_ERROR, terms.degrees)[1]:
+                    usual = scales[name].usual
+                    scales[name] = scales[name]._replace(value=usual, high=usual)
         fit = cls(Posterior(blocks, [], scales, NONE), tuple(start[0] for start in starts), terms)
         for term in fit.sightings(position_mm, pixels):
             scales |= noise_priors(term, fit.posterior.values)
         # What the start misses may all be model error, so the priors begin wider than that.
         start_px = max(scale.value for scale in scales.values() if scale.pool)
         for name in scales.keys() & {"image skew", "image error"}:
-            scales[name] = scales[name]._replace(value=WIDE_START * max(start_px, _USUAL_ERROR_PX))
+            wide_px = WIDE_START * max(start_px, _USUAL_ERROR_PX)
+            scales[name] = scales[name]._replace(value=wide_px if wide else scales[name].usual)
         return fit
 
     @property
@@ -114,11 +121,15 @@ class Regularised:
         pixels: Mapping[str, Floats],
         settled: float = 0.05,
         moved_at: int | None = None,
+        least_px: float = 0.0,
     ) -> "Regularised":
         """From this fit as a start. With `moved_at`, the rows before that one had another pose."""
         rows = self._fitted_rows(len(position_mm))
         terms = self.sightings(position_mm[rows], {name: at[rows] for name, at in pixels.items()})
         blocks, scales = dict(self.posterior.blocks), dict(self.posterior.scales)
+        for name in (sensor.names.noise for sensor in self.sensors):
+            own = scales[name]
+            scales[name] = own._replace(value=max(own.value, least_px), low=max(own.low, least_px))
         if moved_at is not None:
             terms = [
                 replace(t, drift_basis=np.where(rows < moved_at, 1.0, 0)[:, None]) for t in terms

@@ -23,7 +23,7 @@ from psom.rig.estimation.solver import solve_each
 from psom.rig.geometry.camera import Camera, Optics
 from psom.rig.geometry.poses import Pose, transport
 from psom.rig.geometry.workspace import Workspace
-from psom.rig.learner import SELF_SUFFICIENT, Estimate, total_error
+from psom.rig.learner import SELF_SUFFICIENT, Changes, Estimate, leverages_of, total_error
 from psom.rig.learners.adapting import adapted, forecast
 from psom.rig.learners.observations import seen_by_camera
 from psom.rig.recording import POSITION, Recording
@@ -31,6 +31,8 @@ from psom.rig.recording import POSITION, Recording
 NUDGE = 0.15  # rad, and of the camera's distance
 
 _POSE = "pose"
+_STILL_OR_MOVED_SD = np.vstack([MOVES_SD[0] / 20, MOVES_SD])
+_STILL_OR_MOVED = np.append(0.5, np.full(len(MOVES_SD), 0.5 / len(MOVES_SD)))  # probabilities
 
 
 class _Camera(NamedTuple):
@@ -84,13 +86,21 @@ class Nudged:
         change = optics.readings(now, nodes_mm) - optics.readings(was, nodes_mm)
         moved_mm = float(np.linalg.norm(now.origin_mm - was.origin_mm))
         turn = np.abs(now.twist_from(was)[0, :3]).max()
-        leverage = np.sum((fits.parts[0].jacobians[_POSE][best] @ fits.factors[best]) ** 2)
+        jacobian = fits.parts[0].jacobians[_POSE][best]
+        changes = Changes(
+            fits.parts[0].residuals[best].reshape(pixels.shape),
+            (jacobian @ np.linalg.inv(as_move)).reshape(*pixels.shape, -1),
+            as_move @ now.twist_from(was)[0],
+            _STILL_OR_MOVED_SD,
+            _STILL_OR_MOVED,
+        )
         return Estimate(
             self.base.weights[name] + change.reshape(self.base.weights[name].shape),
             mixture(shares, image.readings, spreads, total_error(own))[0],
             spreads[-1],
-            fits.parts[0].residuals[best].reshape(pixels.shape),
-            float(np.isfinite(pixels).sum() - leverage),
+            changes,
+            leverages_of(jacobian @ fits.factors[best]),
+            int(np.isfinite(pixels).sum()),
             verified=True,
             ambiguous=False,
             outside_mm=max(moved_mm, 1.0) if max(turn, moved_mm / distance_mm) > NUDGE else 0.0,

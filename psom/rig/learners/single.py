@@ -18,7 +18,7 @@ from psom.rig.geometry.polynomials import MAX_NODES
 from psom.rig.geometry.workspace import RobotGrid, find_grid, group_means
 from psom.rig.learners.direct import direct, seen_rows
 from psom.rig.learners.joints import joint_error_mm, joint_map, joints_at
-from psom.rig.learners.regularised import Regularised, fit_camera
+from psom.rig.learners.regularised import FEW_POSITIONS, Regularised, fit_camera
 from psom.rig.learners.sampling import LEAST_LOSS, faithful_grid, probes_mm
 from psom.rig.recording import JOINTS, POSITION, Recording
 
@@ -60,7 +60,7 @@ def calibrate(
 ) -> Calibrated:
     """Fit one screened set-up by one of METHODS; by default the better on held-out rows.
 
-    `move_risk_px` is the mean shift of each camera's pixels from moves that cannot be ruled out.
+    `move_risk_px` is the RMS shift of each camera's pixels from moves that cannot be ruled out.
     """
     rows = seen_rows(recording)
     grid = _grid(rows.position_mm)
@@ -87,7 +87,7 @@ def calibrate(
     gains = mm_per_reading(jacobian, np.concatenate(sd))
     risk = np.zeros(len(noise))
     for name, components in split(rows, risk).items():
-        components[:2] = move_risk_px.get(name, 0.0) / np.sqrt(np.pi / 2)
+        components[:2] = move_risk_px.get(name, 0.0) / np.sqrt(2)
     expected_mm = expected_error(gains, np.hypot(noise, risk), spread)
 
     variables, joints = dict(skill.weights), joint_map(recording)
@@ -137,7 +137,12 @@ def _regularised(
 
     held_out = means - fit.left_out(places_mm, split(rows, means)).residuals
     held_out += _readings(skill, box, places_mm) - fit.readings(places_mm)
-    noise = np.sqrt(fit.noise**2 + scatter)
+    noise = fit.noise
+    if len(places_mm) <= FEW_POSITIONS:  # The model's error may have taken up the noise by chance.
+        plain = Regularised.started(fit.starts, places_mm, split(rows, means), None)
+        plain = plain.refitted(places_mm, split(rows, means))
+        noise = np.maximum(noise, plain.noise)
+    noise = np.sqrt(noise**2 + scatter)
     residuals = residuals_of(rows, held_out[place], fit.per_mm(places_mm)[place], noise)
     return _Candidate(skill, box, residuals), fit, noise
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from psom.arrays import Flags
 from psom.errors import InputError
 from psom.rig.geometry.workspace import RobotGrid
 from psom.rig.screening.ledger import Ledger, View
@@ -12,9 +13,10 @@ from psom.rig.screening.outliers import Outliers, find_outliers
 MOST_OUTLIERS = 0.3  # of one camera's detections in one set-up
 _MOST_NOISE = 0.08  # of the pixels' radius
 _TELLING_RUN = 4  # outliers at either end of a set-up; so many in a row are no accident
+_BEYOND_A_RUN = 2
 _HARMFUL_NOISES = 2.0  # A smaller shift at most doubles the error, and counts towards it.
 _LEAST_STEP = 0.02  # of the pixels' radius
-_PROBABLE, _SURE = 0.25, 0.9
+_PROBABLE, _SURE = 0.15, 0.9
 _FEWEST_MOVED = 2  # rows; one alone may as well be an outlier
 _MENDED = 0.2  # of the miss
 _MOST_MIXED_UP = 0.1
@@ -47,8 +49,7 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
     move = suspicion if suspicion and _is_a_move(suspicion, view) else None
     if (
         move
-        or gross[:_TELLING_RUN].all()
-        or gross[-_TELLING_RUN:].all()
+        or _runs_to_an_end(gross)
         or outliers.noise_px > _MOST_NOISE * view.spread_px
         or gross.sum() > max(MOST_OUTLIERS * len(gross), 1)
         or max(rows.sum() for rows in mended.values()) > max(_MOST_MIXED_UP * len(gross), 2)
@@ -68,6 +69,12 @@ def check_detections(ledger: Ledger, view: View, grid: RobotGrid) -> None:
         ledger.pixels[view.camera][view.rows[index], 2] = np.nan
         reason = f"depth outlier, {miss_mm:.0f} mm off; u and v are kept"
         ledger.name(view.rows[index], view.camera, reason)
+
+
+def _runs_to_an_end(gross: Flags) -> bool:
+    """The one or two rows beyond such a run may fit by chance, or by bending the fit."""
+    runs = np.convolve(gross, np.ones(_TELLING_RUN), "valid") == _TELLING_RUN
+    return bool(runs[: _BEYOND_A_RUN + 1].any() or runs[-_BEYOND_A_RUN - 1 :].any())
 
 
 def _is_a_move(suspicion: Suspicion, view: View) -> bool:
@@ -94,7 +101,7 @@ def _weigh_last_rows(
             f"{ledger.lines(view.rows[where])}. {again}"
         )
     elif suspicion is not None:
-        ledger.move_risk_px[view.camera] = suspicion.probability * suspicion.shift_px
+        ledger.move_risk_px[view.camera] = np.sqrt(suspicion.probability) * suspicion.shift_px
 
 
 def _diagnosis(
@@ -124,7 +131,9 @@ def _diagnosis(
             f"others ({ledger.lines(view.rows[gross])}), too many for chance"
         )
         if np.ptp(np.flatnonzero(gross)) < gross.sum():
-            cause += ". They follow one another, as if the camera moved part-way"
+            cause += (
+                ". They follow one another, as if the camera moved part-way or images were lost"
+            )
             return ledger.refusal(f"{cause}. {relabel}", view.setup)
     if len(np.unique(view.position_mm, axis=0)) <= len(gross) / 2:
         cause += ". The positions repeat, as if the camera moved between visits"

@@ -57,12 +57,13 @@ def fits_better_throughout(view: View, mixup: Mixup) -> bool:
     known[:_EDGE] = known[-_EDGE:] = False  # their neighbours may belong to another set-up
     with suppress(InputError):
         position_mm = view.position_mm[known]
-        as_given, undone = (
+        squares = (
             np.mean((fit_dlt(position_mm, pixels).project(position_mm) - pixels) ** 2)
-            for pixels in (view.pixels[known, :2], mixup.undone[known])
+            for pixels in (mixup.undone[known], view.pixels[known, :2])
         )
-        enough = known.sum() > 2 * _SUBSET_ROWS
-        return bool(enough and undone < min(as_given / 9, (_FITS * view.spread_px) ** 2))
+        if known.sum() > 2 * _SUBSET_ROWS:
+            undone = next(squares)
+            return bool(undone < (_FITS * view.spread_px) ** 2 and undone < next(squares) / 9)
     return False
 
 

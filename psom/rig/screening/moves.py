@@ -5,6 +5,7 @@ test for a move only proposes a row, judging by a plain camera. The evidence of 
 that move and without it, then decides.
 """
 
+from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
 
@@ -12,13 +13,15 @@ import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
 from psom.rig.estimation.moves import Move, find_move, per_move, probability
-from psom.rig.estimation.robust import loss
 from psom.rig.geometry.workspace import RobotGrid
 from psom.rig.learners.regularised import Regularised
 from psom.rig.screening.ledger import View
 from psom.rig.screening.outliers import SETTLED, Outliers
 
 _WORTH_A_FIT = -4.0  # log odds
+_LEAST_NOISE = 1e-3  # of the pixels' radius. On exact rows, any further freedom would win.
+_TRAPPED = 2.0  # times the noise of the fit that knows no move
+_OUTLIER_CHANCE, _OUTLIER_LOG_RANGE = 0.01, np.log(100)
 _MOST_REORDERED = 150
 _SCAN_COST = 8.0  # of the guess that shuffled rows were recorded in one of the six scans of a grid
 _USUAL_OPTICS = np.array([0.3, 0.01, 0.2, 0.2, 0.1, 0.05, 1e-3, 1e-3, 0.02, 0.05, 50])
@@ -70,11 +73,10 @@ def suspected_move(view: View, outliers: Outliers, grid: RobotGrid) -> Suspicion
     move, order = max(proposals, key=lambda proposal: proposal[0].log_odds)
     if move.log_odds < _WORTH_A_FIT:
         return None
-    log_odds, shift_px = _judged(view, outliers, move, order)
+    log_odds, step_px, shift_px = _judged(view, outliers, move, order)
     moved, onset = np.zeros((2, len(in_time)), dtype=bool)
     moved[min(order[: move.first], order[move.first :], key=len)] = True
     onset[move.possible[0] : move.possible[1] + 1] = True
-    step_px = move.shift * noise[0]
     return Suspicion(
         probability(log_odds), moved, onset if order is in_time else None, step_px, shift_px
     )
@@ -85,22 +87,35 @@ def _misfits(residuals: Floats, outliers: Outliers) -> bool:
     return bool(outliers.gross.any() or np.median(np.linalg.norm(residuals[:, :2], axis=1)) > 1.5)
 
 
-def _judged(view: View, outliers: Outliers, move: Move, order: Integers) -> tuple[float, float]:
-    """The log odds of the move, and its shift in px."""
+def _outlier_costs(residuals: Floats, noise: Floats) -> Floats:
+    """-2 log of the density of outliers (n, size), whose length is even on a log scale."""
+    lengths_px = np.maximum(np.linalg.norm(residuals[:, :2], axis=1), noise[0])
+    return 4 * np.log(lengths_px) + 2 * np.log(_OUTLIER_LOG_RANGE / _OUTLIER_CHANCE)
+
+
+def _judged(view: View, outliers: Outliers, move: Move, order: Integers) -> tuple[float, ...]:
+    """The log odds of the move, and `step_px` and `shift_px` as in Suspicion."""
     rows, first = order[move.agreeing], int(np.sum(move.agreeing < move.first))
     position_mm, pixels = view.position_mm[rows], {view.camera: view.pixels[rows]}
     trusted = {view.camera: outliers.trusted(view)[view.camera][rows]}
-    still = outliers.fit.refitted(position_mm, trusted, SETTLED / 2)
-    fresh = Regularised.started(still.starts, position_mm, pixels, still.terms)
-    moving = fresh.refitted(position_mm, pixels, SETTLED / 2, moved_at=first)
-    cost_of_one = loss(np.array(np.inf))[0] + 2 * np.log(still.noise).sum()
-    gain = (
-        still.posterior.surprise
-        + outliers.gross[rows].any(axis=1).sum() * cost_of_one
-        - moving.posterior.surprise
-    )
-    shifts_px = np.linalg.norm(
-        (moving.readings(position_mm) - still.readings(position_mm))[:, :2], axis=1
-    )
+    least_px = _LEAST_NOISE * view.spread_px
+    still = outliers.fit.refitted(position_mm, trusted, SETTLED / 2, least_px=least_px)
+    # Model errors start small if they can, or they would take up the move before it is fitted.
+    for wide in (False, True):
+        fresh = Regularised.started(still.starts, position_mm, pixels, still.terms, wide)
+        moving = fresh.refitted(position_mm, pixels, SETTLED / 2, first, least_px)
+        if moving.noise[0] < _TRAPPED * still.noise[0]:
+            break
+    gross = rows[outliers.gross[rows].any(axis=1)]
+    gain = still.posterior.surprise - moving.posterior.surprise
+    gain += _outlier_costs(view.pixels[gross] - outliers.predicted[gross], still.noise).sum()
+    now, (term,) = moving.readings(position_mm), moving.sightings(position_mm)
+    early = replace(term, drift_basis=np.ones((len(rows), 1))).predicted(moving.posterior.values)
+    apart = np.array([early[:, 0], still.readings(position_mm)]) - now
+    steps_px, shifts_px = np.linalg.norm(apart[..., :2], axis=-1)
     ties = np.log(move.possible[1] - move.possible[0] + 1)
-    return (gain - move.choice_cost) / 2 + ties, float(shifts_px.mean())
+    return (
+        (gain - move.choice_cost) / 2 + ties,
+        float(steps_px[first:].mean()),
+        float(shifts_px.mean()),
+    )

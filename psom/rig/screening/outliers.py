@@ -57,7 +57,7 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
     if np.sum(~gross[:, 0]) < POSITIONS_NEEDED[grid.span.ndim]:
         gross[:] = absurd[:] = False
     fit = Regularised.of(view.position_mm, _trusted(view, gross), grid, DEGREE, SETTLED)
-    everything = {view.camera: view.pixels}
+    everything, before = {view.camera: view.pixels}, ~gross
     for rounds_left in range(_ROUNDS, -1, -1):
         residuals, sd = fit.left_out(view.position_mm, everything)
         scores = _lengths(residuals / sd)
@@ -70,7 +70,11 @@ def find_outliers(view: View, grid: RobotGrid) -> Outliers:
         # An outlier in the fit drags its neighbours' scores up: take only the worst at a time.
         worst = scores >= 0.8 * np.where(gross, 0, scores).max(axis=0)
         absurd &= _lengths(residuals) > _ABSURD_SHARE * view.spread_px
-        before, gross = gross, absurd | far & (gross | worst)
+        earlier, before, gross = before, gross, absurd | far & (gross | worst)
+        if np.array_equal(
+            gross, earlier
+        ):  # A fit without such a row knows better than one with it.
+            gross &= before
         if np.array_equal(before, gross) or not rounds_left:
             break
         # Afresh, as rows that come back may call for another kind of lens.

@@ -25,7 +25,7 @@ def folder(tmp_path_factory):
     line = psom.Lattice.regular([3])
     models = {
         "rig": investment,
-        "today": rig.adapt(investment, seen),
+        "today": rig.adapt(investment, seen, aimed=True),
         "single": rig.fit(TODAY.record(grid_mm())).model,
         "plain": direct(TODAY.record(grid_mm())),
         "other": psom.PSOM(line, {"angle": line.grid()}),
@@ -34,6 +34,7 @@ def folder(tmp_path_factory):
         psom.save(model, folder / f"{name}.npz")
     tables = {
         "seen": seen,
+        "checked": TODAY.record(investment.points_mm[: investment.observations_needed]),
         "blind": TODAY.record(grid_mm()[13:14]),
         "fresh": fresh,
         "nudged": changed(fresh, right=fresh.pixels["right"] + [5, 12]),
@@ -62,11 +63,19 @@ def run(folder, monkeypatch, capsys):
 
 
 def test_adapt_predicts_the_error_that_check_finds(run):
-    code, out, err = run("adapt rig.npz seen.csv -o new.npz --json")
+    code, out, err = run("adapt rig.npz seen.csv -o new.npz --json --aimed")
     assert (code, "verify" in err) == (0, True)
     found = json.loads(run("check new.npz fresh.csv --tolerance 5 --json")[1])
     assert (found["passed"], found["moved"]) == (True, [])
     assert json.loads(out)["expected_mm"] == pytest.approx(found["mean_mm"], rel=0.5)
+
+
+def test_one_point_is_a_doubt_and_the_advised_ones_are_not(run):
+    code, out, err = run("adapt rig.npz seen.csv -o one.npz --json")
+    assert (code, "--aimed" in err, len(json.loads(out)["next_mm"])) == (1, True, 3)
+    code, out, _ = run("locate one.npz fresh.csv")
+    assert (code, {row.split(",")[-2] for row in out.splitlines()[1:]}) == (1, {"doubted"})
+    assert run("adapt rig.npz checked.csv -o two.npz")[::2] == (0, "")
 
 
 def test_a_doubted_model_stays_doubted(run):
@@ -85,8 +94,8 @@ def test_a_doubted_model_stays_doubted(run):
 def test_locate_and_project_print_only_csv(run, model):
     code, out, _ = run(f"locate {model} fresh.csv")
     header, *rows = out.splitlines()
-    assert header == "x_mm,y_mm,z_mm,q1_deg,q2_deg,q3_deg,q4_deg,residual_px,status"
-    assert (code, [row.split(",")[-1] for row in rows]) == (0, ["ok"] * 20)
+    assert header == "x_mm,y_mm,z_mm,q1_deg,q2_deg,q3_deg,q4_deg,residual_px,status,expected_mm"
+    assert (code, [row.split(",")[-2] for row in rows]) == (0, ["ok"] * 20)
     code, out, _ = run(f"project {model} fresh.csv")
     assert (code, out.splitlines()[0]) == (0, "left_u,left_v,right_u,right_v,status")
 

@@ -26,9 +26,24 @@ def test_four_observations_restore_a_nudged_camera_again_and_again(fitted):
         assert studio.error_mm(model, cameras) > 3 * model.expected_mm
         model = adapt(model, studio.record(cameras, CORNERS_MM))
         assert not model.doubts
-        assert studio.error_mm(model, cameras) == pytest.approx(model.expected_mm, rel=0.4)
-    assert model.expected_mm < 2
+        assert studio.error_mm(model, cameras) < 2
+    assert fitted[2].expected_mm < model.expected_mm < 2
     np.testing.assert_array_equal(model.weights["right"], fitted[2].weights["right"])
+
+
+def test_the_error_after_restoring_is_foreseen_on_average():
+    """One recording's noise is known only to a fifth or so."""
+    figures = []
+    for seed in range(8):
+        studio = Studio(lens=Lens(720, 720, 500, 400, -0.2), robot_error_mm=3, seed=seed)
+        cameras = studio.anywhere()
+        cameras["left"] = studio.camera("left", (0, 0))
+        model = fit(studio.record(cameras, grid_mm())).model
+        cameras["left"] = studio.camera("left", (0.1, -0.1), 15, (2, -1, 1))
+        model = adapt(model, studio.record(cameras, CORNERS_MM))
+        figures.append((model.expected_mm, studio.error_mm(model, cameras)))
+    expected_mm, error_mm = np.mean(figures, axis=0)
+    assert 0.8 < expected_mm / error_mm < 1.25
 
 
 def test_a_large_move_is_doubted(fitted):

@@ -118,9 +118,7 @@ def test_a_camera_that_moved_part_way(start, move):
     message = refusal(changed(ONE, right=where(start <= ROWS, after, ONE.pixels["right"])))
     assert "camera 'right' moved part-way" in message
     lines = [int(line) for line in re.search(r"at lines? ([\d-]+)", message)[1].split("-")]
-    # One camera fits any two planes of the grid, so either border of the middle one may be named.
-    possible = (10, 19) if start % 9 == 0 else (start + 1,)
-    assert any(lines[0] <= line <= lines[-1] < lines[0] + 12 for line in possible)
+    assert lines[0] <= start + 1 <= lines[-1] < lines[0] + 3
 
 
 def test_a_move_shows_in_shuffled_rows_and_beside_an_outlier():
