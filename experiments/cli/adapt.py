@@ -29,14 +29,15 @@ def adapt(
     rotation: options.Rotation = None,
     poses: options.Poses = None,
 ) -> None:
-    """Recalibrate moved cameras from one observation or more.
+    """Recalibrate moved cameras from one look at a board, or from a few points of a light.
 
     Blank pixels leave a camera as it was. Exits with 1 if the result must not be trusted, and
-    names the best point to observe next.
+    names the best pose or point to observe next.
     """
     from psom import load, rig, save
     from psom.files import refuse_overwriting
     from psom.rig.calibration import adaptable, camera_sizes
+    from psom.rig.estimation.frames import Frames
 
     refuse_overwriting([out], [model, observations, poses])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
@@ -45,11 +46,21 @@ def adapt(
     result = rig.adapt(earlier, rows, aimed=aimed)
     save(result, out)
     if as_json:
-        fields = ("expected_mm", "expected_joints_mm", "method", "next_mm", "doubts", "notes")
-        options.print_json({name: getattr(result, name) for name in fields})
+        fields = (
+            "expected_mm",
+            "expected_joints_mm",
+            "method",
+            "next_mm",
+            "next_pose",
+            "doubts",
+            "notes",
+        )
+        options.print_json(
+            {name: getattr(result, name) for name in fields} | {"lag_ms": dict(result.lag_ms)}
+        )
     else:
         typer.echo(
-            f"Adapted the {result.method} model from {counted(len(rows), 'observation')}. "
+            f"Adapted the {result.method} model from {counted(len(Frames.of(rows)), 'look' if result.hand_eye else 'observation')}. "
             f"Expected error: {length_text(result.expected_mm)}."
         )
     options.report_notes(result.notes)

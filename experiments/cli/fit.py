@@ -16,15 +16,26 @@ if TYPE_CHECKING:
 
 def fit(
     recording: Annotated[
-        Path, typer.Argument(metavar="RECORDING", help="Rows of a position with its pixels.")
+        Path, typer.Argument(metavar="RECORDING", help="Rows of a robot pose with its pixels.")
     ],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL", help="The file to write.")],
     method: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="One set-up: regularised or direct. Several: geometric or meta.  "
+            help="For a light in one set-up: regularised or direct. In several: geometric or meta.  "
             "[default: chosen on held-out data]",
+        ),
+    ] = None,
+    wrist: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A camera that rides on the flange. May be repeated."),
+    ] = None,
+    lens: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=FILE",
+            help="A camera's lens, as ROS camera_info or OpenCV YAML. May be repeated.",
         ),
     ] = None,
     report: Annotated[
@@ -38,10 +49,13 @@ def fit(
     rotation: options.Rotation = None,
     poses: options.Poses = None,
 ) -> None:
-    """Learn a model from a recording of one set-up, or of several to adapt from."""
+    """Learn a model from flange poses with a target, or from a light at known positions."""
     from psom.rig.tables.recordings import read_recording
 
-    refuse_overwriting([out, report], [recording, poses])
+    lenses = dict(each.partition("=")[::2] for each in lens or ())
+    for name in (name for name, path in lenses.items() if not path):
+        raise InputError(f"--lens takes NAME=FILE, such as left=left.yaml, not {name!r}.")
+    refuse_overwriting([out, report], [recording, poses, *lenses.values()])
     if report is not None and report.resolve() == out.resolve():
         raise InputError(f"{out} cannot be both the model and the report.")
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
@@ -51,7 +65,7 @@ def fit(
     from psom.models import save
     from psom.rig.fitting import fit as fit_recording
 
-    result = fit_recording(rows, method and method.lower())
+    result = fit_recording(rows, method and method.lower(), wrist=wrist or (), lenses=lenses)
     with ExitStack() as unless_saving_fails:
         if report is not None:
             from psom.experiments.fitting.report import write_report

@@ -12,6 +12,14 @@ def locate(
     model: options.Model,
     pixels: Annotated[Path, typer.Argument(metavar="PIXELS", help="Rows of each camera's u, v.")],
     out: options.TableOutput = None,
+    z_mm: Annotated[
+        float | None,
+        typer.Option(
+            "--z-mm",
+            metavar="Z",
+            help="The level that the points lie on; it lets a lone camera without depth locate.",
+        ),
+    ] = None,
     column: options.Columns = None,
     length_unit: options.LengthUnit = None,
     angle_unit: options.AngleUnit = None,
@@ -28,4 +36,4 @@ def locate(
 
     refuse_overwriting([out], [model, pixels])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
-    options.report_rows(locate_file(options.load_calibration(model), pixels, out, reading))
+    options.report_rows(locate_file(options.load_calibration(model), pixels, out, reading, z_mm))

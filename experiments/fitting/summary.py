@@ -5,7 +5,9 @@ from collections import defaultdict
 from typing import Any
 
 from psom.rig.calibration import Calibration
+from psom.rig.estimation.frames import Frames
 from psom.rig.fitting import Fit
+from psom.rig.looking import look_advice
 from psom.rig.screening.ledger import line_ranges
 from psom.wording import counted, length_text, point_text
 
@@ -15,6 +17,10 @@ def headline(result: Fit) -> str:
     setups = counted(len(set(rows.setup.tolist())), "set-up")
     joints_deg = result.recording.joints_deg
     joints = counted(0 if joints_deg is None else joints_deg.shape[1], "joint")
+    if (hand_eye := getattr(result.model, "hand_eye", None)) is not None:
+        links = "" if hand_eye.robot.chain is None else ", with an error for each link"
+        cameras = [name + " (on the wrist)" * (name in hand_eye.wrist) for name in rows.cameras]
+        return f"Fitted {counted(len(Frames.of(rows)), 'frame')} of {setups}, seen by {', '.join(cameras)}{links}."
     return (
         f"Fitted {len(rows):,} rows of {setups}, seen by {', '.join(rows.cameras)}, "
         f"with the {result.method} method. Learned {joints}."
@@ -38,14 +44,17 @@ def accuracy(result: Fit) -> list[str]:
             f"--aimed, the first {counted(model.observations_if_aimed, 'point')} will do.",
             *_about_joints(model.joint_error_mm, result.held_out_mm),
         ]
+    pixels = ", ".join(f"{name} {each:.2f} px" for name, each in result.held_out_px.items())
+    advice = [] if model.next_pose is None else [look_advice(model.next_pose, "after a move")]
     floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
     return [
-        f"Held-out error, on rows left out: {held_out}.",
+        f"Held-out error, on poses left out: {held_out}" + (f" ({pixels})." if pixels else "."),
         f"Expected error inside the workspace: {length_text(model.expected_mm)}.",
         *_about_joints(model.joint_error_mm, model.expected_mm),
         f"More poses would help: {floor}."
         if result.more_poses_help
         else f"More poses would gain little: {floor}.",
+        *advice,
     ]
 
 
@@ -74,6 +83,7 @@ def as_data(result: Fit) -> dict[str, Any]:
         own: dict[str, Any] = {
             "expected_mm": model.expected_mm,
             "expected_joints_mm": model.expected_joints_mm,
+            "next_pose": model.next_pose,
             "floor_mm": result.floor_mm,
             "more_poses_help": result.more_poses_help,
         }
@@ -89,6 +99,10 @@ def as_data(result: Fit) -> dict[str, Any]:
         "method": result.method,
         "held_out_mm": result.held_out_mm,
         **own,
+        "held_out_px": result.held_out_px,
+        "lag_ms": dict(result.lag_ms),
+        "drift_deg": result.drift_deg,
+        "drift_mm": {name: drift.mm for name, drift in result.drifts.items()},
         "joint_error_mm": model.joint_error_mm,
         "scores_mm": dict(result.scores),
         "rows": len(rows),

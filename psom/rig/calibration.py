@@ -14,6 +14,7 @@ from psom.core.lattice import Lattice
 from psom.core.psom import PSOM, Variables
 from psom.errors import InputError
 from psom.rig.geometry.camera import Camera
+from psom.rig.hand_eye import HandEye
 from psom.rig.learner import Keep, Learner
 from psom.rig.recording import JOINTS, POSITION, Recording
 
@@ -125,6 +126,11 @@ class Calibration(PSOM):
         next_mm: the best point to observe next, if another observation is advised.
         recording: the rows that it was fitted to. Those of an investment are in `investment`.
         observations: the rows that it was last adapted to.
+        hand_eye: for flange poses, the model that the PSOM was sampled from. The PSOM's positions
+            are then in the frame that its cameras are fixed in: the base, or the flange.
+        wrist_part: with both fixed and wrist cameras, the PSOM of those on the wrist.
+        next_pose: the best flange pose to look at, as a position in mm and a quaternion.
+        lag_ms: how far each camera's stamps lag the robot's, where that is known.
     """
 
     KIND: ClassVar[str] = "calibration"
@@ -144,6 +150,10 @@ class Calibration(PSOM):
     next_mm: Floats | None
     recording: Recording | None
     observations: Recording | None
+    hand_eye: HandEye | None
+    wrist_part: "Calibration | None"
+    next_pose: Floats | None
+    lag_ms: Mapping[str, float]
 
     def __init__(
         self,
@@ -165,6 +175,10 @@ class Calibration(PSOM):
         next_mm: ArrayLike | None = None,
         recording: Recording | None = None,
         observations: Recording | None = None,
+        hand_eye: HandEye | None = None,
+        wrist_part: "Calibration | None" = None,
+        next_pose: ArrayLike | None = None,
+        lag_ms: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__(lattice, weights)
         if POSITION not in weights or not self.camera_names:
@@ -185,6 +199,10 @@ class Calibration(PSOM):
             next_mm=None if next_mm is None else frozen(next_mm),
             recording=recording,
             observations=observations,
+            hand_eye=hand_eye,
+            wrist_part=wrist_part and wrist_part.amended(doubts=doubts),
+            next_pose=None if next_pose is None else frozen(next_pose),
+            lag_ms=MappingProxyType(dict(lag_ms or {})),
         )
 
     @cached_property
@@ -195,6 +213,13 @@ class Calibration(PSOM):
     def expected_joints_mm(self) -> float:
         """How far the arm is predicted to miss if it is sent to the joints from `locate`."""
         return float((self.expected_mm**2 + self.joint_error_mm**2) ** 0.5)
+
+    def mounted(self, on_wrist: bool) -> "Calibration | None":
+        """The PSOM of the fixed cameras or of those on the wrist, if there are any."""
+        wrist = self.hand_eye.wrist if self.hand_eye else ()
+        if (self.camera_names[0] in wrist) == on_wrist:
+            return self
+        return self.wrist_part if on_wrist else None
 
     def shortcut(self, cameras: tuple[str, ...]) -> Shortcut:
         """Where a search from these cameras' readings can start, if the map cannot fold."""
@@ -245,7 +270,8 @@ def adaptable(model: object, source: str = "The model") -> Investment | Calibrat
     if isinstance(model, Investment):
         return model
     calibration = as_calibration(model, source)
-    if calibration.investment is None and set(calibration.cameras) != set(calibration.camera_names):
+    cameras = set(calibration.cameras) == set(calibration.camera_names)
+    if not (cameras or calibration.investment or calibration.hand_eye):
         raise InputError(
             f"{source} knows neither its cameras' lenses nor how they move, so it cannot adapt. "
             "Use a model from `psom fit`."
@@ -254,6 +280,8 @@ def adaptable(model: object, source: str = "The model") -> Investment | Calibrat
 
 
 def camera_sizes(model: Investment | Calibration) -> dict[str, int]:
-    """Each camera's number of components: 2, or 3 with depth."""
+    """Each camera's number of components: 2, 3 with depth, or 7 for a pose sensor."""
+    if isinstance(model, Calibration) and model.hand_eye is not None:
+        return {n: s.optics.size if s.optics else 7 for n, s in model.hand_eye.sensors.items()}
     skill = model.learner.base if isinstance(model, Investment) else model
     return {name: skill.weights[name].shape[-1] for name in model.camera_names}

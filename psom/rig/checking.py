@@ -1,7 +1,8 @@
 """Is a calibration still right, and which camera moved?"""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,14 @@ from psom.rig.calibration import Calibration, as_calibration, camera_sizes
 from psom.rig.estimation.frames import time_order
 from psom.rig.estimation.robust import is_outlier
 from psom.rig.geometry.resection import is_seen
+from psom.rig.learners.hand_eye_sampling import point_errors_mm
 from psom.rig.learners.joints import TURN_DEG
 from psom.rig.learners.observations import move_among, nominal_camera
 from psom.rig.locating import locate, project
+from psom.rig.looking import Looks, as_model_saw, lags_ms, stays
+from psom.rig.pose_fitting import steadied
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
+from psom.rig.screening.looks import refuse_other_orientations
 from psom.rig.statuses import DOUBTED, OK
 from psom.wording import length_text
 
@@ -51,6 +56,7 @@ class Check:
         worst_line: the line of the observation with the largest error.
         cameras: those that saw any observation.
         notes: what could not be checked, and what to do about a failure.
+        lag_ms: if the robot was moving, each camera's lag, which was allowed for.
     """
 
     passed: bool
@@ -62,6 +68,7 @@ class Check:
     joints_mm: float
     cameras: dict[str, CameraCheck]
     notes: tuple[str, ...]
+    lag_ms: dict[str, float]
 
     @property
     def moved(self) -> tuple[str, ...]:
@@ -75,6 +82,19 @@ class _Residuals(NamedTuple):
     mm: Floats
 
 
+class _Found(NamedTuple):
+    """Per row, the error and whether it is in the workspace; per camera, its rows since a move."""
+
+    rows: Recording
+    errors_mm: Floats
+    inside: Flags
+    fixed: bool
+    residuals: dict[str, _Residuals]
+    since_move: dict[str, Integers]
+    joints_mm: float
+    lag_ms: dict[str, float]
+
+
 def check(calibration: Calibration, observations: Recording, tolerance_mm: float) -> Check:
     """Compare the mean error of `locate` on fresh observations with a tolerance.
 
@@ -83,21 +103,16 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
     calibration, observations = as_calibration(calibration), as_recording(observations)
     if not 0 < tolerance_mm < math.inf:
         raise InputError(f"The tolerance must be a positive number of mm, not {tolerance_mm:g}.")
-    pixels = _pixels(calibration, observations)
-    residuals, inside = _residuals(calibration, observations.position_mm, pixels)
-    if not residuals:
-        raise InputError(f"{observations.source} holds no pixels to check.")
-    found = locate(calibration, pixels)
-    errors_mm = np.linalg.norm(found.position_mm - observations.position_mm, axis=1)
-    fixed = np.isfinite(errors_mm)
-    errors_mm[~fixed] = np.fmax.reduce([own.mm[~fixed] for own in residuals.values()])
+    oriented = calibration.hand_eye is not None and calibration.hand_eye.is_oriented
+    if not oriented:
+        refuse_other_orientations(calibration, observations)
+    found = (_of_a_light if calibration.hand_eye is None else _of_looks)(calibration, observations)
+    observations, errors_mm, inside = found.rows, found.errors_mm, found.inside
     mean_mm, worst = float(np.nanmean(errors_mm)), int(np.nanargmax(errors_mm))
-    joints_mm = _joints_mm(calibration, found.joints_deg, observations)
-
     notes = [
         f"Camera {name!r} saw no observation, so it was not checked."
-        for name in calibration.camera_names
-        if name not in residuals
+        for name in camera_sizes(calibration)
+        if name not in found.residuals
     ]
     if not inside.all():
         notes.append(
@@ -105,11 +120,10 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
             f"workspace, first on line {observations.lines[~inside][0]}. The model can only "
             "extrapolate there. Are their unit and frame those of the recording?"
         )
-    cameras, unsettled, order = {}, [], time_order(observations)
-    for name, own in residuals.items():
-        rows = order[is_seen(own.readings[order])]
-        judged = rows[inside[rows]]
-        since = _rows_since_move(calibration, name, observations.position_mm, own, judged)
+    cameras, unsettled = {}, []
+    for name, own in found.residuals.items():
+        seen, since = is_seen(own.readings), found.since_move[name]
+        judged = np.flatnonzero(seen & inside if (seen & inside).any() else seen)
         if len(since) == 1 < len(judged):
             if own.mm[since[0]] > tolerance_mm:
                 unsettled.append(
@@ -117,11 +131,11 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
                     f"{name!r}. Either it is wrong, or the camera just moved: observe two more."
                 )
             since = since[:0]
-        rows = since if len(since) else judged if len(judged) else rows
+        rows = since if len(since) else judged
         miss_px = np.median(np.linalg.norm(own.readings[rows, :2], axis=1))
-        cameras[name] = CameraCheck(
-            len(rows), float(miss_px), float(np.median(own.mm[rows])), len(since) > 0
-        )
+        miss_mm = np.median(own.mm[rows])
+        cameras[name] = CameraCheck(len(rows), float(miss_px), float(miss_mm), len(since) > 0)
+    joints_mm = found.joints_mm
     # Many steady cameras can hide a moved one in the mean.
     largest_mm = max([mean_mm, *(camera.miss_mm for camera in cameras.values() if camera.moved)])
     if largest_mm > tolerance_mm and inside.any():
@@ -131,12 +145,12 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
             f"The positions pass, but the joints miss by {length_text(joints_mm)}. Record them on "
             "a denser lattice, as with `psom plan --joint-nodes 5`, in the same arm configuration."
         )
-    elif not fixed.any():
+    elif not found.fixed:
         notes.append("No observation has enough pixels to fix a position, so it cannot pass.")
-    elif calibration.next_mm is not None and len(observations) < _ROWS_TO_COMPARE:
+    elif calibration.observations is not None and len(observations) < _ROWS_TO_COMPARE:
         notes.append("This proves nothing if the model was adapted from the same observations.")
     return Check(
-        bool(np.fmax(largest_mm, joints_mm) <= tolerance_mm and fixed.any() and not unsettled),
+        bool(np.fmax(largest_mm, joints_mm) <= tolerance_mm and found.fixed and not unsettled),
         tolerance_mm,
         mean_mm,
         float(errors_mm[worst]),
@@ -145,7 +159,72 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
         joints_mm,
         cameras,
         (*notes, *unsettled),
+        found.lag_ms,
     )
+
+
+def _of_a_light(calibration: Calibration, observations: Recording) -> _Found:
+    observations, motion = steadied(observations, drift=False)
+    pixels, position_mm = _pixels(calibration, observations), observations.position_mm
+    residuals, inside = _residuals(calibration, position_mm, pixels)
+    if not residuals:
+        raise InputError(f"{observations.source} holds no pixels to check.")
+    located = locate(calibration, pixels)
+    errors_mm = np.linalg.norm(located.position_mm - position_mm, axis=1)
+    fixed, order, since = np.isfinite(errors_mm), time_order(observations), {}
+    errors_mm[~fixed] = np.fmax.reduce([own.mm[~fixed] for own in residuals.values()])
+    for name, own in residuals.items():
+        rows = order[(is_seen(own.readings) & inside)[order]]
+        since[name] = _rows_since_move(calibration, name, position_mm, own, rows)
+    joints_mm = _joints_mm(calibration, located.joints_deg, observations)
+    return _Found(
+        observations,
+        errors_mm,
+        inside,
+        bool(fixed.any()),
+        residuals,
+        since,
+        joints_mm,
+        motion.lag_ms,
+    )
+
+
+def _of_looks(calibration: Calibration, observations: Recording) -> _Found:
+    """A point's error is the shift that its residuals mean; for a lone camera, across its view."""
+    assert calibration.hand_eye is not None
+    seen = Looks.of(calibration.hand_eye, observations, most=len(observations))
+    model = seen.model.believing(seen.thinned().updated({}).belief) if seen.lags else seen.model
+    rows, frames, seen = as_model_saw(model, observations), seen.frames, replace(seen, model=model)
+    by_frame = {name: term.residuals(model.values)[..., :3] for name, term in seen.terms.items()}
+    used = frames.rows >= 0
+
+    def by_row(values: Floats) -> Floats:
+        return values[used][np.argsort(frames.rows[used])]
+
+    def lengths_mm(some: Mapping[str, Floats]) -> Floats:
+        return by_row(np.linalg.norm(point_errors_mm(model, frames, some), axis=-1))
+
+    residuals, since, few = {}, {}, seen.thinned()
+    for name, own in by_frame.items():
+        residuals[name] = _Residuals(by_row(own), lengths_mm({name: own}))
+        first = few.first_since_move(name, model.values, earliest=0)
+        if not first:
+            first = None if stays(few.only(name)) else 0
+        later = np.arange(len(frames)) >= (
+            len(frames)
+            if first is None
+            else np.flatnonzero(frames.rows[:, 0] == few.frames.rows[first, 0])[0]
+        )
+        since[name] = frames.rows[later[:, None] & frames.seen(name)]
+        if (
+            len(since[name])
+            and np.median(residuals[name].mm[since[name]])
+            < _LEAST_SHIFT_SIGMAS * calibration.expected_mm
+        ):
+            since[name] = since[name][:0]
+    inside = np.isin(project(calibration, rows).code, (OK, DOUBTED))
+    lag_ms = lags_ms(model, seen.names if seen.lags else ())
+    return _Found(rows, lengths_mm(by_frame), inside, True, residuals, since, np.nan, lag_ms)
 
 
 def _pixels(calibration: Calibration, observations: Recording) -> dict[str, Floats]:
@@ -222,7 +301,9 @@ def advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
             f"tolerance is too tight for this model{own}."
         )
     remedy = "Record and fit again."
-    if calibration.investment or calibration.cameras:
+    if calibration.hand_eye is not None and calibration.hand_eye.looks.points_mm.any():
+        remedy = "Restore it with `psom adapt`, from one look at the target."
+    elif calibration.investment or calibration.cameras or calibration.hand_eye:
         remedy = "Restore it with `psom adapt`, from four or more points spread over the workspace."
     if all(moved):
         remedy += (

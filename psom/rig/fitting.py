@@ -1,20 +1,32 @@
 """From a recording as it came to a model, with what the user should know about both."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from psom.errors import InputError, unknown_name
+from psom.files import PathLike
 from psom.rig import investment
 from psom.rig.calibration import Calibration, Investment
+from psom.rig.camera_files import read_lens
 from psom.rig.estimation.residuals import Residuals, WorstRow
+from psom.rig.geometry.camera import Lens
 from psom.rig.learners import single
-from psom.rig.recording import Recording
+from psom.rig.learners.hand_eye_fit import Drift
+from psom.rig.learners.hand_eye_sampling import HAND_EYE
+from psom.rig.pose_fitting import (
+    fit_poses,
+    is_a_lone_camera_over_a_volume,
+    needs_orientation,
+    steadied,
+)
+from psom.rig.recording import Recording, as_recording
+from psom.rig.screening.blanks import refuse_past_limits
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.screen import Screened, screen
 
-METHODS = (*single.METHODS, *investment.METHODS)
+METHODS = (*single.METHODS, *investment.METHODS, HAND_EYE)
 
 _WORTH_RECORDING = 0.1  # of the expected error
 
@@ -32,6 +44,7 @@ class Fit:
         floor_mm: for one set-up, the error that noise alone would leave to a perfect model.
         notes: what else the user should know about the recording.
         doubts: why the model must not be trusted.
+        drifts: how far each camera moved during the recording, where that can be known.
     """
 
     model: Calibration | Investment
@@ -42,6 +55,26 @@ class Fit:
     floor_mm: float | None
     notes: tuple[str, ...]
     doubts: tuple[str, ...]
+    drifts: Mapping[str, Drift]
+
+    @property
+    def held_out_px(self) -> dict[str, float]:
+        """Per camera, the mean distance of its pixels from where the other frames put them."""
+        lengths = {
+            n: np.linalg.norm(self.residuals.readings[n][:, :2], axis=1)
+            for n in self.recording.pixels
+        }
+        return {
+            n: float(np.nanmean(each)) for n, each in lengths.items() if np.isfinite(each).any()
+        }
+
+    @property
+    def lag_ms(self) -> Mapping[str, float]:
+        return self.model.lag_ms if isinstance(self.model, Calibration) else {}
+
+    @property
+    def drift_deg(self) -> dict[str, float]:
+        return {name: drift.deg for name, drift in self.drifts.items()}
 
     @property
     def method(self) -> str:
@@ -65,19 +98,67 @@ class Fit:
         return bool(self.floor_mm < (1 - _WORTH_RECORDING) * expected_mm)
 
 
-def fit(recording: Recording, method: str | None = None) -> Fit:
+def fit(
+    recording: Recording,
+    method: str | None = None,
+    *,
+    wrist: str | Collection[str] = (),
+    lenses: Mapping[str, Lens | PathLike] | None = None,
+) -> Fit:
     """Screen a recording, then learn from it.
 
     Args:
-        recording: one set-up or several, with rows in any order and in any robot frame.
-        method: "regularised" or "direct" for one set-up, "geometric" or "meta" for several. By
-            default, cross-validation chooses.
+        recording: flange poses with a target, or a light at known positions; of one set-up or
+            several, in any robot frame.
+        method: for a light, "regularised" or "direct" for one set-up, and "geometric" or "meta" for
+            several. By default, cross-validation chooses. Flange poses have only "hand_eye".
+        wrist: the cameras that ride on the flange and see a target in the room.
+        lenses: by camera, a lens that was calibrated before, or its file. It is a prior whose width
+            the data set.
 
     Raises:
         InputError: with the cause, if the recording cannot work.
     """
     if method is not None and method not in METHODS:
         raise unknown_name("method", method, METHODS)
+    refuse_past_limits(as_recording(recording))
+    wrist = [wrist] if isinstance(wrist, str) else list(wrist)
+    given = {
+        n: lens if isinstance(lens, Lens) else read_lens(lens) for n, lens in (lenses or {}).items()
+    }
+    for name in {*wrist, *given} - set(recording.cameras):
+        raise unknown_name("camera", name, recording.cameras)
+    for name in given.keys() & recording.target_poses.keys():
+        raise InputError(f"{recording.source}: {name!r} reports poses, so it takes no lens.")
+    flange = bool(wrist) or needs_orientation(recording)
+    if flange and method not in (None, HAND_EYE):
+        raise InputError(
+            f"{recording.source} holds flange poses, and the method {method!r} needs a light at one "
+            "orientation. Leave the method out."
+        )
+    if flange or method == HAND_EYE or (not method and is_a_lone_camera_over_a_volume(recording)):
+        return _of_flange_poses(recording, wrist, given)
+    return _of_a_light(recording, method, given)
+
+
+def _of_flange_poses(recording: Recording, wrist: list[str], lenses: Mapping[str, Lens]) -> Fit:
+    model, rows, set_aside, residuals, floor_mm, motion, notes = fit_poses(recording, wrist, lenses)
+    scores = {HAND_EYE: residuals.mean_mm}
+    return Fit(
+        model,
+        scores,
+        rows,
+        tuple(set_aside),
+        residuals,
+        floor_mm,
+        tuple(notes),
+        model.doubts,
+        motion.drifts,
+    )
+
+
+def _of_a_light(recording: Recording, method: str | None, lenses: Mapping[str, Lens]) -> Fit:
+    recording, motion = steadied(recording)
     screened = screen(recording)
     usable, residuals, floor_mm = screened.recording, screened.residuals, None
     setups = len(set(residuals.rows.setup.tolist()))
@@ -85,12 +166,14 @@ def fit(recording: Recording, method: str | None = None) -> Fit:
     model: Calibration | Investment
     if setups == 1:
         fitted = single.calibrate(usable, method, screened.move_risk_px)
-        model = fitted.model.amended(doubts=(*screened.doubts, *fitted.model.doubts))
+        model = fitted.model.amended(
+            doubts=(*motion.doubts, *screened.doubts, *fitted.model.doubts), lag_ms=motion.lag_ms
+        )
         residuals, floor_mm = fitted.residuals, fitted.floor_mm
         scores: Mapping[str, float] = fitted.scores
     else:
         model = investment.invest(usable, method)
-        scores = model.scores
+        model, scores = replace(model, doubts=(*motion.doubts, *model.doubts)), model.scores
     notes, doubts = _about_mirrors(screened)
     return Fit(
         model,
@@ -99,8 +182,9 @@ def fit(recording: Recording, method: str | None = None) -> Fit:
         screened.set_aside,
         residuals,
         floor_mm,
-        (*screened.notes, *notes),
+        (*screened.notes, *motion.notes, *notes),
         (*doubts, *model.doubts),
+        motion.drifts,
     )
 
 

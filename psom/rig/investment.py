@@ -20,7 +20,10 @@ from psom.rig.learners.joints import joint_error_mm, joint_map
 from psom.rig.learners.meta_training import Prototypes, learn_meta, with_spacing
 from psom.rig.learners.restoring import restored
 from psom.rig.learners.tripods import FEWEST_SETUPS
+from psom.rig.looking import restored_by_looks
+from psom.rig.pose_fitting import steadied
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
+from psom.rig.screening.looks import refuse_other_orientations
 from psom.wording import counted
 
 __all__ = ["METHODS", "Investment", "Lattices", "adapt", "invest"]
@@ -93,6 +96,21 @@ def adapt(
             that are too few to check the result, such as the paper's one, are then no doubt.
     """
     model, observations = adaptable(model), as_recording(observations)
+    if isinstance(model, Calibration) and model.hand_eye is not None:
+        return restored_by_looks(model, observations)
+    refuse_other_orientations(model, observations)
+    observations, motion = steadied(observations, drift=False)
+    result = _adapted_to_a_light(model, observations, aimed)
+    lag_ms = {**(model.lag_ms if isinstance(model, Calibration) else {}), **motion.lag_ms}
+    if not lag_ms and not motion.doubts:
+        return result
+    notes, doubts = (*motion.notes, *result.notes), (*result.doubts, *motion.doubts)
+    return result.amended(lag_ms=lag_ms, notes=notes, doubts=doubts)
+
+
+def _adapted_to_a_light(
+    model: Investment | Calibration, observations: Recording, aimed: bool
+) -> Calibration:
     if isinstance(model, Investment):
         return adapted(model.learner, observations, None, model, aimed)
     if model.investment is not None:

@@ -15,7 +15,7 @@ JOINTS = "joints"
 
 _PER_ROW = (
     *("position_mm", "joints_deg", "setup", "lines"),
-    *("orientation", "point", "point_mm", "frame", "time_s"),
+    *("orientation", "point", "point_mm", "frame", "time_s", "angles_deg"),
 )
 _PER_CAMERA = ("pixels", "target_poses")
 
@@ -42,6 +42,8 @@ class Recording:
         target_poses: per pose sensor, (rows, 7): the target's position in mm and its quaternion,
             in the sensor's frame.
         robot_log: the robot's own stamped poses, if the rows' poses were interpolated from them.
+        angles_deg: (rows, 3), the angles that `orientation` was read from, if it was. They let a
+            fit try other conventions.
     """
 
     position_mm: Floats
@@ -57,6 +59,7 @@ class Recording:
     time_s: Floats | None
     target_poses: Mapping[str, Floats]
     robot_log: "Recording | None"
+    angles_deg: Floats | None
 
     def __init__(
         self,
@@ -74,6 +77,7 @@ class Recording:
         time_s: ArrayLike | None = None,
         target_poses: Mapping[str, ArrayLike] | None = None,
         robot_log: "Recording | None" = None,
+        angles_deg: ArrayLike | None = None,
     ) -> None:
         rows = len(np.atleast_2d(position_mm))
 
@@ -121,6 +125,7 @@ class Recording:
             time_s=column("time_s", time_s, np.float64),
             target_poses={name: table(name, seen, (7,)) for name, seen in sensors.items()},
             robot_log=robot_log,
+            angles_deg=table("angles_deg", angles_deg, (3,)),
         )
 
     def __len__(self) -> int:

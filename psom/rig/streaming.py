@@ -16,8 +16,9 @@ from psom.rig.locating import locate, project
 from psom.rig.recording import POSITION
 from psom.rig.statuses import STATUSES, Verdict
 from psom.rig.tables.bulk import Coded
+from psom.rig.tables.names import ORIENTATION, POINT
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.tables.rows import read_rows
+from psom.rig.tables.rows import ROBOT, read_rows
 from psom.rig.tables.table import open_tables
 from psom.rig.tables.writing import (
     Destination,
@@ -50,17 +51,34 @@ def locate_file(
     path: PathLike,
     destination: Destination = None,
     options: TableOptions = DEFAULT_OPTIONS,
+    z_mm: float | None = None,
 ) -> Summary:
     """Write what `locate` gives for each row of a file of pixels, in order.
 
     `destination` is a path, an open text stream, or by default stdout. It gets all rows or none.
+    `z_mm` is as for `locate`. Rows of a wrist camera carry the flange's pose.
     """
-    sizes = camera_sizes(calibration)
+    sizes, model = camera_sizes(calibration), calibration.hand_eye
     with open_tables(options, path) as (table,):
+        on_wrist = (
+            model
+            and model.wrist
+            and (table.columns.has(POSITION) or len(model.wrist) == len(sizes))
+        )
+        needed = 2 if z_mm is not None or list(sizes.values()) == [2] else calibration.lattice.ndim
 
         def rows() -> Iterator[_Rows]:
-            for block in read_rows(table, cameras=sizes, needed=calibration.lattice.ndim):
-                hit = locate(calibration, block.pixels)
+            for block in read_rows(table, ROBOT if on_wrist else (), sizes, needed):
+                flange = None
+                if on_wrist and block.orientation is not None:
+                    flange = np.hstack([block.position_mm, block.orientation])
+                hit = locate(
+                    calibration,
+                    block.readings,
+                    flange=flange,
+                    joints_deg=block.joints_deg,
+                    z_mm=z_mm,
+                )
                 columns = position_columns(hit.position_mm) | joint_columns(hit.joints_deg)
                 columns |= {"residual_px": hit.residual_px}
                 yield _Rows(columns, hit.code, hit.verdict, {"expected_mm": hit.expected_mm})
@@ -77,14 +95,25 @@ def project_file(
     """Write each camera's pixels and a status for each row of a file of positions, in order.
 
     The pixels count from `options.pixel_origin`. `destination` is as for `locate_file`.
+    Rows with an orientation are flange poses, as for `project`.
     """
+    model = calibration.hand_eye
+    wanted = {POSITION, ORIENTATION} if model is None else {*ROBOT, POINT}
+    sensors = [name for name, size in camera_sizes(calibration).items() if size > 3]
     with open_tables(options, path) as (table,):
 
         def rows() -> Iterator[_Rows]:
-            for block in read_rows(table, {POSITION}, cameras={}):
-                hit = project(calibration, block.position_mm)
+            for block in read_rows(table, wanted, cameras={}):
+                hit = project(calibration, block)
+                for name in sensors if block.orientation is None else ():  # A point has no turn.
+                    hit.pixels[name] = np.pad(
+                        hit.pixels[name], [(0, 0), (0, 4)], constant_values=np.nan
+                    )
                 origin = np.array([options.pixel_origin, options.pixel_origin, 0])
-                pixels = {name: at + origin[: at.shape[1]] for name, at in hit.pixels.items()}
+                pixels = {
+                    name: at if name in sensors else at + origin[: at.shape[1]]
+                    for name, at in hit.pixels.items()
+                }
                 yield _Rows(pixel_columns(pixels), hit.code)
 
         return _write(calibration, rows(), table.source, destination)

@@ -1,7 +1,9 @@
 """What a least-squares problem is made of: named unknowns, terms, and scales that the data set."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -104,7 +106,7 @@ class Gaussian:
     means: Values
     covariance: Floats
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, slice]:
         return columns_of({name: Block(value).shape for name, value in self.means.items()})
 
@@ -114,13 +116,41 @@ class Gaussian:
         index = np.concatenate([every[:0], *(every[columns[name]] for name in kept)])
         return Gaussian({n: self.means[n] for n in kept}, self.covariance[np.ix_(index, index)])
 
-    @property
-    def factor(self) -> Floats:
-        """F with F F' = covariance, which may be singular."""
-        sd = np.sqrt(np.diag(self.covariance))
-        safe = np.where(sd > 0, sd, 1.0)
-        variances, axes = np.linalg.eigh(self.covariance / np.outer(safe, safe))
-        return sd[:, None] * axes * np.sqrt(np.maximum(variances, 0))
+    def forgetting(self, blocks: Mapping[str, tuple[Any, Floats]]) -> "Gaussian":
+        """With a new mean and independent standard deviations for these blocks, new ones too."""
+        means = {**self.means, **{name: mean for name, (mean, _) in blocks.items()}}
+        added = sum(len(sd) for name, (_, sd) in blocks.items() if name not in self.means)
+        result = Gaussian(means, np.pad(self.covariance, (0, added)))
+        for name, (_, sd) in blocks.items():
+            own = result.columns[name]
+            result.covariance[own] = result.covariance[:, own] = 0
+            result.covariance[own, own] = np.diag(sd**2)
+        return result
+
+    def updated(self, rows: Floats, free: Collection[str]) -> tuple["Gaussian", float]:
+        """Kalman's update by rows of [Jacobian, residual], and the innovation's sum of squares.
+
+        The `free` blocks are fitted as if the others were exact, so that they make up for those
+        blocks' errors. The covariance and the innovation still count those errors.
+        """
+        if len(rows) > rows.shape[1]:
+            rows = np.asarray(np.linalg.qr(rows, mode="r"))
+        jacobian, residuals, every = rows[:, :-1], rows[:, -1], np.arange(len(self.covariance))
+        index = np.concatenate([every[:0], *(every[self.columns[name]] for name in free)])
+        shared = jacobian[:, index] @ self.covariance[np.ix_(index, index)]
+        gain = np.linalg.solve(shared @ jacobian[:, index].T + np.eye(len(rows)), shared).T
+        innovation = jacobian @ self.covariance @ jacobian.T + np.eye(len(rows))
+        steps, covariance = np.zeros(len(every)), self.covariance.copy()
+        steps[index] = gain @ residuals
+        # Joseph's form, which holds for any gain.
+        left = np.eye(len(every))[index] - gain @ jacobian
+        covariance[index] = left @ self.covariance
+        covariance[np.ix_(index, index)] = covariance[index] @ left.T + gain @ gain.T
+        covariance[:, index] = covariance[index].T
+        means = {name: stepped(self.means[name], steps[self.columns[name]]) for name in free}
+        return Gaussian({**self.means, **means}, covariance), float(
+            residuals @ np.linalg.solve(innovation, residuals)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,5 +196,5 @@ def columns_of(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, slice]:
     """Where each block lies when all are flattened and joined."""
     columns, start = {}, 0
     for name, shape in shapes.items():
-        columns[name] = slice(start, start := start + int(np.prod(shape)))
+        columns[name] = slice(start, start := start + math.prod(shape))
     return columns

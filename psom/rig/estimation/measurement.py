@@ -1,7 +1,7 @@
 """The measurement model of every rig, as terms for the solver.
 
     reading = lens( drift · mount2cam · base2mount(t - lag) · holder2base(t - lag) · target2holder
-                    · scale · point ) + image error(position)
+                    · shape · point ) + image error(position)
 
 A fixed camera is mounted on the base and the flange holds its target; on the wrist it is the
 other way round. Depth and a pose sensor read the same chain before the lens. The robot's error is a
@@ -23,10 +23,13 @@ from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Optics
 from psom.rig.geometry.poses import Pose, log, skew, transport
 
 ROBOT_ERROR = "robot error"  # coefficients of twists that all cameras share
-POSE_ERROR = "pose error"  # (frames, 6): each pose's own twist
+POSE_ERROR = "pose error"  # a row for each frame: that pose's own twist
 
 _ZERO = np.zeros(3)
-_LINEAR = 6 + OPTICS_SIZE + 1  # all that a view depends on: its twist, the optics and the scale
+# A target's shape: its log scale; its aspect and shear; and three ways to bend, by parts of its radius.
+SHAPE_SIZE = 6
+_SHAPE = 6 + OPTICS_SIZE
+_LINEAR = _SHAPE + SHAPE_SIZE  # all that a view depends on: its twist, the optics and the shape
 
 
 class Names(NamedTuple):
@@ -38,7 +41,7 @@ class Names(NamedTuple):
     drift: str
     image_error: str
     target: str
-    target_scale: str
+    shape: str
     noise: str
     second_noise: str
 
@@ -57,13 +60,14 @@ class Sensor:
     pivot_mm: Floats
     on_wrist: bool = False
     centre_mm: Floats = field(default_factory=_ZERO.copy)
+    radius_mm: float = 1.0  # of the target
 
     @cached_property
     def names(self) -> Names:
         own = [f"{self.name}.{part}" for part in ("pose", "optics", "lag", "drift", "image error")]
         target = "room target" if self.on_wrist else "tool target"
         noises = f"{self.name}.noise", f"{self.name}.second noise"
-        return Names._make([*own, target, f"{target} scale", *noises])
+        return Names._make([*own, target, f"{target} shape", *noises])
 
     @property
     def parts(self) -> list[tuple[str, slice]]:
@@ -85,6 +89,28 @@ class Sensor:
         offsets = values.get(self.names.optics)
         return self.optics if offsets is None else self.optics.changed(offsets)
 
+    def scale(self, values: Values) -> float:
+        """The target's real size over its stated one."""
+        return float(np.exp(values.get(self.names.shape, _ZERO)[0]))
+
+    def deformations(self, points_mm: Floats) -> Floats:
+        """(..., 3, SHAPE_SIZE - 1): how points move with each part of the shape but the scale."""
+        x, y = (points_mm[..., axis] - self.centre_mm[axis] for axis in (0, 1))
+        moves_mm = np.zeros((*points_mm.shape, SHAPE_SIZE - 1))
+        moves_mm[..., :2, :2] = np.stack([x, y, -y, x], axis=-1).reshape(*x.shape, 2, 2)
+        moves_mm[..., 2, 2:] = np.stack([x * x, y * y, 2 * x * y], axis=-1) / self.radius_mm
+        return moves_mm
+
+    def real_points_mm(
+        self, points_mm: Floats, values: Values, deformations: Floats | None = None
+    ) -> Floats:
+        """Stated points of the target as they really lie, from its centre."""
+        centred_mm = points_mm - self.centre_mm
+        if (shape := values.get(self.names.shape)) is None:
+            return centred_mm
+        deformations = self.deformations(points_mm) if deformations is None else deformations
+        return self.scale(values) * (centred_mm + deformations @ shape[1:])
+
     def mount2cam(self, values: Values) -> Pose:
         return values[self.names.pose] @ Pose.shift(-self.pivot_mm)
 
@@ -99,8 +125,9 @@ class Sightings:
     Attributes:
         robot_basis: (frames, 6, k), the flange's twist for each coefficient of ROBOT_ERROR.
         anchor_mm: the point on the flange about which the robot's error turns.
+        own_basis: (frames, 6, k), the same for each frame's POSE_ERROR; by default it is a twist.
         image_basis: (frames, k), the terms of a light's error in each component of the reading.
-        drift_basis: (frames, k); the camera has moved about its centre by these times k twists.
+        drift_basis: (frames, 6, k), the camera's twist about its centre for each coefficient.
         setups: for a camera with a pose for each set-up, each frame's.
         compress: whether a frame's many points are reduced to the few rows that say the same.
     """
@@ -114,12 +141,13 @@ class Sightings:
     setups: Integers | None = None
     robust: bool = True
     compress: bool = True
+    own_basis: Floats | None = None
 
     def predicted(self, values: Values) -> Floats:
         """(frames, points, size). A pose sensor's reading is a position and a quaternion."""
         view = self.views(values)[0]
         if self.sensor.optics is None:
-            position_mm = view.translation_mm / self._scale(values)
+            position_mm = view.translation_mm / self.sensor.scale(values)
             return np.hstack([position_mm, view.quaternion])[:, None]
         readings = self.sensor.fitted_optics(values).readings(view, self._points_mm(values))
         return readings + self._image_error(values)
@@ -156,9 +184,9 @@ class Sightings:
         rows, row_noises, counts = self._rows(jacobian, weights)
         jacobians = {name: rows[..., :6] @ twist for name, twist in twists.items()}
         if names.optics in free and self.sensor.optics is not None:
-            jacobians[names.optics] = self.sensor.optics.per_offset(rows[..., 6 : _LINEAR - 1])
-        if names.target_scale in free:
-            jacobians[names.target_scale] = rows[..., _LINEAR - 1 : _LINEAR]
+            jacobians[names.optics] = self.sensor.optics.per_offset(rows[..., 6:_SHAPE])
+        if names.shape in free:
+            jacobians[names.shape] = rows[..., _SHAPE:_LINEAR]
         if names.image_error in free and self.image_basis is not None:
             own = (roots / sd * np.eye(len(sd)))[..., None] * self.image_basis[:, None, None]
             jacobians[names.image_error] = own.reshape(frames, len(sd), -1)
@@ -172,7 +200,7 @@ class Sightings:
         pivot2cam = values[names.pose] if self.setups is None else values[names.pose][self.setups]
         drifted = Pose(np.eye(3), _ZERO)
         if names.drift in values and self.drift_basis is not None:
-            drift = self.drift_basis @ values[names.drift].reshape(-1, 6)
+            drift = self.drift_basis @ values[names.drift]
             drifted = drifted.stepped(drift)
             pivot2cam = drifted @ pivot2cam
         mount2cam = Pose(pivot2cam.rotation, pivot2cam.apply(-sensor.pivot_mm))
@@ -190,8 +218,7 @@ class Sightings:
         if names.drift in free and self.drift_basis is not None:
             along, turned = transport(np.eye(3), seen_mm - drift[:, 3:]), skew(drift[:, :3])
             along[..., :3] = along[..., :3] @ (np.eye(3) + turned / 2 + turned @ turned / 6)
-            along = along[:, :, None] * self.drift_basis[:, None, :, None]
-            twists[names.drift] = along.reshape(len(view), 6, -1)
+            twists[names.drift] = along @ self.drift_basis
         if names.lag in free and velocity is not None:
             moved = transport(base2cam.rotation, seen_mm - base2cam.apply(flange.translation_mm))
             twists[names.lag] = -sign * moved @ velocity[..., None]
@@ -199,7 +226,7 @@ class Sightings:
             lever_mm = seen_mm - base2cam.apply(flange.apply(self.anchor_mm))
             moved = sign * transport(base2cam.rotation, lever_mm)
             if POSE_ERROR in free:
-                twists[POSE_ERROR] = moved
+                twists[POSE_ERROR] = moved if self.own_basis is None else moved @ self.own_basis
             if ROBOT_ERROR in free and self.robot_basis is not None:
                 twists[ROBOT_ERROR] = moved @ self.robot_basis
         return view, twists
@@ -211,18 +238,19 @@ class Sightings:
         if lag is not None and frames.trajectory is not None and frames.time_s is not None:
             flange, velocity = frames.trajectory.at(frames.time_s - lag)
         twist = values.get(POSE_ERROR)
+        if twist is not None and self.own_basis is not None:
+            twist = (self.own_basis @ twist[..., None])[..., 0]
         if ROBOT_ERROR in values and self.robot_basis is not None:
             twist = self.robot_basis @ values[ROBOT_ERROR] + (0 if twist is None else twist)
-        if twist is not None:
-            anchored = Pose(flange.rotation, flange.apply(self.anchor_mm)).stepped(twist)
-            flange = Pose(anchored.rotation, anchored.apply(-self.anchor_mm))
-        return flange, velocity
-
-    def _scale(self, values: Values) -> float:
-        return float(np.exp(values.get(self.sensor.names.target_scale, _ZERO)[0]))
+        return flange if twist is None else flange.stepped_about(self.anchor_mm, twist), velocity
 
     def _points_mm(self, values: Values) -> Floats:
-        return self._scale(values) * (self.frames.points_mm - self.sensor.centre_mm)
+        deformations = self._deformations if self.sensor.names.shape in values else None
+        return self.sensor.real_points_mm(self.frames.points_mm, values, deformations)
+
+    @cached_property
+    def _deformations(self) -> Floats:
+        return self.sensor.deformations(self.frames.points_mm)
 
     def _image_error(self, values: Values) -> Floats | float:
         coefficients = values.get(self.sensor.names.image_error)
@@ -241,12 +269,12 @@ class Sightings:
         """Residuals, and with free blocks their Jacobian along _LINEAR, plus a spare column."""
         sensor = self.sensor
         if sensor.optics is None:
-            scale = self._scale(values)
+            scale = self.sensor.scale(values)
             position_mm, turned = view.translation_mm / scale, self._sensed.rotation
             parts = [self._sensed.translation_mm - position_mm, log(turned @ view.rotation.mT)]
             jacobian = np.zeros((len(view), 1, 6, _LINEAR + 1))
             jacobian[..., :3, 3:6], jacobian[..., 3:, :3] = np.eye(3) / scale, np.eye(3)
-            jacobian[:, 0, :3, _LINEAR - 1] = -position_mm
+            jacobian[:, 0, :3, _SHAPE] = -position_mm
             return np.hstack(parts)[:, None], jacobian if free else None
         optics, points_mm = sensor.fitted_optics(values), self._points_mm(values)
         read = self.frames.readings[sensor.name] - self._image_error(values)
@@ -256,9 +284,14 @@ class Sightings:
         jacobian = np.zeros((*read.shape, _LINEAR + 1))
         jacobian[..., :6] = image.per_pose
         jacobian[..., 6 : 6 + image.per_optics.shape[-1]] = image.per_optics
-        if sensor.names.target_scale in free:
-            outward_mm = points_mm @ view.rotation.mT
-            jacobian[..., _LINEAR - 1] = np.einsum("fnij,fnj->fni", image.per_local, outward_mm)
+        if sensor.names.shape in free:
+            per_point = (image.per_local.reshape(len(view), -1, 3) @ view.rotation).reshape(
+                image.per_local.shape
+            )
+            moves_mm = np.concatenate(
+                [points_mm[..., None], sensor.scale(values) * self._deformations], -1
+            )
+            jacobian[..., _SHAPE:_LINEAR] = per_point @ moves_mm
         return read - image.readings, jacobian
 
     def _rows(self, augmented: Floats, weights: Floats) -> tuple[Floats, list[str], Floats]:

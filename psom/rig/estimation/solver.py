@@ -37,6 +37,7 @@ _SETTLED = 0.05  # of the cost, which counts in units of the noise
 _LARGEST_RESCALING = 1.0  # of a log, in one step
 _PACES = 0.5, 5.0
 _FEWEST_FREEDOM = 3.0  # Student's t has no variance at 2 degrees of freedom.
+_LARGE = 48
 _HELD = 1e-12  # the standard deviation that stands for a fixed element
 _JITTER = 1e-13  # of the normal matrix's diagonal, against rounding
 _HOPELESS = 30.0  # more cost than the best fit's, even after the next step
@@ -170,8 +171,6 @@ class Posterior:
     @cached_property
     def _system(self) -> tuple[Floats, Floats, dict[str, _Local]]:
         """The shared blocks' covariance factor and step, and the local blocks."""
-        from scipy.linalg.lapack import dtrtri  # `adapt` starts faster without SciPy.
-
         size = max((column.stop for column in self.columns.values()), default=0)
         precision, gradient, sums = np.zeros(size), np.zeros(size), {}
         for name, block in self.blocks.items():
@@ -204,7 +203,7 @@ class Posterior:
             gradient -= pull.ravel() @ flat
             local[name] = _Local(factor, (factor @ pull)[..., 0], factor @ whitened)
         normal[np.diag_indices(size)] += size * _JITTER * diagonal
-        factor = dtrtri(np.linalg.cholesky(normal).T)[0] if size else normal
+        factor = covariance_factor(normal)
         return factor, factor @ (gradient @ factor), local
 
     @cached_property
@@ -349,7 +348,12 @@ def solve_each(
 
 def covariance_factor(precision: Floats) -> Floats:
     """Triangular F with F F' the inverse of each precision (..., n, n)."""
-    return np.asarray(np.linalg.inv(np.linalg.cholesky(precision))).mT
+    lower = np.linalg.cholesky(precision)
+    if lower.ndim > 2 or len(lower) < _LARGE:
+        return np.asarray(np.linalg.inv(lower)).mT
+    from scipy.linalg.lapack import dtrtri  # Six times less work, but `adapt` must start quickly.
+
+    return dtrtri(lower.T)[0]
 
 
 def _by_row(groups: Floats, rows: Integers | None, count: int) -> Floats:

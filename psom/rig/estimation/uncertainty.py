@@ -45,7 +45,10 @@ def weighting(
 
 
 def mm_per_reading(jacobian: Floats, sd: Floats | float = 1.0) -> Floats:
-    """How readings move the located point, (..., ndim, size), from a Jacobian (..., size, ndim)."""
+    """How readings move the located point, (..., ndim, size), from a Jacobian (..., size, ndim).
+
+    Where they are too few to fix it, they move it the least way: across the line of sight.
+    """
     weights = np.broadcast_to(1 / sd, jacobian.shape[:-1])
     rows = jacobian * weights[..., None]
     normal = rows.mT @ rows

@@ -65,6 +65,15 @@ def chunks(frames: int, values_per_frame: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, frames, step)]
 
 
+def without_own_errors(rows: Floats, own: Floats) -> Floats:
+    """Rows (frames, m, k) whitened again for noise that each frame's rows share, (frames, m, 6).
+
+    That is (I + A A')^-1/2 times the rows, from the singular values of A.
+    """
+    axes, sizes, _ = np.linalg.svd(own, full_matrices=False)
+    return rows - axes * (1 - (1 + sizes[:, None] ** 2) ** -0.5) @ (axes.mT @ rows)
+
+
 def _marginal_rows(posterior: Posterior, parts: list[Linearisation]) -> tuple[Floats, Floats]:
     """Each frame's spread and residuals, with its own pose error counted as noise."""
     spread = np.concatenate([posterior.spread(part, following=False) for part in parts], axis=1)
@@ -73,10 +82,8 @@ def _marginal_rows(posterior: Posterior, parts: list[Linearisation]) -> tuple[Fl
         return spread, residuals
     own = np.concatenate([part.jacobians[POSE_ERROR] for part in parts], axis=1)
     residuals = residuals[..., None] + own @ posterior.values[POSE_ERROR][..., None]
-    # (I + A A')^-1/2, from the singular values of A.
-    axes, sizes, _ = np.linalg.svd(own * posterior.prior_sd[POSE_ERROR][:, None], False)
     both = np.concatenate([spread, residuals], axis=-1)
-    both -= axes * (1 - (1 + sizes[:, None] ** 2) ** -0.5) @ (axes.mT @ both)
+    both = without_own_errors(both, own * posterior.prior_sd[POSE_ERROR][:, None])
     return both[..., :-1], both[..., -1]
 
 

@@ -68,6 +68,11 @@ class Pose:
     def stepped(self, twist: Floats) -> "Pose":
         return Pose(exp(twist[..., :3]) @ self.rotation, self.translation_mm + twist[..., 3:])
 
+    def stepped_about(self, point_mm: Floats, twist: Floats) -> "Pose":
+        """After a step that turns about the image of this point instead."""
+        anchored = Pose(self.rotation, self.apply(point_mm)).stepped(twist)
+        return Pose(anchored.rotation, anchored.apply(-point_mm))
+
     def twist_from(self, other: "Pose") -> Floats:
         """The step (..., 6) that takes the other pose to this one."""
         turn = log(self.rotation @ other.rotation.mT)
@@ -127,3 +132,15 @@ def nearest_rotation(matrices: Floats) -> Floats:
     left, _, right = np.linalg.svd(matrices)
     left[..., 2] *= np.linalg.det(left @ right)[..., None]
     return left @ right
+
+
+def from_angles(angles_deg: Floats, convention: str) -> Floats:
+    """Quaternions from (n, 3) angles about x, y and z: "rotvec", or an Euler order as in SciPy."""
+    from scipy.spatial.transform import Rotation  # Slow to import.
+
+    if convention == "rotvec":
+        return Rotation.from_rotvec(np.array(angles_deg), degrees=True).as_quat()
+    axes = ["xyz".index(axis) for axis in convention.lower()]
+    # Where an axis comes twice, as in ZYZ, the columns can only be the turns in their order.
+    ordered_deg = angles_deg[:, axes if len(set(axes)) == 3 else [0, 1, 2]]
+    return Rotation.from_euler(convention, ordered_deg, degrees=True).as_quat()

@@ -8,6 +8,8 @@ import numpy as np
 from psom.arrays import Flags, Floats
 from psom.rig.geometry.poses import Pose
 
+LONGEST_STEP_S = 0.4  # A slower log lists the robot's stops, and says nothing of the way between.
+
 _GAP_STEPS = 3.5  # times the usual step; across a longer silence the robot's path is unknown
 
 

@@ -132,7 +132,7 @@ class Regularised:
             scales[name] = own._replace(value=max(own.value, least_px), low=max(own.low, least_px))
         if moved_at is not None:
             terms = [
-                replace(t, drift_basis=np.where(rows < moved_at, 1.0, 0)[:, None]) for t in terms
+                replace(t, drift_basis=np.eye(6) * (rows < moved_at)[:, None, None]) for t in terms
             ]
             for sensor in self.sensors:
                 distance_mm = np.linalg.norm(blocks[sensor.names.pose].value.translation_mm)

@@ -26,12 +26,16 @@ def probes_mm(grid: RobotGrid, position_mm: Floats) -> Floats:
 
 
 def faithful_grid(
-    box: RobotGrid, readings: Callable[[Floats], Floats], noise: Floats, at_mm: Floats
+    box: RobotGrid,
+    readings: Callable[[Floats], Floats],
+    noise: Floats,
+    at_mm: Floats,
+    fewest: int = 3,
 ) -> RobotGrid:
     """The box with enough nodes for `readings`, which maps positions (n, 3) to (n, components)."""
     wanted, coordinates = readings(at_mm), box.coordinates(at_mm)
     allowed = np.maximum(_LOSS_IN_NOISES * noise, LEAST_LOSS * wanted.std(axis=0))
-    for count in range(3, MOST_NODES + 1):
+    for count in range(fewest, MOST_NODES + 1):
         grid = box.resampled([count] * box.span.ndim)
         weights = readings(grid.positions_mm().reshape(-1, 3)).reshape(*grid.lattice.shape, -1)
         lost = PSOM(grid.lattice, {"": weights}).evaluate(coordinates)[""] - wanted

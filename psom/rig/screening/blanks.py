@@ -12,7 +12,7 @@ MAX_ROWS = 100_000
 MAX_CAMERAS = 16
 MAX_SETUPS = 200
 MAX_JOINTS = 32
-_LOST_MARKS = (0.0, -1.0)  # what detectors write for both u and v when they find nothing
+LOST_MARKS = (0.0, -1.0)  # what detectors write for both u and v when they find nothing
 _JOINT_LATTICE_SHARE = 0.25
 _MOST_REVISITS = 3  # in a set-up
 
@@ -29,7 +29,7 @@ def refuse_past_limits(recording: Recording) -> None:
             raise InputError(
                 f"{recording.source} has {count:,} {things}, past a fit's limit of {limit:,}."
             )
-    if not any(is_seen(pixels).any() for pixels in recording.pixels.values()):
+    if not any(is_seen(pixels).any() for pixels in recording.readings.values()):
         raise InputError(
             f"{recording.source} holds no pixels. A fit needs each camera's u and v in columns "
             "such as left_u and left_v."
@@ -45,7 +45,7 @@ def drop_blanks(ledger: Ledger) -> None:
     for_joints = _joint_lattice(ledger)
     for camera, pixels in ledger.pixels.items():
         ledger.drop_detections(kept & ~for_joints & ~is_seen(pixels), camera, "no detection")
-        for mark in _LOST_MARKS:
+        for mark in LOST_MARKS:
             lost = (pixels[:, :2] == mark).all(axis=1)
             ledger.drop_detections(lost, camera, f"no detection, written as ({mark:g}, {mark:g})")
         if pixels.shape[1] == 3:

@@ -11,10 +11,15 @@ from psom.core.hierarchy import Hierarchy
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
 from psom.rig.calibration import Calibration, Investment, Placement
+from psom.rig.estimation.blocks import Gaussian
+from psom.rig.estimation.frames import Frames
+from psom.rig.estimation.measurement import Sensor
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera, Lens, Optics
+from psom.rig.geometry.chain import Chain
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.workspace import Span, Workspace
+from psom.rig.geometry.workspace import RobotGrid, Span, Workspace
+from psom.rig.hand_eye import HandEye, RobotErrors
 from psom.rig.learner import Keep
 from psom.rig.learners.geometric import Geometric, Tripod
 from psom.rig.learners.meta import Meta, MetaCamera
@@ -116,12 +121,31 @@ INVESTMENT = record(
     doubts=_TUPLE,
     recording=_RECORDING,
 )
+_VALUE = Codec(
+    lambda value: _POSE.write(value) if isinstance(value, Pose) else value,
+    lambda state: _POSE.read(state) if isinstance(state, dict) else state,
+)
+_HAND_EYE = record(
+    HandEye,
+    "pose_error_sd",
+    sensors=by_name(
+        record(Sensor, "name pivot_mm on_wrist centre_mm radius_mm", optics=optional(_OPTICS))
+    ),
+    robot=record(
+        RobotErrors,
+        "anchor_mm usual links_without_joints room_target_mm",
+        grid=record(RobotGrid, "regular", span=_SPAN, lattice=_LATTICE),
+        chain=optional(record(Chain, "rotations translations_mm")),
+    ),
+    belief=record(Gaussian, "covariance", means=by_name(_VALUE)),
+    noises=_NAMED,
+    looks=record(Frames, "points_mm rows joints_deg", flange2base=_POSE, readings=_NAMED),
+)
+_PART = {"lattice": _LATTICE, "weights": _NAMED, "sigma": _NAMED}
 CALIBRATION = record(
     Calibration,
-    "method expected_mm noise_px model_px joint_error_mm next_mm",
-    lattice=_LATTICE,
-    weights=_NAMED,
-    sigma=_NAMED,
+    "method expected_mm noise_px model_px joint_error_mm next_mm next_pose",
+    **_PART,
     joint_map=optional(_PSOM),
     cameras=by_name(_CAMERA),
     investment=optional(INVESTMENT),
@@ -130,5 +154,8 @@ CALIBRATION = record(
     notes=_TUPLE,
     recording=_RECORDING,
     observations=_RECORDING,
+    hand_eye=optional(_HAND_EYE),
+    wrist_part=optional(record(Calibration, "method expected_mm noise_px model_px", **_PART)),
+    lag_ms=_NAMED,
 )
 KINDS = {Calibration.KIND: CALIBRATION, Investment.KIND: INVESTMENT}

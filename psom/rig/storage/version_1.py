@@ -25,7 +25,8 @@ def _calibration(state: State) -> State:
             "cameras": cameras,
             "investment": state["investment"] and _investment(state["investment"]),
             "placements": state["standings"],
-            "observations": None,
+            "lag_ms": {},
+            **dict.fromkeys(("observations", "hand_eye", "wrist_part", "next_pose")),
         }
     )
 

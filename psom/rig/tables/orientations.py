@@ -3,7 +3,7 @@
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.tables.options import ROTATION_VECTOR
+from psom.rig.geometry.poses import from_angles
 from psom.rig.tables.table import Block
 
 NEEDS_CONVENTION = (
@@ -39,13 +39,8 @@ def quaternions(values: Floats, rotation: str | None, block: Block, place: int) 
         wrong = (skew > _ROUNDING) | (np.linalg.det(matrices) < 0)
         block.refuse(wrong, place, "starts a matrix that is no rotation")
         turns = Rotation.from_matrix(matrices[given])
-    elif rotation == ROTATION_VECTOR:
-        turns = Rotation.from_rotvec(values[given], degrees=True)
+        result[given] = turns.as_quat()
     else:
         block.refuse(given & (not rotation), place, NEEDS_CONVENTION)
-        axes = ["xyz".index(axis) for axis in str(rotation).lower()]
-        # Where an axis comes twice, as in ZYZ, the columns can only be the turns in their order.
-        angles = values[given][:, axes if len(set(axes)) == 3 else [0, 1, 2]]
-        turns = Rotation.from_euler(str(rotation), angles, degrees=True)
-    result[given] = turns.as_quat()
+        result[given] = from_angles(values[given], str(rotation))
     return result

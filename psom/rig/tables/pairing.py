@@ -7,14 +7,13 @@ import numpy as np
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.trajectory import Trajectory
+from psom.rig.geometry.trajectory import LONGEST_STEP_S, Trajectory
 from psom.rig.recording import Recording
 from psom.rig.tables.columns import note
 
 LONGEST_LAG_S = 0.5  # A row so far outside the log may still show a moment within it.
 SAME_POSE_MM = 1.0  # More than the jitter of a robot that stands still.
 
-_LONGEST_STEP_S = 0.4  # A slower log lists the robot's stops, and says nothing of the way between.
 _FEWEST_STAMPS = 10  # to tell a clock's rate
 
 
@@ -40,6 +39,7 @@ def pair(seen: Recording, log: Recording) -> Recording:
     return seen.replace(
         position_mm=poses.position_mm,
         orientation=poses.orientation,
+        angles_deg=poses.angles_deg,
         joints_deg=poses.joints_deg,
         setup=seen.setup if (seen.setup != "").any() else poses.setup,
         frame=poses.frame if seen.frame is None else seen.frame,
@@ -50,7 +50,7 @@ def pair(seen: Recording, log: Recording) -> Recording:
 def is_path(log: Recording) -> bool:
     """Whether a log's stamps are close enough for the robot's motion to be interpolated."""
     steps_s = np.diff(_stamps(log))
-    return len(steps_s) > 0 and bool(np.median(steps_s) <= _LONGEST_STEP_S)
+    return len(steps_s) > 0 and bool(np.median(steps_s) <= LONGEST_STEP_S)
 
 
 def in_time_order(log: Recording) -> Recording:

@@ -55,7 +55,8 @@ def read_rows(
     for reserved in {POSITION, JOINTS} & set(sizes):
         raise InputError(f"{table.source}: a camera cannot be called {reserved!r}.")
     # A light at one orientation needs no convention, as the orientation is then of no use.
-    unnamed = len(variables.get(ORIENTATION, ())) == 3 and not table.options.rotation
+    in_angles = len(variables.get(ORIENTATION, ())) == 3
+    unnamed = in_angles and not table.options.rotation
     unused = unnamed and POINT not in variables and POSE_SIZE not in sizes.values()
     first_deg = np.empty((0, 3))
     for block in table.blocks(variables):
@@ -88,6 +89,7 @@ def read_rows(
             block.lines,
             table.source,
             orientation=orientation,
+            angles_deg=values[ORIENTATION] if table.options.rotation and in_angles else None,
             point=labels.get(POINT),
             point_mm=_in_space(values[POINT]) if POINT in values else None,
             frame=labels.get(FRAME),

@@ -1,0 +1,269 @@
+"""Screening for recordings of flange poses: what is blank, what is too little, and what does not fit."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from psom.arrays import Flags, Floats
+from psom.errors import InputError, unknown_name
+from psom.rig.calibration import Calibration, Investment
+from psom.rig.estimation.frames import Frames, flange_poses
+from psom.rig.estimation.measurement import POSE_ERROR, Sightings
+from psom.rig.estimation.robust import is_outlier
+from psom.rig.geometry.poses import log, nearest_rotation
+from psom.rig.geometry.resection import is_seen
+from psom.rig.hand_eye import HandEye
+from psom.rig.learners.hand_eye_fit import HandEyeFit
+from psom.rig.recording import Recording
+from psom.rig.screening.blanks import LOST_MARKS
+from psom.rig.screening.detections import MOST_OUTLIERS
+from psom.rig.screening.ledger import SetAside, line_ranges
+from psom.wording import length_text, point_text
+
+_STILL_DEG = 0.1  # A controller's jitter; a third of a mm at the end of a 200 mm tool.
+_TURNED_DEG = 20.0
+_EXPLAINED = 0.15  # of a view's residual
+_MOST_EXPLAINED = 40
+_VAGUE = 3.0  # times the error that noise alone leaves
+_UNKNOWN = 0.03  # of the camera's distance
+
+
+def turns(recording: Recording) -> bool:
+    """Whether the tool's orientation changes from row to row."""
+    if recording.orientation is None:
+        return False
+    xyzw = recording.orientation[np.isfinite(recording.orientation).all(axis=1)]
+    xyzw = xyzw / np.linalg.norm(xyzw, axis=1, keepdims=True)
+    return bool(len(xyzw) and np.abs(xyzw @ xyzw[0]).min() < np.cos(np.radians(_STILL_DEG) / 2))
+
+
+def refuse_other_orientations(model: Calibration | Investment, rows: Recording) -> None:
+    """A model of a light at known positions holds for the one orientation that it was recorded at."""
+    origin = model.investment or model if isinstance(model, Calibration) else model
+    fitted = None if origin.recording is None else origin.recording.orientation
+    if isinstance(model, Calibration) and model.hand_eye is not None:
+        fitted = None
+    if rows.orientation is not None and fitted is not None:
+        both = np.vstack([fitted[np.isfinite(fitted).all(axis=1)][:1], rows.orientation])
+        rows = Recording(np.zeros((len(both), 3)), {}, source=rows.source, orientation=both)
+    if turns(rows) or has_a_board(rows):
+        raise InputError(
+            f"{rows.source} has a board or turns the tool, but the model was fitted to a light at one "
+            "orientation, and does not know where it sits on the tool. Keep that orientation, or fit "
+            "flange poses. If the positions are the light's own, drop the orientation: --column 'qx=' and so on."
+        )
+
+
+def has_a_board(recording: Recording) -> bool:
+    return (
+        recording.point_mm is not None
+        and len(np.unique(np.nan_to_num(recording.point_mm), axis=0)) > 1
+    )
+
+
+def without_blanks(
+    recording: Recording, named: Collection[str] = ()
+) -> tuple[Recording, list[SetAside], list[str]]:
+    """The rows that have a pose and a reading, what else was set aside, and notes."""
+    for name in set(named) - set(recording.cameras):
+        raise unknown_name("camera", name, recording.cameras)
+    if recording.orientation is None:
+        raise InputError(
+            f"{recording.source} has no orientation. A board, a wrist camera and a pose sensor each "
+            "need the flange's whole pose: add the columns qx, qy, qz and qw."
+        )
+    set_aside, notes, readings = [], [], {}
+    for name, seen in recording.readings.items():
+        seen = np.array(seen)
+        if seen.shape[1] == 7:
+            seen[np.isnan(seen).any(axis=1)] = np.nan
+        else:
+            for mark in LOST_MARKS:
+                lost = (seen[:, :2] == mark).all(axis=1)
+                reason = f"no detection, written as ({mark:g}, {mark:g})"
+                set_aside += [
+                    SetAside(line, name, reason) for line in recording.lines[lost].tolist()
+                ]
+                seen[lost] = np.nan
+            seen[~is_seen(seen)] = np.nan
+            seen[:, 2:][~(seen[:, 2:] > 0)] = np.nan
+        if is_seen(seen).any():
+            readings[name] = seen[:, :2] if np.isnan(seen[:, 2:]).all() else seen
+        else:
+            notes.append(f"Camera {name!r} is blank in every row and is left out.")
+    if not readings:
+        raise InputError(f"{recording.source} holds no pixel of any camera.")
+    parts = (recording.position_mm, recording.orientation, recording.point_mm)
+    placed = np.isfinite(np.hstack([part for part in parts if part is not None])).all(axis=1)
+    seen = np.any([is_seen(each) for each in readings.values()], axis=0)
+    set_aside += [
+        SetAside(line, None, "no pose or no point")
+        for line in recording.lines[seen & ~placed].tolist()
+    ]
+    if not (seen & placed).any():
+        raise InputError(f"{recording.source} has no row with both a pose and a detection.")
+    return with_readings(recording, readings)[seen & placed], set_aside, notes
+
+
+def with_readings(recording: Recording, readings: Mapping[str, Floats]) -> Recording:
+    return recording.replace(
+        pixels={name: seen for name, seen in readings.items() if seen.shape[1] < 7},
+        target_poses={name: seen for name, seen in readings.items() if seen.shape[1] == 7},
+    )
+
+
+def frame_name(recording: Recording, frames: Frames, frame: int) -> str:
+    rows = frames.rows[frame][frames.rows[frame] >= 0]
+    if recording.frame is not None and recording.frame[rows[0]]:
+        return f"frame {recording.frame[rows[0]]}"
+    return line_ranges(recording.lines[rows], 2)
+
+
+def unused(recording: Recording, fit: HandEyeFit) -> tuple[list[SetAside], list[str], list[str]]:
+    """What the fit left out and why; notes that name the mistakes; and doubts.
+
+    Raises:
+        InputError: if a camera has too many views that do not fit.
+    """
+    frames, values = fit.frames, fit.posterior.values
+    set_aside, notes, doubts = [], {}, []
+    for name, term in fit.terms.items():
+        seen = frames.seen(name)
+        left_out = np.flatnonzero(seen.any(axis=1) & ~fit.used[name])
+        causes = {int(f): _cause(recording, fit, term, int(f)) for f in left_out[:_MOST_EXPLAINED]}
+        for frame in left_out.tolist():
+            reason = "the view does not fit the others" + (
+                f"; {causes[frame]}" if causes.get(frame) else ""
+            )
+            lines = recording.lines[frames.rows[frame][seen[frame]]]
+            set_aside += [SetAside(line, name, reason) for line in lines.tolist()]
+            if causes.get(frame):
+                notes.setdefault((frame_name(recording, frames, frame), causes[frame]), []).append(
+                    name
+                )
+        named = ", ".join(frame_name(recording, frames, frame) for frame in left_out[:8])
+        last = np.flatnonzero(seen.any(axis=1))[-1]
+        if len(left_out) > MOST_OUTLIERS * seen.any(axis=1).sum():
+            known = next((cause for cause in causes.values() if cause), None)
+            advice = (
+                f"For one of them, {known}."
+                if known
+                else "If it moved part-way, give the frames of each place a label in a `setup` column."
+            )
+            raise InputError(
+                f"{recording.source}: {len(left_out)} of {seen.any(axis=1).sum()} views of {name!r} do "
+                f"not fit the others ({named}), too many for chance. {advice}"
+            )
+        if last in left_out and not causes.get(int(last)):
+            doubts.append(
+                f"The last view of {name!r}, {frame_name(recording, frames, last)}, does not fit the others. Either it is wrong, or the "
+                "camera moved just before. Record an earlier pose again at the end, and fit again."
+            )
+        scaled = term.residuals(values) / term.sensor.noise(fit.posterior.noises)
+        strays = (
+            is_outlier(np.sum(scaled[..., term.sensor.parts[0][1]] ** 2, axis=-1))
+            & fit.used[name][:, None]
+        )
+        set_aside += [
+            SetAside(line, name, "outlier")
+            for line in recording.lines[frames.rows[strays]].tolist()
+        ]
+    named_notes = [
+        f"Set aside {frame} of {', '.join(cameras)}: {cause}."
+        for (frame, cause), cameras in notes.items()
+    ]
+    return set_aside, named_notes, doubts
+
+
+def _cause(recording: Recording, fit: HandEyeFit, term: Sightings, frame: int) -> str:
+    """The mistake that would explain a view, if a usual one does."""
+    frames, name = fit.frames, term.sensor.name
+    values = {key: value for key, value in fit.posterior.values.items() if key != POSE_ERROR}
+    points_mm, read = frames.points_mm[frame], frames.readings[name][frame]
+
+    def residuals(other: Sightings, points: Floats) -> Floats:
+        """Of this view, against what that sensor would see from each frame's pose."""
+        everywhere = replace(frames, points_mm=np.broadcast_to(points, frames.points_mm.shape))
+        predicted = replace(other, frames=everywhere).predicted(values)
+        size = 2 if term.sensor.optics else 3
+        return np.nanmedian(np.linalg.norm(predicted[..., :size] - read[:, :size], axis=-1), axis=1)
+
+    own = residuals(term, points_mm)
+    tried = {
+        f"it fits the pose of {frame_name(recording, frames, int(own.argmin()))}, as if they were paired wrongly": own.min()
+    }
+    if frames.trajectory is not None or not frames.points_mm.any():
+        # Among many frames of one point, some pose fits any pixel by chance.
+        tried = dict.fromkeys(
+            tried,
+            own.min() if abs(own.argmin() - frame) <= 2 and frames.trajectory is None else np.inf,
+        )
+    if frames.points_mm.any():
+        turned = points_mm * [-1, -1, 1] + (
+            frames.points_mm.min(axis=(0, 1)) + frames.points_mm.max(axis=(0, 1))
+        ) * [1, 1, 0]
+        tried[
+            "its points fit in reverse order, as a symmetric board's do when it is found upside down"
+        ] = residuals(term, turned)[frame]
+    for other, theirs in fit.terms.items():
+        if other != name and (theirs.sensor.optics is None) == (term.sensor.optics is None):
+            tried[f"it shows the view of {other!r}"] = residuals(theirs, points_mm)[frame]
+    cause = min(tried, key=tried.__getitem__)
+    return cause if tried[cause] < _EXPLAINED * own[frame] else ""
+
+
+def about_the_target(
+    recording: Recording, model: HandEye, floor_mm: float
+) -> tuple[list[str], list[str]]:
+    """Notes and doubts on what the poses leave open about each target, and on its real size."""
+    notes, doubts, belief = [], [], model.belief
+    for on_wrist in sorted({sensor.on_wrist for sensor in model.sensors.values()}):
+        names = next(s.names for s in model.sensors.values() if s.on_wrist == on_wrist)
+        what = "the target in the room" if on_wrist else "the target on the tool"
+        variances = np.linalg.eigvalsh(belief.marginal([names.target]).covariance[3:, 3:])
+        if (sd_mm := np.sqrt(variances[-1])) > _VAGUE * floor_mm:
+            distance_mm = np.linalg.norm(belief.means[names.pose].translation_mm)
+            unknown = sd_mm > _UNKNOWN * distance_mm
+            (doubts if unknown else notes).append(
+                _too_little_rotation(recording, what, sd_mm, unknown)
+            )
+        if names.shape in belief.means:
+            scale, sd = (
+                model.target_scale(on_wrist),
+                np.sqrt(belief.marginal([names.shape]).covariance[0, 0]),
+            )
+            if abs(np.log(scale)) > max(3 * sd, 0.002):
+                notes.append(
+                    f"By the robot's motion, {what} is {scale:.4g} times its stated size "
+                    f"(± {sd * scale:.1g}). The model uses that size."
+                )
+    return notes, doubts
+
+
+def _too_little_rotation(recording: Recording, what: str, sd_mm: float, unknown: bool) -> str:
+    rotations = flange_poses(recording).rotation
+    turns_deg = np.degrees(log(rotations @ nearest_rotation(rotations.sum(axis=0)).T))
+    axes = np.linalg.eigh(turns_deg.T @ turns_deg)[1].T[::-1]
+    axes *= np.sign(axes[np.arange(3), np.abs(axes).argmax(axis=1)])[:, None]
+    first_deg, second_deg = np.ptp(turns_deg @ axes[:2].T, axis=0)
+    main, other = (point_text(axis, "", 2) for axis in axes[:2])
+    known = "is not known" if unknown else f"is known only to {length_text(sd_mm)}"
+    state = f"where {what} sits {known}, and with it the cameras' places"
+    if second_deg > _TURNED_DEG:
+        return f"From so few poses, {state}. Add more, tilted in different ways."
+    if first_deg < max(4 * second_deg, 2):
+        return (
+            f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by 20° "
+            "or more, about two different axes."
+        )
+    return (
+        f"The tool turns about one axis only, {main} in the base, so along that axis {state}. "
+        f"Add a pose that is tilted by 20° or more about {other}."
+    )
+
+
+def unseen(frames: Frames, name: str, kept: Flags) -> Frames:
+    """With one sensor's readings blank outside these frames."""
+    seen = np.where(kept[:, None, None], frames.readings[name], np.nan)
+    return replace(frames, readings={**frames.readings, name: seen})

@@ -1,0 +1,113 @@
+"""The classic mistakes with flange poses. Each is tried; one that fits is named, and never adopted."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from psom.errors import InputError
+from psom.rig.estimation.frames import Frames
+from psom.rig.geometry.poses import Pose, from_angles
+from psom.rig.learners.guessing import Witness
+from psom.rig.recording import Recording
+
+_CLEARLY_BETTER = 2.5  # times less misfit
+_FITS = 0.12  # rad, by a first guess with a rough lens
+_LIGHT_FITS = 0.006  # Trying a light's rays takes long, so rays that fit this well are left alone.
+_CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
+_OTHER_UNITS = 4.0  # A printed size is never off by so much.
+_UNITS = {1000.0: "metres", 10.0: "centimetres", 25.4: "inches"}
+
+
+def refuse_misread_poses(
+    recording: Recording, frames: Frames, witness: Witness, lag_s: float | None
+) -> None:
+    """Raise if another reading of the poses clearly fits this witness better, or if none does."""
+    guess = witness.guess(witness.flange_at(frames, lag_s))
+    as_given = float(np.median(guess.misfits))
+    if witness.views is not None or as_given > _LIGHT_FITS:
+        tried = {
+            cause: witness.misfit(poses) for cause, poses in _readings(recording, frames, witness)
+        }
+        cause = min(tried, key=tried.__getitem__)
+        if tried[cause] < min(as_given / _CLEARLY_BETTER, _FITS):
+            raise InputError(
+                f"{recording.source}: the poses do not fit what {witness.name!r} saw, but they do if {cause}"
+            )
+    if as_given > 2 * _FITS:
+        raise InputError(
+            f"{recording.source}: what {witness.name!r} saw does not follow the robot's poses, in any "
+            "usual reading of them. Check that the frames are paired rightly, that the target is "
+            "rigidly mounted, and that the camera did not move."
+        )
+    # With the target always at one place in space, nothing measures its size.
+    if not 1 / _OTHER_UNITS < guess.scale < _OTHER_UNITS and as_given < _FITS:
+        raise InputError(f"{recording.source}: mixed units: {_unit_mistake(guess.scale, witness)}")
+
+
+def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterator[tuple[str, Pose]]:
+    assert recording.orientation is not None
+    rows, poses = frames.rows[witness.used, 0], frames.flange2base[witness.used]
+    name, position_mm = witness.name, poses.translation_mm
+    other = (
+        f"{name!r} is fixed in the room: leave out --wrist {name}."
+        if witness.on_wrist
+        else f"{name!r} is on the wrist: give --wrist {name}."
+    )
+    inverted = "If it is not, the poses are inverted: give the flange's pose in the base, not the base's in the flange."
+    yield f"{other} {inverted}", poses.inverse()
+    yield (
+        "each rotation is inverted, as when a matrix is transposed. Give the flange's rotation in the base.",
+        Pose(poses.rotation.mT, position_mm),
+    )
+
+    log = recording.robot_log
+    angles_deg = None if recording.angles_deg is None else recording.angles_deg[rows]
+    if log is not None and log.angles_deg is not None and frames.time_s is not None:
+        angles_deg = log.angles_deg[
+            np.searchsorted(log.time_s, frames.time_s[witness.used]).clip(max=len(log) - 1)
+        ]  # type: ignore[call-overload]
+    if angles_deg is None:
+        for shift, first, columns in ((-1, "w", "qw,qx,qy,qz"), (1, "y", "qy,qz,qw,qx")):
+            turned = Pose.from_quaternion(
+                np.roll(recording.orientation[rows], shift, axis=1), position_mm
+            )
+            cause = f"the quaternion has {first} first: name the columns that are now qx,qy,qz,qw {columns}."
+            yield cause, turned
+            yield f"{cause} Also, it seems that {other}", turned.inverse()
+    else:
+        for convention in _CONVENTIONS:
+            also = (
+                f" ({convention[::-1].upper()} is the same)"
+                if convention.islower() and len(convention) == 3
+                else ""
+            )
+            cause = f"the angles are read with --rotation {convention}{also}."
+            yield cause, Pose.from_quaternion(from_angles(angles_deg, convention), position_mm)
+        for convention in _CONVENTIONS[:2]:
+            cause = f"the angles are in radians, with --rotation {convention}: name them rx_rad, ry_rad, rz_rad."
+            yield (
+                cause,
+                Pose.from_quaternion(from_angles(np.degrees(angles_deg), convention), position_mm),
+            )
+            cause = f"the angles are in reverse order, the turn about z first, with --rotation {convention}."
+            yield (
+                cause,
+                Pose.from_quaternion(from_angles(angles_deg[:, ::-1], convention), position_mm),
+            )
+    for step in (1, -1, 2, -2) if frames.trajectory is None else ():
+        side = f"{abs(step)} {'later' if step > 0 else 'earlier'}"
+        shifted = frames.flange2base[(witness.used + step) % len(frames)]
+        yield (
+            f"the frames are out of step: each image belongs to the pose {side}. Pair them again.",
+            shifted,
+        )
+
+
+def _unit_mistake(scale: float, witness: Witness) -> str:
+    target = "the target's points" if witness.optics else f"the positions from {witness.name!r}"
+    small, ratio = (target, scale) if scale > 1 else ("the robot's positions", 1 / scale)
+    nearest = min(_UNITS, key=lambda factor: abs(np.log(ratio / factor)))
+    return (
+        f"by the robot's motion, the target is about {scale:.3g} times its stated size, as if {small} "
+        f"were in {_UNITS[nearest]}. Write both in the unit that their columns name."
+    )
