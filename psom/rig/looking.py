@@ -26,7 +26,6 @@ from psom.rig.estimation.validation import without_own_errors
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
 from psom.rig.hand_eye import HandEye
-from psom.rig.learner import CHECKING_FREEDOM
 from psom.rig.learners import messages, timing
 from psom.rig.learners.guessing import LAGS_S, Witness
 from psom.rig.learners.hand_eye_fit import LAG_SD_S, per_move_of, placed, pose_rows
@@ -37,6 +36,7 @@ from psom.wording import length_text, point_text
 
 LOOKS_AFTER_A_REMOUNT = 3
 
+_CHECKING_FREEDOM = 2  # With one, a second fault can hide the first.
 _MOST_FRAMES = 300
 _FREE_SD = np.repeat([0.3, 300.0], 3)  # about the best fit; as good as no prior, without rounding
 _MOST_OUTLIERS = 0.2
@@ -316,7 +316,7 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
                 f"No place of {name!r} explains what it saw. A pose or a detection is wrong, the lens "
                 "has changed, or the target was remounted. Look at three poses with different orientations."
             )
-        elif _freedom(seen, name) < CHECKING_FREEDOM and not doubts.get(name):
+        elif _freedom(seen, name) < _CHECKING_FREEDOM and not doubts.get(name):
             doubts[name] = f"Nothing checks {name!r}: what it saw always fits. Add one more pose."
     notes += [messages.unmoved(name) for name in unmoved]
 
@@ -430,7 +430,7 @@ def _remounted(
         best = min((seen.updated(each) for each in tries), key=lambda each: each.squares)
         if (
             not best.misfit
-            and best.freedom >= CHECKING_FREEDOM
+            and best.freedom >= _CHECKING_FREEDOM
             and fit.squares - best.squares > chance_limit(4)
         ):
             # Cameras that stayed where they were then tell the mount far better.
@@ -532,7 +532,7 @@ def _latest_that_agree(
             continue
         later = Looks(model, looks.unseen(seen.frames, name, np.arange(len(seen.frames)) >= first))
         count, line = later.frames.seen(name).any(axis=1).sum(), lines[seen.frames.rows[first, 0]]
-        if count < 2 or _freedom(later, name) < CHECKING_FREEDOM:
+        if count < 2 or _freedom(later, name) < _CHECKING_FREEDOM:
             doubts[name] = messages.too_late(name, np.full(count, line))
         elif not later.only(name).updated({pose: later.start(name)}).misfit:
             seen = later
