@@ -27,7 +27,7 @@ class Lighting(NamedTuple):
 
 
 class Shot(NamedTuple):
-    """What the renderer gave: (rows, columns, 4) of RGBA, and its depth buffer."""
+    """What the renderer gave: (rows, columns, 3 or 4) of RGB or RGBA, and its depth buffer."""
 
     rgba: Colours
     depth: NDArray[np.float32]
@@ -87,12 +87,20 @@ class Viewpoint:
 
     def image(self, image_px: tuple[int, int]) -> Colours:
         """The whole frame (rows, columns, 3), with the lens's distortion."""
+        return self.frame(image_px).colours(self._lighting)
+
+    def frame(self, image_px: tuple[int, int]) -> Shot:
+        """As `image`, with the depth."""
         lens = self._camera.lens
         if not any(lens[4:]):
-            return self.shoot(lens.matrix[:2], *image_px).colours(self._lighting)
+            return self.shoot(lens.matrix[:2], *image_px)
         arguments, samples = _warp(lens, image_px)
-        channels = np.moveaxis(self.shoot(*arguments).colours(self._lighting), -1, 0)
-        return np.dstack([ndimage.map_coordinates(each, samples, order=1) for each in channels])
+        shot = self.shoot(*arguments)
+        channels = np.moveaxis(shot.colours(self._lighting), -1, 0)
+        return Shot(
+            np.dstack([ndimage.map_coordinates(each, samples, order=1) for each in channels]),
+            ndimage.map_coordinates(shot.depth, samples, order=0),
+        )
 
 
 def sampling(bounds: Floats, pitch: float) -> tuple[Floats, int, int]:

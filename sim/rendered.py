@@ -57,14 +57,23 @@ def _pose(scene: Scene, view: View, pose: int) -> None:
 
 
 def _dark_scene(cell: Cell, detailed: bool = False) -> Scene:
-    return _kept_scene(cell.robot, cell.obstacles, detailed, load_urdf(cell.robot))
+    return _kept_scene(cell.robot, cell.obstacles, detailed, DIMMED, load_urdf(cell.robot))
+
+
+def lit_scene(cell: Cell) -> Scene:
+    """The cell in daylight. It is shared, so pose it before each use."""
+    return _kept_scene(cell.robot, cell.obstacles, False, 1.0, load_urdf(cell.robot))
 
 
 @lru_cache(maxsize=1)
 def _kept_scene(
-    robot: RobotSettings, obstacles: tuple[ObstacleSettings, ...], detailed: bool, _: Urdf
+    robot: RobotSettings,
+    obstacles: tuple[ObstacleSettings, ...],
+    detailed: bool,
+    brightness: float,
+    _: Urdf,
 ) -> Scene:
     """The last argument makes a new scene once the arm's file has been edited."""
     scene = Scene(robot, obstacles, detailed=detailed)
-    scene.dim(DIMMED)
+    scene.dim(brightness)
     return scene

@@ -2,8 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
+from psom.rig.geometry.targets import as_board
 from psom.sim.toml_settings import Section
 
 MAX_LENGTH_MM = 100_000
@@ -11,6 +18,7 @@ MAX_NODES = 20
 MAX_IMAGE_PX = 8192
 MAX_OBSTACLES = 100
 PUMA_NAME = "puma560"
+WRIST = "wrist"
 CAMERA_NAMES = ("left", "right", "cam3", "cam4", "cam5", "cam6", "cam7", "cam8")
 
 
@@ -112,6 +120,23 @@ class CamerasSettings(CameraSettings):
     cam6: CameraSettings | None = None
     cam7: CameraSettings | None = None
     cam8: CameraSettings | None = None
+    wrist: CameraSettings | None = None
+
+
+def _board_pattern(text: str) -> str:
+    as_board(text)
+    return text
+
+
+class BoardSettings(Section):
+    rig: Annotated[Literal["off", "fixed", "wrist", "both"], _any_case]
+    pattern: Annotated[str, AfterValidator(_board_pattern)]
+    scale: Annotated[float, _within(0.5, 2)]
+    poses: Annotated[int, _within(15, 100)]
+    tilt_deg: Annotated[float, _within(10, 60)]
+    wrist_distance_mm: Annotated[float, _within(100, 3000)]
+    remount_mm: Annotated[float, _within(0, 200)]
+    remount_deg: Annotated[float, _within(0, 45)]
 
 
 class DetectionSettings(Section):

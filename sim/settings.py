@@ -21,6 +21,8 @@ from psom.sim.sections import (
     CAMERA_NAMES,
     MAX_OBSTACLES,
     PUMA_NAME,
+    WRIST,
+    BoardSettings,
     CameraSettings,
     CamerasSettings,
     DetectionSettings,
@@ -46,6 +48,7 @@ class Cell(Section):
     robot: RobotSettings
     workspace: WorkspaceSettings
     cameras: CamerasSettings
+    board: BoardSettings
     detection: DetectionSettings
     errors: ErrorSettings
     experiment: ExperimentSettings
@@ -162,13 +165,14 @@ class _SharedCameras(Section):
 
 def _with_each_camera(table: dict[str, Any], source: str) -> dict[str, Any]:
     """The [cameras] table with a complete table for each camera."""
-    shared = {key: value for key, value in table.items() if key not in CAMERA_NAMES}
+    names = (*CAMERA_NAMES, WRIST)
+    shared = {key: value for key, value in table.items() if key not in names}
     checked = validated(_SharedCameras, {"cameras": shared}, source).cameras
     del shared["count"]
     fan_deg = np.linspace(-checked.bearing_deg, checked.bearing_deg, checked.count).tolist()
     bearings_deg = dict(zip(CAMERA_NAMES, [fan_deg[0], fan_deg[-1], *fan_deg[1:-1]], strict=False))
     complete = dict(table)
-    for name in CAMERA_NAMES:
+    for name in names:
         own = table.get(name, {})
         if isinstance(own, dict) and (own or name in bearings_deg):
             complete[name] = shared | {"bearing_deg": bearings_deg.get(name, 0.0)} | own

@@ -121,7 +121,7 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     given = f'"{error["input"]}"' if isinstance(error["input"], str) else str(error["input"])
     if isinstance(error["input"], str) and error["type"] in ("int_type", "float_type"):
         reason += ", without quotes"
-    return f"{key} cannot be {given[:_LONGEST_QUOTE]}: {reason}."
+    return f"{key} cannot be {given[:_LONGEST_QUOTE]}: {reason.rstrip('.')}."
 
 
 def _keys_under(model: type[BaseModel], path: list[str]) -> list[str]:
