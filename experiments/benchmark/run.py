@@ -6,7 +6,10 @@ from importlib import import_module
 from psom.errors import InputError, unknown_name
 from psom.experiments.benchmark.timing import Measurement
 
-AREAS = ("core", "shapes", "kinematics", "light", "learners", "commands", "experiments", "window")
+AREAS = (
+    "core", "shapes", "kinematics", "light", "boards", "learners", "commands", "experiments",
+    "window",
+)  # fmt: skip
 
 
 def measure(area: str) -> Iterator[Measurement]:

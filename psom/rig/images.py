@@ -79,7 +79,7 @@ class Detected:
         pixels = {name: np.full((len(self.names), len(owner), 2), np.nan) for name in self.pixels}
         for name, seen in self.pixels.items():
             pixels[name][:, owner == boards.index(self.boards[name])] = seen
-        is_kept = np.isfinite([seen[..., 0] for seen in pixels.values()]).any(axis=0)
+        is_kept = np.sum([np.isfinite(seen[..., 0]) for seen in pixels.values()], axis=0) > 0
         # A frame without a board holds its place, for pairing in order with the robot's poses.
         is_kept[:, 0] |= ~is_kept.any(axis=1) & np.isnan(self.labelled.position_mm[:, 0])
         frame, point = is_kept.nonzero()
@@ -144,10 +144,18 @@ def detect(
             else:
                 looks[name] = _light_looks(own[name], every, darks.get(name), look_for)
     rows = _film_rows(files, looks, every, start_s) if is_film else _image_rows(files, looks)
-    labelled = _labelled(rows, bool(boards), is_film)
-    if log is not None:
-        labelled = _posed(labelled, log, bool(boards), is_film)
     names, seen = list(rows), list(rows.values())
+    numbers = _numbers(names, is_film) if boards else None
+    times_s: list[Any] = [next(iter(row.values()))[0] for row in seen]
+    labelled = Recording(
+        np.full((len(rows), 3), np.nan),
+        {},
+        source="the list of images",
+        frame=numbers or (range(len(rows)) if boards else None),
+        time_s=None if None in times_s else times_s,
+    )
+    if log is not None:
+        labelled = _posed(labelled, log, numbers is not None, is_film)
     found = Detected([names[line - 1] for line in labelled.lines], {}, {}, labelled, boards)
     for name in cameras:
         blank = np.full((len(boards[name].points_mm), 2) if boards else 2, np.nan)
@@ -243,37 +251,33 @@ def _film_rows(
     return {names[time_s]: rows[time_s] for time_s in sorted(rows)}
 
 
-def _labelled(rows: dict[str, dict[str, _Look]], has_board: bool, is_film: bool) -> Recording:
-    """A frame's label is the last number in its name if that tells them apart, else a count."""
-    times_s: list[Any] = [next(iter(row.values()))[0] for row in rows.values()]
-    stems = (name if is_film else Path(name).stem for name in rows)
-    numbers = [int(found[-1]) for stem in stems if (found := re.findall(r"\d+", stem))]
-    is_own = len(set(numbers)) == len(rows) and (is_film or None in times_s)
-    return Recording(
-        np.full((len(rows), 3), np.nan),
-        {},
-        source="the list of images",
-        frame=(numbers if is_own else range(len(rows))) if has_board else None,
-        time_s=None if None in times_s else times_s,
-    )
+def _numbers(names: list[str], is_film: bool) -> Sequence[int] | None:
+    """The last number in the names that tells them all apart, unless it is a time."""
+    if not is_film and frames.stamp_s(names[0]):
+        return None
+    found = (re.findall(r"\d+", name if is_film else Path(name).stem)[::-1] for name in names)
+    places = ([*map(int, place)] for place in zip(*found, strict=False))
+    return next((numbers for numbers in places if len(set(numbers)) == len(names)), None)
 
 
-def _posed(seen: Recording, log: Recording, has_board: bool, is_film: bool) -> Recording:
+def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) -> Recording:
     """The frames that have a pose, with it. Their `lines` say which they are."""
-    log, lines = log.replace(pixels={}, target_poses={}, point=None, point_mm=None), seen.lines
-    is_numbered = False
-    if has_board and log.frame is not None:  # A recording repeats a pose for each point.
+    log, labels = log.replace(pixels={}, target_poses={}, point=None, point_mm=None), []
+    if (
+        seen.frame is not None and log.frame is not None
+    ):  # A recording repeats a pose for each point.
         first = {key: row for row, key in reversed(list(enumerate(frame_keys(log))))}
         log, labels = log[sorted(first.values())], [label for _, label in first]
-        is_numbered = len(set(labels)) == len(log) and {at for _, at in frame_keys(seen)} <= {
-            *labels
-        }
     is_timed = seen.time_s is not None and log.time_s is not None
     if is_timed and (is_film or is_path(log) or len(log) != len(seen)):
         # As readings, the frames are all accounted for.
         rows = seen.replace(pixels={LONE_CAMERA: np.zeros((len(seen), 2))})
         return pair(rows, log.replace(frame=None))
-    if is_numbered and (is_film or seen.time_s is None):
+    if (
+        is_numbered
+        and len({*labels}) == len(log)
+        and {*labels} >= {at for _, at in frame_keys(seen)}
+    ):
         return pair(seen, log)
     if len(log) != len(seen):
         hint = " A video is paired by time: give the poses a time_s column." if is_film else ""
@@ -281,7 +285,8 @@ def _posed(seen: Recording, log: Recording, has_board: bool, is_film: bool) -> R
             f"{log.source} has {len(log)} poses, but the images make {len(seen)} rows.{hint}"
         )
     time_s = log.time_s if seen.time_s is None else seen.time_s
-    return log.replace(lines=lines, frame=seen.frame if has_board else log.frame, time_s=time_s)
+    frame = log.frame if seen.frame is None else seen.frame
+    return log.replace(lines=seen.lines, frame=frame, time_s=time_s)
 
 
 def _report_absent(found: Detected, files: dict[str, list[Path]]) -> None:

@@ -94,6 +94,9 @@ def test_numbered_images_find_their_poses_when_one_is_lost(tmp_path):
     np.testing.assert_array_equal(found.recording.position_mm[::24], robot.position_mm[[0, 2]])
     with pytest.raises(InputError, match="3 poses, but the images make 2 rows"):
         rig.detect([tmp_path], board=CHARUCO, poses=robot)
+    unnumbered = (tmp_path / "a/1.bmp").rename(tmp_path / "look.bmp")
+    with pytest.raises(InputError, match="3 poses, but the images make 1 rows"):
+        rig.detect([unnumbered], board=CHARUCO, poses=robot.replace(frame=[0, 1, 2]))
 
 
 def test_cameras_may_follow_different_boards(tmp_path):

@@ -67,6 +67,18 @@ def test_a_half_hidden_charuco_board_gives_only_true_corners():
     assert np.nanmax(abs(found - true)) < 0.3
 
 
+@pytest.mark.parametrize("text", ["charuco:12x9:20", "dots:13x10:18:large", "chessboard:11x8:20"])
+def test_a_board_that_fills_a_fisheye(text):
+    def straightened(pixels):
+        offsets = pixels - (320, 240)
+        return (320, 240) + 0.72 * offsets * (1 + (offsets**2).sum(-1, keepdims=True) / 350**2)
+
+    image, true = photograph(text, pose([5, 15, 3], [0, 0, 330]))
+    rays = straightened(np.dstack(np.meshgrid(range(640), range(480)))).astype(np.float32)
+    found = rig.find_board(cv2.remap(image, rays, None, cv2.INTER_LINEAR, borderValue=100), text)
+    np.testing.assert_allclose(straightened(found), true, atol=0.7)
+
+
 @pytest.mark.parametrize("text", ["charuco:7x5:30", "aruco:2x2:50:id=2", "aruco:60:id=9"])
 def test_other_tags_are_ignored_even_with_an_id_of_the_boards(text):
     image, true = photograph(text, VIEW)

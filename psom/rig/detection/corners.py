@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Floats
 from psom.rig.detection.frames import Grey
@@ -13,36 +13,40 @@ from psom.rig.geometry.targets import Board
 _SIGMA_PER_SQUARE = 0.17
 _SIGMAS_PX = (1.0, 4.0)
 _MOST_SEARCH_PIXELS = 1_500_000
+_QUICK_PIXELS = 150_000  # The search starts at the size nearest to this.
 _RING = np.round(4 * np.exp(2j * np.pi * np.arange(16) / 16))
 _SPARE_CANDIDATES = 300
 _LEAST_LEAD = 6  # Grey levels.
 _MOST_ASYMMETRY = 0.5  # Of a corner's contrast, between opposite pixels of a ring about it.
-_LEAST_SEEN_SHARE = 0.5
-_EASY_SQUARE_PX = 20  # OpenCV's detectors are quickest and surest at about this size.
+_LEAST_SEEN_SHARE = 0.6
+_LEAST_SQUARE_PX = 8.5  # Smaller squares are left to a finer level.
+_EASY_SQUARE_PX = 18  # OpenCV's detectors are quickest and surest at about this size.
 
 
-def saddles(grey: Grey, pixels: Floats, sigma_px: float, reach_px: float) -> Floats:
+def saddles(grey: Grey, pixels: Floats, sigma_px: ArrayLike, reach_px: float) -> Floats:
     """The saddle points of the smoothed image within reach of some pixels; NaN where there is none.
 
     A corner is symmetric about itself at any tilt, so the slope vanishes there (Lucchese and Mitra,
     2002). Newton's method finds that place from Gaussian derivatives.
     """
-    sigma_px = float(np.clip(sigma_px, *_SIGMAS_PX))
-    reach = int(3.5 * sigma_px + min(reach_px, 2 * sigma_px)) + 1
+    sigmas_px = np.reshape(np.clip(np.asarray(sigma_px), *_SIGMAS_PX), (-1, 1))
+    reach = int(3.5 * sigmas_px.max() + min(reach_px, 2 * sigmas_px.max())) + 1
     at = np.rint(pixels).astype(int)[..., None] + np.arange(-reach, reach + 1)
     columns, rows = at[:, 0].clip(0, grey.shape[1] - 1), at[:, 1].clip(0, len(grey) - 1)
     patches = grey[rows[:, :, None], columns[:, None]].astype(float)
     patches -= patches.mean(axis=(1, 2), keepdims=True)
     found = pixels.astype(float)
     for _ in range(7):
-        t = (at - found[..., None]) / sigma_px
+        t = (at - found[..., None]) / sigmas_px[..., None]
         kernels = np.stack([t**0, t, t * t - 1], axis=2) * np.exp(-t * t / 2)[:, :, None]
         (_, du, duu), (dv, duv, _), (dvv, _, _) = np.moveaxis(
             kernels[:, 1] @ patches @ kernels[:, 0].mT, 0, -1
         )
         det = np.minimum(duu * dvv - duv**2, -1e-9)
         step = np.column_stack([duv * dv - dvv * du, duv * du - duu * dv]) / det[:, None]
-        found += sigma_px * step.clip(-0.5, 0.5)
+        found += sigmas_px * step.clip(-0.5, 0.5)
+        if abs(step).max() < 0.01:  # The next step would be about its square.
+            break
     is_saddle = (abs(step).max(axis=1) < 0.02) & (abs(found - pixels).max(axis=1) < reach_px)
     return np.where((is_saddle & (det < -1e-9))[:, None], found, np.nan)
 
@@ -59,13 +63,17 @@ def find_chessboard(grey: Grey, board: Board) -> Floats | None:
 
     OpenCV is slow on a whole room, so it gets only the part in which corners crowd.
     """
-    cv2, size, scale = opencv(), (board.columns, board.rows), 1
-    level = grey
-    while min(level.shape) >= 8 * min(size):
+    size, levels = (board.columns, board.rows), {1: grey}
+    while min(levels[scale := max(levels)].shape) >= 16 * min(size):
+        levels[2 * scale] = opencv().pyrDown(levels[scale])
+    for scale, level in sorted(
+        levels.items(), key=lambda at: abs(np.log(at[1].size / _QUICK_PIXELS))
+    ):
         crowd = level.size <= _MOST_SEARCH_PIXELS and _crowd(level, board.columns * board.rows)
-        if crowd and (grid := _within(grey, size, scale * crowd[0], scale * crowd[1])) is not None:
+        if not crowd or (scale > 1 and crowd[1] < _LEAST_SQUARE_PX):
+            continue
+        if (grid := _within(grey, size, scale * crowd[0], scale * crowd[1])) is not None:
             return grid
-        level, scale = cv2.pyrDown(level), 2 * scale
     return None
 
 

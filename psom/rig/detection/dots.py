@@ -12,7 +12,7 @@ _DARK_SHARE = 0.8  # Of the mean shade in the window.
 _LEAST_AREA_PX = 7
 _MOST_ELONGATION = 4.0
 _MOST_OFF_ELLIPSE = 0.01  # An ellipse has the least moments for its area; a square has 5% more.
-_MOST_OFF_GRID = 0.3  # Of the pitch, after a homography: room for a wide lens, but no wrong order.
+_MOST_OFF_GRID = 0.4  # Of the pitch, between neighbours: room for a wide lens, but no wrong order.
 
 
 def find_dots(grey: Grey, board: Board) -> Floats | None:
@@ -66,7 +66,9 @@ def _is_whole_grid(dots: Floats, own: Integers, board: Board) -> bool:
     on_board = cv2.perspectiveTransform(dots[None, :, :2], image2board)[0]
     beyond = np.maximum(-on_board, on_board - places.max(axis=0)).max(axis=1)
     is_next = (abs(beyond - 1) < 0.2) & (abs(on_board - on_board.round()).max(axis=1) < 0.2)
-    return bool(abs(on_board[own] - places).max() < _MOST_OFF_GRID and is_next.sum() < 3)
+    bends = (on_board[own] - places).reshape(board.rows, board.columns, 2)
+    is_smooth = all(abs(np.diff(bends, axis=axis)).max() < _MOST_OFF_GRID for axis in (0, 1))
+    return is_smooth and bool(is_next.sum() < 3)
 
 
 def _centred(grey: Grey, dot: Floats) -> tuple[float, float, float]:

@@ -57,11 +57,8 @@ def find_charuco(grey: Grey, board: Board) -> Floats:
             is_next = np.isnan(corners[:, 0]) & (apart.min(axis=1) < 1.6)
             if not is_next.any():
                 break
-            weights = (apart[is_next] + 0.1) ** -4
-            bend = (
-                weights @ (known - _mapped(board2image, known_mm)) / weights.sum(1, keepdims=True)
-            )
-            corners[is_next] = _corners_near(grey, board, board2image, points_mm[is_next], bend)
+            expected = _expected(board, board2image, known_mm, known, points_mm[is_next])
+            corners[is_next] = _corners_near(grey, board, points_mm[is_next], expected)
             if (is_found := np.isfinite(corners[:, 0])).sum() <= max(count, _LEAST_CORNERS - 1):
                 break
             known_mm, known, count = points_mm[is_found], corners[is_found], is_found.sum()
@@ -83,9 +80,19 @@ def _own_tags(grey: Grey, board: Board, is_thorough: bool) -> Floats:
     tags, quads = ids.ravel()[is_own] - board.first_id, np.reshape(quads, (-1, 4, 2))[is_own]
     if len(set(tags)) > 1:  # A stray tag may have the id of one on the board, but not its place.
         reach_px = np.median(np.linalg.norm(quads[:, 0] - quads[:, 2], axis=1)) / 2
-        places_mm = board.tag_corners_mm[tags].reshape(-1, 2)
-        fits = cv2.findHomography(places_mm, quads.reshape(-1, 2), cv2.RANSAC, reach_px)[1]
+        places_mm, pixels = board.tag_corners_mm[tags], quads.reshape(-1, 2)
+        board2image, fits = cv2.findHomography(
+            places_mm.reshape(-1, 2), pixels, cv2.RANSAC, reach_px
+        )
         is_own = fits.reshape(-1, 4).all(axis=1)
+        if is_own.any() and not is_own.all():  # A wide lens moves a tag much as it does the next.
+            misses = (quads - _mapped(board2image, places_mm)).mean(axis=1)
+            is_next = (
+                abs(places_mm[:, None, 0] - places_mm[:, 0]).max(axis=2) < 1.5 * board.pitch_mm
+            )
+            is_next &= np.linalg.norm(misses[:, None] - misses, axis=2) < reach_px
+            while (grown := is_next[is_own].any(axis=0)).sum() > is_own.sum():
+                is_own = grown
         if len(set(tags[is_own])) < (1 - _MOST_STRAY_SHARE) * len(set(tags)):
             return result
         tags, quads = tags[is_own], quads[is_own]
@@ -118,16 +125,29 @@ def _by_edges(grey: Grey, quads: Floats, bits: int) -> Floats:
     return np.stack([corners.real, corners.imag], axis=-1)
 
 
-def _corners_near(
-    grey: Grey, board: Board, board2image: Floats, points_mm: Floats, bend_px: Floats
+def _expected(
+    board: Board, board2image: Floats, known_mm: Floats, known: Floats, points_mm: Floats
 ) -> Floats:
+    """(points, 5, 2): each point's pixel, and those a marker's margin away on the diagonals.
+
+    What the homography misses at the known points nearby is added as a local affine map.
+    """
+    offsets = np.vstack([[0, 0], _DIAGONALS]) * (1 - board.tag_mm / board.pitch_mm) / 2
+    apart = (known_mm - points_mm[:, None]) / board.pitch_mm
+    terms = np.dstack([np.ones(apart.shape[:2]), apart])
+    weighted = terms.mT * (np.linalg.norm(apart, axis=2)[:, None] + 0.3) ** -4
+    misses = known - _mapped(board2image, known_mm)
+    bend = np.linalg.solve(weighted @ terms + np.diag([0, 0.02, 0.02]), weighted @ misses)
+    flat = _mapped(board2image, points_mm[:, None] + offsets * board.pitch_mm)
+    return flat + bend[:, :1] + offsets @ bend[:, 1:]
+
+
+def _corners_near(grey: Grey, board: Board, points_mm: Floats, expected: Floats) -> Floats:
     """The corners near where they are expected, if they show two black and two white squares."""
-    margin_mm = (board.pitch_mm - board.tag_mm) / 2
-    expected = _mapped(board2image, points_mm)
-    steps = _mapped(board2image, points_mm[:, None] + margin_mm * _DIAGONALS) - expected[:, None]
-    margin_px = float(np.median(np.linalg.norm(steps, axis=2).min(axis=1))) / 2**0.5
-    reach_px = margin_px * board.pitch_mm / margin_mm / 5
-    corners = saddles(grey, expected + bend_px, 0.4 * margin_px, reach_px)
+    margin_mm, steps = (board.pitch_mm - board.tag_mm) / 2, expected[:, 1:] - expected[:, :1]
+    margin_px = np.linalg.norm(steps, axis=2).min(axis=1) / 2**0.5
+    reach_px = np.median(margin_px) * board.pitch_mm / margin_mm / 5
+    corners = saddles(grey, expected[:, 0], 0.4 * margin_px, reach_px)
     # The black squares are looked at from the corner to well inside, the white only in the margin.
     cells = np.rint(points_mm / board.pitch_mm).sum(axis=1) + board.squares(black=True)[0].sum()
     steps = np.where(cells[:, None, None] % 2 == 0, steps, steps[:, [2, 3, 0, 1]])

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from psom.arrays import Floats, Integers
+from psom.arrays import Floats, Integers, frozen
 from psom.errors import InputError, unknown_name
 from psom.rig.geometry.poses import Pose
 
@@ -63,16 +64,16 @@ class Board:
             filter(None, [self.kind, count, *sizes, self.dictionary, first, self.layout])
         )
 
-    @property
+    @cached_property
     def is_tags(self) -> bool:
         return self.kind in (ARUCO, APRILTAG)
 
-    @property
+    @cached_property
     def tag_ids(self) -> Integers:
         count = self.columns * self.rows // (1 if self.is_tags else 2) if self.tag_mm else 0
         return self.first_id + np.arange(count)
 
-    @property
+    @cached_property
     def points_mm(self) -> Floats:
         """(points, 3), row by row; a tag has four, clockwise. A point's label is its index."""
         cells = grid_cells(self.columns, self.rows)
@@ -81,9 +82,9 @@ class Board:
         elif self.layout == STAGGERED:
             cells[:, 0] = 2 * cells[:, 0] + cells[:, 1] % 2
         flat_mm = self.tag_corners_mm.reshape(-1, 2) if self.is_tags else cells * self.pitch_mm
-        return np.column_stack([flat_mm, np.zeros(len(flat_mm))])
+        return frozen(np.column_stack([flat_mm, np.zeros(len(flat_mm))]))
 
-    @property
+    @cached_property
     def tag_corners_mm(self) -> Floats:
         """(tags, 4, 2): x and y of each tag's corners, clockwise from its top left."""
         cells = grid_cells(self.columns, self.rows) if self.is_tags else self.squares(black=False)
@@ -110,7 +111,7 @@ class Board:
             return Pose(np.diag([1.0, -1, -1]), origin_mm)
         return Pose.shift(self._rim_mm * np.array([1.0, 1, 0]) - self.points_mm[0])
 
-    @property
+    @cached_property
     def turns(self) -> list[Integers]:
         """The orders of the points after each turn that maps them onto each other, none first."""
         same = np.arange(len(self.points_mm))
@@ -120,7 +121,7 @@ class Board:
             return [same, same[::-1]]
         return [np.rot90(same.reshape(self.rows, -1), turn).ravel() for turn in range(4)]
 
-    @property
+    @cached_property
     def symmetries(self) -> list[Integers]:
         """The `turns` that leave the print the same, so that no image tells them apart."""
         if self.kind == CHESSBOARD:  # A turn may take the first square to one of the other colour.
@@ -130,7 +131,7 @@ class Board:
             ]
         return self.turns[: 1 if self.layout == LARGE else None]
 
-    @property
+    @cached_property
     def _rim_mm(self) -> float:
         """From the outermost points to the edge of the print."""
         return (
@@ -143,6 +144,7 @@ def grid_cells(columns: int, rows: int) -> Integers:
     return np.mgrid[:rows, :columns][::-1].reshape(2, -1).T.copy()
 
 
+@lru_cache
 def as_board(board: "Board | str") -> Board:
     """The board that a description such as `chessboard:9x6:20` or `aruco:40:id=9` stands for."""
     text = str(board)
@@ -150,7 +152,7 @@ def as_board(board: "Board | str") -> Board:
     if kind not in _FORMS:
         raise unknown_name("kind of board", kind, _FORMS)
     misread = InputError(f"Cannot read the board {text!r}. The form is {_FORMS[kind]}.")
-    is_tags, sizes_mm, named = kind in (ARUCO, APRILTAG), [], {}
+    is_tags, sizes_mm, named = kind in (ARUCO, APRILTAG), [], dict[str, str]()
     for word in words:
         if re.fullmatch(r"\d{1,6}(\.\d+)?(mm)?", word):
             sizes_mm.append(float(word.removesuffix("mm")))
