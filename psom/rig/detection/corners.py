@@ -48,6 +48,8 @@ def saddles(grey: Grey, pixels: Floats, sigma_px: ArrayLike, reach_px: float) ->
         if abs(step).max() < 0.01:  # The next step would be about its square.
             break
     is_saddle = (abs(step).max(axis=1) < 0.02) & (abs(found - pixels).max(axis=1) < reach_px)
+    edge_px = np.minimum(found, np.subtract(grey.shape[::-1], 1) - found)
+    is_saddle &= (edge_px > 2.5 * sigmas_px).all(axis=1)  # The image's edge breaks the symmetry.
     return np.where((is_saddle & (det < -1e-9))[:, None], found, np.nan)
 
 

@@ -90,7 +90,7 @@ def _own_tags(grey: Grey, board: Board, is_thorough: bool) -> Floats:
             is_next = (
                 abs(places_mm[:, None, 0] - places_mm[:, 0]).max(axis=2) < 1.5 * board.pitch_mm
             )
-            is_next &= np.linalg.norm(misses[:, None] - misses, axis=2) < reach_px
+            is_next &= np.linalg.norm(misses[:, None] - misses, axis=2) < 2 * reach_px
             while (grown := is_next[is_own].any(axis=0)).sum() > is_own.sum():
                 is_own = grown
         if len(set(tags[is_own])) < (1 - _MOST_STRAY_SHARE) * len(set(tags)):
@@ -157,8 +157,7 @@ def _corners_near(grey: Grey, board: Board, points_mm: Floats, expected: Floats)
     )
     contrast = near[:, 2:].mean(axis=1) - near[:, :2].mean(axis=1)
     lead = near[:, 2:].min(axis=1) - np.hstack([near[:, :2], far]).max(axis=1)
-    is_inside = ((corners > 2) & (corners < np.array(grey.shape[::-1]) - 3)).all(axis=1)
-    return np.where(((lead > 0.6 * contrast + 2) & is_inside)[:, None], corners, np.nan)
+    return np.where((lead > 0.6 * contrast + 2)[:, None], corners, np.nan)
 
 
 def _mapped(homography: Floats, points: Floats) -> Floats:
