@@ -89,8 +89,8 @@ def _opencv_finder(board: Board) -> Any:
     dictionary, settings = tag_dictionary(board.dictionary), cv2.aruco.DetectorParameters()
     if board.kind == CHARUCO:
         layout = cv2.aruco.CharucoBoard(size, board.pitch_mm, board.tag_mm, dictionary)
-        detector = cv2.aruco.CharucoDetector(layout)
-        return lambda image: detector.detectBoard(image)[0]
+        charuco = cv2.aruco.CharucoDetector(layout)
+        return lambda image: charuco.detectBoard(image)[0]
     settings.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX
     detector = cv2.aruco.ArucoDetector(dictionary, settings)
     return lambda image: detector.detectMarkers(image)[0]
