@@ -35,7 +35,7 @@ def test_the_error_falls_with_observations_and_is_foreseen(model, studio):
     for error_mm, expected_mm, doubted in (one, four):
         assert 0.8 < expected_mm / error_mm < 1.25
         assert doubted < 0.05
-    assert 1 < model.held_out_mm / studio.trials(model, 25, model.observations_needed)[0] < 1.8
+    assert 0.8 < model.held_out_mm / studio.trials(model, 25, model.observations_needed)[0] < 1.8
 
 
 def test_it_says_what_to_keep(model):

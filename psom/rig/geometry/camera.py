@@ -47,7 +47,7 @@ class Lens(NamedTuple):
     @property
     def matrix(self) -> Floats:
         """OpenCV's camera matrix (3, 3), which leaves out the distortion."""
-        return np.array([[self.fx_px, 0, self.cx_px], [0, self.fy_px, self.cy_px], [0, 0, 1]])
+        return np.array([[self.fx_px, 0, self.cx_px], [0, self.fy_px, self.cy_px], [0, 0, 1.0]])
 
     @property
     def distortion(self) -> Floats:

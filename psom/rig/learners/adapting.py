@@ -236,7 +236,8 @@ def _first_since_move(
     move = move_among(camera, rows.position_mm, residuals(skill), sd)
     if move.is_certain or (move.probability > 0.5 and move.first > 1):
         return move.first
-    return 0 if kept.lines[-1] == rows.lines[-1] else len(rows.lines) - 1
+    astray = np.sum(estimate.residuals[-1] ** 2) > chance_limit(len(sd)) and not estimate.misfit
+    return len(rows.lines) - 1 if astray or kept.lines[-1] != rows.lines[-1] else 0
 
 
 def _unmoved(

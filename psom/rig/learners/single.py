@@ -13,13 +13,14 @@ from psom.errors import InputError
 from psom.rig.calibration import Calibration
 from psom.rig.estimation.blocks import NONE
 from psom.rig.estimation.residuals import Residuals, residuals_of, rms_of, split, stacked
+from psom.rig.estimation.robust import LEAST_NOISE
 from psom.rig.estimation.uncertainty import expected_error, mm_per_reading, weighting
 from psom.rig.geometry.polynomials import MAX_NODES
 from psom.rig.geometry.workspace import RobotGrid, find_grid, group_means
 from psom.rig.learners.direct import direct, seen_rows
 from psom.rig.learners.joints import joint_error_mm, joint_map, joints_at
 from psom.rig.learners.regularised import FEW_POSITIONS, Regularised, fit_camera
-from psom.rig.learners.sampling import LEAST_LOSS, faithful_grid, probes_mm
+from psom.rig.learners.sampling import faithful_grid, probes_mm
 from psom.rig.recording import JOINTS, POSITION, Recording
 
 REGULARISED, DIRECT = METHODS = ("regularised", "direct")
@@ -27,6 +28,7 @@ REGULARISED, DIRECT = METHODS = ("regularised", "direct")
 _LOCAL_WINDOW = 4
 # Leaving a node out hides the direct PSOM's error between nodes, so it must win clearly.
 _CLEAR_WIN = 0.5
+_EXACT = 10.0  # times the least noise
 _FOLDED_ROWS = 5000  # rows times folds
 _FOLDS = (3, 27)
 _USELESS_SHARE = 0.03  # of the workspace's diagonal
@@ -60,7 +62,7 @@ def calibrate(
 ) -> Calibrated:
     """Fit one screened set-up by one of METHODS; by default the better on held-out rows.
 
-    `move_risk_px` is the RMS shift of each camera's pixels from moves that cannot be ruled out.
+    `move_risk_px` is the mean shift of each camera's pixels from moves that cannot be ruled out.
     """
     rows = seen_rows(recording)
     grid = _grid(rows.position_mm)
@@ -70,11 +72,13 @@ def calibrate(
     if method != REGULARISED:
         candidates[DIRECT] = _interpolated(rows, grid)
     scores = {name: candidate.residuals.mean_mm for name, candidate in candidates.items()}
-    camera_like = DIRECT not in candidates or not _clearly_better(candidates[DIRECT], smooth)
+    # Without noise, what is left is the lattice's own loss, and there is nothing to win.
+    exact = noise.max() < _EXACT * LEAST_NOISE
+    camera_like = exact or method == REGULARISED or not _clearly_better(candidates[DIRECT], smooth)
     method = method or (REGULARISED if camera_like else DIRECT)
     skill, box, residuals = candidates[method]
 
-    if camera_like or method == REGULARISED:  # The fit's posterior says what the truth may be.
+    if camera_like:  # The fit's posterior says what the truth may be.
         bias = _readings(skill, box, at_mm) - fit.readings(at_mm)
         spread = np.concatenate([fit.spread(at_mm), bias[..., None]], axis=-1)
     else:
@@ -87,7 +91,7 @@ def calibrate(
     gains = mm_per_reading(jacobian, np.concatenate(sd))
     risk = np.zeros(len(noise))
     for name, components in split(rows, risk).items():
-        components[:2] = move_risk_px.get(name, 0.0) / np.sqrt(2)
+        components[:2] = move_risk_px.get(name, 0.0) / np.sqrt(np.pi / 2)
     expected_mm = expected_error(gains, np.hypot(noise, risk), spread)
 
     variables, joints = dict(skill.weights), joint_map(recording)
@@ -174,10 +178,7 @@ def _clearly_better(one: _Candidate, other: _Candidate) -> bool:
         np.array([each.mean_mm, np.nanmean(np.abs(stacked(each.readings)))])
         for each in (one.residuals, other.residuals)
     )
-    # Rows without noise: a residual that is only the lattice's own leaves nothing to win.
-    exact = those[1] < LEAST_LOSS * np.nanstd(stacked(other.residuals.rows.pixels), 0).max()
-    better = not exact and (these < _CLEAR_WIN * those).all()
-    return min(one.grid.lattice.shape) > 2 and bool(better)
+    return min(one.grid.lattice.shape) > 2 and bool((these < _CLEAR_WIN * those).all())
 
 
 def _grid(position_mm: Floats) -> RobotGrid:

@@ -101,7 +101,7 @@ def _weigh_last_rows(
             f"{ledger.lines(view.rows[where])}. {again}"
         )
     elif suspicion is not None:
-        ledger.move_risk_px[view.camera] = np.sqrt(suspicion.probability) * suspicion.shift_px
+        ledger.move_risk_px[view.camera] = suspicion.probability * suspicion.shift_px
 
 
 def _diagnosis(

@@ -26,7 +26,7 @@ class Screened:
         set_aside: every row, detection or set of joints that is not used, in the file's order.
         notes: what else the user should know.
         doubts: why a fit of it must not be trusted.
-        move_risk_px: per camera, the RMS shift from moves that cannot be ruled out.
+        move_risk_px: per camera, how far a move that cannot be ruled out shifts it on average.
         mirrored: the cameras whose image is mirrored in every set-up.
         residuals: of the rows with pixels, each camera and set-up judged by itself.
     """

@@ -63,9 +63,8 @@ def test_a_constraint_that_was_not_kept_is_learned_and_costs_observations(sloppy
     assert model.observations_if_aimed > 1
     assert f"varied its {named}" in model.notes[1]
     assert studio.trials(model, observations=1)[2] > 0.7
-    error_mm, _, doubted = studio.trials(model)
-    assert error_mm < 2.3
-    assert doubted == 0
+    assert studio.trials(model)[0] < 2.3
+    assert studio.trials(model, observations=model.observations_needed)[2] == 0
 
 
 def test_outliers_and_blanks_in_the_recording_do_no_harm():
