@@ -11,6 +11,8 @@ def exporter(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
     def export(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{modules[name]}"), name)
+        found = getattr(import_module(f"{package}.{modules[name]}"), name)
+        setattr(import_module(package), name, found)  # This call costs as much as a query does.
+        return found
 
     return export

@@ -5,9 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from psom import load, rig
+from psom import load, rig, save
 
 FOLDER = Path(__file__).with_name("models_v1")
+# The first two test points, as psom 0.1.0 locates them.
+LOCATED_BY_THE_RELEASE = {
+    "calibration_single": [[814.66135, -18.93909, 683.00183], [719.2422, 62.7637, 728.34658]],
+    "calibration_adapted": [[814.97942, -18.41218, 682.9514], [718.90402, 62.44607, 728.20468]],
+}
 
 
 def assert_locates_the_test_points(calibration):
@@ -45,3 +50,22 @@ def test_both_kinds_of_investment_adapt():
         assert investment.keep["left"].landmark_mm == pytest.approx([725, 0, 572], abs=5)
         seen = rig.read_recording(FOLDER / "reference_point.csv")
         assert_locates_the_test_points(rig.adapt(investment, seen, aimed=True))
+
+
+def test_an_investment_wants_one_more_point_for_a_checked_result():
+    meta = load(FOLDER / "investment_meta.npz")
+    assert (meta.observations_if_aimed, meta.observations_needed) == (1, 2)
+    assert rig.adapt(meta, rig.read_recording(FOLDER / "reference_point.csv")).doubts
+
+
+@pytest.mark.parametrize("name", LOCATED_BY_THE_RELEASE)
+def test_a_calibration_locates_as_before_and_adapts_again_in_either_version(name, tmp_path):
+    test = rig.read_recording(FOLDER / "test_points.csv")
+    save(load(FOLDER / f"{name}.npz"), tmp_path / "again.npz")
+    for calibration in map(load, (FOLDER / f"{name}.npz", tmp_path / "again.npz")):
+        found_mm = rig.locate(calibration, test.pixels).position_mm
+        np.testing.assert_allclose(found_mm[:2], LOCATED_BY_THE_RELEASE[name], atol=1e-4)
+        nudged = test.replace(pixels={**test.pixels, "left": test.pixels["left"] + [4, -3]})
+        restored = rig.adapt(calibration, nudged)
+        assert not rig.check(calibration, nudged, 3).passed
+        assert not restored.doubts and rig.check(restored, nudged, 3).moved == ()

@@ -20,7 +20,12 @@ def measure() -> Iterator[Measurement]:
     recording, setup = simulation.investment().recording, simulation.random_setups(1)[0]
     for method in ("geometric", None):
         (seconds,) = best_seconds(partial(fit, recording, method), rounds=2)
-        yield Measurement(f"fit, {method or 'best method'}, nine set-ups", seconds, "s", at_most=5)
+        yield Measurement(f"fit, {method or 'best method'}, nine set-ups", seconds, "s", at_most=2)
+    for count in (27, 2000, 100_000):
+        at_mm = simulation.grid_mm if count == 27 else simulation.random_points(setup, count)
+        rows = simulation.observe(setup, at_mm.reshape(-1, 3)).recording
+        (seconds,) = best_seconds(partial(fit, rows), rounds=1)
+        yield Measurement(f"fit, one set-up, {count:,} rows", seconds, "s")
     large = Simulation(cell.with_overrides(_LARGE)).investment().recording
     (seconds,) = best_seconds(partial(invest, large, "geometric"), rounds=1)
     yield Measurement("invest, geometric, eight cameras", seconds, "s", f"{len(large):,} rows")
@@ -29,7 +34,7 @@ def measure() -> Iterator[Measurement]:
         learn = partial(invest, recording, method, held_out=False)
         yield Measurement(f"invest, {method}, unscored", 1e3 * best_seconds(learn)[0], "ms")
         model = learn()
-        for points_mm in (model.points_mm[:1], model.points_mm[:4], simulation.grid_mm):
+        for points_mm in (*(model.points_mm[:count] for count in (1, 2, 4)), simulation.grid_mm):
             rows = simulation.observe(setup, points_mm.reshape(-1, 3)).recording
             with_peer = len(rows) >= baselines.PNP_POINTS and baselines.has_opencv()
             peers = [partial(baselines.pnp, simulation, rows)] if with_peer else []

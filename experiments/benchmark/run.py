@@ -7,7 +7,7 @@ from psom.errors import InputError, unknown_name
 from psom.experiments.benchmark.timing import Measurement
 
 AREAS = (
-    "core", "shapes", "kinematics", "light", "boards", "learners", "commands", "experiments",
+    "core", "locating", "shapes", "kinematics", "light", "boards", "learners", "commands", "experiments",
     "window",
 )  # fmt: skip
 

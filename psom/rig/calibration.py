@@ -209,6 +209,11 @@ class Calibration(PSOM):
     def camera_names(self) -> tuple[str, ...]:
         return tuple(name for name in self.weights if name not in (POSITION, JOINTS))
 
+    @cached_property
+    def locators(self) -> dict[tuple[str, ...], Any]:
+        """What `locate` has prepared so far, by the cameras that it was given."""
+        return {}
+
     @property
     def expected_joints_mm(self) -> float:
         """How far the arm is predicted to miss if it is sent to the joints from `locate`."""

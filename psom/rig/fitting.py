@@ -29,6 +29,10 @@ from psom.rig.screening.screen import Screened, screen
 METHODS = (*single.METHODS, *investment.METHODS, HAND_EYE)
 
 _WORTH_RECORDING = 0.1  # of the expected error
+_OWN_PLACE = (
+    "The positions are taken to be the light's own. If they are the flange's and the tool turns, "
+    "record its orientation too."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +186,7 @@ def _of_a_light(recording: Recording, method: str | None, lenses: Mapping[str, L
         screened.set_aside,
         residuals,
         floor_mm,
-        (*screened.notes, *motion.notes, *notes),
+        (*screened.notes, *motion.notes, *notes, *[_OWN_PLACE] * (usable.orientation is None)),
         (*doubts, *model.doubts),
         motion.drifts,
     )

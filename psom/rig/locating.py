@@ -50,7 +50,12 @@ def locate(
         joints_deg: with it, the joints, if the model has learned the links' errors.
         z_mm: the level that the point lies on, which lets a lone camera without depth locate it.
     """
-    if type(pixels) is not dict and not isinstance(pixels, Mapping):
+    # A robot's loop: the same fixed cameras again, for which all below was settled before.
+    again = type(pixels) is dict and type(calibration) is Calibration and z_mm is None
+    again = again and (calibration.hand_eye is None or calibration.hand_eye.is_plain)
+    if again and (locator := calibration.locators.get(tuple(pixels))):
+        return locator.locate(pixels)
+    if not isinstance(pixels, Mapping):
         raise InputError(
             f"The pixels must map camera names to values, not be a {type(pixels).__name__}."
         )

@@ -43,6 +43,7 @@ _START_NODES = 4
 _ONE_CALL = 16_384  # rows; more are shared among threads
 _WORK_PER_ROW = 1000
 _EXACT = 1e-9
+_made: Any = tuple.__new__  # A named tuple's own constructor takes twice as long.
 
 
 class Locator:
@@ -64,21 +65,19 @@ class Locator:
 
     @staticmethod
     def of(calibration: Calibration, names: tuple[str, ...]) -> "Locator":
-        known = vars(calibration).setdefault("_locators", {})
+        known = calibration.locators
         return known.get(names) or known.setdefault(names, Locator(calibration, names))
 
     def locate(self, pixels: Mapping[str, ArrayLike]) -> Located:
-        parts = [np.asarray(values) for values in pixels.values()]
-        shape, model = parts[0].shape[:-1] if parts else (), self._packed
-        for part, size in zip(parts, self._sizes, strict=True):
-            if part.shape != (*shape, size) or part.dtype.kind not in "fiu":
-                model = None
-        if model is None:
+        parts, model = [*map(np.asarray, pixels.values())], self._packed
+        try:
+            readings = np.concatenate(parts, -1, dtype=np.float64)
+        except (TypeError, ValueError):  # The search broadcasts, and names what is wrong.
             return self.search(pixels)
-        readings = np.concatenate(parts, axis=-1, dtype=np.float64)
-        rows = np.ascontiguousarray(
-            readings if len(shape) == 1 else readings.reshape(-1, readings.shape[-1])
-        )
+        if model is None or [part.shape[-1] for part in parts] != self._sizes:
+            return self.search(pixels)
+        flat = readings.ndim == 2
+        rows = np.ascontiguousarray(readings if flat else readings.reshape(-1, readings.shape[-1]))
         count = len(rows)
         code: Any
         out, code = np.empty((count, 5 + self._joints)), np.empty(count, np.uint8)
@@ -89,7 +88,7 @@ class Locator:
             undecided, squares = np.sum(sums, axis=0).tolist()
         checked = count - int(undecided) if self._freedom else 0
         strain = squares / (self._strain_px2 * self._freedom) if checked else 0.0
-        verdict = Verdict(checked, 0, strain, self._calibration.doubts)
+        verdict = _made(Verdict, (checked, 0, strain, self._calibration.doubts))
         if undecided:
             rest = code == kernel.UNDECIDED
             columns = np.split(rows[rest], np.cumsum(self._sizes)[:-1], axis=1)
@@ -99,10 +98,11 @@ class Locator:
                 [found.position_mm, found.residual_px, found.expected_mm, *joints]
             )
             code[rest], verdict = found.code, verdict + found.verdict
-        if len(shape) != 1:
+        if not flat:
+            shape = readings.shape[:-1]
             out, code = out.reshape(*shape, out.shape[1]), code.reshape(shape)
         joints_deg = out[..., 5:] if self._joints else None
-        return Located(out[..., :3], joints_deg, out[..., 3], code, verdict, out[..., 4])
+        return _made(Located, (out[..., :3], joints_deg, out[..., 3], code, verdict, out[..., 4]))
 
     def search(self, pixels: Mapping[str, ArrayLike], z_mm: float | None = None) -> Located:
         """The general way, for any rows and any PSOM. `z_mm` is a level that the point lies on."""

@@ -4,8 +4,10 @@ from made_up_rigs import CENTRE_MM, Rig, camera_at, grid_mm, scattered_mm
 
 from psom import InputError
 from psom.rig.calibration import Calibration
+from psom.rig.fitting import fit
 from psom.rig.learners.direct import direct
 from psom.rig.locating import locate, project
+from psom.rig.locator import Locator
 from psom.rig.statuses import Verdict
 
 
@@ -72,3 +74,42 @@ def test_project_gives_no_pixel_for_a_partly_blank_position(calibration):
 def test_unusable_cameras_are_named(calibration, pixels, cause):
     with pytest.raises(InputError, match=cause):
         locate(calibration, pixels)
+
+
+@pytest.mark.parametrize(
+    ("rig", "shape"),
+    [
+        (Rig({"a": camera_at(-40, k1=-0.25), "b": camera_at(30, k1=-0.25)}), (3, 3, 3)),
+        (Rig({name: camera_at(50 * index) for index, name in enumerate("abc")}), (4, 3, 3)),
+        (Rig({"deep": camera_at(0)}, depth=True), (3, 3, 3)),
+        (Rig({"top": camera_at(0, height_mm=900)}), (4, 4, 1)),
+    ],
+    ids=["two", "three", "depth", "plane"],
+)
+def test_the_compiled_path_agrees_with_the_general_search(rig, shape, monkeypatch):
+    model = fit(rig.record(grid_mm(shape))).model
+    points_mm = CENTRE_MM + 1.2 * (scattered_mm(99) - CENTRE_MM) * (np.array(shape) > 1)
+    pixels, locator = rig.record(points_mm, 1).pixels, Locator.of(model, model.camera_names)
+    general, searched, search = locator.search(pixels), [], locator.search
+    monkeypatch.setattr(locator, "search", lambda rows: searched.append(rows) or search(rows))
+    quick = locate(model, pixels)
+    assert len(next(iter(searched[0].values()))) == (quick.status != "ok").sum() < 40
+    assert quick.status.tolist() == general.status.tolist()
+    for field in ("position_mm", "joints_deg", "residual_px", "expected_mm"):
+        np.testing.assert_allclose(getattr(quick, field), getattr(general, field), atol=2e-3)
+    assert quick.verdict.strain == pytest.approx(general.verdict.strain, rel=1e-3)
+    completed = model.complete({"position": points_mm})
+    for name, seen in project(model, points_mm).pixels.items():
+        np.testing.assert_allclose(seen, completed[name], atol=1e-4)
+
+
+def test_pixels_may_be_lists_integers_strided_or_of_any_batch_shape(calibration):
+    pixels = {name: seen.round() for name, seen in Rig().record(scattered_mm(6)).pixels.items()}
+    expected_mm = locate(calibration, pixels).position_mm
+    forms = np.ndarray.tolist, np.int32, np.asfortranarray, lambda seen: seen.reshape(2, 3, 2)
+    for form in forms:
+        found = locate(calibration, {name: form(seen) for name, seen in pixels.items()})
+        np.testing.assert_allclose(found.position_mm.reshape(-1, 3), expected_mm)
+    for left in (pixels["left"][:4], pixels["left"][:, :1], [["a", "b"]] * 6):
+        with pytest.raises(InputError):
+            locate(calibration, pixels | {"left": left})

@@ -48,6 +48,8 @@ _FREE_AIM = list(_HYPOTHESES).index("aim")
 _HOPELESS = 20.0  # more cost than the best match's
 _EXACT_SIGMAS = 4.0
 _RETRIES = 2
+# Of the area's margin. Near the workspace, a camera far outside matches a place barely outside.
+_UNCHECKED_MARGIN = 0.25
 
 
 class _Tuned(NamedTuple):
@@ -125,6 +127,9 @@ class Meta:
             spreads = np.broadcast_to(spread, (len(contexts), *spread.shape))
             spread, ambiguous = mixture(shares, self._site_basis @ weights, spreads, noise)
         aim_sd = np.linalg.norm(fit.factors[_FREE_AIM, AIM], axis=1).max()
+        area, place_sd = camera.area, np.linalg.norm(fit.factors[0, place], axis=1)
+        if len(pixels) == 1:
+            area = area._replace(margin_mm=_UNCHECKED_MARGIN * area.margin_mm)
         return Estimate(
             weights[0].reshape(*self.base.lattice.shape, -1),
             spread,
@@ -140,7 +145,7 @@ class Meta:
             int(np.count_nonzero(scale)),
             bool(aim_sd < VERIFIED * prior_sd[_FREE_AIM, 0]),
             ambiguous,
-            camera.area.outside_mm(contexts[0], np.linalg.norm(fit.factors[0, place], axis=1)),
+            area.outside_mm(contexts[0], place_sd),
             list(_HYPOTHESES)[best].removeprefix("slight "),
         )
 

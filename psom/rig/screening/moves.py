@@ -110,7 +110,7 @@ def _judged(view: View, outliers: Outliers, move: Move, order: Integers) -> tupl
     gain = still.posterior.surprise - moving.posterior.surprise
     gain += _outlier_costs(view.pixels[gross] - outliers.predicted[gross], still.noise).sum()
     now, (term,) = moving.readings(position_mm), moving.sightings(position_mm)
-    early = replace(term, drift_basis=np.ones((len(rows), 1))).predicted(moving.posterior.values)
+    early = replace(term, drift_basis=np.eye(6)[None]).predicted(moving.posterior.values)
     apart = np.array([early[:, 0], still.readings(position_mm)]) - now
     steps_px, shifts_px = np.linalg.norm(apart[..., :2], axis=-1)
     ties = np.log(move.possible[1] - move.possible[0] + 1)
