@@ -231,7 +231,11 @@ def _first_since_move(
                 return move.first
     if len(rows.lines) < SELF_SUFFICIENT:
         return 0
-    skill = adapter.base.replace({name: estimate.weights})
+    usual = estimate
+    # With no lens model, a fit whose constraints gave way may have bent to the last row alone.
+    if estimate.gave_way and estimate.camera is None and len(kept.lines) > SELF_SUFFICIENT:
+        usual = adapter.estimate(name, kept.position_mm[:-1], kept.pixels[:-1])
+    skill = adapter.base.replace({name: usual.weights})
     camera = estimate.camera or nominal_camera(skill, name)
     move = move_among(camera, rows.position_mm, residuals(skill), sd)
     if move.is_certain or (move.probability > 0.5 and move.first > 1):
