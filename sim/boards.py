@@ -227,24 +227,43 @@ class BoardCell:
         and lost detections. Raises UnreachableError.
         """
         poses = flattened(flange2base)
-        if (rows := len(poses) * len(self.points_mm)) > MAX_ROWS:
-            raise InputError(f"{rows:,} rows of points are past the limit of {MAX_ROWS:,}.")
+        self.refuse_too_many(len(poses))
         joints_deg = self.joints_deg(poses)
         rendered = self.simulation.cell.detection.source == "rendered"
         found = self.detected(setup, joints_deg) if rendered else self.project(setup, joints_deg)
         pixels = self.with_noise(found, setup.label, purpose, faults)
         frame, point = np.isfinite([at[..., 0] for at in pixels.values()]).any(axis=0).nonzero()
-        return Recording(
-            poses.translation_mm[frame],
-            {name: at[frame, point] for name, at in pixels.items()},
-            joints_deg[frame],
-            setup.label,
-            source="the simulated recording",
-            orientation=poses.quaternion[frame],
+        return self.robot_log(poses, joints_deg)[frame].replace(
+            pixels={name: at[frame, point] for name, at in pixels.items()},
+            setup=setup.label,
+            lines=None,
             point=point,
             point_mm=self.board.points_mm[point],
-            frame=frame + 1,
         )
+
+    def robot_log(self, flange2base: Pose, joints_deg: Floats | None = None) -> Recording:
+        """A row for each of the poses (N,), without pixels. Known joints save their search."""
+        return Recording(
+            flange2base.translation_mm,
+            {},
+            self.joints_deg(flange2base) if joints_deg is None else joints_deg,
+            source="the simulated recording",
+            orientation=flange2base.quaternion,
+            frame=np.arange(len(flange2base)) + 1,
+        )
+
+    def first_problem(self, rows: Recording, poses: int) -> str | None:
+        """The first of so many poses at which a camera saw nothing of its board, in words."""
+        assert rows.frame is not None
+        for name, pixels in rows.pixels.items():
+            seen = rows.frame[np.isfinite(pixels[:, 0])].astype(int)
+            for frame in np.setdiff1d(np.arange(poses) + 1, seen):
+                return f"board not found: camera {name}, in frame {frame}"
+        return None
+
+    def refuse_too_many(self, poses: int) -> None:
+        if (rows := poses * len(self.points_mm)) > MAX_ROWS:
+            raise InputError(f"{rows:,} rows of points are past the limit of {MAX_ROWS:,}.")
 
     def with_noise(
         self, pixels: Mapping[str, Floats], label: str, purpose: str, faults: bool = True

@@ -1,6 +1,6 @@
 """Simulated recordings for trying the commands, and the images behind them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,10 @@ from PIL import Image
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import replacing
+from psom.rig.geometry.poses import Pose
+from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.bullet import need_pybullet
+from psom.sim.imaging import Colours
 from psom.sim.observed import Observed
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup
@@ -40,10 +43,10 @@ def new_take(
 ) -> Take:
     """The new set-up with this number, from 1, as `psom reproduce` meets it with the same seed.
 
-    The light goes to `at_mm` and then to `random` points; with neither, over the robot's grid.
-    `bumps_deg` turns cameras to the right, off their landmark.
+    Number 0 is the home set-up. The light goes to `at_mm` and then to `random` points; with
+    neither, over the robot's grid. `bumps_deg` turns cameras to the right, off their landmark.
     """
-    setup = simulation.random_setups(number)[-1]
+    setup = simulation.random_setups(number)[-1] if number else simulation.home_setup()
     for camera, angle_deg in (bumps_deg or {}).items():
         setup = setup.bumped(camera, angle_deg)
     if not len(at_mm) and not random:
@@ -59,25 +62,67 @@ def record(simulation: Simulation, take: Take, dense_joints: bool = False) -> Ob
     return seen.with_rows(simulation.joint_rows(take.setups[0].label)) if dense_joints else seen
 
 
-def image_paths(simulation: Simulation, take: Take, folder: Path) -> list[Path]:
+class BoardTake(NamedTuple):
+    """Flange poses (N,) to be seen in one set-up. `purpose` picks the noise."""
+
+    setup: BoardSetup
+    flange2base: Pose
+    purpose: str
+
+
+def board_take(
+    boards: BoardCell,
+    number: int = 0,
+    at: Sequence[Pose] = (),
+    random: int = 0,
+    bumps_deg: Mapping[str, float] | None = None,
+    remount: tuple[float, float] | None = None,
+) -> BoardTake:
+    """The set-up of the investment, which is number 0, or one with the cameras set down anywhere.
+
+    The flange goes to the poses `at` and then to `random` ones; with neither, to the planned ones.
+    `bumps_deg` turns cameras to the right, and `remount` moves the boards by degrees and mm.
+    """
+    setup = boards.anywhere(number) if number else boards.home_setup()
+    for camera, angle_deg in (bumps_deg or {}).items():
+        setup = setup.knocked(camera, np.array([0, angle_deg, 0]), np.zeros(3))
+    if remount:
+        setup = boards.remounted(setup, *remount)
+    if not at and not random:
+        return BoardTake(setup, boards.planned_poses(), "investment")
+    boards.refuse_too_many(len(at) + random)
+    poses = Pose.stack([*at, *(boards.random_poses(random, setup.label) if random else ())])
+    return BoardTake(setup, poses, f"at {[pose.translation_mm.tolist() for pose in at]}")
+
+
+def image_paths(cameras: Sequence[str], rows: int, folder: Path) -> list[Path]:
     """CAMERA/ROW.png for each camera and row. Refuses a folder with others that would mix in."""
     need_pybullet("Saving images")
-    rows = len(take.setups) * len(take.positions_mm)
-    if (count := rows * len(simulation.camera_names)) > MAX_IMAGES:
+    if (count := rows * len(cameras)) > MAX_IMAGES:
         raise InputError(f"{count:,} images are past the limit of {MAX_IMAGES:,}.")
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Choose a new folder for the images.")
-    names = simulation.camera_names
-    return [folder / name / f"{row:04}.png" for name in names for row in range(1, rows + 1)]
+    return [folder / name / f"{row:04}.png" for name in cameras for row in range(1, rows + 1)]
 
 
-def write_images(simulation: Simulation, take: Take, paths: Sequence[Path]) -> Iterator[Path]:
-    """Render the whole frames, which hold no detection noise, and yield each path when written."""
+def light_images(simulation: Simulation, take: Take) -> Iterator[Colours]:
+    """The whole frames, camera by camera. They hold no detection noise."""
     from psom.sim.rendered import frame  # Slow to load, and only images need it.
 
-    views = simulation.views(take.setups, take.positions_mm)
-    poses = ((view, pose) for view in views for pose in range(len(take.positions_mm)))
-    for path, (view, pose) in zip(paths, poses, strict=True):
+    for view in simulation.views(take.setups, take.positions_mm):
+        for pose in range(len(take.positions_mm)):
+            yield frame(simulation.cell, view, pose)
+
+
+def board_images(boards: BoardCell, take: BoardTake) -> Iterator[Colours]:
+    """As `light_images`."""
+    joints_deg = boards.joints_deg(take.flange2base)
+    return (boards.image(take.setup, name, at) for name in boards.camera_names for at in joints_deg)
+
+
+def write_images(images: Iterable[Colours], paths: Sequence[Path]) -> Iterator[Path]:
+    """Yield each path when it is written."""
+    for path, image in zip(paths, images, strict=True):
         with replacing(path) as scratch:
-            Image.fromarray(frame(simulation.cell, view, pose)).save(scratch, compress_level=3)
+            Image.fromarray(image).save(scratch, compress_level=3)
         yield path

@@ -3,7 +3,9 @@ import io
 import numpy as np
 import pytest
 
+from psom.models import load
 from psom.rig.tables.recordings import read_recording
+from psom.sim.boards import BoardCell
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
 
@@ -59,6 +61,8 @@ def test_its_images_give_the_recording_back_through_detect(run_psom, tmp_path):
         (("--at", "3000,0,0"), "out of the arm's reach"),
         (("--bump", "middle=1"), "Unknown camera 'middle'"),
         (("--images", "."), "not empty"),
+        (("--rig", "fixed", "--at", "700,0,500,0,0,0,0"), "quaternion"),
+        (("--remount", "1,2"), "need a board"),
         (("-o", "cell.toml"), "also an input"),
     ],
 )
@@ -69,3 +73,33 @@ def test_bad_input_touches_nothing(run_psom, analytic, tmp_path, options, cause)
     assert (ran.returncode, ran.stdout) == (2, "")
     assert cause in ran.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == [before]
+
+
+def test_one_look_at_the_advised_pose_restores_cameras_set_down_anywhere(
+    run_psom, analytic, tmp_path
+):
+    record = f"record --config {analytic.name} --rig fixed"
+    for command in (
+        f"{record} -o investment.csv",
+        "fit investment.csv -o model.npz",
+        f"{record} --setup 2 --advised model.npz -o look.csv",
+        "adapt model.npz look.csv -o adapted.npz",
+    ):
+        assert (ran := run_psom(*command.split(), cwd=tmp_path)).returncode == 0, ran.stderr
+    assert set(read_recording(tmp_path / "look.csv").frame) == {"1"}
+    true = BoardCell(Simulation(load_cell(analytic))).anywhere(2).cameras
+    for name, camera in load(tmp_path / "adapted.npz").cameras.items():
+        assert np.linalg.norm(camera.centre_mm - true[name].centre_mm) < 40
+
+
+@pytest.mark.usefixtures("with_pybullet")
+def test_photographs_of_a_board_give_the_recording_back_through_detect(run_psom, tmp_path):
+    for command in (
+        "record --rig wrist --board charuco:6x5:40 --at 575,0,500 --images shots -o made.csv",
+        "detect shots --board charuco:6x5:40 --cameras wrist --poses shots/poses.csv -o found.csv",
+    ):
+        assert (ran := run_psom(*command.split(), cwd=tmp_path)).returncode == 0, ran.stderr
+    made, found = (read_recording(tmp_path / name) for name in ("made.csv", "found.csv"))
+    assert len(made) == 20
+    np.testing.assert_allclose(found.orientation, made.orientation, atol=1e-5)
+    np.testing.assert_allclose(found.pixels["wrist"], made.pixels["wrist"], atol=0.81)
