@@ -51,7 +51,7 @@ class Arm:
 
     @property
     def reach_mm(self) -> float:
-        """How far from the base's z axis the light can get."""
+        """How far from the z axis the light can get."""
         tool_mm = self.settings.tool_mm
         return PUMA_REACH_MM + tool_mm if self._is_puma else _reach_mm(self.urdf, tool_mm)
 

@@ -1,23 +1,18 @@
 """Why a layout cannot be built or used, found without rendering."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.geometry.poses import Pose
 from psom.rig.sighting import Sighting
-from psom.sim.chain import along_z
 from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation
+from psom.sim.siting import shift_to_serve_mm
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
 
 _PROBE_NODES, _PROBE_NODES_AMONG_OBSTACLES = 3, 7
-_SHIFTS, _LARGEST_SHIFT_MM = 31, 450.0
 _SIZE_SHARES = (1.0, 0.7, 0.4)
-_VERIFIED_CENTRES = 3
 
 
 def infeasibility(simulation: Simulation) -> str | None:
@@ -88,25 +83,16 @@ def _advice(simulation: Simulation) -> str:
     """If the arm cannot serve the workspace, one nearby that it can."""
     if _is_reachable(simulation):
         return ""
-    arm, workspace = simulation.arm, simulation.cell.workspace
-    shifts_mm = (unit_nodes((_SHIFTS, _SHIFTS)) * _LARGEST_SHIFT_MM).reshape(-1, 2)
-    shifts_mm = np.insert(
-        shifts_mm[np.argsort(np.hypot(*shifts_mm.T), kind="stable")], 1, 0, axis=1
-    )
+    cell = simulation.cell
     for share in _SIZE_SHARES:
-        size_mm = np.ceil(share * np.array(workspace.size_mm))
-        centres_mm = (workspace.centre_mm + shifts_mm).round()
-        for offset_mm in unit_nodes((_PROBE_NODES,) * 3).reshape(-1, 3) * size_mm / 2:
-            tool2base = Pose(arm.home_rotation, centres_mm + offset_mm)
-            centres_mm = centres_mm[arm.can_take(along_z(tool2base, -arm.settings.tool_mm))]
-        for centre_mm in centres_mm[:_VERIFIED_CENTRES].astype(int).tolist():
-            changes = {"centre_mm": centre_mm, "size_mm": size_mm.astype(int).tolist()}
-            with suppress(InputError):
-                if _is_reachable(
-                    Simulation(simulation.cell.with_overrides({"workspace": changes}))
-                ):
-                    keys = " and ".join(f"{key} = {value}" for key, value in changes.items())
-                    return f" The arm can serve a [workspace] with {keys}."
+        size_mm = np.ceil(share * np.array(cell.workspace.size_mm))
+        shift_mm = shift_to_serve_mm(
+            cell.robot, cell.workspace.centre_mm, tuple(size_mm), cell.obstacles
+        )
+        if shift_mm is not None:
+            centre_mm = [round(each) for each in np.add(cell.workspace.centre_mm, shift_mm)]
+            keys = f"centre_mm = {centre_mm} and size_mm = {size_mm.astype(int).tolist()}"
+            return f" The arm can serve a [workspace] with {keys}."
     return " Move or shrink the [workspace], over which the tool is held along +x."
 
 

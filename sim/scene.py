@@ -29,7 +29,7 @@ _FINE_MESH_BYTES = 20_000  # Some hundred triangles. The CPU renderer's time goe
 
 
 class Scene:
-    """A cell's arm on the origin of a PyBullet world, with its tool, light and obstacles.
+    """A cell's arm in a PyBullet world, with its tool, light and obstacles.
 
     Attributes:
         robot, obstacles: PyBullet's bodies.
@@ -53,6 +53,8 @@ class Scene:
                 _simplify(drawn, urdf, Path(folder))
             _add_tool(drawn, urdf.flange, robot.tool_mm, robot.light_radius_mm + glow_mm)
             self.robot = self.client.load(drawn, urdf.path)
+        self._base_mm = np.array(robot.base_mm)
+        self.shift(np.zeros(3))
         count = self.client.getNumJoints(self.robot)
         infos = [self.client.getJointInfo(self.robot, index) for index in range(count)]
         joints, links = ({info[at].decode(): info[0] for info in infos} for at in (1, 12))
@@ -67,8 +69,8 @@ class Scene:
         self.client.resetJointStatesMultiDof(self.robot, self.joints, angles)
 
     def shift(self, offset_mm: Floats) -> None:
-        """Move the whole robot off the origin, which is how its position error is shown."""
-        offset = (offset_mm * METRES_PER_MM).tolist()
+        """Move the whole robot off its place, which is how its position error is shown."""
+        offset = ((self._base_mm + offset_mm) * METRES_PER_MM).tolist()
         self.client.resetBasePositionAndOrientation(self.robot, offset, (0, 0, 0, 1))
 
     def drive(self, joints_deg: Floats, seconds: float) -> None:

@@ -1,5 +1,6 @@
 """The settings of a cell: the defaults in cell.toml, changed by a file or by overrides."""
 
+import logging
 import math
 import re
 import tomllib
@@ -33,11 +34,14 @@ from psom.sim.sections import (
     RobotSettings,
     WorkspaceSettings,
 )
+from psom.sim.siting import shift_to_serve_mm
 from psom.sim.toml_settings import Section, flatten, nest, read_toml, validated
 from psom.sim.urdf import load_urdf
+from psom.wording import point_text
 
 MAX_ROWS = 1_000_000
 
+_ORIGIN = (0.0, 0.0, 0.0)
 _WITHOUT_PYBULLET = {"detection.source": "analytic"}
 
 
@@ -69,6 +73,8 @@ class Cell(Section):
     def flat(self) -> dict[str, Any]:
         """Every shared setting, and those that single cameras set, by dotted key."""
         checked = flatten(self.model_dump(mode="json"))
+        if _sites_itself(self._written):  # It must still do so when these are given another arm.
+            checked["robot.base_mm"] = "auto"
         return {key: checked[key] for key in self._written}
 
     def with_overrides(
@@ -130,8 +136,9 @@ def urdf_beside(name: Any, folder: PathLike) -> Any:
 
 
 def _check_robot(robot: RobotSettings, source: str) -> None:
-    if robot.urdf == PUMA_NAME and robot.flange:
-        raise InputError(f"{source}: robot.flange is set, but robot.urdf names no other arm.")
+    if robot.urdf == PUMA_NAME and (robot.flange or any(robot.base_mm)):
+        key = "flange" if robot.flange else "base_mm"
+        raise InputError(f"{source}: robot.{key} is set, but robot.urdf names no other arm.")
     per_joint = robot.compliance_deg_per_nm
     if robot.urdf != PUMA_NAME or isinstance(per_joint, tuple):
         try:
@@ -145,14 +152,35 @@ def _check_robot(robot: RobotSettings, source: str) -> None:
             )
 
 
+def _sites_itself(written: Mapping[str, Any]) -> bool:
+    return str(written.get("robot.base_mm")).lower() == "auto"
+
+
+def _sited(robot: RobotSettings, workspace: WorkspaceSettings) -> RobotSettings:
+    """The arm, stood where it serves the default box. One placed by the user is not helped."""
+    default = _default_cell()
+    if workspace.centre_mm != default.workspace.centre_mm:
+        return robot
+    shape = robot.model_dump(include={"urdf", "flange", "tool_mm", "light_radius_mm"})
+    exact = default.robot.model_copy(
+        update=shape
+    )  # Its errors do not matter, so the answer is kept.
+    shift_mm = shift_to_serve_mm(exact, workspace.centre_mm, workspace.size_mm) or _ORIGIN
+    return robot.model_copy(update={"base_mm": tuple(0 - each for each in shift_mm)})
+
+
 def _build(written: dict[str, Any], source: str) -> Cell:
     tables = nest(written)
     if isinstance(tables["obstacles"], dict):
         raise InputError(f"{source}: write each obstacle under [[obstacles]], in double brackets.")
     if isinstance(tables["cameras"], dict):
         tables["cameras"] = _with_each_camera(tables["cameras"], source)
+    if _sites_itself(written) and isinstance(tables["robot"], dict):
+        tables["robot"]["base_mm"] = _ORIGIN
     cell = validated(Cell, tables, source)
     _check_robot(cell.robot, source)
+    if _sites_itself(written) and cell.robot.urdf != PUMA_NAME:
+        cell = cell.model_copy(update={"robot": _sited(cell.robot, cell.workspace)})
     if cell.detection.source == "rendered":
         need_pybullet(f'{source}: detection.source = "rendered", unlike "analytic",')
     cell._written = written
@@ -203,7 +231,13 @@ def load_cell(path: PathLike | None = None) -> Cell:
     if path is None:
         return _default_cell()
     file = path if Path(path).is_file() else example_cells().get(str(path), path)
-    return _default_cell().with_overrides(read_toml(file), str(path), Path(file).parent)
+    cell = _default_cell().with_overrides(read_toml(file), str(path), Path(file).parent)
+    if any(cell.robot.base_mm) and _sites_itself(cell._written):
+        logging.getLogger("psom").warning(
+            f"{path}: the arm cannot serve the default box from the origin, so its base stands at "
+            f"{point_text(np.array(cell.robot.base_mm), decimals=0)}; see robot.base_mm."
+        )
+    return cell
 
 
 def cell_toml(cell: Cell) -> str:

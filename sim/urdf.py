@@ -57,26 +57,26 @@ def load_urdf(robot: RobotSettings) -> "Urdf":
         raise InputError(f"{robot.urdf} is no file beside the cell file, nor in pybullet_data.")
     if path.stat().st_size > MAX_URDF_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_URDF_BYTES:,} bytes for a URDF.")
-    return _parsed(path, path.read_bytes(), robot.flange)
+    return _parsed(path, path.read_bytes(), robot.flange, robot.base_mm)
 
 
 @lru_cache(maxsize=8)
-def _parsed(path: Path, content: bytes, flange: str) -> "Urdf":
+def _parsed(path: Path, content: bytes, flange: str, base_mm: tuple[float, ...]) -> "Urdf":
     try:
-        return Urdf(path, ElementTree.fromstring(content.lstrip()), flange)
+        return Urdf(path, ElementTree.fromstring(content.lstrip()), flange, np.array(base_mm))
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML: {error}.") from None
 
 
 class Urdf:
-    """An arm's file. Joints off the chain, such as a gripper's, are held at zero.
+    """An arm's file, stood at `base_mm`. Joints off the chain, such as a gripper's, stay at zero.
 
     Attributes:
         joint_names: of the chain's joints, from the base on.
         mounts: by the name of each link in the file.
     """
 
-    def __init__(self, path: Path, robot: Element, flange: str = "") -> None:
+    def __init__(self, path: Path, robot: Element, flange: str, base_mm: Floats) -> None:
         self.path, self.robot = path, robot
         if any("xacro" in each.tag for each in robot.iter()):
             raise self._fault("it is a xacro file; expand it first: xacro FILE > arm.urdf")
@@ -95,7 +95,7 @@ class Urdf:
             raise InputError(f"{path}: {unknown_name('link', flange, self._links)}")
         joints = self._joints_up_to(self.flange)
         self.joint_names = tuple(joint.get("name", "") for joint in joints)
-        self.mounts = {roots[0]: Mount(0, Pose.shift(np.zeros(3)))}
+        self.mounts = {roots[0]: Mount(0, Pose.shift(base_mm))}
         self.chain = self._chain(roots[0], joints)
 
     @cached_property

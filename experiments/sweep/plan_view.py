@@ -60,7 +60,9 @@ def _draw_robot(axes: Axes, simulation: Simulation) -> None:
             (0, 0), keep_out_mm, color=PALE, alpha=0.6, lw=0, label="robot's reach, with clearance"
         )
     )
-    axes.add_patch(Circle((0, 0), _BASE_RADIUS_MM, color=BLACK, label="robot"))
+    axes.add_patch(
+        Circle(simulation.cell.robot.base_mm[:2], _BASE_RADIUS_MM, color=BLACK, label="robot")
+    )
     low_mm, high_mm = simulation.workspace_mm
     width_mm, depth_mm, _ = high_mm - low_mm
     corner_mm = low_mm[0], low_mm[1]

@@ -76,7 +76,9 @@ def test_joints_depend_on_the_pose_alone_and_never_jump(name):
     corners_mm = simulation.grid_mm[::2, ::2, ::2].reshape(-1, 3)
     diagonals_mm = np.linspace(corners_mm[:4], corners_mm[:3:-1], 130)  # Steps of 5 mm.
     joints_deg = simulation.arm.joints_deg(diagonals_mm)
-    assert np.abs(np.diff(joints_deg, axis=0)).max() < 3
+    # A jump would be as large over half the step.
+    step_deg, double_deg = (np.abs(joints_deg[n:] - joints_deg[:-n]).max() for n in (1, 2))
+    assert step_deg < min(0.55 * double_deg, 5)
     np.testing.assert_allclose(simulation.arm.joints_deg(diagonals_mm[7, 2]), joints_deg[7, 2])
 
 
@@ -104,13 +106,27 @@ def test_the_search_finds_the_pumas_closed_form():
     assert searched.reach_mm == pytest.approx(closed.arm.reach_mm, abs=3)
 
 
+@pytest.mark.parametrize("name", ARMS)
+def test_an_arm_that_is_only_named_stands_where_it_serves_the_default_box(name, tmp_path, caplog):
+    example = load_cell(name)
+    (tmp_path / "cell.toml").write_text(f'[robot]\nurdf = "{example.robot.urdf}"')
+    assert load_cell(tmp_path / "cell.toml") == example
+    assert example.workspace == load_cell().workspace
+    assert ["its base stands at" in line for line in caplog.messages] == [True]
+
+
+def test_a_box_that_the_user_placed_does_not_move_the_arm():
+    chosen = {"robot.urdf": "kuka_iiwa/model.urdf", "workspace.centre_mm": [1200, 0, 572]}
+    assert "is out of the arm's reach" in infeasibility(simulation_of(None, chosen))
+
+
 def test_a_box_that_the_arm_cannot_serve_is_refused_with_pose_and_cause():
-    reason = infeasibility(simulation_of(None, {"robot.urdf": "kuka_iiwa/model.urdf"}))
+    reason = infeasibility(simulation_of("iiwa", {"robot.base_mm": [0, 0, 0]}))
     assert reason.startswith("pose unreachable: (575, -200, 372) mm takes joint 4 past its limit")
 
 
 def test_the_refusal_names_a_box_that_the_arm_can_serve():
-    simulation = simulation_of(None, {"robot.urdf": "kuka_iiwa/model.urdf"})
+    simulation = simulation_of("iiwa", {"robot.base_mm": [0, 0, 0]})
     with pytest.raises(UnreachableError, match="can serve") as refusal:
         refuse_unreachable_workspace(simulation)
     advised = tomllib.loads(str(refusal.value).split(" with ")[1][:-1].replace(" and ", "\n"))

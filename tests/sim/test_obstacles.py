@@ -20,6 +20,11 @@ SCREEN = {
 }
 
 
+def iiwa_on_the_origin():
+    arm = {"robot.urdf": "kuka_iiwa/model.urdf", "workspace.centre_mm": [800, 0, 330]}
+    return load_cell().with_overrides(arm)
+
+
 def hulls_meet(first, second):
     """Whether some mixture of the first points equals a mixture of the second."""
     sums = np.repeat(np.eye(2), [len(first), len(second)], axis=1)
@@ -40,7 +45,7 @@ def test_solids_touch_exactly_when_a_linear_program_says_so(size):
 
 def test_collisions_are_those_of_pybullet():
     post = {"centre_mm": [350, 120, 500], "size_mm": [80, 60, 1000]}
-    arm = Simulation(load_cell("iiwa").with_overrides({"obstacles": [post]})).arm
+    arm = Simulation(iiwa_on_the_origin().with_overrides({"obstacles": [post]})).arm
     client = Client()
     robot = client.loadURDF(str(arm.urdf.path), useFixedBase=True)
     shape = client.createCollisionShape(client.GEOM_BOX, halfExtents=[0.04, 0.03, 0.5])
@@ -93,7 +98,7 @@ def test_the_base_may_stand_on_an_obstacle(simulate):
 
 
 def test_an_arm_with_a_spare_joint_keeps_its_elbow_clear():
-    free = Simulation(load_cell("iiwa"))
+    free = Simulation(iiwa_on_the_origin())
     elbow_mm = free.arm.chain.frames(free.arm.joints_deg(free.from_unit(0)))[4].translation_mm
     lamp = {"centre_mm": (elbow_mm + np.array([0, 0, 90])).tolist(), "size_mm": 100}
     crowded = Simulation(free.cell.with_overrides({"obstacles": [lamp]}))
