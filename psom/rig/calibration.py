@@ -287,6 +287,6 @@ def adaptable(model: object, source: str = "The model") -> Investment | Calibrat
 def camera_sizes(model: Investment | Calibration) -> dict[str, int]:
     """Each camera's number of components: 2, 3 with depth, or 7 for a pose sensor."""
     if isinstance(model, Calibration) and model.hand_eye is not None:
-        return {n: s.optics.size if s.optics else 7 for n, s in model.hand_eye.sensors.items()}
+        return model.hand_eye.sizes
     skill = model.learner.base if isinstance(model, Investment) else model
     return {name: skill.weights[name].shape[-1] for name in model.camera_names}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,10 @@ from psom.rig.learners.hand_eye_sampling import point_errors_mm
 from psom.rig.learners.joints import TURN_DEG
 from psom.rig.learners.observations import move_among, nominal_camera
 from psom.rig.locating import locate, project
-from psom.rig.looking import Looks, as_model_saw, lags_ms, stays
+from psom.rig.looks import Looks, as_model_saw, lags_ms
 from psom.rig.pose_fitting import steadied
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
-from psom.rig.screening.looks import refuse_other_orientations
+from psom.rig.screening.poses import refuse_other_orientations
 from psom.rig.statuses import DOUBTED, OK
 from psom.wording import length_text
 
@@ -192,9 +192,18 @@ def _of_a_light(calibration: Calibration, observations: Recording) -> _Found:
 def _of_looks(calibration: Calibration, observations: Recording) -> _Found:
     """A point's error is the shift that its residuals mean; for a lone camera, across its view."""
     assert calibration.hand_eye is not None
-    seen = Looks.of(calibration.hand_eye, observations, most=len(observations))
-    model = seen.model.believing(seen.thinned().updated({}).belief) if seen.lags else seen.model
-    rows, frames, seen = as_model_saw(model, observations), seen.frames, replace(seen, model=model)
+    rows = as_model_saw(calibration.hand_eye, observations)
+    seen = Looks.of(calibration.hand_eye, rows)
+    if not seen.names:
+        raise InputError(f"{rows.source}: the robot's log covers none of the frames.")
+    model, frames, evidence = seen.model, seen.frames, seen.thinned().evidence()
+    if seen.lags:  # With the cameras free, so that a move is not taken for a lag.
+        belief = evidence.updated(dict.fromkeys(map(seen.pose_of, seen.names))).belief
+        lags = {
+            lag: (belief.means[lag], np.sqrt(belief.marginal([lag]).covariance[0]))
+            for lag in seen.lags
+        }
+        seen = Looks(model := model.believing(model.belief.forgetting(lags)), frames)
     by_frame = {name: term.residuals(model.values)[..., :3] for name, term in seen.terms.items()}
     used = frames.rows >= 0
 
@@ -207,14 +216,10 @@ def _of_looks(calibration: Calibration, observations: Recording) -> _Found:
     residuals, since, few = {}, {}, seen.thinned()
     for name, own in by_frame.items():
         residuals[name] = _Residuals(by_row(own), lengths_mm({name: own}))
-        first = few.first_since_move(name, model.values, earliest=0)
-        if not first:
-            first = None if stays(few.only(name)) else 0
-        later = np.arange(len(frames)) >= (
-            len(frames)
-            if first is None
-            else np.flatnonzero(frames.rows[:, 0] == few.frames.rows[first, 0])[0]
-        )
+        first = few.first_since_move(name, from_the_model=True)
+        later = np.full(len(frames), not evidence.shift(name).stays)
+        if first:
+            later = np.cumsum(frames.rows[:, 0] == few.frames.rows[first, 0]) > 0
         since[name] = frames.rows[later[:, None] & frames.seen(name)]
         if (
             len(since[name])

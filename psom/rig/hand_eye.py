@@ -13,7 +13,7 @@ from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor, Sig
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.chain import Chain
 from psom.rig.geometry.polynomials import Monomials
-from psom.rig.geometry.poses import Pose, log, transport
+from psom.rig.geometry.poses import Pose, transport
 from psom.rig.geometry.workspace import RobotGrid
 
 SHIFT_DEGREE, TURN_DEGREE = 3, 2
@@ -50,7 +50,9 @@ class RobotErrors:
     def basis(self, flange2base: Pose, joints_deg: Floats | None = None) -> Floats:
         """(poses, 6, coefficients)."""
         at_mm = flange2base.apply(self.anchor_mm)
-        basis = self._smooth(at_mm, log(flange2base.rotation @ self.usual.T))
+        # The sine of the turn from the usual rotation, as the angle itself jumps at half a turn.
+        turn = flange2base.rotation @ self.usual.T
+        basis = self._smooth(at_mm, (turn - turn.mT)[:, [2, 0, 1], [1, 2, 0]] / 2)
         if self.chain is None:
             return basis
         links = self._links_from(basis)
@@ -140,6 +142,11 @@ class HandEye:
     @property
     def wrist(self) -> tuple[str, ...]:
         return tuple(name for name, sensor in self.sensors.items() if sensor.on_wrist)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of each sensor's readings: 2, 3 with depth, or 7 for a pose."""
+        return {name: s.optics.size if s.optics else 7 for name, s in self.sensors.items()}
 
     @property
     def is_oriented(self) -> bool:

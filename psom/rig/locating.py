@@ -14,8 +14,9 @@ from psom.rig.estimation.validation import chunks
 from psom.rig.geometry.poses import Pose
 from psom.rig.hand_eye import HandEye
 from psom.rig.locator import Locator
+from psom.rig.looks import with_points_of
 from psom.rig.recording import Recording
-from psom.rig.screening.looks import refuse_other_orientations
+from psom.rig.screening.poses import refuse_other_orientations
 from psom.rig.statuses import (
     DOUBTED,
     MISSING,
@@ -198,21 +199,11 @@ def _on_a_level(
 
 
 def _at_flange_poses(calibration: Calibration, model: HandEye, rows: Recording) -> Projected:
-    if model.looks.points_mm.any() and rows.point_mm is None:
-        raise InputError(
-            f"{rows.source} lacks the board's points: add the columns point_x_mm, point_y_mm and point_z_mm."
-        )
     readings = {
         name: np.full((len(rows), size), np.nan) for name, size in camera_sizes(calibration).items()
     }
     code = np.full(len(rows), MISSING, dtype=np.uint8)
-    rows = rows.replace(
-        pixels={},
-        target_poses={},
-        time_s=None,
-        frame=None,
-        point_mm=rows.point_mm if model.looks.points_mm.any() else None,
-    )
+    rows = with_points_of(model, rows).replace(pixels={}, target_poses={}, time_s=None, frame=None)
     parts = (rows.position_mm, rows.orientation, rows.point_mm)
     whole = np.flatnonzero(
         np.isfinite(np.hstack([part for part in parts if part is not None])).all(axis=1)

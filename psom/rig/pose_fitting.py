@@ -28,7 +28,7 @@ from psom.rig.learners.hand_eye_sampling import (
 )
 from psom.rig.learners.single import useless
 from psom.rig.recording import POSITION, Recording
-from psom.rig.screening import looks
+from psom.rig.screening import poses
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.readings import refuse_misread_poses
 from psom.wording import length_text
@@ -37,6 +37,7 @@ from psom.wording import length_text
 _MOST_VIEWS, _MOST_POINTS = 150, 700
 _FEWEST_VIEWS, _FEWEST_POINTS = 4, 8
 _THICK = 0.1  # of the length
+_FEWEST_MOVING = 60
 _FEWEST_FOR_DRIFT = 40  # rows of a light without times
 
 
@@ -61,7 +62,7 @@ class PoseFit(NamedTuple):
 
 def needs_orientation(recording: Recording) -> bool:
     """Whether it is more than a light at known positions."""
-    return bool(recording.target_poses) or looks.has_a_board(recording) or looks.turns(recording)
+    return bool(recording.target_poses) or poses.has_a_board(recording) or poses.turns(recording)
 
 
 def is_a_lone_camera_over_a_volume(recording: Recording) -> bool:
@@ -81,16 +82,16 @@ def is_a_lone_camera_over_a_volume(recording: Recording) -> bool:
 def fit_poses(recording: Recording, wrist: Collection[str], lenses: Mapping[str, Lens]) -> PoseFit:
     oriented = bool(wrist) or needs_orientation(recording)
     if not oriented:
-        recording = recording.replace(orientation=np.tile([0, 0, 0, 1], (len(recording), 1)))
-    rows, set_aside, notes = looks.without_blanks(recording, [*wrist, *lenses])
-    if rows.target_poses and looks.has_a_board(rows):
+        recording = poses.upright(recording)
+    rows, set_aside, notes = poses.without_blanks(recording, [*wrist, *lenses])
+    if rows.target_poses and poses.has_a_board(rows):
         raise InputError(
             f"{rows.source} has both a board's points and a pose sensor. Fit each from a file of its own."
         )
-    rows = rows if looks.has_a_board(rows) else rows.replace(point_mm=None)
+    rows = rows if poses.has_a_board(rows) else rows.replace(point_mm=None)
     every_frame = timing.timed_frames(rows)
     fit = _fitted(rows, every_frame, wrist, lenses, oriented)
-    unused, mistakes, doubts = looks.unused(rows, fit)
+    unused, mistakes, doubts = poses.unused(rows, fit)
     model, motion = fit.model(), _motion(rows, fit)
     if len(fit.frames) < len(every_frame):
         notes.append(
@@ -106,7 +107,7 @@ def fit_poses(recording: Recording, wrist: Collection[str], lenses: Mapping[str,
         )
     on_wrist = len(model.wrist) == len(model.sensors)
     floor_mm = errors_of(model, on_wrist, *seen_points(model, on_wrist)).floor_mm
-    about, unknown = looks.about_the_target(rows, model, floor_mm)
+    about, unknown = poses.about_the_target(rows, model, floor_mm)
     calibration = calibration_of(
         model, recording=rows, next_pose=best_look(model, list(model.sensors)), lag_ms=motion.lag_ms
     )
@@ -190,7 +191,7 @@ def _corrected(recording: Recording, rows: Integers, frames: Frames, fit: HandEy
         pixels[name][rows] += (at_the_end - term.predicted(values))[:, 0]
         lag = values.get(term.sensor.names.lag)
         if lag is not None and frames.trajectory is not None:
-            pixels[name][rows[~frames.trajectory.covers(frames.time_s - lag)]] = np.nan
+            pixels[name][rows[~frames.covered(lag)]] = np.nan
     joints_deg, log = recording.joints_deg, recording.robot_log
     if (
         joints_deg is not None and frames.trajectory is not None
@@ -222,14 +223,18 @@ def _fitted(
     lenses: Mapping[str, Lens],
     oriented: bool,
     drift: bool = True,
+    most: int | None = None,
 ) -> HandEyeFit:
     board, setups = rows.point_mm is not None, _setups(rows, frames)
-    most = (_MOST_VIEWS if board else _MOST_POINTS) / len(frames.readings)
+    every_frame, thin = frames, most is None
     picked = [np.flatnonzero(frames.seen(name).any(axis=1)) for name in frames.readings]
     together = np.unique(np.concatenate(picked))
     if sum(map(len, picked)) > 1.5 * len(together):  # The cameras share their frames.
-        picked, most = [together], most * len(frames.readings)
-    kept = np.unique(np.concatenate([each[evenly(len(each), int(most))] for each in picked]))
+        picked = [together]
+    most = most or min(
+        (_MOST_VIEWS if board else _MOST_POINTS) // len(picked), max(map(len, picked))
+    )
+    kept = np.unique(np.concatenate([each[evenly(len(each), most)] for each in picked]))
     frames, setups = frames[kept], setups[kept]
     centres_mm = {}
     for on_wrist in {name in wrist for name in frames.readings}:
@@ -242,10 +247,10 @@ def _fitted(
         counts, own = np.bincount(setups[seen]), (name, on_wrist, oriented, centres_mm[on_wrist])
         fewest = _FEWEST_VIEWS if board or name in rows.target_poses else _FEWEST_POINTS
         largest = setups == counts.argmax() if len(counts) else seen
-        poses = np.column_stack(
+        places = np.column_stack(
             [frames.flange2base.translation_mm, frames.flange2base.rotation.reshape(-1, 9)]
         )
-        if (count := len(np.unique(poses[largest & seen].round(3), axis=0))) < fewest:
+        if (count := len(np.unique(places[largest & seen].round(3), axis=0))) < fewest:
             raise InputError(
                 f"{rows.source}: too few poses: {name!r} saw the target at {count} of the {fewest} different "
                 "poses that a fit needs in one set-up. 15 to 40 are usual."
@@ -253,9 +258,7 @@ def _fitted(
         first = first_witness(frames, largest, lenses, *own)
         if frames.trajectory is not None and frames.time_s is not None:
             lags_s[name] = first.rough_lag_s(frames)
-            frames = looks.unseen(
-                frames, name, frames.trajectory.covers(frames.time_s - lags_s[name])
-            )
+            frames = poses.unseen(frames, name, frames.covered(lags_s[name]))
             first = Witness.of(frames, largest, first.optics, *own)
         if oriented and (
             not witnesses or on_wrist not in {w[0].on_wrist for w in witnesses.values()}
@@ -270,7 +273,14 @@ def _fitted(
             first,
             *(Witness.of(frames, setups == label, first.optics, *own) for label in others),
         ]
-    return HandEyeFit.of(frames, setups, witnesses, centres_mm, lenses, lags_s, drift)
+    fit = HandEyeFit.of(frames, setups, witnesses, centres_mm, lenses, lags_s, drift)
+    # Frames that share their errors would count many times, and the fit would follow those errors.
+    fewer = max(most // fit.frames_alike(), _FEWEST_MOVING) if thin and lags_s else most
+    return (
+        fit
+        if fewer > 0.6 * most
+        else _fitted(rows, every_frame, wrist, lenses, oriented, drift, fewer)
+    )
 
 
 def _motion(rows: Recording, fit: HandEyeFit) -> Motion:
@@ -295,7 +305,7 @@ def _motion(rows: Recording, fit: HandEyeFit) -> Motion:
             knock = (
                 ""
                 if drift.knock is None
-                else f", with a knock at {looks.frame_name(rows, frames, drift.knock)}"
+                else f", with a knock at {poses.frame_name(rows, frames, drift.knock)}"
             )
             motion.notes.append(
                 f"Camera {name!r} drifted by {drift.deg:.2f}° during the recording{knock}. That shifts "

@@ -77,6 +77,7 @@ class Linearisation(NamedTuple):
         block_rows: for a block with rows, the one that each group uses; by default its own number.
         noises: for each row, the name of the scale that it was divided by; empty for a prior.
         counts: (rows,), how many measured values each row stands for, over all groups.
+        sparse: some rows and some blocks, if no other row depends on any other block.
     """
 
     residuals: Floats
@@ -85,6 +86,7 @@ class Linearisation(NamedTuple):
     block_rows: Mapping[str, Integers] = NONE
     noises: Sequence[str] = ()
     counts: Floats | None = None
+    sparse: tuple[Integers, Collection[str]] | None = None
 
     @classmethod
     def plain(cls, residuals: Floats, jacobians: Mapping[str, Floats]) -> "Linearisation":
@@ -127,27 +129,44 @@ class Gaussian:
             result.covariance[own, own] = np.diag(sd**2)
         return result
 
-    def updated(self, rows: Floats, free: Collection[str]) -> tuple["Gaussian", float]:
+    def innovation(self, rows: Floats, at: Values) -> tuple[Floats, Floats]:
+        """From rows of [Jacobian, residual] at other values, a Jacobian and residuals at the means."""
+        if len(rows) > rows.shape[1]:
+            rows = np.asarray(np.linalg.qr(rows, mode="r"))
+        return rows[:, :-1], rows[:, -1] - rows[:, :-1] @ self._offsets(at)
+
+    def _offsets(self, at: Values) -> Floats:
+        offsets = np.zeros(len(self.covariance))
+        for name, mean in self.means.items():
+            if at.get(name, mean) is not mean:
+                offsets[self.columns[name]] = difference(mean, at[name])
+        return offsets
+
+    def updated(
+        self, rows: Floats, free: Collection[str], at: Values = NONE
+    ) -> tuple["Gaussian", float]:
         """Kalman's update by rows of [Jacobian, residual], and the innovation's sum of squares.
 
         The `free` blocks are fitted as if the others were exact, so that they make up for those
-        blocks' errors. The covariance and the innovation still count those errors.
+        blocks' errors. The covariance and the innovation still count those errors. The rows are
+        linearised at the means, or for some blocks `at` other values.
         """
-        if len(rows) > rows.shape[1]:
-            rows = np.asarray(np.linalg.qr(rows, mode="r"))
-        jacobian, residuals, every = rows[:, :-1], rows[:, -1], np.arange(len(self.covariance))
+        (jacobian, residuals), every = self.innovation(rows, at), np.arange(len(self.covariance))
         index = np.concatenate([every[:0], *(every[self.columns[name]] for name in free)])
         shared = jacobian[:, index] @ self.covariance[np.ix_(index, index)]
-        gain = np.linalg.solve(shared @ jacobian[:, index].T + np.eye(len(rows)), shared).T
-        innovation = jacobian @ self.covariance @ jacobian.T + np.eye(len(rows))
+        gain = np.linalg.solve(shared @ jacobian[:, index].T + np.eye(len(jacobian)), shared).T
+        innovation = jacobian @ self.covariance @ jacobian.T + np.eye(len(jacobian))
         steps, covariance = np.zeros(len(every)), self.covariance.copy()
-        steps[index] = gain @ residuals
+        steps[index] = self._offsets(at)[index] + gain @ residuals
         # Joseph's form, which holds for any gain.
         left = np.eye(len(every))[index] - gain @ jacobian
         covariance[index] = left @ self.covariance
         covariance[np.ix_(index, index)] = covariance[index] @ left.T + gain @ gain.T
         covariance[:, index] = covariance[index].T
-        means = {name: stepped(self.means[name], steps[self.columns[name]]) for name in free}
+        means = {
+            name: stepped(at.get(name, self.means[name]), steps[self.columns[name]])
+            for name in free
+        }
         return Gaussian({**self.means, **means}, covariance), float(
             residuals @ np.linalg.solve(innovation, residuals)
         )

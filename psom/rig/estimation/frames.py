@@ -73,6 +73,11 @@ class Frames:
             time_s=None if self.time_s is None else self.time_s[frames],
         )
 
+    def covered(self, lag_s: Any) -> Flags:
+        """Which frames show a moment for which the robot's motion is known."""
+        assert self.trajectory is not None and self.time_s is not None
+        return self.trajectory.covers(self.time_s - lag_s)
+
     def seen(self, name: str) -> Flags:
         """(frames, points): where a camera has u and v, or a sensor a pose."""
         return is_seen(self.readings[name])

@@ -8,7 +8,7 @@ other way round. Depth and a pose sensor read the same chain before the lens. Th
 twist of the flange. Each part is a named value, and one that is absent has no effect.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -109,7 +109,7 @@ class Sensor:
         if (shape := values.get(self.names.shape)) is None:
             return centred_mm
         deformations = self.deformations(points_mm) if deformations is None else deformations
-        return self.scale(values) * (centred_mm + deformations @ shape[1:])
+        return self.scale(values) * (centred_mm + np.tensordot(deformations, shape[1:], 1))
 
     def mount2cam(self, values: Values) -> Pose:
         return values[self.names.pose] @ Pose.shift(-self.pivot_mm)
@@ -182,16 +182,47 @@ class Sightings:
         jacobian[..., :-1] *= (roots / sd)[..., None]
         jacobian[..., -1] = residuals * roots
         rows, row_noises, counts = self._rows(jacobian, weights)
+        jacobians = self._chained(rows, twists, free)
+        if names.image_error in free and self.image_basis is not None:
+            own = (roots / sd * np.eye(len(sd)))[..., None] * self.image_basis[:, None, None]
+            jacobians[names.image_error] = own.reshape(frames, len(sd), -1)
+        sparse = None
+        if rows.shape[1] != residuals[0].size:  # A triangle's later rows are free of the twist.
+            leading = np.flatnonzero(np.arange(rows.shape[1]) % rows.shape[2] < 6)
+            sparse = leading, (names.optics, names.shape)
+        return Linearisation(
+            rows[..., -1], costs, jacobians, self._block_rows, row_noises, counts, sparse
+        )
+
+    def factored(self, values: Values, free: Collection[str]) -> tuple[Floats, Linearisation]:
+        """The readings' Jacobian as a product: (frames, readings, k) times one with k rows.
+
+        For a board's many points that is far smaller than the whole.
+        """
+        view, twists = self.views(values, free)
+        per_view = self._measured(values, view, free)[1]
+        assert per_view is not None
+        identity = np.broadcast_to(np.eye(_LINEAR), (len(view), _LINEAR, _LINEAR))
+        part = Linearisation.plain(identity[..., 0], self._chained(identity, twists, free))
+        sparse = np.arange(6), (self.sensor.names.optics, self.sensor.names.shape)
+        rows = per_view[..., :-1].reshape(len(view), -1, _LINEAR)
+        return rows, part._replace(block_rows=self._block_rows, sparse=sparse)
+
+    @property
+    def _block_rows(self) -> Mapping[str, Integers]:
+        return NONE if self.setups is None else {self.sensor.names.pose: self.setups}
+
+    def _chained(
+        self, rows: Floats, twists: Mapping[str, Floats], free: Collection[str]
+    ) -> dict[str, Floats]:
+        """From a Jacobian along _LINEAR to one for each block."""
+        names = self.sensor.names
         jacobians = {name: rows[..., :6] @ twist for name, twist in twists.items()}
         if names.optics in free and self.sensor.optics is not None:
             jacobians[names.optics] = self.sensor.optics.per_offset(rows[..., 6:_SHAPE])
         if names.shape in free:
             jacobians[names.shape] = rows[..., _SHAPE:_LINEAR]
-        if names.image_error in free and self.image_basis is not None:
-            own = (roots / sd * np.eye(len(sd)))[..., None] * self.image_basis[:, None, None]
-            jacobians[names.image_error] = own.reshape(frames, len(sd), -1)
-        block_rows = NONE if self.setups is None else {names.pose: self.setups}
-        return Linearisation(rows[..., -1], costs, jacobians, block_rows, row_noises, counts)
+        return jacobians
 
     def views(self, values: Values, free: Collection[str] = ()) -> tuple[Pose, dict[str, Floats]]:
         """Target to camera in each frame, and its twist (frames, 6, size) along each free block."""

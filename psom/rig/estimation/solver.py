@@ -8,7 +8,7 @@ steps, each scale moves to where the evidence is largest (MacKay, 1992). For a l
 Whatever the data do not need shrinks away, and costs no accuracy.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -103,7 +103,7 @@ class Posterior:
 
     def belief(self, names: Sequence[str] | None = None) -> Gaussian:
         """About shared blocks, by default all."""
-        whole = Gaussian({n: self.values[n] for n in self.columns}, self.factor @ self.factor.T)
+        whole = Gaussian({n: self.values[n] for n in self.columns}, self._covariance)
         return whole if names is None else whole.marginal(names)
 
     @cached_property
@@ -122,7 +122,7 @@ class Posterior:
     def predictive_noises(self) -> Noises:
         """The noises to expect of new data. Each is an estimate, so these follow Student's t."""
         wider = dict(self.noises)
-        for name, (_, freedom) in self._noise_sums.items():
+        for name, (_, freedom, _) in self._noise_sums.items():
             scale = self.scales[name]
             if scale.low < scale.high:
                 peers = [n for n in self._noise_sums if self.scales[n].pool == scale.pool != ""]
@@ -131,16 +131,32 @@ class Posterior:
                 wider[name] *= np.sqrt(freedom / (freedom - 2))
         return wider
 
-    def shared_jacobian(self, part: Linearisation) -> tuple[Floats, Integers]:
-        """A part's Jacobians for shared blocks, side by side, and their columns."""
-        pieces, columns = [np.empty((*part.residuals.shape, 0))], [np.empty(0, dtype=np.int64)]
-        for name, jacobian in part.jacobians.items():
-            if name in self.columns:
-                if name in part.block_rows:
-                    chosen = np.eye(self.blocks[name].shape[0])[part.block_rows[name]]
-                    jacobian = chosen[:, None, :, None] * jacobian[:, :, None]
-                pieces.append(jacobian.reshape(*part.residuals.shape, -1))
-                columns.append(np.arange(self.columns[name].start, self.columns[name].stop))
+    def _pieces(self, part: Linearisation) -> list[tuple[Any, Floats, Integers]]:
+        """A part's Jacobian for shared blocks, without its zeros: some rows, their Jacobian, its columns."""
+        known = vars(self).setdefault("_known_pieces", {})
+        if id(part) not in known:
+            kinds: list[tuple[Any, Collection[str]]] = [(slice(None), part.jacobians)]
+            if part.sparse is not None:
+                others = np.delete(np.arange(part.residuals.shape[1]), part.sparse[0])
+                kinds = [(part.sparse[0], part.jacobians), (others, part.sparse[1])]
+            known[id(part)] = (
+                part,
+                [(rows, *self._joined(part, rows, names)) for rows, names in kinds],
+            )
+        return known[id(part)][1]
+
+    def _joined(
+        self, part: Linearisation, rows: Any, names: Collection[str]
+    ) -> tuple[Floats, Integers]:
+        shape = part.residuals[:, rows].shape
+        pieces, columns = [np.empty((*shape, 0))], [np.empty(0, dtype=np.int64)]
+        for name in (name for name in part.jacobians if name in self.columns and name in names):
+            jacobian = part.jacobians[name][:, rows]
+            if name in part.block_rows:
+                chosen = np.eye(self.blocks[name].shape[0])[part.block_rows[name]]
+                jacobian = chosen[:, None, :, None] * jacobian[:, :, None]
+            pieces.append(jacobian.reshape(*shape, -1))
+            columns.append(np.arange(self.columns[name].start, self.columns[name].stop))
         return np.concatenate(pieces, axis=-1), np.concatenate(columns)
 
     def spread(self, part: Linearisation, following: bool = True) -> Floats:
@@ -148,8 +164,9 @@ class Posterior:
 
         With `following`, local blocks follow the shared ones. Their own uncertainty is left out.
         """
-        jacobian, columns = self.shared_jacobian(part)
-        spread = np.tensordot(jacobian, self.factor[columns], 1)
+        spread = np.empty((*part.residuals.shape, len(self.factor)))
+        for rows, jacobian, columns in self._pieces(part):
+            spread[:, rows] = np.tensordot(jacobian, self.factor[columns], 1)
         for name in self.locals.keys() & part.jacobians.keys() if following else ():
             follows = self._local_spreads[name][part.block_rows.get(name, slice(None))]
             spread -= part.jacobians[name] @ follows
@@ -158,6 +175,21 @@ class Posterior:
     @cached_property
     def _local_spreads(self) -> dict[str, Floats]:
         return {n: np.tensordot(each.follows, self.factor, 1) for n, each in self.locals.items()}
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        return self.factor @ self.factor.T
+
+    @cached_property
+    def _local_covariances(self) -> dict[str, tuple[Floats, Floats]]:
+        """Of each local row, and minus that between it and the shared blocks."""
+        crosses = {
+            n: np.tensordot(each.follows, self._covariance, 1) for n, each in self.locals.items()
+        }
+        return {
+            name: (each.factor @ each.factor.mT + crosses[name] @ each.follows.mT, crosses[name])
+            for name, each in self.locals.items()
+        }
 
     def _offsets(self, name: str, value: Any) -> Floats:
         """From the prior's mean, in its standard deviations. A pose's prior goes along with it."""
@@ -184,16 +216,17 @@ class Posterior:
                 gradient[self.columns[name]] = pull.ravel()
         normal = np.diag(precision)
         for part in self.parts:
-            jacobian, columns = self.shared_jacobian(part)
-            flat = jacobian.reshape(part.residuals.size, -1)
-            normal[np.ix_(columns, columns)] += flat.T @ flat
-            gradient[columns] += part.residuals.ravel() @ flat
-            for name in sums.keys() & part.jacobians.keys():
-                mine, (own, pull, coupling) = part.jacobians[name], sums[name]
-                rows = part.block_rows.get(name)
-                own += _by_row(mine.mT @ mine, rows, len(own))
-                pull += _by_row(mine.mT @ part.residuals[..., None], rows, len(own))
-                coupling[..., columns] += _by_row(mine.mT @ jacobian, rows, len(own))
+            for rows, jacobian, columns in self._pieces(part):
+                residuals = part.residuals[:, rows]
+                flat = jacobian.reshape(residuals.size, -1)
+                normal[np.ix_(columns, columns)] += flat.T @ flat
+                gradient[columns] += residuals.ravel() @ flat
+                for name in sums.keys() & part.jacobians.keys():
+                    mine, (own, pull, coupling) = part.jacobians[name][:, rows], sums[name]
+                    used = part.block_rows.get(name)
+                    own += _by_row(mine.mT @ mine, used, len(own))
+                    pull += _by_row(mine.mT @ residuals[..., None], used, len(own))
+                    coupling[..., columns] += _by_row(mine.mT @ jacobian, used, len(own))
         local, diagonal = {}, np.diag(normal).copy()
         for name, (own, pull, coupling) in sums.items():
             factor = covariance_factor(own)
@@ -214,18 +247,31 @@ class Posterior:
 
     @cached_property
     def _noise_sums(self) -> dict[str, Floats]:
-        """Per noise, the sum of squares after a full step, and its degrees of freedom."""
+        """Per noise, the squares after a full step, their degrees of freedom, and the squares now."""
         sums: dict[str, Floats] = {}
         for part in self.parts:
             if part.counts is None:
                 continue
-            left, leverage = part.residuals.copy(), np.sum(self.spread(part) ** 2, axis=(0, 2))
-            for name, jacobian in part.jacobians.items():
-                rows = part.block_rows.get(name, slice(None))
-                left -= (jacobian @ self._steps[name][rows][..., None])[..., 0]
-                if name in self.locals:
-                    leverage += np.sum((jacobian @ self.locals[name].factor[rows]) ** 2, (0, 2))
-            totals = np.column_stack([np.sum(left**2, axis=0), part.counts - leverage])
+            left, leverage = part.residuals.copy(), np.zeros(part.residuals.shape[1])
+            for rows, jacobian, columns in self._pieces(part):
+                flat = jacobian.reshape(left[:, rows].size, -1)
+                variances = np.einsum(
+                    "ij,ij->i", flat @ self._covariance[np.ix_(columns, columns)], flat
+                )
+                leverage[rows] += variances.reshape(len(left), -1).sum(axis=0)
+                left[:, rows] -= jacobian @ self._system[1][columns]
+                for name in self.locals.keys() & part.jacobians.keys():
+                    used, mine = (
+                        part.block_rows.get(name, slice(None)),
+                        part.jacobians[name][:, rows],
+                    )
+                    own, cross = self._local_covariances[name]
+                    both = mine @ own[used] - 2 * jacobian @ cross[..., columns][used].mT
+                    leverage[rows] += np.einsum("gik,gik->i", both, mine)
+                    left[:, rows] -= (mine @ self._steps[name][used][..., None])[..., 0]
+            totals = np.column_stack(
+                [np.sum(left**2, axis=0), part.counts - leverage, np.sum(part.residuals**2, axis=0)]
+            )
             for name in dict.fromkeys(part.noises):
                 sums[name] = sums.get(name, 0) + totals[np.array(part.noises) == name].sum(axis=0)
         return sums
@@ -237,16 +283,16 @@ class Posterior:
             return dict(self.scales), 0.0
         noises = [name for name in names if name in self._noise_sums]
         powers = [np.eye(len(names))[[names.index(name) for name in noises]]]
-        sums = [np.reshape([self._noise_sums[name] for name in noises], (-1, 2))]
-        if share < 1:  # The full step's residuals were not reached, so the noises wait.
-            sums[0][:, 0] = sums[0][:, 1]
+        sums = [np.reshape([self._noise_sums[name] for name in noises], (-1, 3))]
+        for row, name in zip(sums[0], noises, strict=True):  # A part of a step gains less.
+            row[0] += (1 - share) ** 2 * (self._noise_sums[name][2] - row[0])
+        sums[0] = sums[0][:, :2]
         variances = np.sum(self.factor**2, axis=1)
         for name, block in self.blocks.items():
             if not block.powers.keys() & names:
                 continue
             if block.local:
-                left = np.sum(self.locals[name].factor ** 2, axis=-1)
-                left += np.sum(self._local_spreads[name] ** 2, axis=-1)
+                left = np.diagonal(self._local_covariances[name][0], 0, 1, 2)
             else:
                 left = variances[self.columns[name]].reshape(block.shape)
             sd, size = self.prior_sd[name], len(block.sd)

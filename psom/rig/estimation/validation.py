@@ -90,15 +90,18 @@ def _marginal_rows(posterior: Posterior, parts: list[Linearisation]) -> tuple[Fl
 def _judged(posterior: Posterior, term: Sightings, widening: Floats, pull: Floats) -> LeftOut:
     values = {name: value for name, value in posterior.values.items() if name != POSE_ERROR}
     residuals, noise = term.residuals(values), term.sensor.noise(posterior.noises)
-    part = term.everywhere(values).linearise(values, posterior.noises, posterior.blocks)
+    if residuals.shape[1] > 1:
+        rows, part = term.factored(values, posterior.blocks)
+    else:
+        part = term.everywhere(values).linearise(values, posterior.noises, posterior.blocks)
+        rows = np.diag(noise)
     spread = posterior.spread(part, following=False)
     lost = spread @ widening.mT
-    variances = 1 + np.sum(spread**2, axis=-1) + np.sum(lost**2, axis=-1)
+    parts = [spread, lost]
     if POSE_ERROR in part.jacobians:
-        variances += np.sum(
-            (part.jacobians[POSE_ERROR] * posterior.prior_sd[POSE_ERROR][0]) ** 2, -1
-        )
+        parts.append(part.jacobians[POSE_ERROR] * posterior.prior_sd[POSE_ERROR][0])
+    variances = np.sum(rows @ sum(each @ each.mT for each in parts) * rows, axis=-1)
     return LeftOut(
-        residuals + (lost @ pull).reshape(residuals.shape) * noise,
-        np.sqrt(variances).reshape(residuals.shape) * noise,
+        residuals + (rows @ (lost @ pull)).reshape(residuals.shape),
+        np.sqrt(variances.reshape(residuals.shape) + noise**2),
     )

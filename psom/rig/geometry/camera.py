@@ -19,10 +19,12 @@ from psom.arrays import Floats
 from psom.core.kernel.jit import entry_point
 from psom.rig.geometry.poses import Pose
 
-# What a fit may change: log focal length, log aspect, the principal point in focal lengths, k1, k2,
-# p1, p2, k3, and the depth's log gain and its offset in mm.
+# What a fit may change: the focal length, log aspect, the principal point, k1, k2, p1, p2, k3, and
+# the depth's log gain and its offset in mm. Lengths in px count in focal lengths. The focal length is
+# no log, so that the valley in which it trades against the distance is straight.
 OPTICS_SIZE = 11
 
+_LEAST_ZOOM = 0.02
 _UNDISTORT_STEPS = 8
 _AT_REST = Pose.shift(np.zeros((1, 3)))
 
@@ -112,13 +114,16 @@ class Optics(NamedTuple):
         zoom, aspect, right, down, *distortion, gain, offset_mm = offsets.tolist()
         fx, fy, cx, cy = self.lens[:4]
         bent = [own + more for own, more in zip(self.lens[4:9], distortion, strict=True)]
-        pinhole = fx * math.exp(zoom), fy * math.exp(zoom + aspect), cx + fx * right, cy + fx * down
+        zoom = max(1 + zoom, _LEAST_ZOOM)
+        pinhole = fx * zoom, fy * zoom * math.exp(aspect), cx + fx * right, cy + fx * down
         depth = (self.depth[0] * math.exp(gain), self.depth[1] + offset_mm) if self.depth else ()
         return Optics(Lens._make([*pinhole, *bent, *self.lens[9:]]), depth)
 
     def per_offset(self, per_optics: Floats) -> Floats:
         """The Jacobian of changed optics, along the offsets from these."""
-        return per_optics * np.array([1, 1, self.lens.fx_px, self.lens.fx_px, 1, 1, 1, 1, 1, 1, 1])
+        return per_optics * np.array(
+            [self.lens.fx_px, 1, self.lens.fx_px, self.lens.fx_px, 1, 1, 1, 1, 1, 1, 1]
+        )
 
     def _image(self, world2cam: Pose, points_mm: Floats, twists: int, offsets: int) -> Image:
         shape = len(world2cam), points_mm.shape[-2], self.size
@@ -221,7 +226,7 @@ def _project(
                     db = f / z * 2 * (slope * a * b + pb * a + pa * b)
                     dx, dy, dz = da if axis == 0 else db, db if axis == 0 else da, -da * a - db * b
                     if per_optics.shape[3]:
-                        per_optics[pose, n, axis, 0] = centred
+                        per_optics[pose, n, axis, 0] = centred / fx
                         per_optics[pose, n, axis, 1] = centred * axis
                         per_optics[pose, n, axis, 2 + axis] = 1.0
                         per_optics[pose, n, axis, 4] = f * a * base * s

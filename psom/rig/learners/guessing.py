@@ -23,6 +23,7 @@ from psom.rig.geometry.workspace import evenly
 LAGS_S = np.arange(-0.25, 0.66, 0.05)  # near enough to each other for a fit to go on from
 
 _FOCALS = 0.55, 0.9, 1.5, 2.6, 5.0  # in widths of the image
+_CLEARLY = 2.0  # times less misfit
 _WIDE_FOCALS = 0.27, 0.38
 _MOST_FRAMES, _MOST_RAYS, _FRAMES_FOR_A_LENS = 80, 30, 10
 _ASTRAY_MEDIANS, _LEAST_ASTRAY = 5.0, 0.05
@@ -143,12 +144,7 @@ def first_witness(
     best = min((misfit(lens), lens) for lens in lenses_tried)
     if best[1] is lenses_tried[0] or best[0] > _LEAST_ASTRAY:  # The view may be wider still.
         wide = [Lens(f * width_px, f * width_px, *middle_px.tolist()) for f in _WIDE_FOCALS]
-        best = min(
-            best,
-            *(
-                (misfit(each), each)
-                for lens in wide
-                for each in (lens, lens._replace(fisheye=True))
-            ),
-        )
+        best = min(best, *((misfit(lens), lens) for lens in wide))
+        fisheye = min((misfit(each), each) for each in (lens._replace(fisheye=True) for lens in wide))
+        best = fisheye if _CLEARLY * fisheye[0] < best[0] else best
     return witness(best[1])

@@ -5,6 +5,7 @@ The lag comes before any smooth term, which along one path could absorb it.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from psom.rig.estimation.starts import HandEyeGuess, resect_views
 from psom.rig.estimation.validation import LeftOut, left_out
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.chain import fit_chain
-from psom.rig.geometry.poses import Pose, nearest_rotation, transport
+from psom.rig.geometry.poses import Pose, nearest_rotation, transport, unit
 from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid
 from psom.rig.hand_eye import TURN_DEGREE, HandEye, RobotErrors
 from psom.rig.learners.guessing import Witness, astray
@@ -44,20 +45,21 @@ _USUAL = {
     "target stretch": (5e-4, 1.5),
     "target bend": (1e-3, 1.5),
     "drift turn": (2e-4, 2.0),
-    "drift slide": (0.05, 2.0),
+    "drift slide": (0.1, 0.5),
 }
 _ROUGH, _SETTLED = 3.0, 0.5
 _MOST_LOOKS = 40
 _MOST_KNOTS, _FRAMES_PER_KNOT = 10, 3
 _DRIFT_MARGIN = 10.0  # of cost: odds of 150 to 1 before the model follows the last frames
 _TIME_BLOCKS = 10
+_ALIKE = 0.2  # the correlation of residuals' signs
 _GROSS_MEDIANS, _LEAST_GROSS = 6.0, 3.0  # for a whole view, in what its residuals should be
 _FISHEYE_VIEW, _FISHEYE_K1 = 0.55, -0.12  # rad off the axis; nearer, Brown's model does as well
 _LINK_RIDGE = 0.1
 
 
 class Drift(NamedTuple):
-    """How far a camera moved from the first frame to the last: its turn, and its view's shift."""
+    """How far a camera moved from the first frame to the last: its view's swing and shift."""
 
     deg: float
     mm: float
@@ -91,11 +93,14 @@ class HandEyeFit:
         """Each camera has a witness for each set-up that it saw, the largest first."""
         fit = _started(frames, setups, witnesses, centres_mm, given, lags_s)._solved(_ROUGH)
         fit = fit._with_best_lenses(given)._with_robot_errors()
+        fit = fit._screened()
+        if drift and not setups.any():
+            fit = fit._with_drift()
         for _ in range(3):
-            if (screened := fit._screened()) is fit:
-                break
+            if (screened := fit._solved()._screened()).used is fit.used:
+                return screened
             fit = screened
-        return fit._with_drift() if drift and not setups.any() else fit
+        return fit._solved()
 
     @property
     def frames(self) -> Frames:
@@ -103,12 +108,27 @@ class HandEyeFit:
 
     def left_out(self) -> dict[str, LeftOut]:
         """Frames of a moving robot are held out in blocks, as neighbours say much the same."""
-        frames, folds = self.frames, None
+        frames, judged = self.frames, self._each_left_out
         if frames.trajectory is not None:
             folds = np.arange(len(frames)) * _TIME_BLOCKS // len(frames)
-        return dict(
-            zip(self.terms, left_out(self.posterior, list(self.terms.values()), folds), strict=True)
-        )
+            judged = left_out(self.posterior, list(self.terms.values()), folds)
+        return dict(zip(self.terms, judged, strict=True))
+
+    @cached_property
+    def _each_left_out(self) -> list[LeftOut]:
+        return left_out(self.posterior, list(self.terms.values()))
+
+    def frames_alike(self) -> int:
+        """How many frames in a row share their errors, as those of a moving robot may."""
+        values, longest = {k: v for k, v in self.posterior.values.items() if k != POSE_ERROR}, 1
+        for name, term in self.terms.items():
+            residuals = np.nan_to_num(term.residuals(values)[self.used[name]][..., :2]).mean(axis=1)
+            signs = np.sign(residuals)
+            while (
+                longest < len(signs) // 4 and np.mean(signs[longest:] * signs[:-longest]) > _ALIKE
+            ):
+                longest += 1
+        return longest
 
     def noise_mm(self, name: str) -> float:
         """How far a sensor's noise moves a point across its line of sight."""
@@ -152,10 +172,11 @@ class HandEyeFit:
                 twist = term.drift_basis[first] @ values[term.sensor.names.drift]
             pose = term.sensor.names.pose
             at_mm = values[pose].translation_mm.reshape(-1, 3)[-1]
-            shift_mm = np.linalg.norm(np.cross(twist[:3], at_mm) + twist[3:])
-            result[name] = Drift(
-                float(np.degrees(np.linalg.norm(twist[:3]))), float(shift_mm), self.knocks.get(name)
-            )
+            # A turn and a slide look much alike, but how far the view has swung is well known.
+            shift_mm, sight = np.cross(twist[:3], at_mm) + twist[3:], unit(at_mm)
+            swing = np.linalg.norm(np.cross(sight, shift_mm)) / np.linalg.norm(at_mm)
+            angle_deg = float(np.degrees(np.hypot(swing, twist[:3] @ sight)))
+            result[name] = Drift(angle_deg, float(np.linalg.norm(shift_mm)), self.knocks.get(name))
         return result
 
     def model(self) -> HandEye:
@@ -252,13 +273,11 @@ class HandEyeFit:
         block, scales = _robot_prior(robot, oriented)
         basis = robot.basis(flange, joints_deg)
         terms = {name: replace(term, robot_basis=basis) for name, term in self.terms.items()}
-        return replace(self, terms=terms, robot=robot)._solved(
-            _SETTLED, {ROBOT_ERROR: block}, scales
-        )
+        return replace(self, terms=terms, robot=robot)._solved(_ROUGH, {ROBOT_ERROR: block}, scales)
 
     def _screened(self) -> "HandEyeFit":
         """Refitted to the views that the other frames predict, unless those are the used ones."""
-        judged, used = left_out(self.posterior, list(self.terms.values())), {}
+        judged, used = self._each_left_out, {}
         for name, (residuals, sd) in zip(self.terms, judged, strict=True):
             seen = self.frames.seen(name).any(axis=1)
             scores = np.zeros(len(seen))
@@ -275,7 +294,7 @@ class HandEyeFit:
             used[name] = seen & (scores <= max(limit, _GROSS_MEDIANS * (residuals.shape[1] == 1)))
         if all(np.array_equal(used[name], self.used[name]) for name in used):
             return self
-        return replace(self, used=used)._solved()
+        return replace(self, used=used)._solved(_ROUGH)
 
     def _with_drift(self) -> "HandEyeFit":
         """A random walk of each camera, and a step where one was knocked, if the frames show any."""
@@ -308,16 +327,13 @@ class HandEyeFit:
         if not blocks:
             return self
         drifting = replace(self, terms=terms, knocks=knocks)._solved(
-            _SETTLED, blocks, scales, most_steps=4
+            _ROUGH, blocks, scales, most_steps=3
         )
         if drifting.posterior.surprise > self.posterior.surprise + _DRIFT_MARGIN:
             return self
-        drifting = drifting._solved()
-        return (
-            drifting._screened()
-            if drifting.posterior.surprise + _DRIFT_MARGIN < self.posterior.surprise
-            else self
-        )
+        drifting = drifting._solved(_ROUGH)
+        margin = self._solved(most_steps=2).posterior.surprise - drifting.posterior.surprise
+        return drifting if margin > _DRIFT_MARGIN else self
 
     def _knock(self, term: Sightings) -> int | None:
         """The first frame after a step in one camera's views, if there is one."""
@@ -374,7 +390,7 @@ def placed(
 
 def _scale(kind: str) -> Scale:
     usual, log_sd = _USUAL[kind]
-    return Scale(WIDE_START * usual, usual, log_sd)
+    return Scale(WIDE_START ** min(log_sd, 1) * usual, usual, log_sd)
 
 
 def _masked(frames: Frames, used: Mapping[str, Flags]) -> Frames:
@@ -421,6 +437,7 @@ def _robot_prior(robot: RobotErrors, oriented: bool) -> tuple[Block, dict[str, S
     sd[len(shifts) : len(shifts) + len(turns)] /= turns
     if links:  # The first and the last are the poses of the camera and the target.
         sd[-6 * links :][:6] = sd[-6:] = 0
+        sd[[-10, -7]] = 0  # So is whatever the last joint's turn does not change.
     powers |= {kind: kinds == kind for kind in dict.fromkeys(kinds.tolist())}
     return Block.zero(sd, powers), scales | {
         kind: _scale(kind) for kind in dict.fromkeys(kinds.tolist())

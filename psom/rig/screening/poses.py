@@ -22,7 +22,7 @@ from psom.rig.screening.ledger import SetAside, line_ranges
 from psom.wording import length_text, point_text
 
 _STILL_DEG = 0.1  # A controller's jitter; a third of a mm at the end of a 200 mm tool.
-_TURNED_DEG = 20.0
+_ONE_AXIS_DEG, _TURNED_DEG = 2.0, 20.0  # about the second axis
 _EXPLAINED = 0.15  # of a view's residual
 _MOST_EXPLAINED = 40
 _VAGUE = 3.0  # times the error that noise alone leaves
@@ -104,6 +104,11 @@ def without_blanks(
     if not (seen & placed).any():
         raise InputError(f"{recording.source} has no row with both a pose and a detection.")
     return with_readings(recording, readings)[seen & placed], set_aside, notes
+
+
+def upright(recording: Recording) -> Recording:
+    """A light at known positions, as flange poses that never turn."""
+    return recording.replace(orientation=np.tile([0, 0, 0, 1], (len(recording), 1)))
 
 
 def with_readings(recording: Recording, readings: Mapping[str, Floats]) -> Recording:
@@ -224,7 +229,9 @@ def about_the_target(
         variances = np.linalg.eigvalsh(belief.marginal([names.target]).covariance[3:, 3:])
         if (sd_mm := np.sqrt(variances[-1])) > _VAGUE * floor_mm:
             distance_mm = np.linalg.norm(belief.means[names.pose].translation_mm)
-            unknown = sd_mm > _UNKNOWN * distance_mm
+            unknown = (
+                sd_mm > _UNKNOWN * distance_mm or _turn_ranges_deg(recording)[0][1] < _ONE_AXIS_DEG
+            )
             (doubts if unknown else notes).append(
                 _too_little_rotation(recording, what, sd_mm, unknown)
             )
@@ -241,17 +248,22 @@ def about_the_target(
     return notes, doubts
 
 
-def _too_little_rotation(recording: Recording, what: str, sd_mm: float, unknown: bool) -> str:
+def _turn_ranges_deg(recording: Recording) -> tuple[Floats, Floats]:
+    """How far the tool turns about its two main axes, and those axes in the base."""
     rotations = flange_poses(recording).rotation
     turns_deg = np.degrees(log(rotations @ nearest_rotation(rotations.sum(axis=0)).T))
     axes = np.linalg.eigh(turns_deg.T @ turns_deg)[1].T[::-1]
     axes *= np.sign(axes[np.arange(3), np.abs(axes).argmax(axis=1)])[:, None]
-    first_deg, second_deg = np.ptp(turns_deg @ axes[:2].T, axis=0)
-    main, other = (point_text(axis, "", 2) for axis in axes[:2])
+    return np.ptp(turns_deg @ axes[:2].T, axis=0), axes[:2]
+
+
+def _too_little_rotation(recording: Recording, what: str, sd_mm: float, unknown: bool) -> str:
+    (first_deg, second_deg), axes = _turn_ranges_deg(recording)
+    main, other = (point_text(axis, "", 2) for axis in axes)
     known = "is not known" if unknown else f"is known only to {length_text(sd_mm)}"
     state = f"where {what} sits {known}, and with it the cameras' places"
     if second_deg > _TURNED_DEG:
-        return f"From so few poses, {state}. Add more, tilted in different ways."
+        return f"From these poses, {state}. More of them, tilted in other ways, would help."
     if first_deg < max(4 * second_deg, 2):
         return (
             f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by 20° "
