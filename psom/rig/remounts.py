@@ -13,6 +13,7 @@ LOOKS_AFTER_A_REMOUNT = 3
 # A target that was knocked, or taken off and put back, in rad and mm; and the odds of either.
 _REMOUNTS_SD = np.repeat([[0.015, 3.0], [0.1, 30.0]], 3, axis=1)
 _CHANCE = 0.05
+_FARTHEST = 4.0  # standard deviations
 # A camera that is carried and pointed at the workspace again swings about the target too.
 _AIMED_AGAIN = np.diag([0.15, 0.15, 0.1, 50, 50, 150])[None]
 _FEWEST_RAYS = 8
@@ -67,7 +68,20 @@ def witnesses(
     A camera that moves turns about its own centre. A remount makes it seem to swing about the target.
     """
     model = seen.model
-    if min(np.abs(shifts[name].twist[:3]).max() for name in names) > 4 * _REMOUNTS_SD[-1, 0]:
+    steps = {}
+    for name in names:  # How a remount shows as a step of this camera's pose, if one could.
+        if np.abs(shifts[name].twist[:3]).max() < _FARTHEST * _REMOUNTS_SD[-1, 0]:
+            own, term = seen.pose_of(name), seen.terms[name]
+            twists = term.views(model.values, [own, term.sensor.names.target])[1]
+            frame = seen.frames.seen(name).any(axis=1).argmax()
+            as_step = np.linalg.solve(twists[own][frame], twists[term.sensor.names.target][frame])
+            remount = np.linalg.solve(as_step, shifts[name].twist)
+            harmful = (
+                np.linalg.norm(remount * np.repeat([_LEVER_MM, 1], 3)) > _HARMLESS * expected_mm
+            )
+            if harmful and np.linalg.norm(remount / _REMOUNTS_SD[-1]) < _FARTHEST:
+                steps[name] = as_step
+    if not steps:
         return []
     old = {name: model.values[seen.pose_of(name)] for name in names}
     new = {name: old[name].stepped(shifts[name].twist) for name in names}
@@ -82,18 +96,9 @@ def witnesses(
         )
 
     best: tuple[float, list[str]] = sum(map(as_a_move, names)), []
-    for witness in names:
-        own, term = seen.pose_of(witness), seen.terms[witness]
-        twists = term.views(model.values, [own, term.sensor.names.target])[1]
-        frame = seen.frames.seen(witness).any(axis=1).argmax()
-        as_step = np.linalg.solve(twists[own][frame], twists[term.sensor.names.target][frame])
-        total, stayed = (
-            mixed(shifts[witness].log_densities(as_step * _REMOUNTS_SD[:, None])),
-            [witness],
-        )
-        turn, shift_mm = np.split(np.linalg.solve(as_step, shifts[witness].twist), 2)
-        if np.linalg.norm([*shift_mm, *(_LEVER_MM * turn)]) < _HARMLESS * expected_mm:
-            continue
+    for witness, as_step in steps.items():
+        total = mixed(shifts[witness].log_densities(as_step * _REMOUNTS_SD[:, None]))
+        stayed = [witness]
         undone = pivots[witness] @ new[witness].inverse() @ old[witness] @ pivots[witness].inverse()
         for other in (name for name in names if name != witness):
             twist = (new[other] @ pivots[other].inverse() @ undone @ pivots[other]).twist_from(

@@ -122,7 +122,9 @@ class Gaussian:
         """With a new mean and independent standard deviations for these blocks, new ones too."""
         means = {**self.means, **{name: mean for name, (mean, _) in blocks.items()}}
         added = sum(len(sd) for name, (_, sd) in blocks.items() if name not in self.means)
-        result = Gaussian(means, np.pad(self.covariance, (0, added)))
+        result = Gaussian(
+            means, np.pad(self.covariance, (0, added)) if added else self.covariance.copy()
+        )
         for name, (_, sd) in blocks.items():
             own = result.columns[name]
             result.covariance[own] = result.covariance[:, own] = 0
@@ -153,16 +155,19 @@ class Gaussian:
         """
         (jacobian, residuals), every = self.innovation(rows, at), np.arange(len(self.covariance))
         index = np.concatenate([every[:0], *(every[self.columns[name]] for name in free)])
-        shared = jacobian[:, index] @ self.covariance[np.ix_(index, index)]
+        whole = jacobian @ self.covariance
+        shared = whole[:, index]
+        if len(index) < len(every):
+            shared = jacobian[:, index] @ self.covariance[index][:, index]
         gain = np.linalg.solve(shared @ jacobian[:, index].T + np.eye(len(jacobian)), shared).T
-        innovation = jacobian @ self.covariance @ jacobian.T + np.eye(len(jacobian))
+        innovation = whole @ jacobian.T + np.eye(len(jacobian))
         steps, covariance = np.zeros(len(every)), self.covariance.copy()
         steps[index] = self._offsets(at)[index] + gain @ residuals
         # Joseph's form, which holds for any gain.
-        left = np.eye(len(every))[index] - gain @ jacobian
-        covariance[index] = left @ self.covariance
-        covariance[np.ix_(index, index)] = covariance[index] @ left.T + gain @ gain.T
-        covariance[:, index] = covariance[index].T
+        left = self.covariance[index] - gain @ whole
+        left[:, index] += (gain - left @ jacobian.T) @ gain.T
+        covariance[index] = left
+        covariance[:, index] = left.T
         means = {
             name: stepped(at.get(name, self.means[name]), steps[self.columns[name]])
             for name in free

@@ -5,12 +5,12 @@ SQPnP, Terzakis and Lourakis, 2020). A search has no wrong branch and needs no s
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Flags, Floats
+from psom.arrays import Flags, Floats, Integers
 from psom.rig.estimation.measurement import Resection
 from psom.rig.estimation.solver import solve_each
 from psom.rig.geometry.camera import Optics
@@ -23,6 +23,7 @@ _ROTATIONS, _SPACING = 600, 0.45  # rad between neighbours
 _NEARBY = np.indices((3, 3, 3)).reshape(3, -1).T - 1.0
 _ZOOMS = 9
 _MOST_POINTS = 16
+_ROUGH_PX = 10.0
 _REWEIGHTINGS = 3
 _RIVAL_COSTS, _RIVAL_PX = 4.0, 1.0
 _FREE = 1e-9  # a ridge for what the motion leaves open
@@ -49,6 +50,11 @@ def _rotations() -> Floats:
     return Pose.from_quaternion(xyzw, xyzw[:, :3]).rotation
 
 
+@lru_cache(maxsize=16)
+def _scattered(count: int) -> Integers:
+    return np.random.default_rng(0).permutation(count)
+
+
 @cache
 def _neighbours(zoom: int) -> Floats:
     return exp(_NEARBY * _SPACING * 0.6 ** (zoom + 1))
@@ -69,12 +75,12 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
 
     Points are (views, n, 3), near the origin, and each view has FEWEST_POINTS pixels or more.
     """
-    views, scattered = len(pixels), np.random.default_rng(0).permutation(pixels.shape[1])
+    views, scattered = len(pixels), _scattered(pixels.shape[1])
     picked = scattered[np.argsort(~is_seen(pixels)[:, scattered], axis=1, kind="stable")]
     picked = np.arange(views)[:, None], picked[:, :_MOST_POINTS]
     points_mm, pixels = points_mm[picked], pixels[picked][..., :2]
     seen = is_seen(pixels)
-    rays = rays_of(optics, np.where(seen[..., None], pixels, optics.lens[2:4]))
+    rays = rays_of(optics, np.where(seen[..., None], pixels, optics.lens[2:4]), _ROUGH_PX)
     across = (np.eye(3) - rays[..., None] * rays[..., None, :]) * seen[..., None, None]
     turned = (np.eye(3)[:, :, None] * points_mm[:, :, None, None]).reshape(views, -1, 3, 9)
     shift = -np.linalg.solve(across.sum(axis=1) + _FREE * np.eye(3), (across @ turned).sum(axis=1))
@@ -85,10 +91,7 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     costs = np.sum(flat @ (rows.mT @ rows) * flat, axis=-1) / np.maximum(distances_mm, _FREE) ** 2
     best = _rotations()[costs.argmin(axis=1)]
     # A flat target tilted the other way looks much the same, and few points may have a far rival.
-    centred = (
-        points_mm - np.average(points_mm, 1, np.repeat(seen[..., None], 3, -1))[:, None]
-    ) * seen[..., None]
-    normal = np.linalg.eigh(centred.mT @ centred)[1][..., 0]
+    normal = np.linalg.eigh(_scatter(points_mm, seen))[1][..., 0]
     far = best.reshape(views, 9) @ flat.T < 2
     rival = _rotations()[np.where(far, costs, np.inf).argmin(axis=1)]
     turns = np.stack([best, exp(np.pi * sight) @ best @ exp(np.pi * normal), rival], axis=1)
@@ -98,7 +101,7 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
         "", Optics(optics.lens), points_mm.repeat(3, 0), pixels.repeat(3, 0), np.ones(1)
     )
     starts = Pose(turns.reshape(-1, 3, 3), shifts.reshape(-1, 3))
-    fits = solve_each("", starts, [term], racing=views == 1, most_steps=12)
+    fits = solve_each("", starts, [term], racing=views == 1, most_steps=12, settled=0.05)
     costs = np.nan_to_num(fits.costs, nan=np.inf).reshape(views, 3)
     every, best = np.arange(views), costs.argmin(axis=1)
     poses = fits.value[np.arange(3 * views).reshape(views, 3)]
@@ -111,20 +114,23 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     return poses[every[:, None], np.column_stack([best, second])]
 
 
-def rays_of(optics: Optics, pixels: Floats) -> Floats:
+def rays_of(optics: Optics, pixels: Floats, within_px: float = 1e-4) -> Floats:
     """Unit vectors (..., 3) in the camera's frame."""
-    ideal = optics.lens.ideal(pixels[..., :2])
+    ideal = optics.lens.ideal(pixels[..., :2], within_px)
     return unit(np.concatenate([ideal, np.ones((*ideal.shape[:-1], 1))], axis=-1))
 
 
 def fixes_a_pose(points_mm: Floats, seen: Flags) -> Flags:
     """Which views (views, n) have enough points, and not all on one line."""
-    counts = np.maximum(seen.sum(axis=1), 1)[:, None, None]
-    offsets = (
-        points_mm - np.sum(points_mm * seen[..., None], axis=1, keepdims=True) / counts
-    ) * seen[..., None]
-    variances = np.linalg.eigvalsh(offsets.mT @ offsets)
-    return (counts[:, 0, 0] >= FEWEST_POINTS) & (variances[:, 1] > 1e-3 * variances[:, 2])
+    variances = np.linalg.eigvalsh(_scatter(points_mm, seen))
+    return (seen.sum(axis=1) >= FEWEST_POINTS) & (variances[:, 1] > 1e-3 * variances[:, 2])
+
+
+def _scatter(points_mm: Floats, seen: Flags) -> Floats:
+    """Of each view's seen points about their mean, (views, 3, 3)."""
+    middle_mm = seen[:, None] @ points_mm / np.maximum(seen.sum(axis=1), 1)[:, None, None]
+    offsets_mm = (points_mm - middle_mm) * seen[..., None]
+    return offsets_mm.mT @ offsets_mm
 
 
 def hand_eye_from_views(holder2mount: Pose, views: Pose) -> HandEyeGuess:

@@ -67,16 +67,22 @@ class Lens(NamedTuple):
         per_local = Optics(self).image(_AT_REST, _on_unit_plane(ideal)).per_local
         return per_local[0, ..., :2].reshape(*ideal.shape, 2)
 
-    def ideal(self, pixels: Floats) -> Floats:
-        """The inverse of `pixels`, by Newton's method."""
+    def ideal(self, pixels: Floats, within_px: float = 1e-4) -> Floats:
+        """The inverse of `pixels`, by Newton's method. Its last step starts `within_px`."""
         ideal = (pixels - np.array([self.cx_px, self.cy_px])) / np.array([self.fx_px, self.fy_px])
         if self.fisheye:
             angle = np.linalg.norm(ideal, axis=-1, keepdims=True) + 1e-12
             ideal = ideal * np.tan(np.minimum(angle, 1.5)) / angle
+        points, optics = _on_unit_plane(ideal), Optics(self)
         for _ in range(_UNDISTORT_STEPS if any(self[4:12]) else 0):
-            residual = pixels - self.pixels(ideal)
-            ideal = ideal + np.linalg.solve(self.jacobian(ideal), residual[..., None])[..., 0]
-        return ideal
+            image = optics.image(_AT_REST, points)
+            residual = pixels.reshape(-1, 2) - image.readings[0]
+            points[:, :2] += np.linalg.solve(image.per_local[0, ..., :2], residual[..., None])[
+                ..., 0
+            ]
+            if not (np.abs(residual) > within_px).any():
+                break
+        return points[:, :2].reshape(ideal.shape)
 
 
 class Image(NamedTuple):

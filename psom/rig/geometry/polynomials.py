@@ -7,7 +7,7 @@ from math import factorial, prod
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
-from numpy.polynomial.polynomial import polydiv, polyfromroots, polyvander
+from numpy.polynomial.polynomial import polydiv, polyfromroots
 
 from psom.arrays import Floats, Integers
 from psom.core.lattice import Lattice
@@ -36,11 +36,13 @@ class Monomials:
 
     def at(self, position_mm: Floats) -> Floats:
         """The value (n, terms) of each term at positions (n, 3)."""
-        terms = self._weights
-        for axis, along_mm in enumerate(self.grid.coordinates(position_mm).T):
-            values = polyvander(self._unit(axis, along_mm), self.highest) @ self._bases[axis]
-            terms = terms * values[:, self._powers[axis]]
-        return terms
+        low, high = self.grid.lattice.bounds.T
+        unit = ((2 * self.grid.coordinates(position_mm) - low - high) / (high - low)).T
+        powers = np.ones((len(unit), self.highest + 1, unit.shape[1]))
+        for power in range(self.highest):
+            powers[:, power + 1] = powers[:, power] * unit
+        values = self._bases.mT @ powers if self.grid.regular else powers
+        return values[np.arange(len(unit))[:, None], self._powers].prod(axis=0).T * self._weights
 
     @cached_property
     def _powers(self) -> Integers:
@@ -54,7 +56,7 @@ class Monomials:
         return np.sqrt(ways)
 
     @cached_property
-    def _bases(self) -> list[Floats]:
+    def _bases(self) -> Floats:
         """Per axis, each power less the part that lower powers mimic on the grid's nodes.
 
         On three levels z³ equals z. Left in, it would explain the rows and swing between them.
@@ -65,7 +67,7 @@ class Monomials:
             for power in basis[len(nodes) :]:
                 mimicked = polydiv(power, polyfromroots(nodes))[1]
                 power[: len(mimicked)] -= mimicked
-        return [basis.T for basis in bases]
+        return np.array(bases).mT
 
     def _unit(self, axis: int, along_mm: Floats) -> Floats:
         low, high = self.grid.lattice.bounds[axis]

@@ -1,11 +1,13 @@
 """Rigid transforms in batches, and the small steps by which a solver moves them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from psom.arrays import Floats
+from psom.core.kernel.jit import entry_point
 
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)
 _EYE = np.eye(3)
@@ -93,17 +95,36 @@ def transport(rotation: Floats, lever_mm: Floats) -> Floats:
 
 def exp(rotation_vector: Floats) -> Floats:
     """Rodrigues' formula. SciPy's `Rotation` would take longer to import than `adapt` to run."""
-    cross = skew(rotation_vector)
-    half = np.sqrt((rotation_vector * rotation_vector).sum(axis=-1) + 1e-300)[..., None, None] / 2
-    ratio = np.sin(half) / half
-    return _EYE + ratio * (np.cos(half) * cross + ratio / 2 * (cross @ cross))
+    vectors = np.ascontiguousarray(rotation_vector, dtype=np.float64)
+    rotation = np.empty((*vectors.shape, 3))
+    _exp(vectors.reshape(-1, 3), rotation.reshape(-1, 3, 3))
+    return rotation
+
+
+@entry_point
+def _exp(vectors: Floats, rotations: Floats) -> None:
+    for n in range(len(vectors)):
+        half = math.sqrt(vectors[n, 0] ** 2 + vectors[n, 1] ** 2 + vectors[n, 2] ** 2 + 1e-300) / 2
+        ratio = math.sin(half) / half
+        sine, versine = ratio * math.cos(half), ratio * ratio / 2
+        for i in range(3):
+            j, k = (i + 1) % 3, (i + 2) % 3
+            a, b, c = vectors[n, i], vectors[n, j], vectors[n, k]
+            rotations[n, i, i] = 1 - versine * (b * b + c * c)
+            rotations[n, i, j], rotations[n, j, i] = (
+                versine * a * b - sine * c,
+                versine * a * b + sine * c,
+            )
 
 
 def log(rotation: Floats) -> Floats:
     """The rotation vector (..., 3), of length up to pi."""
-    xyzw = quaternion_of(rotation)
-    sine = np.sqrt(np.sum(xyzw[..., :3] ** 2, axis=-1, keepdims=True) + 1e-300)
-    return xyzw[..., :3] * (2 * np.arctan2(sine, xyzw[..., 3:]) / sine)
+    cosine = (np.trace(rotation, axis1=-2, axis2=-1)[..., None] - 1) / 2
+    vector = (rotation - rotation.mT)[..., [2, 0, 1], [1, 2, 0]] / 2
+    if halved := bool((cosine < -0.9).any()):  # Near half a turn, the sine loses the axis.
+        vector, cosine = np.split(quaternion_of(rotation), [3], axis=-1)
+    sine = np.sqrt((vector * vector).sum(axis=-1, keepdims=True) + 1e-300)
+    return vector * ((1 + halved) * np.arctan2(sine, cosine) / sine)
 
 
 def quaternion_of(rotation: Floats) -> Floats:

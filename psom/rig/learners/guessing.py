@@ -145,6 +145,8 @@ def first_witness(
     if best[1] is lenses_tried[0] or best[0] > _LEAST_ASTRAY:  # The view may be wider still.
         wide = [Lens(f * width_px, f * width_px, *middle_px.tolist()) for f in _WIDE_FOCALS]
         best = min(best, *((misfit(lens), lens) for lens in wide))
-        fisheye = min((misfit(each), each) for each in (lens._replace(fisheye=True) for lens in wide))
+        fisheye = min(
+            (misfit(each), each) for each in (lens._replace(fisheye=True) for lens in wide)
+        )
         best = fisheye if _CLEARLY * fisheye[0] < best[0] else best
     return witness(best[1])

@@ -47,7 +47,7 @@ _USUAL = {
     "drift turn": (2e-4, 2.0),
     "drift slide": (0.1, 0.5),
 }
-_ROUGH, _SETTLED = 3.0, 0.5
+_ROUGH, _SETTLED = 8.0, 1.0
 _MOST_LOOKS = 40
 _MOST_KNOTS, _FRAMES_PER_KNOT = 10, 3
 _DRIFT_MARGIN = 10.0  # of cost: odds of 150 to 1 before the model follows the last frames

@@ -23,7 +23,8 @@ HAND_EYE = "hand_eye"
 _PADDING = 0.1  # of the box of recorded points; a camera model holds a little beyond them
 _THINNEST = 0.25  # of the box's length, as a flat set of poses still calibrates some depth
 _DEEPEST_BOX = 3.0  # its farthest corner over its nearest; beyond that, nodes follow the view
-_LOOK_POINTS = 8
+_LOOK_POINTS = 9
+_PROBES = 60
 _GRAZING = np.cos(np.radians(65))
 _IN_VIEW = 1.15  # of the recorded pixels' reach
 
@@ -168,7 +169,8 @@ def best_look(model: HandEye, names: Sequence[str], tried: Pose | None = None) -
     After `tried` poses, it is the one turned furthest from them, which also tests the mount.
     """
     looks, costs = model.looks, np.zeros(len(model.looks))
-    points = evenly(looks.points_mm.shape[1], 2 * _LOOK_POINTS)
+    offsets_mm = looks.points_mm[0] - looks.points_mm[0].mean(axis=0)
+    points = np.argsort(-np.linalg.norm(offsets_mm, axis=1))[:_LOOK_POINTS]  # The rim tells most.
     for name in names:
         sensor = model.sensors[name]
         views = Sightings(sensor, looks).views(
@@ -219,17 +221,19 @@ def _sampled(
     poses = {name: model.mount2cam(name) for name in names}
     optics = {n: model.sensors[n].fitted_optics(values) for n in names if model.sensors[n].optics}
     box, to_mount = _box(points_mm), lambda points: points
-    at = points_mm[evenly(len(points_mm), 100)]
+    at = points_mm[evenly(len(points_mm), _PROBES)]
     depths = [poses[name].apply(box.positions_mm().reshape(-1, 3))[:, 2] for name in optics]
     if any(not each.min() * _DEEPEST_BOX > each.max() for each in depths):
         view = poses[list(optics)[int(np.argmin([each.min() / each.max() for each in depths]))]]
         box, at, to_mount = _frustum(view, points_mm, at)
 
+    sampled: list[Floats] = []
+
     def readings(points: Floats) -> Floats:
         real_mm = to_mount(points)
         if not on_wrist:
             real_mm = real_mm + model.robot.shift_mm(real_mm, values[ROBOT_ERROR])
-        return np.hstack(
+        joined = np.hstack(
             [
                 optics[name].readings(pose[None], real_mm)[0]
                 if name in optics
@@ -237,11 +241,13 @@ def _sampled(
                 for name, pose in poses.items()
             ]
         )
+        sampled.append(joined)
+        return joined
 
     sd = np.sqrt(np.concatenate(list(noise.values())))
     grid = faithful_grid(box, readings, sd, at, before.lattice.shape[0] if before else 3)
     nodes = grid.positions_mm().reshape(-1, 3)
-    parts = by_camera(readings(nodes), [len(each) for each in noise.values()])
+    parts = by_camera(sampled[-1], [len(each) for each in noise.values()])
     weights = {POSITION: to_mount(nodes), **dict(zip(names, parts, strict=True))}
     return grid.lattice, {
         name: each.reshape(*grid.lattice.shape, -1) for name, each in weights.items()
