@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from psom.rig.tables.options import TableOptions as TableOptions
     from psom.rig.tables.recordings import read_recording as read_recording
     from psom.rig.tables.recordings import write_recording as write_recording
+    from psom.rig.tracking.tracker import Tracker as Tracker
 
 _MODULES = {
     "Calibration": "calibration",
@@ -45,6 +46,7 @@ _MODULES = {
     "Lens": "geometry.camera",
     "Recording": "recording",
     "TableOptions": "tables.options",
+    "Tracker": "tracking.tracker",
     "adapt": "investment",
     "as_calibration": "calibration",
     "board": "printing",

@@ -178,8 +178,7 @@ def _on_unit_plane(ideal: Floats) -> Floats:
     return np.column_stack([flat, np.ones(len(flat))])
 
 
-@entry_point
-def _project(
+def project_into(
     optics: Floats,
     rotation: Floats,
     shift: Floats,
@@ -188,7 +187,7 @@ def _project(
     per_pose: Floats,
     per_optics: Floats,
 ) -> None:
-    """A Jacobian with no columns is not computed."""
+    """The projection, for compiled callers. A Jacobian with no columns is not computed."""
     fx, fy, k1, k2, p1, p2 = optics[0], optics[1], optics[4], optics[5], optics[6], optics[7]
     k3, k4, k5, k6, gain = optics[8], optics[9], optics[10], optics[11], optics[13]
     for pose in range(len(readings)):
@@ -247,3 +246,6 @@ def _project(
                     per_pose[pose, n, axis, 3] = dx
                     per_pose[pose, n, axis, 4] = dy
                     per_pose[pose, n, axis, 5] = dz
+
+
+_project = entry_point(project_into)

@@ -1,0 +1,1 @@
+"""Following cameras while the robot works: their lag, their creep and their knocks."""

@@ -1,0 +1,315 @@
+"""One camera through time: when frames stop fitting, was it a knock, the lag, or wrong detections?
+
+The filters take each frame that fits. Frames that miss are held back for the move test. From a move
+until its repair, and until the lag is known, the frames are kept and replayed under each
+explanation, since a filter alone cannot undo what it took in at a poor linearisation.
+"""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.estimation.moves import CHANCE, find_move
+from psom.rig.estimation.priors import MOVES_SD
+from psom.rig.estimation.starts import fixes_a_pose, resect_views
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.resection import is_seen
+from psom.rig.geometry.workspace import evenly
+from psom.rig.learners.guessing import LAGS_S
+from psom.rig.learners.hand_eye_fit import per_move_of
+from psom.rig.tracking import kernel
+from psom.rig.tracking.kernel import BLANK, FITS, LAG, MISSES, SIZE
+from psom.rig.tracking.start import Start, matrix_of, pose_of
+
+_AGREEING = 3  # frames of a light that make a move; two wrong detections may agree by chance
+_AGREEING_VIEWS = 2  # the same for whole views
+_LOST = 10  # misses in a row, from which the camera is looked for anywhere
+_KEPT_FRAMES, _SEARCHED_FRAMES = 300, 24
+_LAG_SD_S = 0.025  # half a step of LAGS_S
+_DECISIVE = 30.0  # of cost: what rules out another lag, and what a change of a known lag must gain
+_MOVE_COST, _OTHER_LAG_COST = -2 * np.log(CHANCE), 2 * np.log(len(LAGS_S))
+_ANNEALING = 8.0, 3.0, 1.0, 1.0  # times the noise, in the passes of a replay
+_FITTING_SHARE = 0.75
+_REST_MM = 2.0
+_REPLAY_GROWTH, _REPLAY_MM = 1.4, 15.0  # the travel at which frames are replayed again
+
+
+class Look(NamedTuple):
+    """One camera's frame, with the robot's path as it was known by then."""
+
+    path: Floats
+    time_s: float
+    points_mm: Floats
+    readings: Floats
+
+
+class _Explanation(NamedTuple):
+    cost: float
+    state: Any
+    outcomes: list[int]
+    move_sd: Floats | None
+
+
+class Follower:
+    """`state` is the kernel's record. It is changed in place, and `anchor` is a copy from before.
+
+    Attributes:
+        moved: from a move until `repaired` is called.
+        misses: frames in a row that did not fit.
+        seen_s: when a frame last fitted.
+    """
+
+    def __init__(self, start: Start, lag_s: float) -> None:
+        self.start, self.state, self._table = start, start.state.copy(), start.table
+        self.state["lag"], self.state["covariances"][0, :, LAG, LAG] = lag_s, _LAG_SD_S**2
+        self.error_mm2 = self.state["error_mm2"]
+        self.moved = self.knows_lag = self.followed = self._is_weighty = False
+        self.misses, self.unseen_frames, self.seen_s = 0, 0, -np.inf
+        self._work, self._moved_s = np.empty((6, 8)), -np.inf
+        self._anchor: Any = None
+        self._kept: deque[tuple[Look, float]] = deque(maxlen=_KEPT_FRAMES)  # with the travel so far
+        self._missed: deque[tuple[Look, Floats, Pose]] = deque(maxlen=_SEARCHED_FRAMES)
+        self._travel_mm, self._since_mm, self._replayed_mm = self.state["travel_mm"], 0.0, 0.0
+
+    @property
+    def pose(self) -> Pose:
+        """From the sensor's pivot to the camera."""
+        return pose_of(self.state["pose"][0])
+
+    @property
+    def covariance(self) -> Floats:
+        """Of the pose's step and the lag."""
+        return self.state["covariances"][0, self.state["best"][0], : LAG + 1, : LAG + 1].copy()
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the frames that missed are more than one wrong detection in a stream."""
+        return self.misses > 1 or self._is_weighty or self.seen_s == -np.inf
+
+    def begin(self, time_s: float) -> None:
+        self.state["time"] = time_s
+
+    def see(self, look: Look) -> None:
+        path, time_s, points_mm, readings = look
+        if 3 * len(readings) > len(self._work):
+            self._work = np.empty((3 * len(readings), 8))
+        if self._anchor is None and not self.knows_lag and len(readings):
+            self._restart([])
+        outcome = kernel.update(
+            self.state, self._table, path, self._work, False, time_s, points_mm, readings
+        )
+        self.unseen_frames += 1
+        if outcome == BLANK:
+            return
+        self.followed = True
+        if self._anchor is not None:
+            self._kept.append((look, self._travel_mm.item()))
+        if outcome == FITS:
+            self.witnessed(time_s)
+        elif outcome == MISSES:
+            self._miss(look)
+        if self._anchor is not None and not self.misses:
+            self._keep_up()
+
+    def witnessed(self, time_s: float) -> None:
+        self.misses, self.unseen_frames, self.seen_s = 0, 0, time_s
+
+    def lose(self) -> None:
+        """The camera has moved, and nothing says where to."""
+        if not self.moved:
+            self._restart([])
+            self._settle(self._prior(self._anchor, MOVES_SD[2], None), True)
+
+    def place(self, pose: Pose, covariance: Floats) -> None:
+        """Take a pose from elsewhere."""
+        state, self._anchor, self.moved = self.state[0], None, False
+        state["pose"], state["means"][:, :6] = matrix_of(pose), 0
+        state["covariances"][:, :6] = state["covariances"][:, :, :6] = 0
+        state["covariances"][:, :6, :6] = covariance
+        state["error_mm2"] = np.sum(state["metric"] * covariance)
+
+    def repaired(self) -> None:
+        """It takes a frame that fits after the one that showed the move."""
+        if self.seen_s > self._moved_s and not self.misses:
+            self.moved, self._anchor = False, None
+
+    def _miss(self, look: Look) -> None:
+        if not self.misses:
+            self._missed.clear()
+        self.misses += 1
+        self._missed.append((look, self._innovation(), pose_of(self.state["view"][0])))
+        needed = _AGREEING_VIEWS if self.state["rank"][0] > 3 else _AGREEING
+        self._is_weighty = needed == _AGREEING_VIEWS or len(look.path) == 1
+        if self.misses < needed or (self.misses > _LOST and self.misses % _LOST):
+            return
+        if self._anchor is not None and self._explain([each for each, _ in self._kept]):
+            return
+        looks, rows, _ = zip(*self._missed, strict=True)
+        latest = np.array(rows[-needed:])
+        jacobian = np.nan_to_num(latest[..., :6]) @ per_move_of(self.pose)
+        move = find_move(latest[..., 6], jacobian, jacobian[..., :0], earliest=0)
+        agreed = move.is_certain and move.first == 0 and len(move.agreeing) == needed
+        if agreed and self._explain(list(looks[-needed:]), anew=True):
+            return
+        if self.misses >= _LOST or needed == _AGREEING_VIEWS:
+            count = len(looks) if needed == _AGREEING else needed
+            self._explain(list(looks[-count:]), anew=True, anywhere=self._resected(count))
+
+    def _innovation(self) -> Floats:
+        """The last frame as (6, 7) whitened rows of [Jacobian along the pose, residual]."""
+        state, whitened = self.state[0], np.full((6, 7), np.nan)
+        rows, best = state["rows"][: state["rank"]], state["best"]
+        jacobian = rows[:, :SIZE]
+        spread = jacobian @ state["covariances"][best] @ jacobian.T + np.eye(len(rows))
+        own = np.column_stack([rows[:, :6], rows[:, SIZE] - jacobian @ state["means"][best]])
+        whitened[: len(rows)] = np.linalg.solve(np.linalg.cholesky(spread), own)
+        return whitened
+
+    def _resected(self, count: int) -> Pose | None:
+        """The pose from the latest frames that missed, wherever the camera now stands."""
+        missed, optics, cam2pivot = (
+            list(self._missed)[-count:],
+            self.start.optics,
+            self.pose.inverse(),
+        )
+        if optics is None:
+            read, view = missed[-1][0].readings[0], missed[-1][2]
+            return Pose.from_quaternion(read[3:], read[:3]) @ (cam2pivot @ view).inverse()
+        points_mm = np.vstack(
+            [(cam2pivot @ view).apply(look.points_mm) for look, _, view in missed]
+        )
+        readings = np.vstack([look.readings for look, _, _ in missed])
+        seen = is_seen(readings) & np.isfinite(points_mm).all(axis=1)
+        if not fixes_a_pose(points_mm[None, seen], seen[None, seen])[0]:
+            return None
+        return resect_views(optics, points_mm[None, seen], readings[None, seen])[0, 0]
+
+    def _keep_up(self) -> None:
+        """Replay as the robot's travel grows, unless the frames that told most are gone."""
+        travel_mm = self._travel_mm.item() - self._since_mm
+        if travel_mm > _REPLAY_GROWTH * self._replayed_mm + _REPLAY_MM and self._kept:
+            self._replayed_mm = travel_mm
+            if self._travel_mm.item() - self._kept[0][1] > travel_mm / 2:
+                self._explain([look for look, _ in self._kept])
+        if not self.moved and (self.knows_lag or len(self._kept) == _KEPT_FRAMES):
+            self._anchor = None
+
+    def _restart(self, looks: list[Look]) -> None:
+        """A camera under repair keeps its anchor, as it may turn out never to have moved."""
+        if not self.moved:
+            self._anchor = self.state.copy()
+        self._since_mm, self._replayed_mm = self._travel_mm.item(), 0.0
+        self._kept.clear()
+        self._kept.extend((look, self._since_mm) for look in looks)
+
+    def _explain(self, looks: list[Look], anew: bool = False, anywhere: Pose | None = None) -> bool:
+        """Adopt the likeliest account of these frames, if it fits them."""
+        anchor = self._anchor if self.moved or not anew else self.state.copy()
+        few = [looks[index] for index in evenly(len(looks), _SEARCHED_FRAMES)]
+        moves: list[tuple[Floats | None, Pose | None]] = [(None, None)]
+        if self._may_have_moved(looks[-1]):
+            moves.append((MOVES_SD[2], None))
+            if anywhere is not None or self.moved:
+                moves.append((MOVES_SD[3], anywhere or self.pose))
+        tries = [(sd, pose, None, _MOVE_COST * (sd is not None)) for sd, pose in moves]
+        best, knows_lag = self._likeliest(anchor, looks, tries), self.knows_lag
+        lags_s = LAGS_S[looks[-1].time_s - LAGS_S < looks[-1].path[-1, 0] + _LAG_SD_S]
+        if len(looks[-1].path) > 1 and len(lags_s) and not (knows_lag and self._fits(best)):
+            cost = _DECISIVE if knows_lag else _OTHER_LAG_COST
+            others = [(*each[:2], lag_s, each[3] + cost) for each in tries[:2] for lag_s in lags_s]
+            costs = np.array(
+                [self._replayed(anchor, few, *each, _ANNEALING[:1]).cost for each in others]
+            )
+            order = costs.argsort()
+            rival = self._likeliest(anchor, looks, [others[index] for index in order[:3]])
+            best = min(best, rival, key=lambda each: each.cost)
+            far = np.abs(np.resize(lags_s, len(costs)) - best.state["lag"][0]) > 4 * _LAG_SD_S
+            decided = costs[far].min(initial=np.inf) > costs.min() + _DECISIVE and len(tries) > 1
+            knows_lag = bool(decided) or (knows_lag and best is not rival)
+        if not self._fits(best):
+            return False
+        if anew:
+            self._restart(looks)
+            self._anchor = anchor
+        if knows_lag and not self.knows_lag and best.move_sd is not None:
+            self._anchor = self._prior(anchor, None, best.state["lag"][0])
+        self.knows_lag = knows_lag
+        self._settle(best.state, best.move_sd is not None)
+        if best.outcomes[-1] == FITS:
+            self.witnessed(looks[-1].time_s)
+        return True
+
+    def _may_have_moved(self, look: Look) -> bool:
+        """Not while a lag could put the frames before the start of the robot's log."""
+        if len(look.path) == 1 or look.time_s - look.path[0, 0] > LAGS_S[-1] + 0.2:
+            return True
+        return self.moved or bool(np.ptp(look.path[:, 1:4], axis=0).max() < _REST_MM)
+
+    def _fits(self, explanation: _Explanation) -> bool:
+        outcomes = explanation.outcomes
+        latest = outcomes[-_AGREEING:].count(MISSES) <= (len(outcomes) > _LOST)
+        return latest and outcomes.count(MISSES) <= (1 - _FITTING_SHARE) * len(outcomes)
+
+    def _likeliest(self, anchor: Any, looks: list[Look], tries: list[Any]) -> _Explanation:
+        return min((self._replayed(anchor, looks, *each) for each in tries), key=lambda e: e.cost)
+
+    def _prior(self, anchor: Any, move_sd: Floats | None, lag_s: float | None) -> Any:
+        prior = anchor.copy()
+        state = prior[0]
+        covariance = state["covariances"][state["best"]]
+        if move_sd is not None:
+            moves = per_move_of(pose_of(state["pose"])) * move_sd
+            covariance[:6, :6] += moves @ moves.T
+        if lag_s is not None:
+            covariance[LAG] = covariance[:, LAG] = 0
+            state["lag"], covariance[LAG, LAG] = lag_s, _LAG_SD_S**2
+        return prior
+
+    def _replayed(
+        self,
+        anchor: Any,
+        looks: list[Look],
+        move_sd: Floats | None,
+        pose: Pose | None,
+        lag_s: float | None,
+        cost: float,
+        passes: tuple[float, ...] = _ANNEALING,
+    ) -> _Explanation:
+        """Each pass is linearised where the last one ended, which is Gauss and Newton's method."""
+        prior = self._prior(anchor, move_sd, lag_s)
+        prior["pose"] = prior["pose"] if pose is None else matrix_of(pose)
+        prior["cost"], prior["missed"], best = cost, 0, prior["best"][0]
+        mean, replay = pose_of(prior["pose"][0]), prior
+        for index, widening in enumerate(passes):
+            steps, earlier, replay = replay["means"][0, best], replay[0], prior.copy()
+            if index:
+                at = pose_of(earlier["pose"]).stepped(steps[:6])
+                replay["pose"], replay["lag"] = matrix_of(at), earlier["lag"] + steps[LAG]
+                replay["means"][0, best, :6] = mean.twist_from(at)
+                replay["means"][0, best, LAG] = prior["lag"][0] - replay["lag"][0]
+            replay["noisiness"] *= widening
+            outcomes = [
+                kernel.update(replay, self._table, look.path, self._work, True, *look[1:])
+                for look in (looks if widening == 1 else looks[:: 1 + len(looks) // 60])
+            ]
+        return _Explanation(np.nan_to_num(replay["cost"][0], nan=np.inf), replay, outcomes, move_sd)
+
+    def _settle(self, replay: Any, moved: bool) -> None:
+        """All filters go on from the one that was replayed."""
+        state, travel_mm = replay[0], self._travel_mm.item()
+        steps = state["means"][state["best"]].copy()
+        state["pose"] = matrix_of(pose_of(state["pose"]).stepped(steps[:6]))
+        state["lag"] += steps[LAG]
+        steps[: LAG + 1], state["travel_mm"] = 0, travel_mm
+        state["means"], covariance = steps, state["covariances"][state["best"]].copy()
+        rates = slice(kernel.RATE, kernel.ERROR)
+        state["covariances"], state["error_mm2"] = (
+            covariance,
+            np.sum(state["metric"] * covariance[:6, :6]),
+        )
+        for k in range(state["best"] + 1, len(kernel.DRIFTS)):
+            state["covariances"][k, rates, rates] += kernel.DRIFTS[k, 1] ** 2 * state["drift"]
+        self._moved_s = state["time"] if moved and not self.moved else self._moved_s
+        self.state[:], self.moved = replay, moved

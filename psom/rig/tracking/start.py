@@ -1,0 +1,199 @@
+"""A calibration of any kind, as the filters' first state for each of its cameras."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.calibration import Calibration
+from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor
+from psom.rig.estimation.robust import LEAST_NOISE
+from psom.rig.estimation.uncertainty import by_camera, mean_length, mm_per_reading
+from psom.rig.geometry.camera import Optics
+from psom.rig.geometry.poses import Pose, exp, transport
+from psom.rig.geometry.workspace import Span, Workspace, evenly, radius
+from psom.rig.hand_eye import HandEye
+from psom.rig.learners.hand_eye_fit import per_move_of
+from psom.rig.learners.hand_eye_sampling import names_on, per_mm, seen_points
+from psom.rig.learners.regularised import fit_camera
+from psom.rig.locating import project
+from psom.rig.recording import POSITION
+from psom.rig.tracking.kernel import DRIFTS, ERROR, RATE, SIZE, STATE, TABLE_NODES
+
+_DRIFT_SHAPE = np.repeat([1.0, 0.2], 3)  # as MOVES_SD: a mount sags more than it slides
+_TABLE_REACH, _TRUSTED_REACH = 2.0, 1.15  # in half widths of the workspace
+_UNSURE_BEYOND = 12.0  # times the model's error, per half width beyond the trusted reach
+_LEAST_ERROR = 0.25  # of the noise
+_POSE_SHARE = 0.5  # of the model's error, which a better pose could take away
+_PROBES = 100
+
+
+class Start(NamedTuple):
+    """`table` holds the flange's error on a grid, as a twist, and how unsure the model is there.
+
+    `optics` are the fitted ones, and `floor_mm` is the error that the model came with.
+    """
+
+    sensor: Sensor
+    optics: Optics | None
+    state: Any
+    table: Floats
+    floor_mm: float
+
+
+def matrix_of(pose: Pose) -> Floats:
+    return np.column_stack([pose.rotation, pose.translation_mm])
+
+
+def pose_of(matrix: Floats) -> Pose:
+    return Pose(matrix[:, :3].copy(), matrix[:, 3].copy())
+
+
+def starts_of(model: Calibration) -> dict[str, Start]:
+    if model.hand_eye is None:
+        return _of_a_light(model)
+    starts: dict[str, Start] = {}
+    for on_wrist in (False, True):
+        if part := model.mounted(on_wrist):
+            starts |= _of_flange_poses(model.hand_eye, part, on_wrist)
+    return {name: starts[name] for name in model.hand_eye.sensors}
+
+
+def _of_a_light(model: Calibration) -> dict[str, Start]:
+    """What the PSOM holds beyond a camera model is taken for a shift of the light."""
+    workspace = Workspace.spanned_by(model.lattice, model.weights[POSITION])
+    span, nodes_mm = workspace.span, model.weights[POSITION].reshape(-1, 3)
+    along = span.coordinates(nodes_mm)
+    bounds = np.column_stack([along.min(axis=0), along.max(axis=0)])
+    to_table, grid_mm, unsure = _grid(span, bounds, _TRUSTED_REACH)
+    held = project(model, grid_mm).pixels
+    noise_px = np.sqrt(max(model.noise_px**2 - model.model_px**2, LEAST_NOISE**2))
+    probes_mm, starts, jacobians = workspace.sites_mm[: len(workspace.probes)], {}, []
+    for name in model.camera_names:
+        size = model.weights[name].shape[-1]
+        if name in model.cameras:
+            camera = model.cameras[name]
+            optics = Optics(camera.lens, (1.0, 0.0) if size == 3 else ())
+        else:
+            pixels = project(model, probes_mm).pixels[name]
+            known = np.isfinite(pixels).all(axis=1)
+            camera, optics = fit_camera(probes_mm[known], pixels[known])
+        image = optics.image(camera.pose[None], grid_mm)
+        beyond = np.nan_to_num(held[name] - image.readings[0])[..., None]
+        shifts_mm = (mm_per_reading(image.per_local[0]) @ beyond)[..., 0] @ camera.world2cam
+        sensor = Sensor(name, optics, nodes_mm.mean(axis=0))
+        state = _state(sensor, optics, camera.pose @ Pose.shift(sensor.pivot_mm))
+        state["to_table"] = to_table
+        state["noise"][0, :size] = noise_px * np.broadcast_to(model.sigma.get(name, 1.0), size)
+        table = np.column_stack([np.zeros_like(shifts_mm), shifts_mm, unsure])
+        starts[name] = Start(sensor, optics, state, table, model.expected_mm)
+        jacobians.append(optics.image(camera.pose[None], probes_mm).per_local[0] @ camera.world2cam)
+    shares = dict.fromkeys(starts, model.model_px / noise_px)
+    return _with_errors(starts, probes_mm, jacobians, span.axes, shares, {})
+
+
+def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[str, Start]:
+    robot, values = model.robot, model.values
+
+    def twists(at_mm: Floats, rotation: Floats) -> Floats:
+        rotation = np.broadcast_to(rotation, (len(at_mm), 3, 3))
+        return robot.basis(Pose(rotation, at_mm - rotation @ robot.anchor_mm)) @ values[ROBOT_ERROR]
+
+    to_table, grid_mm, unsure = _grid(robot.grid.span, robot.grid.lattice.bounds, _TABLE_REACH)
+    table = np.column_stack([twists(grid_mm, robot.usual), unsure])
+    per_turn = twists(grid_mm[[0, 0, 0]], exp(np.eye(3)) @ robot.usual) - table[0, :6]
+    probes_mm = seen_points(model, on_wrist)[1]
+    probes_mm, starts, own = probes_mm[evenly(len(probes_mm), _PROBES)], {}, {}
+    for name, term in model.sightings(model.looks, names_on(model, on_wrist)).items():
+        sensor = term.sensor
+        optics = sensor.optics and sensor.fitted_optics(values)
+        state, noise = _state(sensor, optics, values[sensor.names.pose]), sensor.noise(model.noises)
+        state["noise"][0, : len(noise)] = noise if optics else np.roll(noise, 3)
+        state["to_table"], state["per_turn"], state["anchor"] = (
+            to_table,
+            per_turn.T,
+            robot.anchor_mm,
+        )
+        state["usual"][0, :, :3], state["scale"] = robot.usual, sensor.scale(values)
+        if sensor.names.target in values:
+            state["target"] = matrix_of(values[sensor.names.target])
+        spreads = term.views(values, [POSE_ERROR])[1][POSE_ERROR] * model.pose_error_sd
+        own[name] = np.mean(spreads @ spreads.mT, axis=0)
+        starts[name] = Start(sensor, optics, state, table, part.expected_mm)
+    share = part.model_px / np.sqrt(max(part.noise_px**2 - part.model_px**2, LEAST_NOISE**2))
+    jacobians = [per_mm(model, name, probes_mm) for name in starts]
+    return _with_errors(starts, probes_mm, jacobians, np.eye(3), dict.fromkeys(starts, share), own)
+
+
+def _grid(span: Span, bounds: Floats, reach: float) -> tuple[Floats, Floats, Floats]:
+    """The map to a table's indices, its nodes held within a reach, and how unsure each node is."""
+    ndim, middle, half = len(bounds), bounds.mean(axis=1), np.ptp(bounds, axis=1) / 2
+    halves = np.linspace(-_TABLE_REACH, _TABLE_REACH, TABLE_NODES)
+    nodes = halves[np.indices([TABLE_NODES] * 3).reshape(3, -1).T[:, :ndim]]
+    to_table, per_mm = np.zeros((3, 4)), 1 / (half * (halves[1] - halves[0]))
+    to_table[:ndim, :3] = span.axes * per_mm[:, None]
+    to_table[:ndim, 3] = (span.coordinates(np.zeros(3)) - middle + _TABLE_REACH * half) * per_mm
+    beyond = np.linalg.norm(np.maximum(np.abs(nodes) - _TRUSTED_REACH, 0), axis=1)
+    nodes_mm = span.positions(middle + half * nodes.clip(-reach, reach))
+    return to_table, nodes_mm, 1 + _UNSURE_BEYOND * beyond
+
+
+def _state(sensor: Sensor, optics: Optics | None, pivot2cam: Pose) -> Any:
+    state = np.zeros(1, STATE)
+    state["target"] = state["usual"] = state["last"] = np.eye(3, 4)
+    state["pose"], state["pivot"] = matrix_of(pivot2cam), sensor.pivot_mm
+    state["scale"] = state["noisiness"] = 1
+    state["size"], state["on_wrist"] = optics.size if optics else 6, sensor.on_wrist
+    if optics is not None:
+        state["optics"] = [*optics.lens, *(optics.depth or (1.0, 0.0))]
+    moves = per_move_of(pivot2cam) * _DRIFT_SHAPE
+    state["drift"] = moves @ moves.T
+    return state
+
+
+def _with_errors(
+    starts: dict[str, Start],
+    probes_mm: Floats,
+    jacobians: list[Floats],
+    axes: Floats,
+    shares: dict[str, float],
+    own: dict[str, Floats],
+) -> dict[str, Start]:
+    """Add what each camera's pose costs `locate` in mm², and how wrong the model may be.
+
+    Args:
+        jacobians: per camera, (probes, size, 3), of its readings along the mount's axes.
+        axes: those along which `locate` is free.
+        shares: the model's error over the noise.
+        own: the covariance of a view's twist from the error of each pose of the robot.
+    """
+    sds = [
+        s.state["noise"][0, : s.optics.size] if s.optics else s.state["noise"][0, 3:]
+        for s in starts.values()
+    ]
+    gains = mm_per_reading(np.concatenate(jacobians, axis=1) @ axes.T, np.concatenate(sds))
+    noise_mm = mean_length((gains * np.concatenate(sds) ** 2) @ gains.mT)
+    size_mm, parts = radius(probes_mm), by_camera(gains, [len(sd) for sd in sds])
+    for (name, start), jacobian, gain, sd in zip(
+        starts.items(), jacobians, parts, sds, strict=True
+    ):
+        state, pose = start.state[0], pose_of(start.state["pose"][0])
+        per_local, levers_mm = (
+            jacobian @ pose.rotation.T,
+            (probes_mm - state["pivot"]) @ pose.rotation.T,
+        )
+        errors_mm = gain @ per_local @ transport(np.eye(3), levers_mm)[:, 3:]
+        state["metric"] = np.mean(errors_mm.mT @ errors_mm, axis=0)
+        noises_mm = sd / np.linalg.norm(per_local, axis=2).mean(axis=0)
+        shifts_mm = max(shares[name], _LEAST_ERROR) * noises_mm[[0, 1, -1]]
+        smooth = np.diag(np.append([shifts_mm[0] / size_mm] * 3, shifts_mm) ** 2)
+        state["error"] = np.linalg.cholesky(smooth + own.get(name, 0))
+        first = np.zeros((len(DRIFTS), SIZE, SIZE))
+        first[:, :6, :6], first[:, ERROR:, ERROR:] = _POSE_SHARE**2 * smooth, np.eye(6)
+        first[:, RATE:ERROR, RATE:ERROR] = DRIFTS[:, 1, None, None] ** 2 * state["drift"]
+        state["covariances"], state["costs"] = first, np.arange(len(DRIFTS))
+        state["error_mm2"] = np.sum(state["metric"] * first[0, :6, :6])
+    return {
+        name: start if np.isfinite(start.floor_mm) else start._replace(floor_mm=noise_mm)
+        for name, start in starts.items()
+    }

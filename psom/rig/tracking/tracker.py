@@ -1,0 +1,431 @@
+"""`Tracker`: a calibration that keeps up with its cameras."""
+
+import math
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from psom.arrays import Floats
+from psom.errors import InputError, unknown_name
+from psom.rig.calibration import Calibration, Placement, as_calibration, camera_sizes
+from psom.rig.estimation.blocks import Gaussian
+from psom.rig.estimation.frames import flange_poses
+from psom.rig.geometry.camera import Camera
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.trajectory import LONGEST_STEP_S
+from psom.rig.geometry.workspace import Workspace
+from psom.rig.learners.hand_eye_sampling import best_look, calibration_of
+from psom.rig.learners.restoring import NUDGE
+from psom.rig.learners.timing import KNOWN_LAG_S, ROW_S
+from psom.rig.recording import POSITION, Recording, as_recording
+from psom.rig.tracking.follower import Follower, Look
+from psom.rig.tracking.kernel import LAG, LEVER_MM
+from psom.rig.tracking.room import Room
+from psom.rig.tracking.start import pose_of, starts_of
+
+_REPAIRED, _VAGUE = 1.6, 3.0  # times the error that the model came with
+_UNSEEN_S, _UNSEEN_FRAMES = 2.0, 10  # Both must pass before a camera counts as unseen.
+_MEAN_OVER_RMS = 0.9  # of a Gaussian error's length
+_STOP_MM, _STOP_S = 50.0, 3.0  # Without times, so long a step is a move between stops, and so slow.
+_PATH_POSES, _FINEST_STEP_S = 1024, 0.004
+_AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
+_CLOCK_BACK_S = 1.0
+_NO_POINTS, _ONE_POINT = np.empty((0, 3)), np.zeros((1, 3))
+_DOUBTS = {
+    "moved": "Camera {!r} has moved, and what it saw since does not fix its pose. Keep "
+    "tracking while the robot moves in more than one direction, or observe for `psom adapt`.",
+    "uncertain": "Camera {!r} cannot be vouched for: its last frames do not fit, or the "
+    "robot's motion has not shown its pose for too long.",
+    "unseen": "Camera {!r} has lately seen neither the target nor the room, so it may have moved.",
+}
+
+
+class Tracked(NamedTuple):
+    """The calibration after a frame.
+
+    Attributes:
+        status: "ok", or why not to rely on it: "moved", "uncertain", "unseen" or "doubted".
+        expected_mm: the predicted mean error of `locate`.
+        moved: the cameras that have moved and are not yet repaired.
+    """
+
+    status: str
+    expected_mm: float
+    moved: tuple[str, ...] = ()
+
+
+class Drift(NamedTuple):
+    """How far a camera has turned and its centre has shifted since tracking began."""
+
+    deg: float
+    mm: float
+
+
+class Tracker:
+    """Follows a calibration's cameras through frames in order of time, in flat memory.
+
+    One thread feeds it. Any thread may read `calibration`, `lag_ms`, `drift` and `last`.
+    """
+
+    def __init__(self, model: Calibration) -> None:
+        self._model = model = as_calibration(model)
+        self._sizes, self._lock = camera_sizes(model), threading.Lock()
+        self._followers = {
+            name: Follower(start, model.lag_ms.get(name, 0.0) / 1e3)
+            for name, start in starts_of(model).items()
+        }
+        self._first_mm2 = sum(each.error_mm2.item() for each in self._followers.values())
+        self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
+        self._unplaced = {name for name, placement in model.placements.items() if placement.doubts}
+        placing = {doubt for name in self._unplaced for doubt in model.placements[name].doubts}
+        self._doubts = tuple(doubt for doubt in model.doubts if doubt not in placing)
+        self._oriented = model.hand_eye is not None and model.hand_eye.is_oriented
+        self._has_points = model.hand_eye is not None and bool(model.hand_eye.looks.points_mm.any())
+        self._path, self._poses, self._path_s = np.empty((_PATH_POSES, 8)), 0, -math.inf
+        self._time_s, self._timed = math.nan, False
+        self._points: tuple[bytes, dict[str, Floats]] = b"", {}
+        self._rooms: dict[str, Room] = {}
+        self._reasons: dict[str, str] = {}
+        self._calibration: Calibration | None = model
+        self.last = Tracked("unseen", self._floor_mm)
+
+    def see(
+        self,
+        time_s: float | None,
+        flange: ArrayLike | None,
+        readings: Mapping[str, ArrayLike | None],
+        points_mm: ArrayLike | None = None,
+        *,
+        joints_deg: ArrayLike | None = None,
+        images: Mapping[str, NDArray[Any]] | None = None,
+    ) -> Tracked:
+        """Take in one frame. This is the quick form, for a control loop.
+
+        Args:
+            time_s: the frame's stamp, or None if there is no clock.
+            flange: the robot's pose at that stamp: a light's position in mm, or the flange's with
+                its quaternion. None if `robot` gets the poses, or if there are only images.
+            readings: per camera, its (u, v), or (points, 2) for a board; with depth, 3 values, and
+                for a pose sensor 7. A camera that saw nothing is left out, None or NaN.
+            points_mm: (points, 3), the places on a board of the points that were read.
+            joints_deg: for a model that has learned the errors of the robot's links.
+            images: per fixed camera, a view of the room. The first is of when the model was right.
+        """
+        pose = None if flange is None else self._pose(flange, joints_deg)
+        points = self._real_points(points_mm)
+        arrays = {
+            name: self._readings(name, seen, points_mm)
+            for name, seen in readings.items()
+            if seen is not None
+        }
+        with self._lock:
+            now_s = self._clock(time_s, pose)
+            stopped = now_s - self._path_s > LONGEST_STEP_S
+            if pose is not None:
+                self._extend(now_s, pose)
+            path = self._path[: self._poses]
+            if pose is not None and stopped:
+                path = path[-1:]
+            elif len(path) < 2 and (pose is None or not len(path)):
+                arrays = {}
+            for name, image in (images or {}).items():
+                self._room(name).see(image, now_s)
+            for name, follower in self._followers.items():
+                seen = arrays.get(name, _NO_POINTS)
+                follower.see(Look(path, now_s, points.get(name, _ONE_POINT), seen))
+            self._calibration, self.last = None, self._judge(now_s)
+            return self.last
+
+    def robot(self, time_s: float, flange: ArrayLike, joints_deg: ArrayLike | None = None) -> None:
+        """Take in a pose of the robot, if it reports at a rate of its own."""
+        if (pose := self._pose(flange, joints_deg)) is not None:
+            with self._lock:
+                self._extend(float(time_s), pose)
+
+    def update(self, frame: Recording, images: Mapping[str, NDArray[Any]] | None = None) -> Tracked:
+        """Take in a Recording of one frame. Of several, all are taken in and the last is judged."""
+        for arguments in self.frames_of(as_recording(frame)):
+            self.see(*arguments[1:], images=images)
+            images = None
+        return self.last
+
+    def frames_of(self, rows: Recording) -> Iterator[tuple[Any, ...]]:
+        """For each frame in the rows' order, its first row and then the arguments of `see`.
+
+        The robot's own log, if the rows have one, is taken in on the way.
+        """
+        if not len(rows):
+            return
+        log, firsts = rows.robot_log, frame_starts(rows, self._has_points).tolist()
+        flanges = self._flanges(rows[firsts] if log is None else log)
+        times_s = [None] * len(rows) if rows.time_s is None else rows.time_s.tolist()
+        for index, (first, end) in enumerate(zip(firsts, [*firsts[1:], len(rows)], strict=True)):
+            time_s = times_s[first]
+            if log is not None and log.time_s is not None and time_s is not None:
+                due = log.time_s.searchsorted([self._path_s, time_s + _AHEAD_S], "right")
+                for row in range(*due) if math.isfinite(time_s) else ():
+                    self.robot(log.time_s[row], flanges[row])
+            readings = {name: seen[first:end] for name, seen in rows.readings.items()}
+            points_mm = rows.point_mm[first:end] if rows.point_mm is not None else None
+            yield first, time_s, flanges[index] if log is None else None, readings, points_mm
+
+    @property
+    def has_points(self) -> bool:
+        """Whether the target is a board or a tag, so that a frame has several rows."""
+        return self._has_points
+
+    @property
+    def lag_ms(self) -> dict[str, float]:
+        """How far each camera's stamps lag the robot's, where the motion has shown that."""
+        with self._lock:
+            return self._lags_ms()
+
+    @property
+    def drift(self) -> dict[str, Drift]:
+        with self._lock:
+            return {name: _drift(each) for name, each in self._followers.items()}
+
+    @property
+    def calibration(self) -> Calibration:
+        """The calibration after the last frame, which later frames do not change.
+
+        It is sampled when it is asked for, which takes milliseconds. Unless the status is "ok", it
+        has `doubts`.
+        """
+        with self._lock:
+            if self._calibration is not None:
+                return self._calibration
+            last, lag_ms, reasons = self.last, self._lags_ms(), dict(self._reasons)
+            poses = {
+                n: (f.pose, f.covariance[:6, :6]) for n, f in self._followers.items() if f.followed
+            }
+        calibration = self._sampled(last, poses, lag_ms, reasons)
+        with self._lock:
+            self._calibration = calibration if self.last is last else self._calibration
+        return calibration
+
+    def _pose(self, flange: ArrayLike, joints_deg: ArrayLike | None) -> list[float] | None:
+        pose: list[float] = np.asarray(flange, float).ravel().tolist()
+        if len(pose) != 7 and (self._oriented or len(pose) != 3):
+            needed = "a position and a quaternion" if self._oriented else "a position"
+            raise InputError(f"The robot's pose must be {needed}, not {len(pose)} values.")
+        if not self._oriented:
+            pose[3:] = 0.0, 0.0, 0.0, 1.0
+        elif joints_deg is not None:
+            row = Recording([pose[:3]], {}, joints_deg, orientation=[pose[3:]])
+            pose = self._flanges(row)[0].tolist()
+        return pose if math.isfinite(sum(pose)) and any(pose[3:]) else None
+
+    def _flanges(self, rows: Recording) -> Floats:
+        """Poses (n, 7), with the part of the robot's error that only its joints tell."""
+        if not self._oriented:
+            return rows.position_mm
+        if rows.orientation is None:
+            raise InputError(
+                f"{rows.source} lacks the flange's orientation: add qx, qy, qz and qw."
+            )
+        model, flange = self._model.hand_eye, flange_poses(rows)
+        if model is not None and model.robot.chain is not None and rows.joints_deg is not None:
+            by_joints = model.real_flange(flange, rows.joints_deg)
+            flange = by_joints @ model.real_flange(flange).inverse() @ flange
+            return np.hstack([flange.translation_mm, flange.quaternion])
+        return np.hstack([rows.position_mm, rows.orientation])
+
+    def _real_points(self, points_mm: ArrayLike | None) -> dict[str, Floats]:
+        if points_mm is None or self._model.hand_eye is None or not self._has_points:
+            return {}
+        stated_mm, model = np.asarray(points_mm, float), self._model.hand_eye
+        if stated_mm.shape[-1:] != (3,):
+            raise InputError(f"The board's points have shape {stated_mm.shape}, not (points, 3).")
+        if (key := stated_mm.tobytes()) != self._points[0]:
+            flat_mm, sensors = stated_mm.reshape(-1, 3), model.sensors.items()
+            real = {
+                n: np.array(s.real_points_mm(flat_mm, model.values), order="C") for n, s in sensors
+            }
+            self._points = key, real
+        return self._points[1]
+
+    def _readings(self, name: str, seen: ArrayLike, points_mm: ArrayLike | None) -> Floats:
+        if (size := self._sizes.get(name)) is None:
+            raise unknown_name("camera", name, self._sizes)
+        readings, count = np.array(seen, float, order="C", ndmin=2), 1
+        if self._has_points:
+            if points_mm is None:
+                raise InputError(
+                    "The frame lacks the board's points: add the columns point_x_mm, point_y_mm "
+                    "and point_z_mm, or in Python `points_mm`."
+                )
+            count = len(self._points[1][name])
+        if readings.shape == (count, size):
+            return readings
+        if readings.shape == (count, 2) and size == 3:
+            return np.column_stack([readings, np.full(count, np.nan)])
+        raise InputError(f"{name!r} has readings of shape {readings.shape}, not ({count}, {size}).")
+
+    def _clock(self, time_s: float | None, pose: list[float] | None) -> float:
+        first = math.isnan(self._time_s)
+        if time_s is not None and math.isfinite(time_s):
+            if time_s < self._time_s - _CLOCK_BACK_S:
+                raise InputError(
+                    f"The time goes back from {self._time_s:.3f} to {time_s:.3f} s. Put the frames "
+                    "in order, or track each run of the clock by itself."
+                )
+            self._time_s, self._timed = float(time_s), True
+        elif first:
+            self._time_s = 0.0
+            for follower in self._followers.values():
+                follower.state["lag"] = 0
+        else:
+            self._time_s += ROW_S if self._timed or self._is_near(pose) else _STOP_S
+        for name, follower in self._followers.items() if first else ():
+            follower.begin(self._time_s)
+            if name in self._unplaced:
+                follower.lose()
+        return self._time_s
+
+    def _is_near(self, pose: list[float] | None) -> bool:
+        if pose is None or not self._poses:
+            return True
+        last = self._path[self._poses - 1, 1:].tolist()
+        turn = min(math.dist(last[3:], [sign * part for part in pose[3:]]) for sign in (1, -1))
+        return math.dist(last[:3], pose[:3]) + 2 * LEVER_MM * turn < _STOP_MM
+
+    def _extend(self, time_s: float, pose: list[float]) -> None:
+        """Kept frames refer to the path, so a full one is left to them and never overwritten."""
+        if not time_s - self._path_s >= _FINEST_STEP_S:
+            return
+        if self._poses == _PATH_POSES:
+            self._poses //= 2
+            self._path = np.roll(self._path, self._poses, axis=0)
+        self._path[self._poses] = time_s, *pose
+        self._poses, self._path_s = self._poses + 1, time_s
+
+    def _room(self, name: str) -> Room:
+        if name not in self._rooms:
+            if name not in self._followers:
+                raise unknown_name("camera", name, self._followers)
+            self._rooms[name] = Room(self._followers[name])
+        return self._rooms[name]
+
+    def _judge(self, now_s: float) -> Tracked:
+        reasons, total_mm2, followed = {}, -self._first_mm2, False
+        for name, each in self._followers.items():
+            error_mm2 = (
+                each.error_mm2.item() if each.followed else each.start.state["error_mm2"].item()
+            )
+            total_mm2, followed = total_mm2 + error_mm2, followed or each.followed
+            excess = 1 + _MEAN_OVER_RMS**2 * error_mm2 / each.start.floor_mm**2
+            if each.moved and excess < _REPAIRED**2 and self._holds(each):
+                each.repaired()
+            if each.moved:
+                reasons[name] = "moved"
+            elif not each.followed:
+                continue
+            elif excess > _VAGUE**2 or (each.misses and each.is_in_doubt):
+                reasons[name] = "uncertain"
+            elif now_s - each.seen_s > _UNSEEN_S and (
+                each.unseen_frames >= _UNSEEN_FRAMES or each.seen_s == -math.inf
+            ):
+                reasons[name] = "unseen"
+        expected_mm = math.sqrt(self._floor_mm**2 + _MEAN_OVER_RMS**2 * max(total_mm2, 0))
+        self._reasons = reasons
+        if not reasons:
+            return Tracked(
+                "doubted" if self._doubts else "ok" if followed else "unseen", expected_mm
+            )
+        status = next(status for status in _DOUBTS if status in reasons.values())
+        return Tracked(status, expected_mm, tuple(n for n in reasons if reasons[n] == "moved"))
+
+    def _holds(self, follower: Follower) -> bool:
+        """What a PSOM holds beyond its camera model carries over small moves only."""
+        model = self._model
+        if model.hand_eye is not None or (model.investment is not None and model.cameras):
+            return True
+        drift, distance_mm = _drift(follower), np.linalg.norm(follower.pose.translation_mm)
+        return bool(max(math.radians(drift.deg), drift.mm / distance_mm) <= NUDGE)
+
+    def _lags_ms(self) -> dict[str, float]:
+        return dict(self._model.lag_ms) | {
+            name: 1e3 * each.state["lag"].item()
+            for name, each in self._followers.items()
+            if self._timed and each.knows_lag and each.covariance[LAG, LAG] < KNOWN_LAG_S**2
+        }
+
+    def _sampled(
+        self,
+        last: Tracked,
+        poses: Mapping[str, tuple[Pose, Floats]],
+        lag_ms: dict[str, float],
+        reasons: Mapping[str, str],
+    ) -> Calibration:
+        model, placements = self._model, dict(self._model.placements)
+        for name in {*poses, *reasons}:
+            doubts = (_DOUBTS[reasons[name]].format(name),) if name in reasons else ()
+            if name in placements:
+                placements[name] = placements[name]._replace(doubts=doubts)
+            elif doubts:
+                placements[name] = Placement(self._no_covariance(name), doubts)
+        all_doubts = [*self._doubts, *(d for each in placements.values() for d in each.doubts)]
+        if not poses and not all_doubts:
+            all_doubts = ["No camera has seen the target or the room, so nothing was tracked."]
+        # A doubted model keeps its earlier error, which is what a repair leads back to.
+        expected_mm = model.expected_mm if reasons else last.expected_mm
+        changes = {"placements": placements, "doubts": all_doubts, "lag_ms": lag_ms, "notes": ()}
+        if (hand_eye := model.hand_eye) is not None:
+            belief = hand_eye.belief
+            means, covariance = dict(belief.means), belief.covariance.copy()
+            for name, (pose, spread) in poses.items():
+                own = belief.columns[block := hand_eye.sensors[name].names.pose]
+                means[block], covariance[own, own] = (
+                    pose,
+                    covariance[own, own] + spread * (name not in reasons),
+                )
+            for name, each_ms in lag_ms.items():
+                if (block := hand_eye.sensors[name].names.lag) in means:
+                    means[block] = np.array([each_ms / 1e3])
+            hand_eye = replace(hand_eye, belief=Gaussian(means, covariance))
+            next_pose = best_look(hand_eye, list(reasons)) if reasons else model.next_pose
+            tracked = calibration_of(
+                hand_eye, model, recording=model.recording, next_pose=next_pose, **changes
+            )
+            return tracked.amended(expected_mm=expected_mm)
+        weights, cameras = dict(model.weights), dict(model.cameras)
+        for name, (pose, _) in poses.items():
+            sensor, optics, state, *_ = self._followers[name].start
+            assert optics is not None
+            both = Pose.stack([pose_of(state["pose"][0]), pose])
+            was, now = optics.readings(both, weights[POSITION].reshape(-1, 3) - sensor.pivot_mm)
+            weights[name] = weights[name] + (now - was).reshape(weights[name].shape)
+            if name in cameras:
+                cameras[name] = Camera.at(optics.lens, pose @ Pose.shift(-sensor.pivot_mm))
+        return model.amended(weights=weights, cameras=cameras, expected_mm=expected_mm, **changes)
+
+    def _no_covariance(self, name: str) -> Floats:
+        model, size = self._model, self._sizes[name]
+        if model.hand_eye is not None:
+            return np.zeros((0, 0, 0))
+        return np.zeros(
+            (len(Workspace.spanned_by(model.lattice, model.weights[POSITION]).probes), size, size)
+        )
+
+
+def frame_starts(rows: Recording, has_points: bool) -> NDArray[np.intp]:
+    """The first row of each frame. A board's frame ends where the label, time or pose changes."""
+    if not has_points:
+        return np.arange(len(rows))
+    parts = [rows.time_s, rows.position_mm, rows.orientation]
+    keys = np.nan_to_num(np.column_stack([part for part in parts if part is not None]))
+    new = (keys[1:] != keys[:-1]).any(axis=1)
+    if rows.frame is not None:
+        new |= rows.frame[1:] != rows.frame[:-1]
+    return np.flatnonzero(np.append(True, new))
+
+
+def _drift(follower: Follower) -> Drift:
+    was, now = pose_of(follower.start.state["pose"][0]), follower.pose
+    turn, shift_mm = now.twist_from(was)[:3], now.origin_mm - was.origin_mm
+    return Drift(math.degrees(np.linalg.norm(turn)), float(np.linalg.norm(shift_mm)))
