@@ -109,24 +109,27 @@ class BoardCell:
         )
 
     def anywhere(self, number: int) -> BoardSetup:
-        """New set-up `number`, from 1: each camera is set down at any place, height and twist.
+        """New set-up `number`, from 1: on `tripods_anywhere`, and `refitted`."""
+        return self.refitted(self.home_setup(self.tripods_anywhere(number)))
 
-        It is only turned roughly to the workspace. The wrist camera is refitted, and the boards
-        slip as the settings say.
-        """
-        label, tripods = f"new{number}", {}
-        for name in self.fixed:
-            random = self.simulation.stream("anywhere", label, name)
-            outward, sideways, height, twist, aim = random.uniform(-1, 1, 5).tolist()
-            height *= min(_ANY_HEIGHT_MM, self._grids[name].centre_mm([0, 0])[2] / 2)
-            tripod = Tripod((outward, sideways), height, twist * _ANY_TWIST_DEG)
-            tripods[name] = tripod.bumped(_ANY_AIM_DEG * abs(aim) ** 0.5, random.uniform(0, 360))
-        setup = self.home_setup(Setup(label, tripods))
+    def refitted(self, setup: BoardSetup) -> BoardSetup:
+        """With the wrist camera taken off and put back, and the boards slipped as is set."""
         for name in self.wrist:
-            slip = _slip(self.simulation.stream("anywhere", label, name), *_ANY_BRACKET)
+            slip = _slip(self.simulation.stream("anywhere", setup.label, name), *_ANY_BRACKET)
             camera = setup.cameras[name]
             setup = setup.with_camera(name, Camera.at(camera.lens, slip @ camera.pose))
         return self.remounted(setup, self.settings.remount_deg, self.settings.remount_mm)
+
+    def tripods_anywhere(self, number: int) -> Setup:
+        """Each at any place in its area, at any height and twist, turned roughly to the box."""
+        label, tripods = f"new{number}", {}
+        for name, grid in self.simulation.grids.items():
+            random = self.simulation.stream("anywhere", label, name)
+            outward, sideways, height, twist, aim = random.uniform(-1, 1, 5).tolist()
+            height *= min(_ANY_HEIGHT_MM, grid.centre_mm([0, 0])[2] / 2)
+            tripod = Tripod((outward, sideways), height, twist * _ANY_TWIST_DEG)
+            tripods[name] = tripod.bumped(_ANY_AIM_DEG * abs(aim) ** 0.5, random.uniform(0, 360))
+        return Setup(label, tripods)
 
     def remounted(self, setup: BoardSetup, angle_deg: float, distance_mm: float) -> BoardSetup:
         """With the boards turned and slid this far, at random. A lying one stays level."""
@@ -232,7 +235,7 @@ class BoardCell:
         rendered = self.simulation.cell.detection.source == "rendered"
         found = self.detected(setup, joints_deg) if rendered else self.project(setup, joints_deg)
         pixels = self.with_noise(found, setup.label, purpose, faults)
-        frame, point = np.isfinite([at[..., 0] for at in pixels.values()]).any(axis=0).nonzero()
+        frame, point = np.nonzero(np.isfinite([at[..., 0] for at in pixels.values()]).any(axis=0))
         return self.robot_log(poses, joints_deg)[frame].replace(
             pixels={name: at[frame, point] for name, at in pixels.items()},
             setup=setup.label,
@@ -375,14 +378,11 @@ class BoardCell:
     @cached_property
     def _cam2flange(self) -> Pose:
         """Beside the tool's tip, looking along it; or below a board there, looking down."""
+        base2flange = (_TOOL_DOWN @ self.arm.home_rotation).T
+        offset_mm = np.array([_BRACKET_MM, 0, -self.arm.settings.tool_mm])
         if self.fixed:
-            base2flange, offset_mm = (
-                self.arm.home_rotation.T,
-                (0, 0, -self.size_mm[1] / 2 - _BRACKET_MM),
-            )
-        else:
-            base2flange = (_TOOL_DOWN @ self.arm.home_rotation).T
-            offset_mm = (_BRACKET_MM, 0, -self.arm.settings.tool_mm)
+            base2flange = self.arm.home_rotation.T
+            offset_mm = np.array([0, 0, -self.size_mm[1] / 2 - _BRACKET_MM])
         return Pose(base2flange @ _DOWNWARD, base2flange @ offset_mm)
 
 

@@ -27,9 +27,8 @@ def infeasibility(simulation: Simulation) -> str | None:
         joints_deg = simulation.arm.joints_deg(commanded_mm)
     except UnreachableError as error:
         return f"pose unreachable: {str(error).removeprefix('Unreachable pose: ').rstrip('.')}"
-    for name, grid in simulation.grids.items():
-        if reason := inside_reach(simulation, name, _nearest_to_robot_mm(grid)):
-            return reason
+    if reason := tripod_in_reach(simulation):
+        return reason
 
     setups = [
         Setup("probe", dict.fromkeys(simulation.grids, Tripod((outward, sideways))))
@@ -94,6 +93,14 @@ def _advice(simulation: Simulation) -> str:
             keys = f"centre_mm = {centre_mm} and size_mm = {size_mm.astype(int).tolist()}"
             return f" The arm can serve a [workspace] with {keys}."
     return " Move or shrink the [workspace], over which the tool is held along +x."
+
+
+def tripod_in_reach(simulation: Simulation) -> str | None:
+    """As `inside_reach`, for every place in the tripods' areas."""
+    for name, grid in simulation.grids.items():
+        if reason := inside_reach(simulation, name, _nearest_to_robot_mm(grid)):
+            return reason
+    return None
 
 
 def inside_reach(simulation: Simulation, camera: str, centre_mm: Floats) -> str | None:

@@ -91,7 +91,8 @@ def board_take(
     if not at and not random:
         return BoardTake(setup, boards.planned_poses(), "investment")
     boards.refuse_too_many(len(at) + random)
-    poses = Pose.stack([*at, *(boards.random_poses(random, setup.label) if random else ())])
+    drawn = boards.random_poses(max(random, 1), setup.label)
+    poses = Pose.stack([*at, *(drawn[number] for number in range(random))])
     return BoardTake(setup, poses, f"at {[pose.translation_mm.tolist() for pose in at]}")
 
 

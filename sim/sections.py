@@ -135,6 +135,7 @@ class BoardSettings(Section):
     scale: Annotated[float, _within(0.5, 2)]
     poses: Annotated[int, _within(15, 100)]
     tilt_deg: Annotated[float, _within(10, 60)]
+    looks: Annotated[Literal["advised", "random"], _any_case]
     wrist_distance_mm: Annotated[float, _within(100, 3000)]
     remount_mm: Annotated[float, _within(0, 200)]
     remount_deg: Annotated[float, _within(0, 45)]

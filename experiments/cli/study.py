@@ -8,7 +8,7 @@ import typer
 
 from psom.errors import unknown_name
 
-_STUDIES = ("ablation", "adaptation", "faults", "measured", "messy")
+_STUDIES = ("ablation", "adaptation", "faults", "measured", "messy", "one-look")
 
 
 def study(
@@ -20,4 +20,4 @@ def study(
     """Remake a table of accuracy figures from the docs."""
     if name not in _STUDIES:
         raise unknown_name("study", name, _STUDIES)
-    typer.echo(import_module(f"psom.experiments.studies.{name}").run(out))
+    typer.echo(import_module(f"psom.experiments.studies.{name.replace('-', '_')}").run(out))

@@ -10,11 +10,12 @@ from pydantic import BeforeValidator, Field
 from psom.errors import InputError, unknown_name
 from psom.experiments.sweep.layouts import Settings, Sweep, beside
 from psom.experiments.sweep.values import Bounds, entries, listed
+from psom.experiments.trials.board_trial import refuse_direction
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_POSITION, UNITS
 from psom.experiments.trials.testing_area import cell_and_area
 from psom.files import PathLike
-from psom.sim.sections import CAMERA_NAMES
+from psom.sim.sections import CAMERA_NAMES, WRIST
 from psom.sim.settings import Cell, example_cells, load_cell
 from psom.sim.toml_settings import Section, flatten, read_toml, validated
 from psom.text import read_text
@@ -77,7 +78,7 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     budget = bounds.pop("budget", _BUDGET)
     if type(budget) is not int or budget < _SMALLEST_BUDGET:
         raise InputError(f"{source}: search.budget must be a whole number from {_SMALLEST_BUDGET}.")
-    methods, rank_by = _methods(file, path)
+    methods, rank_by = _methods(file, path, cell.board.rig)
     sweep = Sweep(
         title=_label(file.title, f"{source}: the title"),
         methods=methods,
@@ -110,9 +111,11 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     return sweep
 
 
-def _methods(file: _File, path: Path) -> tuple[dict[str, Method], str]:
+def _methods(file: _File, path: Path, rig: str) -> tuple[dict[str, Method], str]:
+    usual = rig != "off" and "methods" not in file.model_fields_set
     try:
-        listed = [Method.named(name, [path.parent]) for name in file.methods]
+        names = ["refit", "hand_eye"] if usual else file.methods
+        listed = [Method.named(name, [path.parent]) for name in names]
         first = [*(method for method in listed if method.is_learner), *listed][0]
         rank_by = (Method.named(file.rank_by, [path.parent]) if file.rank_by else first).name
     except InputError as error:
@@ -152,13 +155,22 @@ def _listed(table: Mapping[str, Any], where: str) -> tuple[str, Settings]:
 
 
 def _is_whole(cell: Cell, key: str) -> bool:
-    default = cell.flat().get(".".join(part for part in key.split(".") if part not in CAMERA_NAMES))
+    default = cell.flat().get(
+        ".".join(part for part in key.split(".") if part not in (*CAMERA_NAMES, WRIST))
+    )
     return isinstance(default[0] if isinstance(default, list) else default, int)
 
 
 def _check(sweep: Sweep, source: str) -> None:
     if sweep.direction not in UNITS:
         raise InputError(f"{source}: {unknown_name('direction', sweep.direction, UNITS)}")
+    if "board.rig" not in sweep.keys:
+        try:
+            for method in sweep.methods.values():
+                method.refuse_other_target(sweep.cell.board.rig)
+            refuse_direction(sweep.cell.board.rig, sweep.direction)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
     if not (sweep.keys or sweep.listed):
         raise InputError(
             f"{source} varies nothing. Give a [grid], [one_at_a_time], [[layouts]] or [search]."

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 from threadpoolctl import ThreadpoolController
 
 from psom.errors import InputError
+from psom.experiments.trials.board_trial import BoardTrial
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import Score, Summary, summarise
 from psom.experiments.trials.testing_area import AS_TRAINED, cell_and_area
 from psom.experiments.trials.trial import Trial
 from psom.experiments.trials.user_method import MethodError, naming
 from psom.sim.bullet import NoPyBulletError
-from psom.sim.feasibility import infeasibility, inside_reach
+from psom.sim.feasibility import inside_reach
 from psom.sim.settings import load_cell
 from psom.sim.urdf import load_urdf
 
@@ -134,8 +135,8 @@ def _outcome(job: Job) -> Outcome:
     scores: dict[str, list[Score]] = {method.name: [] for method in job.methods}
     references = {}
     for seed in job.seeds:
-        trial = Trial(cell, seed, area=area)
-        if seed == job.seeds[0] and (reason := infeasibility(trial.simulation)):
+        trial = (Trial if cell.board.rig == "off" else BoardTrial)(cell, seed, area=area)
+        if seed == job.seeds[0] and (reason := trial.infeasibility()):
             return Outcome(reason)
         if area != AS_TRAINED and (reason := _tripod_in_the_way(trial)):
             return Outcome(reason)

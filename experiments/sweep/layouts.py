@@ -20,7 +20,8 @@ DEFAULT_LABEL = "default"
 _CHOICES = (
     "cameras.", "learning.", "workspace.centre_mm", "workspace.nodes", "robot.urdf",
     "robot.flange", "robot.tool_mm", "robot.light_radius_mm", "robot.joint_nodes",
-    "experiment.reference_offset_mm",
+    "experiment.reference_offset_mm", "board.pattern", "board.tilt_deg", "board.looks",
+    "board.wrist_distance_mm",
 )  # fmt: skip
 
 Settings = Mapping[str, Any]

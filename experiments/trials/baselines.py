@@ -30,7 +30,7 @@ def has_opencv() -> bool:
 
 def noise_floor(simulation: Simulation, setup: Setup) -> Skill:
     """Told the true cameras and the true robot. Only the test point's own noise is left."""
-    return _with_true_robot(simulation.cameras(setup), simulation.arm)
+    return with_true_robot(simulation.cameras(setup), simulation.arm)
 
 
 def one_observation_limit(simulation: Simulation, setup: Setup, observations: Recording) -> Skill:
@@ -46,7 +46,7 @@ def one_observation_limit(simulation: Simulation, setup: Setup, observations: Re
             raise InputError(f"Camera {name} did not see the reference point.")
         start = np.array(setup.tripods[name].place)
         cameras[name] = _placed(grid, start, light_mm[seen], observations.pixels[name][seen])
-    return _with_true_robot(cameras, simulation.arm)
+    return with_true_robot(cameras, simulation.arm)
 
 
 def dlt(observations: Recording, joint_map: PSOM | None = None) -> Skill:
@@ -70,7 +70,7 @@ def pnp(simulation: Simulation, observations: Recording, joint_map: PSOM | None 
         if seen.sum() < PNP_POINTS:
             raise InputError(f"PnP needs {PNP_POINTS} points, and camera {name} saw {seen.sum()}.")
         position_mm, pixels = observations.position_mm[seen], observations.pixels[name][seen]
-        cameras[name] = _solve_pnp(grid.lens, position_mm, pixels)
+        cameras[name] = solve_pnp(grid.lens, position_mm, pixels)
     return ModelSkill(
         lambda pixels: intersect(cameras, pixels),
         lambda position_mm: _project(cameras, position_mm),
@@ -82,7 +82,7 @@ def _project(cameras: Mapping[str, Camera], light_mm: Floats) -> Pixels:
     return {name: camera.project(light_mm) for name, camera in cameras.items()}
 
 
-def _with_true_robot(cameras: Mapping[str, Camera], arm: Arm) -> Skill:
+def with_true_robot(cameras: Mapping[str, Camera], arm: Arm) -> Skill:
     def locate(pixels: Pixels) -> Floats:
         commanded_mm = light_mm = intersect(cameras, pixels)
         for _ in range(_ROBOT_ERROR_STEPS):
@@ -110,7 +110,7 @@ def _placed(grid: TripodGrid, place: Floats, light_mm: Floats, pixels: Floats) -
     return camera(place)
 
 
-def _solve_pnp(lens: Lens, position_mm: Floats, pixels: Floats) -> Camera:
+def solve_pnp(lens: Lens, position_mm: Floats, pixels: Floats) -> Camera:
     """SQPnP now and then returns a wrong pose, so AP3P is tried too. Both are then refined."""
     import cv2
 

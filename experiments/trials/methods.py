@@ -12,6 +12,7 @@ from psom.experiments.trials.user_method import MAX_OBSERVATIONS, UserClass
 from psom.rig.geometry.resection import points_needed
 
 LEARNERS = ("meta", "geometric")
+BOARD_LEARNERS = ("hand_eye", "hand_eye_no_joints")
 
 _TOLD = {
     "direct": "nothing",
@@ -21,8 +22,14 @@ _TOLD = {
     "one_observation_limit": "true lenses, constraints, robot",
     "dlt": "nothing",
     "pnp": "true lenses",
+    "hand_eye": "training recording",
+    "hand_eye_no_joints": "training recording without its joints",
+    "refit": "nothing",
 }
+_FOR_A_LIGHT = ("direct", "dlt", *LEARNERS)
+_FOR_A_BOARD = ("refit", *BOARD_LEARNERS)
 _FEWEST_OBSERVATIONS = {"meta": 1, "geometric": 1, "dlt": points_needed(3), "pnp": PNP_POINTS}
+_FEWEST_OBSERVATIONS |= dict.fromkeys(BOARD_LEARNERS, 1)
 _NAME = re.compile(r"(?P<family>.*?)(_(?P<count>\d{1,9}))?(?P<dense>_dense_joints)?", re.DOTALL)
 
 
@@ -76,7 +83,14 @@ class Method:
     @property
     def is_learner(self) -> bool:
         """Whether it gets the training recording."""
-        return self.family in LEARNERS or self.source is not None
+        return self.family in (*LEARNERS, *BOARD_LEARNERS) or self.source is not None
+
+    def refuse_other_target(self, rig: str) -> None:
+        """Raises InputError if the method does not work with this `board.rig`."""
+        if rig == "off" and self.family in _FOR_A_BOARD:
+            raise InputError(f'{self.name} needs a board: set board.rig, as to "fixed".')
+        if rig != "off" and self.family in _FOR_A_LIGHT:
+            raise InputError(f"{self.name} needs a light, but board.rig is set. Try hand_eye.")
 
     def works_with(self, count: int) -> bool:
         return count >= _FEWEST_OBSERVATIONS[self.family]

@@ -35,13 +35,13 @@ class TestArea(Section):
     def setups(self, simulation: Simulation) -> list[Setup]:
         if self == AS_TRAINED:
             return simulation.random_setups()
-        setups = []
-        for setup in simulation.random_setups():
-            for name, tripod in setup.tripods.items():
-                place = self.place(simulation.grids[name], np.array(tripod.place))
-                setup = setup.changed(name, place=tuple(place.tolist()))
-            setups.append(setup)
-        return setups
+        return [self.moved(simulation, setup) for setup in simulation.random_setups()]
+
+    def moved(self, simulation: Simulation, setup: Setup) -> Setup:
+        for name, tripod in setup.tripods.items():
+            place = self.place(simulation.grids[name], np.array(tripod.place))
+            setup = setup.changed(name, place=tuple(place.tolist()))
+        return setup
 
     def place(self, grid: TripodGrid, trained: Floats) -> Floats:
         """The places (..., 2) that stand for these of the training area."""

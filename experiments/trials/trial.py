@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from psom.rig.investment import Lattices
 from psom.rig.learners.joints import joint_map
 from psom.rig.recording import Recording
 from psom.rig.screening.screen import screen
+from psom.sim.feasibility import infeasibility
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
@@ -48,28 +49,33 @@ class Trial:
         self._untrained: dict[str, Learner | str] = {}  # These may know the set-ups.
         self._observations: dict[bytes, list[Recording]] = {}
 
-    def varied(self, overrides: Mapping[str, Any]) -> "Trial":
+    def varied(self, overrides: Mapping[str, Any]) -> Self:
         """The same investment and draws, with other settings for the new set-ups."""
-        trial = Trial(self.cell.with_overrides(overrides), self.simulation.seed, area=self.area)
+        trial = type(self)(
+            self.cell.with_overrides(overrides), self.simulation.seed, area=self.area
+        )
         trial._trained = self._trained
         trial.training = self.training
         return trial
+
+    def infeasibility(self) -> str | None:
+        return infeasibility(self.simulation)
 
     def scores(self, method: Method, direction: str = TO_POSITION) -> list[Score]:
         """One score per set-up. A set-up that the method refuses has all its points dropped."""
         if scores := self.scores_by_direction(method, [direction]):
             return scores[direction]
-        return [score(LEFT_OUT, test, self.simulation.arm, direction) for test in self.tests]
+        return [self.score(LEFT_OUT, number, direction) for number in range(len(self.setups))]
 
     def scores_by_direction(
         self, method: Method, directions: Iterable[str]
     ) -> dict[str, list[Score]]:
         """As `scores`, but without the directions for which the skill has no function."""
         scores: dict[str, list[Score]] = {direction: [] for direction in directions}
-        for skill, test in zip(self.skills(method), self.tests, strict=True):
+        for number, skill in enumerate(self.skills(method)):
             for direction in list(scores):
                 if isinstance(skill, str) or hasattr(skill, FUNCTIONS[direction]):
-                    scores[direction].append(score(skill, test, self.simulation.arm, direction))
+                    scores[direction].append(self.score(skill, number, direction))
                 else:
                     del scores[direction]
         return scores
@@ -94,6 +100,7 @@ class Trial:
         """The method after the investment phase, or its reason for refusing that recording."""
         made = self._trained if method.is_learner else self._untrained
         if method.family not in made:
+            method.refuse_other_target(self.cell.board.rig)
             build = self._class_of(method)
             if method.is_learner:
                 training = self.training  # What the cell cannot do is no refusal of the method's.
@@ -158,6 +165,10 @@ class Trial:
     def tests(self) -> list[Recording]:
         points_mm = np.array([self.simulation.random_points(setup) for setup in self.setups])
         return self._observe(self.area.moved_mm(self.simulation, points_mm), "test")
+
+    def score(self, skill: Skill | str, setup: int, direction: str) -> Score:
+        """On the test points of the set-up with this index."""
+        return score(skill, self.tests[setup], self.simulation.arm, direction)
 
     def _class_of(self, method: Method) -> Callable[[Recording], Learner]:
         """The method's class, bound to what it is told beside the training recording."""

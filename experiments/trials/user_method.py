@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -133,9 +134,9 @@ class _CheckedSkill:
     def joints(self, pixels: Pixels) -> Floats:
         return self._from_pixels("joints", pixels, self.joint_count)
 
-    def project(self, position_mm: Floats) -> Pixels:
+    def project(self, position_mm: Floats | Recording) -> Pixels:
         with self.source.running("in project"):
-            pixels = self.own.project(position_mm.copy())
+            pixels = self.own.project(copy(position_mm))
         if not isinstance(pixels, Mapping) or not set(self.cameras) <= set(pixels):
             names = ", ".join(self.cameras)
             raise self.source.fault(f"must return from project a dict with the pixels of {names}")
