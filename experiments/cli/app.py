@@ -13,7 +13,7 @@ from psom.errors import InputError
 
 COMMANDS = (
     "reproduce", "sweep", "gui", "animate", "record", "board", "plan", "detect", "fit", "adapt",
-    "locate", "project", "check", "export", "study", "benchmark",
+    "locate", "project", "check", "track", "export", "study", "benchmark",
 )  # fmt: skip
 
 app = typer.Typer(

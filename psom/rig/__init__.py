@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from psom.rig.tables.options import TableOptions as TableOptions
     from psom.rig.tables.recordings import read_recording as read_recording
     from psom.rig.tables.recordings import write_recording as write_recording
+    from psom.rig.tracking.logs import track as track
     from psom.rig.tracking.tracker import Tracker as Tracker
 
 _MODULES = {
@@ -66,6 +67,7 @@ _MODULES = {
     "read_lens": "camera_files",
     "read_recording": "tables.recordings",
     "screen": "screening.screen",
+    "track": "tracking.logs",
     "write_recording": "tables.recordings",
 }
 __all__ = [*_MODULES]

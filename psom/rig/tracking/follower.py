@@ -23,8 +23,8 @@ from psom.rig.tracking import kernel
 from psom.rig.tracking.kernel import BLANK, FITS, LAG, MISSES, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
 
-_AGREEING = 3  # frames of a light that make a move; two wrong detections may agree by chance
-_AGREEING_VIEWS = 2  # the same for whole views
+_AGREEING = 3  # frames that make a move; two wrong detections may agree by chance
+_AGREEING_VIEWS = 2  # the same for whole views at stops
 _LOST = 10  # misses in a row, from which the camera is looked for anywhere
 _KEPT_FRAMES, _SEARCHED_FRAMES = 300, 24
 _LAG_SD_S = 0.025  # half a step of LAGS_S
@@ -69,6 +69,7 @@ class Follower:
         self.misses, self.unseen_frames, self.seen_s = 0, 0, -np.inf
         self._work, self._moved_s = np.empty((6, 8)), -np.inf
         self._anchor: Any = None
+        self.before_move = self.pose
         self._kept: deque[tuple[Look, float]] = deque(maxlen=_KEPT_FRAMES)  # with the travel so far
         self._missed: deque[tuple[Look, Floats, Pose]] = deque(maxlen=_SEARCHED_FRAMES)
         self._travel_mm, self._since_mm, self._replayed_mm = self.state["travel_mm"], 0.0, 0.0
@@ -140,8 +141,8 @@ class Follower:
             self._missed.clear()
         self.misses += 1
         self._missed.append((look, self._innovation(), pose_of(self.state["view"][0])))
-        needed = _AGREEING_VIEWS if self.state["rank"][0] > 3 else _AGREEING
-        self._is_weighty = needed == _AGREEING_VIEWS or len(look.path) == 1
+        self._is_weighty, whole = len(look.path) == 1, self.state["rank"][0] > 3
+        needed = _AGREEING_VIEWS if whole and self._is_weighty else _AGREEING
         if self.misses < needed or (self.misses > _LOST and self.misses % _LOST):
             return
         if self._anchor is not None and self._explain([each for each, _ in self._kept]):
@@ -153,8 +154,10 @@ class Follower:
         agreed = move.is_certain and move.first == 0 and len(move.agreeing) == needed
         if agreed and self._explain(list(looks[-needed:]), anew=True):
             return
-        if self.misses >= _LOST or needed == _AGREEING_VIEWS:
-            count = len(looks) if needed == _AGREEING else needed
+        if self.misses >= _LOST or whole:
+            count = (
+                len(looks) if self.misses >= _LOST and not self._is_weighty or not whole else needed
+            )
             self._explain(list(looks[-count:]), anew=True, anywhere=self._resected(count))
 
     def _innovation(self) -> Floats:
@@ -226,7 +229,10 @@ class Follower:
             rival = self._likeliest(anchor, looks, [others[index] for index in order[:3]])
             best = min(best, rival, key=lambda each: each.cost)
             far = np.abs(np.resize(lags_s, len(costs)) - best.state["lag"][0]) > 4 * _LAG_SD_S
-            decided = costs[far].min(initial=np.inf) > costs.min() + _DECISIVE and len(tries) > 1
+            other = [others[index] for index in order[far[order]][:1]]
+            decided = len(tries) > 1 and all(
+                self._replayed(anchor, looks, *each).cost > best.cost + _DECISIVE for each in other
+            )
             knows_lag = bool(decided) or (knows_lag and best is not rival)
         if not self._fits(best):
             return False
@@ -311,5 +317,6 @@ class Follower:
         )
         for k in range(state["best"] + 1, len(kernel.DRIFTS)):
             state["covariances"][k, rates, rates] += kernel.DRIFTS[k, 1] ** 2 * state["drift"]
-        self._moved_s = state["time"] if moved and not self.moved else self._moved_s
+        if moved and not self.moved:
+            self._moved_s, self.before_move = state["time"], pose_of(self._anchor["pose"][0])
         self.state[:], self.moved = replay, moved

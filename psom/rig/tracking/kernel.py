@@ -35,10 +35,11 @@ _JITTER_S = 2e-4  # of a stamp
 _AHEAD_S = 0.04  # how far the robot's path is extrapolated
 _STEP_S = 1e-3  # of the difference that gives the velocity
 _GATE_SIGMAS, _GATE_AFTER_A_MISS = 2.6, 1.9  # beyond the root of the number of rows
-_MISS_COST = 7.0  # per row: a wrong detection is spread over some thirty times the noise
+_TAIL = 3.0  # Beyond the gate, a frame costs as under a Student t with these degrees of freedom.
 _BEHIND, _RESEEDED = 14.0, 9.0  # of cost: a filter so far behind starts again from the best
 _RAGGED = 16.0  # times the noise's variance: points that no view of the target explains
-_NOISE_PACE, _NOISE_RANGE = 0.01, (0.7, 6.0)
+_RAGGED_PX = 1.5  # and they must be off by this much
+_NOISE_PACE, _NOISE_PACE_AT_STOPS, _NOISIEST = 0.03, 0.2, 6.0
 
 _FILTERS = len(DRIFTS)
 _ARRAYS = {
@@ -83,7 +84,10 @@ _ARRAYS = {
     "per_pose": (1, 1, 3, 6),
     "per_optics": (1, 1, 3, 0),
 }
-_NUMBERS = ("scale", "lag", "time", "noisiness", "vague_mm", "travel_mm", "cost", "error_mm2")
+_NUMBERS = (
+    *("scale", "quietest", "noisiness", "lag", "time"),
+    *("vague_mm", "travel_mm", "cost", "error_mm2"),
+)
 STATE = np.dtype(
     [(name, float, shape) for name, shape in _ARRAYS.items()]
     + [(name, float) for name in _NUMBERS]
@@ -396,7 +400,7 @@ def _correct(s: Any, k: int) -> tuple[float, float]:
 
 
 @compiled
-def _weigh(s: Any, first: int, last: int, replaying: bool) -> int:
+def _weigh(s: Any, first: int, last: int, pace: float) -> int:
     """Keep the filters' updates, unless the frame is too far from what any of them expected."""
     rank, best, own_squares, own_spread = s["rank"], s["best"], 0.0, 0.0
     for k in range(first, last):
@@ -409,10 +413,14 @@ def _weigh(s: Any, first: int, last: int, replaying: bool) -> int:
     gate = (math.sqrt(rank) + (_GATE_AFTER_A_MISS if s["missed"] else _GATE_SIGMAS)) ** 2
     least = s["new_costs"][best]
     s["missed"] = not least - own_spread < gate
-    s["cost"] += own_spread + (gate + _MISS_COST * rank if s["missed"] else own_squares)
-    if not replaying:  # Towards the noise at which half of all frames pass the median of chance.
-        pace = _NOISE_PACE if own_squares > rank - 0.64 else -_NOISE_PACE
-        s["noisiness"] = min(max(s["noisiness"] * (1 + pace), _NOISE_RANGE[0]), _NOISE_RANGE[1])
+    beyond = gate + (rank + _TAIL) * math.log(own_squares / gate)
+    s["cost"] += own_spread + (beyond if s["missed"] else own_squares)
+    # Towards the noise at which as many frames are large as chance would have it, one in seven.
+    large = own_squares > rank + math.sqrt(2.0 * rank)
+    change = pace * (-1 / 7 if not large else 1 / 4 if s["missed"] else 6 / 7)
+    s["noisiness"] = min(
+        max(s["noisiness"] * (1 + change), s["quietest"]), _NOISIEST if pace else np.inf
+    )
     if s["missed"]:
         return MISSES
     s["best"] = best
@@ -463,14 +471,16 @@ def _update(
         elif seen:
             variance, noisiness = _compress(s, work, seen), s["noisiness"]
             _linearise(s, unsure * max(noisiness, 1.0), max(variance, noisiness**2), s["vague_mm"])
-            outcome = MISSES if variance > _RAGGED * noisiness**2 else FITS
+            ragged = variance > max(_RAGGED * noisiness**2, (_RAGGED_PX / s["noise"][0]) ** 2)
+            outcome = MISSES if ragged else FITS
             s["cost"] += 6 * math.log(max(variance / noisiness**2, 1.0))
     first, last = (s["best"], s["best"] + 1) if replaying else (0, _FILTERS)
     for k in range(first, last):
         _predict(s, k, max(time_s - s["time"], 0.0), travel_mm)
     s["time"], s["travel_mm"] = max(time_s, s["time"]), s["travel_mm"] + travel_mm
     if outcome <= MISSES:
-        outcome = max(outcome, _weigh(s, first, last, replaying))
+        pace = 0.0 if replaying else _NOISE_PACE if len(path) > 1 else _NOISE_PACE_AT_STOPS
+        outcome = max(outcome, _weigh(s, first, last, pace))
     best, s["error_mm2"] = s["best"], 0.0
     for i in range(6):
         for j in range(6):

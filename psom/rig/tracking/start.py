@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.calibration import Calibration
+from psom.rig.calibration import PLAIN, Calibration
 from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor
 from psom.rig.estimation.robust import LEAST_NOISE
 from psom.rig.estimation.uncertainty import by_camera, mean_length, mm_per_reading
@@ -83,7 +83,7 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
         shifts_mm = (mm_per_reading(image.per_local[0]) @ beyond)[..., 0] @ camera.world2cam
         sensor = Sensor(name, optics, nodes_mm.mean(axis=0))
         state = _state(sensor, optics, camera.pose @ Pose.shift(sensor.pivot_mm))
-        state["to_table"] = to_table
+        state["to_table"], state["quietest"] = to_table, 0.2 if model.method == PLAIN else 1
         state["noise"][0, :size] = noise_px * np.broadcast_to(model.sigma.get(name, 1.0), size)
         table = np.column_stack([np.zeros_like(shifts_mm), shifts_mm, unsure])
         starts[name] = Start(sensor, optics, state, table, model.expected_mm)
@@ -95,13 +95,23 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
 def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[str, Start]:
     robot, values = model.robot, model.values
 
-    def twists(at_mm: Floats, rotation: Floats) -> Floats:
+    def basis(at_mm: Floats, rotation: Floats) -> Floats:
         rotation = np.broadcast_to(rotation, (len(at_mm), 3, 3))
-        return robot.basis(Pose(rotation, at_mm - rotation @ robot.anchor_mm)) @ values[ROBOT_ERROR]
+        return robot.basis(Pose(rotation, at_mm - rotation @ robot.anchor_mm))
 
     to_table, grid_mm, unsure = _grid(robot.grid.span, robot.grid.lattice.bounds, _TABLE_REACH)
-    table = np.column_stack([twists(grid_mm, robot.usual), unsure])
-    per_turn = twists(grid_mm[[0, 0, 0]], exp(np.eye(3)) @ robot.usual) - table[0, :6]
+    on_grid = basis(grid_mm, robot.usual)
+    table = np.column_stack([on_grid @ values[ROBOT_ERROR], unsure])
+    turned = basis(grid_mm[[0, 0, 0]], exp(np.eye(3)) @ robot.usual)
+    per_turn = (turned - on_grid[0]) @ values[ROBOT_ERROR]
+    # Away from the recorded poses the robot is less well known. Their mean error is in the poses.
+    recorded = robot.basis(model.looks.flange2base)
+    shifts = np.vstack([on_grid[:, 3:], recorded[:, 3:]]) - recorded[:, 3:].mean(axis=0)
+    covariance = model.belief.marginal([ROBOT_ERROR]).covariance
+    variances = np.sum(np.tensordot(shifts, covariance, 1) * shifts, axis=(1, 2))
+    variances += np.sum(model.pose_error_sd[3:6] ** 2) + LEAST_NOISE**2
+    relative = variances[: len(table)] / variances[len(table) :].mean()
+    table[:, 6] = np.maximum(unsure, np.sqrt(relative))
     probes_mm = seen_points(model, on_wrist)[1]
     probes_mm, starts, own = probes_mm[evenly(len(probes_mm), _PROBES)], {}, {}
     for name, term in model.sightings(model.looks, names_on(model, on_wrist)).items():
@@ -142,7 +152,7 @@ def _state(sensor: Sensor, optics: Optics | None, pivot2cam: Pose) -> Any:
     state = np.zeros(1, STATE)
     state["target"] = state["usual"] = state["last"] = np.eye(3, 4)
     state["pose"], state["pivot"] = matrix_of(pivot2cam), sensor.pivot_mm
-    state["scale"] = state["noisiness"] = 1
+    state["scale"] = state["noisiness"] = state["quietest"] = 1
     state["size"], state["on_wrist"] = optics.size if optics else 6, sensor.on_wrist
     if optics is not None:
         state["optics"] = [*optics.lens, *(optics.depth or (1.0, 0.0))]

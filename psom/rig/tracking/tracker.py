@@ -173,6 +173,26 @@ class Tracker:
             points_mm = rows.point_mm[first:end] if rows.point_mm is not None else None
             yield first, time_s, flanges[index] if log is None else None, readings, points_mm
 
+    def glance(self, name: str, image: NDArray[Any]) -> None:
+        """Take in a view of the room from between two frames. The next frame's status counts it."""
+        with self._lock:
+            self._room(name).see(image, self._time_s)
+
+    def last_move(self, name: str) -> Drift:
+        """How far a camera is from where it stood before its last knock."""
+        with self._lock:
+            return _drift(self._followers[name], self._followers[name].before_move)
+
+    @property
+    def model(self) -> Calibration:
+        """The calibration that tracking began with."""
+        return self._model
+
+    @property
+    def followed(self) -> list[str]:
+        """The cameras that have seen anything. The others stay as they were."""
+        return [name for name, each in self._followers.items() if each.followed]
+
     @property
     def has_points(self) -> bool:
         """Whether the target is a board or a tag, so that a frame has several rows."""
@@ -425,7 +445,8 @@ def frame_starts(rows: Recording, has_points: bool) -> NDArray[np.intp]:
     return np.flatnonzero(np.append(True, new))
 
 
-def _drift(follower: Follower) -> Drift:
-    was, now = pose_of(follower.start.state["pose"][0]), follower.pose
-    turn, shift_mm = now.twist_from(was)[:3], now.origin_mm - was.origin_mm
-    return Drift(math.degrees(np.linalg.norm(turn)), float(np.linalg.norm(shift_mm)))
+def _drift(follower: Follower, since: Pose | None = None) -> Drift:
+    was, now = since or pose_of(follower.start.state["pose"][0]), follower.pose
+    chord = float(np.linalg.norm(now.rotation - was.rotation))  # 2 √2 sin(angle / 2)
+    shift_mm = math.dist(now.origin_mm, was.origin_mm)
+    return Drift(math.degrees(2 * math.asin(min(chord / 8**0.5, 1))), shift_mm)

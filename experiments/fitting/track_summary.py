@@ -1,0 +1,43 @@
+"""A tracked log in words."""
+
+import math
+
+from psom.rig.tracking.logs import History, Sample
+from psom.rig.tracking.tracker import Drift, Tracker
+from psom.wording import counted, length_text
+
+_LISTED_KNOCKS = 10
+
+
+def summary(tracker: Tracker, history: History) -> list[str]:
+    """The frames by status, then each camera, then the first knocks."""
+    counts = ", ".join(f"{count:,} {status}" for status, count in history.counts.most_common())
+    lines = [
+        f"{counted(history.counts.total(), 'frame')}: {counts}. The last is {tracker.last.status}, "
+        f"with an expected error of {length_text(tracker.last.expected_mm)}."
+    ]
+    lags_ms = tracker.lag_ms
+    for name, drift in tracker.drift.items():
+        lag = f", and lags by {lags_ms[name]:z.1f} ms" if name in lags_ms else ""
+        found = f"is {drift_text(drift)} from where it began{lag}"
+        lines.append(
+            f"Camera {name!r} {found if name in tracker.followed else 'saw nothing, and is as it was'}."
+        )
+    for camera, noticed, repaired, size in history.knocks[:_LISTED_KNOCKS]:
+        end = (
+            f"by {drift_text(size)}; repaired at {when(repaired)}"
+            if repaired and size
+            else "and is not repaired"
+        )
+        lines.append(f"Camera {camera!r} had moved at {when(noticed)}, {end}.")
+    if more := len(history.knocks[_LISTED_KNOCKS:]):
+        lines.append(f"{counted(more, 'more move')} followed.")
+    return lines
+
+
+def drift_text(drift: Drift) -> str:
+    return f"{drift.deg:.2f}° and {drift.mm:.1f} mm"
+
+
+def when(sample: Sample) -> str:
+    return f"frame {sample.frame:,}" if math.isnan(sample.time_s) else f"{sample.time_s:.2f} s"

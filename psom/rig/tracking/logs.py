@@ -1,0 +1,234 @@
+"""`track`: a log or a pipe of any length through a Tracker, with a row out for each frame in."""
+
+import csv
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import numpy as np
+
+from psom.errors import InputError
+from psom.files import PathLike
+from psom.rig.calibration import camera_sizes
+from psom.rig.detection.frames import Frame, grey_frames
+from psom.rig.recording import Recording
+from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
+from psom.rig.tables.recordings import read_blocks
+from psom.rig.tracking.tracker import Drift, Tracked, Tracker, frame_starts
+from psom.text import spreadsheet_text
+
+COLUMNS = "frame", "time_s", "status", "expected_mm", "moved"
+
+_MOST_SAMPLES, _MOST_KNOCKS = 2000, 1000
+_MOST_POINTS = 100_000  # rows of one frame
+_SAME_CLOCK_S = 1e6  # Stamps further apart count from different starts.
+_WITH_FRAME_S = 0.005  # An image that is stamped so little later still belongs to a frame.
+
+
+class Sample(NamedTuple):
+    """The tracker at one frame. `frame` counts from 0, and `time_s` is NaN without a clock."""
+
+    frame: int
+    time_s: float
+    tracked: Tracked
+    drift: dict[str, Drift]
+
+
+class Knock(NamedTuple):
+    """`repaired` is None while the camera is not, and `size` is then not yet known."""
+
+    camera: str
+    noticed: Sample
+    repaired: Sample | None = None
+    size: Drift | None = None
+
+
+@dataclass
+class History:
+    """What happened in a log, in bounded memory.
+
+    Attributes:
+        counts: frames by status.
+        samples: evenly spaced, and ever wider apart as the log grows.
+        knocks: the first thousand.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    samples: list[Sample] = field(default_factory=list)
+    knocks: list[Knock] = field(default_factory=list)
+    _stride: int = 1
+    _frames: int = 0
+    _moved: tuple[str, ...] = ()
+
+    def add(self, tracker: Tracker, time_s: float) -> None:
+        """Note the tracker's last frame."""
+        last, frame = tracker.last, self._frames
+        self._frames += 1
+        self.counts[last.status] += 1
+        if frame % self._stride and last.moved == self._moved:
+            return
+        sample = Sample(frame, time_s, last, tracker.drift)
+        if not frame % self._stride:
+            self.samples.append(sample)
+        if len(self.samples) > _MOST_SAMPLES:
+            self.samples, self._stride = self.samples[::2], 2 * self._stride
+        for index, knock in enumerate(self.knocks if last.moved != self._moved else ()):
+            if knock.repaired is None and knock.camera not in last.moved:
+                size = tracker.last_move(knock.camera)
+                self.knocks[index] = knock._replace(repaired=sample, size=size)
+        new = [Knock(name, sample) for name in last.moved if name not in self._moved]
+        self.knocks += new[: _MOST_KNOCKS - len(self.knocks)]
+        self._moved = last.moved
+
+
+def track(
+    tracker: Tracker,
+    log: PathLike | None = None,
+    destination: TextIO | None = None,
+    options: TableOptions = DEFAULT_OPTIONS,
+    *,
+    poses: PathLike | None = None,
+    images: Mapping[str, PathLike] | None = None,
+    history: History | None = None,
+) -> History:
+    """Feed a tracker a log, images of the room or both, and write a CSV row for each frame.
+
+    However this ends, the tracker and the history hold all that came before.
+
+    Args:
+        log: a table of any length, a pipe, or "-" for standard input.
+        destination: an open text stream, by default stdout. A pipe's rows are flushed one by one.
+        poses: the robot's log, if it is a file of its own.
+        images: per fixed camera, a folder or a video. Images are paired with the log's frames by
+            time if both have times, and else in order.
+        history: one to add to.
+    """
+    if log is None and (not images or poses is not None):
+        raise InputError("Give a log of what the cameras saw, or only images of the room.")
+    history, out = history or History(), destination or sys.stdout
+    live = log is not None and not Path(log).is_file()
+    rooms = {name: _Images(grey_frames(source)) for name, source in (images or {}).items()}
+    if log is None:
+        frames = _without_a_log(rooms)
+    else:
+        blocks = read_blocks(log, options, camera_sizes(tracker.model), poses, live)
+        frames = _of_a_log(tracker, blocks, live)
+    writer, number = csv.writer(out, lineterminator="\n"), -1
+    for number, (where, label, time_s, *seen) in enumerate(frames):
+        try:
+            views: dict[str, Any] = {}
+            for name, room in rooms.items():
+                for image in room.due(time_s):
+                    if name in views:
+                        tracker.glance(name, views[name])
+                    views[name] = image
+            status, expected_mm, moved = tracker.see(time_s, *seen, images=views)
+        except InputError as error:
+            raise InputError(f"{log or 'The images'}, {where}: {error}") from None
+        time_s = math.nan if time_s is None else time_s
+        history.add(tracker, time_s)
+        if not number:
+            writer.writerow(COLUMNS)
+        label = spreadsheet_text(label) if label else number
+        stamp = "" if math.isnan(time_s) else round(time_s, 6)
+        names = spreadsheet_text(" ".join(moved)) if moved else ""
+        writer.writerow([label, stamp, status, round(expected_mm, 4), names])
+        if live or rooms:
+            out.flush()
+    out.flush()
+    if number < 0:
+        raise InputError(f"{log} has a header but no rows.")
+    return history
+
+
+class _Images:
+    """One camera's images, handed out as their time comes."""
+
+    def __init__(self, frames: Iterator[Frame]) -> None:
+        self._frames, self._offset_s = frames, math.nan
+        self.next = next(frames, None)
+
+    def due(self, time_s: float | None) -> Iterator[Any]:
+        while (frame := self.next) is not None:
+            timed = time_s is not None and frame.time_s is not None and math.isfinite(time_s)
+            if timed and time_s is not None and frame.time_s is not None:
+                if math.isnan(self._offset_s):  # A video starts with the log.
+                    shared = frame.time_s > _SAME_CLOCK_S > abs(time_s - frame.time_s)
+                    self._offset_s = 0.0 if shared else time_s - frame.time_s
+                if frame.time_s + self._offset_s > time_s + _WITH_FRAME_S:
+                    return
+            self.next = None
+            yield frame.image
+            self.next = next(self._frames, None)
+            if not timed:
+                return
+
+
+def _without_a_log(rooms: Mapping[str, _Images]) -> Iterator[tuple[Any, ...]]:
+    for number in count():
+        waiting = [room.next for room in rooms.values() if room.next is not None]
+        if not waiting:
+            return
+        yield waiting[0].name, str(number), waiting[0].time_s, None, {}, None
+
+
+def _of_a_log(
+    tracker: Tracker, blocks: Iterator[Recording], live: bool
+) -> Iterator[tuple[Any, ...]]:
+    for rows in _whole_frames(tracker, blocks, live) if tracker.has_points else blocks:
+        lines, labels = rows.lines.tolist(), None if rows.frame is None else rows.frame.tolist()
+        for first, *arguments in tracker.frames_of(rows):
+            yield f"line {lines[first]}", labels and labels[first], *arguments
+
+
+def _whole_frames(tracker: Tracker, blocks: Iterator[Recording], live: bool) -> Iterator[Recording]:
+    """A board's frame ends where the next begins or, in a pipe, once every camera has every point."""
+    assert tracker.model.hand_eye is not None
+    points_mm = tracker.model.hand_eye.looks.points_mm.reshape(-1, 3)
+    points, held = len(np.unique(points_mm, axis=0)), list[Recording]()
+    for rows in chain(blocks, [None]):
+        if rows is None or not len(rows):
+            if rows is None and held:
+                yield _joined(held)
+            continue
+        tail = [held[-1][-1:]] if held else []
+        last = frame_starts(_joined([*tail, rows]), True)[-1] - len(tail)
+        if last >= 0 and (held or last):
+            yield _joined([*held, rows[:last]])
+            held = []
+        held.append(rows[max(last, 0) :])
+        if (size := sum(map(len, held))) > _MOST_POINTS:
+            raise InputError(
+                f"{rows.source}, line {rows.lines[-1]}: a frame is past the limit of "
+                f"{_MOST_POINTS:,} rows. Give each frame a time_s or a frame of its own."
+            )
+        if (
+            live
+            and size == points
+            and all(np.isfinite(seen).any() for seen in _joined(held).readings.values())
+        ):
+            yield _joined(held)
+            held = []
+
+
+def _joined(parts: list[Recording]) -> Recording:
+    """With the last part's stretch of the robot's log, after what only the first one has."""
+    parts = [part for part in parts if len(part)]
+    lines, logs = (
+        np.concatenate([p.lines for p in parts]),
+        [parts[0].robot_log, parts[-1].robot_log],
+    )
+    first, log = logs
+    if (
+        first is not None
+        and log is not None
+        and first.time_s is not None
+        and log.time_s is not None
+    ):
+        log = Recording.join([first[first.time_s < log.time_s[0]], log])
+    return Recording.join(parts).replace(lines=lines, robot_log=log or first)
