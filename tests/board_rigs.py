@@ -1,11 +1,13 @@
 """Rigs with flange poses, made with SciPy and OpenCV alone: a board, a light or a pose sensor."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from psom import rig
 from psom.rig import Recording
 
 CENTRE_MM = np.array([600.0, 50.0, 400.0])
@@ -144,3 +146,44 @@ def flange_of(seven):
     matrix = pose(shift_mm=seven[:3])
     matrix[:3, :3] = Rotation.from_quat(seven[3:]).as_matrix()
     return matrix[None]
+
+
+def seven(flanges):
+    return np.hstack([flanges[:, :3, 3], Rotation.from_matrix(flanges[:, :3, :3]).as_quat()])
+
+
+def miss_mm(model, cell, count=15):
+    """The mean error at fresh poses: of located points, or else across a camera's view."""
+    flanges = cell.poses(count)
+    rows = cell.record(flanges)
+    if len(cell.fixed) > 1 or (cell.fixed and cell.kind in ("depth", "pose")):
+        found = rig.locate(model, {name: rows.readings[name] for name in cell.fixed})
+        return np.nanmean(np.linalg.norm(found.position_mm - cell.stated_mm(flanges), axis=1))
+    ((name, read),) = rows.readings.items()
+    errors = rig.project(model, rows).pixels[name] - read
+    if cell.kind == "pose":
+        return np.linalg.norm(errors[:, :3], axis=1).mean()
+    mm_per_px = {"hand": 650, "cam": 1150}[name] / MATRIX[0, 0]
+    return mm_per_px * np.nanmean(np.linalg.norm(errors, axis=1))
+
+
+def _lone(**settings):
+    return Cell(fixed={"cam": facing((1700, -300, 700), CENTRE_MM)}, **settings)
+
+
+def _mixed(**settings):
+    return Cell(wrist=on_the_wrist().wrist, **settings)
+
+
+RIGS = {
+    "stereo": Cell,
+    "lone": _lone,
+    "depth": partial(_lone, kind="depth"),
+    "pose": partial(_lone, kind="pose", points_mm=np.zeros((1, 3))),
+    "light": partial(Cell, points_mm=np.zeros((1, 3))),
+    "tag": partial(Cell, points_mm=board_mm(2, 2, 60)),
+    "wrist": on_the_wrist,
+    "wrist light": partial(on_the_wrist, points_mm=np.zeros((1, 3))),
+    "wrist pose": partial(on_the_wrist, points_mm=np.zeros((1, 3)), kind="pose"),
+    "mixed": _mixed,
+}

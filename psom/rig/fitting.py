@@ -169,7 +169,7 @@ def _of_a_light(recording: Recording, method: str | None, lenses: Mapping[str, L
     _refuse_unsuited(recording.source, method, setups)
     model: Calibration | Investment
     if setups == 1:
-        fitted = single.calibrate(usable, method, screened.move_risk_px)
+        fitted = single.calibrate(usable, method, screened.move_risk_px, lenses)
         model = fitted.model.amended(
             doubts=(*motion.doubts, *screened.doubts, *fitted.model.doubts), lag_ms=motion.lag_ms
         )
@@ -179,6 +179,8 @@ def _of_a_light(recording: Recording, method: str | None, lenses: Mapping[str, L
         model = investment.invest(usable, method)
         model, scores = replace(model, doubts=(*motion.doubts, *model.doubts)), model.scores
     notes, doubts = _about_mirrors(screened)
+    if lenses and model.method != single.REGULARISED:
+        notes.append(f"The method {model.method!r} takes no given lens, so none was used.")
     return Fit(
         model,
         scores,

@@ -263,7 +263,7 @@ def _fitted(
         if oriented and (
             not witnesses or on_wrist not in {w[0].on_wrist for w in witnesses.values()}
         ):
-            refuse_misread_poses(rows, frames, first, lags_s.get(name))
+            refuse_misread_poses(rows, frames, first, centres_mm[on_wrist], lags_s.get(name))
         others = [
             label
             for label in np.flatnonzero(counts >= (1 if fewest == _FEWEST_VIEWS else fewest))

@@ -10,8 +10,8 @@ from psom.rig.looks import Evidence, Fitted, Looks, Shift
 
 LOOKS_AFTER_A_REMOUNT = 3
 
-# A target that was knocked, or taken off and put back, in rad and mm; and the odds of either.
-_REMOUNTS_SD = np.repeat([[0.015, 3.0], [0.1, 30.0]], 3, axis=1)
+# A target that was knocked, put back with care, or put back without, in rad and mm; and the odds of either.
+_REMOUNTS_SD = np.repeat([[0.015, 3.0], [0.05, 8.0], [0.1, 30.0]], 3, axis=1)
 _CHANCE = 0.05
 _FARTHEST = 4.0  # standard deviations
 # A camera that is carried and pointed at the workspace again swings about the target too.

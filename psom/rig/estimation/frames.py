@@ -99,7 +99,10 @@ def time_order(recording: Recording) -> Integers:
         if all(numbers):
             keys = [tuple(map(float, each)) for each in numbers]
             ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
-            return np.argsort(ranks[label], kind="stable")
+            _, firsts, setup = np.unique(recording.setup, return_index=True, return_inverse=True)
+            # If each set-up numbers its frames afresh, the set-ups follow each other as in the file.
+            afresh = len(np.unique(setup * len(labels) + label)) > len(labels)
+            return np.lexsort((ranks[label], firsts[setup] * afresh))
     return np.arange(len(recording))
 
 

@@ -1,6 +1,6 @@
 """First guesses for a fit of flange poses: each sensor by itself, in closed form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from psom.rig.estimation.starts import (
 )
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.resection import resect, shared_lens
+from psom.rig.geometry.resection import is_seen, resect, shared_lens
 from psom.rig.geometry.workspace import evenly
 
 LAGS_S = np.arange(-0.25, 0.66, 0.05)  # near enough to each other for a fit to go on from
@@ -26,6 +26,7 @@ _FOCALS = 0.55, 0.9, 1.5, 2.6, 5.0  # in widths of the image
 _CLEARLY = 2.0  # times less misfit
 _WIDE_FOCALS = 0.27, 0.38
 _MOST_FRAMES, _MOST_RAYS, _FRAMES_FOR_A_LENS = 80, 30, 10
+_LEAST_MOTION_PX = 50.0
 _ASTRAY_MEDIANS, _LEAST_ASTRAY = 5.0, 0.05
 
 
@@ -82,7 +83,11 @@ class Witness:
             return hand_eye_from_views(holder2mount, self.views)
         assert self.optics is not None
         if self.oriented:
-            return hand_eye_from_rays(holder2mount, rays_of(self.optics, self.readings[:, 0]))
+            # As a share of the motion, like a view's. In rad, a long lens would fit anything.
+            pixels = self.readings[:, 0, :2]
+            guess = hand_eye_from_rays(holder2mount, rays_of(self.optics, pixels))
+            motion_px = max(float(np.linalg.norm(pixels.std(axis=0))), _LEAST_MOTION_PX)
+            return guess._replace(misfits=guess.misfits * abs(self.optics.lens.fx_px) / motion_px)
         position_mm, pixels = flange2base.translation_mm, self.readings[:, 0]
         camera = resect(position_mm, pixels)
         residuals_px = np.linalg.norm(camera.project(position_mm) - pixels[:, :2], axis=1)
@@ -92,6 +97,13 @@ class Witness:
 
     def misfit(self, flange2base: Pose) -> float:
         return float(np.median(self.guess(flange2base).misfits))
+
+    def with_other_lenses(self, frames: Frames, centre_mm: Floats) -> Iterator["Witness"]:
+        """For when its own was chosen by poses that may be misread."""
+        among, own = np.isin(np.arange(len(frames)), self.used), (self.name, self.on_wrist, True)
+        for lens in _lenses(self.readings, _FOCALS[:-1]) if self.optics else ():
+            optics = self.optics and self.optics._replace(lens=lens)
+            yield Witness.of(frames, among, optics, *own, centre_mm, _FRAMES_FOR_A_LENS)
 
     def flange_at(self, frames: Frames, lag_s: float | None) -> Pose:
         if lag_s is None or frames.trajectory is None or frames.time_s is None:
@@ -129,24 +141,29 @@ def first_witness(
     if readings.shape[-1] == 7 or name in lenses:
         return witness(lenses.get(name))
     seen = frames.seen(name) & among[:, None]
-    pixels = readings[seen][:, :2]
     if not oriented:
         position_mm = frames.flange2base.translation_mm[seen[:, 0]]
         return witness(shared_lens([resect(position_mm, readings[seen]).lens]))
-    middle_px = np.quantile(pixels, [0.01, 0.99], axis=0).mean(axis=0)
-    width_px = max(2 * abs(middle_px[0]), np.ptp(pixels[:, 0]))
 
     def misfit(lens: Lens) -> float:
         few = witness(lens, _FRAMES_FOR_A_LENS)
         return few.misfit(frames.flange2base[few.used])
 
-    lenses_tried = [Lens(f * width_px, f * width_px, *middle_px.tolist()) for f in _FOCALS]
+    lenses_tried = _lenses(readings[seen], _FOCALS)
     best = min((misfit(lens), lens) for lens in lenses_tried)
     if best[1] is lenses_tried[0] or best[0] > _LEAST_ASTRAY:  # The view may be wider still.
-        wide = [Lens(f * width_px, f * width_px, *middle_px.tolist()) for f in _WIDE_FOCALS]
+        wide = _lenses(readings[seen], _WIDE_FOCALS)
         best = min(best, *((misfit(lens), lens) for lens in wide))
         fisheye = min(
             (misfit(each), each) for each in (lens._replace(fisheye=True) for lens in wide)
         )
         best = fisheye if _CLEARLY * fisheye[0] < best[0] else best
     return witness(best[1])
+
+
+def _lenses(readings: Floats, focals: Iterable[float]) -> list[Lens]:
+    """Centred on the pixels."""
+    pixels = readings[is_seen(readings)][:, :2]
+    middle_px = np.quantile(pixels, [0.01, 0.99], axis=0).mean(axis=0)
+    width_px = max(2 * abs(middle_px[0]), np.ptp(pixels[:, 0]))
+    return [Lens(f * width_px, f * width_px, *middle_px.tolist()) for f in focals]

@@ -16,6 +16,7 @@ from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, SHAPE_SIZE, Sensor, Sightings
 from psom.rig.estimation.moves import find_move
 from psom.rig.estimation.priors import MOVES_SD, WIDE_START, decaying, noise_priors, optics_prior
+from psom.rig.estimation.robust import chance_limit
 from psom.rig.estimation.solver import Posterior, solve
 from psom.rig.estimation.starts import HandEyeGuess, resect_views
 from psom.rig.estimation.validation import LeftOut, left_out
@@ -333,7 +334,15 @@ class HandEyeFit:
             return self
         drifting = drifting._solved(_ROUGH)
         margin = self._solved(most_steps=2).posterior.surprise - drifting.posterior.surprise
-        return drifting if margin > _DRIFT_MARGIN else self
+        if margin <= _DRIFT_MARGIN:
+            return self
+        # Without a walk, a creep looked like a step too.
+        return replace(drifting, knocks={n: at for n, at in knocks.items() if drifting._steps(n)})
+
+    def _steps(self, name: str) -> bool:
+        fit, drift = self.posterior, self.terms[name].sensor.names.drift
+        step, factor = fit.values[drift][-6:], fit.factor[fit.columns[drift]][-6:]
+        return bool(step @ np.linalg.solve(factor @ factor.T, step) > chance_limit(6))
 
     def _knock(self, term: Sightings) -> int | None:
         """The first frame after a step in one camera's views, if there is one."""

@@ -6,7 +6,7 @@ Both errors are polynomials of the commanded position. The robot's is shared by 
 the image error takes up glass, water and whatever else no lens model has.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import comb
@@ -20,6 +20,7 @@ from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor, Sightings
 from psom.rig.estimation.priors import MOVES_SD, WIDE_START, decaying, noise_priors, optics_prior
 from psom.rig.estimation.solver import Posterior, solve
+from psom.rig.estimation.starts import resect_views
 from psom.rig.estimation.validation import LeftOut, chunks, left_out, unseen
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.polynomials import Monomials
@@ -60,6 +61,7 @@ class Regularised:
         grid: RobotGrid,
         degree: int | None = None,
         settled: float = 0.05,
+        lenses: Mapping[str, Lens] = NONE,
     ) -> "Regularised":
         """Degree 0 fits plain cameras, and None as many terms as the rows can use."""
         components = sum(seen.shape[1] for seen in pixels.values())
@@ -67,10 +69,11 @@ class Regularised:
             rich = _POSITIONS_PER_RICH_TERM * comb(_RICH_DEGREE + grid.span.ndim, grid.span.ndim)
             enough = len(position_mm) >= rich and components <= _MOST_RICH_COMPONENTS
             degree = _RICH_DEGREE if enough else DEGREE
-        starts = [best_start(name, position_mm, seen, grid) for name, seen in pixels.items()]
-        fit = cls.started(
-            starts, position_mm, pixels, Monomials(grid, 1, degree) if degree else None
-        )
+        starts = [
+            best_start(n, position_mm, seen, grid, lenses.get(n)) for n, seen in pixels.items()
+        ]
+        terms = Monomials(grid, 1, degree) if degree else None
+        fit = cls.started(starts, position_mm, pixels, terms, given=lenses)
         return fit.refitted(position_mm, pixels, settled)
 
     @classmethod
@@ -81,13 +84,14 @@ class Regularised:
         pixels: Mapping[str, Floats],
         terms: Monomials | None,
         wide: bool = True,
+        given: Collection[str] = (),
     ) -> "Regularised":
-        """Ready to be `refitted`."""
+        """Ready to be `refitted`. The lenses of the `given` cameras were calibrated before."""
         blocks: dict[str, Block] = {}
         scales: dict[str, Scale] = {}
         for sensor, pose in starts:
             blocks[sensor.names.pose] = Block(pose)
-            blocks[sensor.names.optics], lens_scales = optics_prior(sensor)
+            blocks[sensor.names.optics], lens_scales = optics_prior(sensor, sensor.name in given)
             scales |= lens_scales
         if terms is not None:
             _add_model_errors(starts, terms, blocks, scales)
@@ -207,9 +211,12 @@ class Regularised:
         return chunks(count, 6 * sum(len(block.sd) for block in self.posterior.blocks.values()))
 
 
-def fit_camera(position_mm: Floats, pixels: Floats) -> tuple[Camera, Optics]:
+def fit_camera(
+    position_mm: Floats, pixels: Floats, given: Lens | None = None
+) -> tuple[Camera, Optics]:
     """One camera with lens distortion, and no other error, from readings at known points."""
-    fit = Regularised.of(position_mm, {"": pixels}, find_grid(position_mm), degree=0)
+    lenses = {"": given} if given else {}
+    fit = Regularised.of(position_mm, {"": pixels}, find_grid(position_mm), 0, lenses=lenses)
     return fit.cameras[""], fit.sensors[0].fitted_optics(fit.posterior.values)
 
 
@@ -265,13 +272,18 @@ def _add_model_errors(
     scales["image skew"] = _error_scale()._replace(usual=_USUAL_SKEW_PX, log_sd=_SKEW_LOG_SD)
 
 
-def best_start(name: str, position_mm: Floats, pixels: Floats, grid: RobotGrid) -> Start:
-    """An ordinary lens or, where the view is wide and the rows clearly prefer it, a fisheye."""
+def best_start(
+    name: str, position_mm: Floats, pixels: Floats, grid: RobotGrid, given: Lens | None = None
+) -> Start:
+    """The given lens; else an ordinary one or, where the view is wide and the rows clearly prefer it, a fisheye."""
     rows = np.flatnonzero(is_seen(pixels))
     rows = rows[np.random.default_rng(0).permutation(len(rows))[evenly(len(rows), 500)]]
     position_mm, pixels, span = position_mm[rows], pixels[rows], grid.span
     camera, depth = resect(position_mm, pixels), (1.0, 0.0) if pixels.shape[1] == 3 else ()
-    sensor = Sensor(name, Optics(shared_lens([camera.lens]), depth), span.origin_mm)
+    sensor = Sensor(name, Optics(given or shared_lens([camera.lens]), depth), span.origin_mm)
+    if given:
+        points_mm = position_mm - span.origin_mm
+        return sensor, resect_views(Optics(given), points_mm[None], pixels[None])[0, 0]
     starts = [(sensor, camera.pose @ Pose.shift(span.origin_mm))]
     wide, size_px = is_wide(camera.to_camera_frame(position_mm)), radius(pixels[:, :2])
     residuals_px = np.linalg.norm(camera.project(position_mm) - pixels[:, :2], axis=1)

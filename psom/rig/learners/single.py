@@ -15,6 +15,7 @@ from psom.rig.estimation.blocks import NONE
 from psom.rig.estimation.residuals import Residuals, residuals_of, rms_of, split, stacked
 from psom.rig.estimation.robust import LEAST_NOISE
 from psom.rig.estimation.uncertainty import expected_error, mm_per_reading, weighting
+from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.polynomials import MAX_NODES
 from psom.rig.geometry.workspace import RobotGrid, find_grid, group_means
 from psom.rig.learners.direct import direct, seen_rows
@@ -58,7 +59,10 @@ class _Candidate(NamedTuple):
 
 
 def calibrate(
-    recording: Recording, method: str | None = None, move_risk_px: Mapping[str, float] = NONE
+    recording: Recording,
+    method: str | None = None,
+    move_risk_px: Mapping[str, float] = NONE,
+    lenses: Mapping[str, Lens] = NONE,
 ) -> Calibrated:
     """Fit one screened set-up by one of METHODS; by default the better on held-out rows.
 
@@ -67,7 +71,7 @@ def calibrate(
     rows = seen_rows(recording)
     grid = _grid(rows.position_mm)
     at_mm = probes_mm(grid, rows.position_mm)
-    smooth, fit, noise = _regularised(rows, grid, at_mm)
+    smooth, fit, noise = _regularised(rows, grid, at_mm, lenses)
     candidates = {REGULARISED: smooth}
     if method != REGULARISED:
         candidates[DIRECT] = _interpolated(rows, grid)
@@ -106,7 +110,10 @@ def calibrate(
         **weights._asdict(),
         joint_map=joints,
         joint_error_mm=joint_error_mm(recording, joints),
-        cameras={name: fit_camera(rows.position_mm, seen)[0] for name, seen in rows.pixels.items()},
+        cameras={
+            name: fit_camera(rows.position_mm, seen, lenses.get(name))[0]
+            for name, seen in rows.pixels.items()
+        },
         doubts=useless(expected_mm, float(np.linalg.norm(np.diff(box.lattice.bounds)))),
         recording=recording,
     )
@@ -125,7 +132,7 @@ def useless(expected_mm: float, diagonal_mm: float) -> list[str]:
 
 
 def _regularised(
-    rows: Recording, grid: RobotGrid, at_mm: Floats
+    rows: Recording, grid: RobotGrid, at_mm: Floats, lenses: Mapping[str, Lens]
 ) -> tuple[_Candidate, Regularised, Floats]:
     """With the fit, and the noise of each component."""
     # Visits to one position share the robot's error there, so they are left out together.
@@ -133,7 +140,7 @@ def _regularised(
     observed, box = stacked(rows.pixels), grid.covering(rows.position_mm)
     means = group_means(place, observed, len(places_mm))
     scatter = np.nanmean(group_means(place, (observed - means[place]) ** 2, len(means)), axis=0)
-    fit = Regularised.of(places_mm, split(rows, means), box)
+    fit = Regularised.of(places_mm, split(rows, means), box, lenses=lenses)
     box = faithful_grid(box, fit.readings, fit.noise, at_mm)
     nodes_mm = box.positions_mm()
     weights = fit.readings(nodes_mm.reshape(-1, 3)).reshape(*box.lattice.shape, -1)
@@ -143,7 +150,7 @@ def _regularised(
     held_out += _readings(skill, box, places_mm) - fit.readings(places_mm)
     noise = fit.noise
     if len(places_mm) <= FEW_POSITIONS:  # The model's error may have taken up the noise by chance.
-        plain = Regularised.started(fit.starts, places_mm, split(rows, means), None)
+        plain = Regularised.started(fit.starts, places_mm, split(rows, means), None, given=lenses)
         plain = plain.refitted(places_mm, split(rows, means))
         noise = np.maximum(noise, plain.noise)
     noise = np.sqrt(noise**2 + scatter)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.estimation.frames import Frames
 from psom.rig.geometry.poses import Pose, from_angles
@@ -11,28 +12,34 @@ from psom.rig.learners.guessing import Witness
 from psom.rig.recording import Recording
 
 _CLEARLY_BETTER = 2.5  # times less misfit
-_FITS = 0.12  # rad, by a first guess with a rough lens
-_LIGHT_FITS = 0.006  # Trying a light's rays takes long, so rays that fit this well are left alone.
+_FITS = 0.12  # in rad or as a share of the motion, by a first guess with a rough lens
+_LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
 _OTHER_UNITS = 4.0  # A printed size is never off by so much.
 _UNITS = {1000.0: "metres", 10.0: "centimetres", 25.4: "inches"}
 
 
 def refuse_misread_poses(
-    recording: Recording, frames: Frames, witness: Witness, lag_s: float | None
+    recording: Recording, frames: Frames, witness: Witness, centre_mm: Floats, lag_s: float | None
 ) -> None:
     """Raise if another reading of the poses clearly fits this witness better, or if none does."""
     guess = witness.guess(witness.flange_at(frames, lag_s))
     as_given = float(np.median(guess.misfits))
-    if witness.views is not None or as_given > _LIGHT_FITS:
-        tried = {
-            cause: witness.misfit(poses) for cause, poses in _readings(recording, frames, witness)
-        }
-        cause = min(tried, key=tried.__getitem__)
-        if tried[cause] < min(as_given / _CLEARLY_BETTER, _FITS):
-            raise InputError(
-                f"{recording.source}: the poses do not fit what {witness.name!r} saw, but they do if {cause}"
-            )
+    light = witness.views is None
+    witnesses = [witness] if not light or as_given > _LIGHT_FITS else []
+    if as_given > (2 * _LIGHT_FITS if light else _FITS):
+        witnesses += witness.with_other_lenses(frames, centre_mm)
+    tried = (
+        (each.misfit(poses), cause)
+        for each in witnesses
+        for cause, poses in _readings(recording, frames, each)
+    )
+    misfit, cause = min(tried, default=(np.inf, ""))
+    if misfit < min(as_given / _CLEARLY_BETTER, _FITS):
+        raise InputError(
+            f"{recording.source}: the poses do not fit what {witness.name!r} saw, but they do if "
+            f"{cause}"
+        )
     if as_given > 2 * _FITS:
         raise InputError(
             f"{recording.source}: what {witness.name!r} saw does not follow the robot's poses, in any "

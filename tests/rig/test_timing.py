@@ -1,0 +1,103 @@
+"""Cameras that lag a moving robot, or creep while it is recorded."""
+
+import numpy as np
+import pytest
+from board_rigs import CENTRE_MM, RIGS, Cell, miss_mm, pose, seven
+
+from psom import rig
+
+LIGHT = np.zeros((1, 3))
+
+
+def moving(time_s, tilt_deg=15):
+    waves = np.sin(np.outer(time_s, [0.9, 1.3, 1.7, 0.7, 1.1, 0.5]) + np.arange(6))
+    return np.array(
+        [pose((0, 90, 0), CENTRE_MM + 150 * at[:3]) @ pose(tilt_deg * at[3:]) for at in waves]
+    )
+
+
+def logged(cell, lag_s, start_s=0.0, tilt_deg=15, own_log=True):
+    """Twenty seconds at 15 Hz. A detection stamped t shows the robot at t minus the lag."""
+    time_s, log_s = start_s + np.arange(1, 21, 1 / 15), start_s + np.arange(0, 22, 1 / 50)
+    rows = cell.record(
+        moving(time_s, tilt_deg), time_s=time_s.repeat(len(cell.points_mm)), frame=None
+    )
+    seen, log = cell.record(moving(time_s - lag_s, tilt_deg)), seven(moving(log_s, tilt_deg))
+    log = rig.Recording(log[:, :3], {}, orientation=log[:, 3:], time_s=log_s)
+    return rows.replace(pixels=seen.pixels, robot_log=log if own_log else None)
+
+
+def at_known_positions(cell, rows):
+    """As a robot reports a light that it holds at one orientation."""
+    offset_mm = cell.stated_mm(pose((0, 90, 0))[None])
+    log = rows.robot_log and rows.robot_log.replace(
+        position_mm=rows.robot_log.position_mm + offset_mm, orientation=None
+    )
+    return rows.replace(position_mm=rows.position_mm + offset_mm, orientation=None, robot_log=log)
+
+
+@pytest.mark.parametrize(
+    ("name", "lag_ms", "own_log"),
+    [("light", 0, True), ("light", 500, False), ("light", -200, True), ("wrist", 37, True)],
+)
+def test_the_lag_is_found_to_a_millisecond(name, lag_ms, own_log):
+    cell = RIGS[name](seed=21)
+    fit = rig.fit(logged(cell, lag_ms / 1e3, own_log=own_log), wrist=list(cell.wrist))
+    assert fit.doubts == ()
+    assert fit.lag_ms == pytest.approx(dict.fromkeys([*cell.fixed, *cell.wrist], lag_ms), abs=1)
+    assert miss_mm(fit.model, cell) < 2
+
+
+@pytest.mark.parametrize("lag_ms", [12, 300])
+def test_a_light_at_known_positions_is_fitted_checked_and_adapted_through_its_lag(lag_ms):
+    cell = Cell(points_mm=LIGHT, tilt_deg=(0, 0, 0))
+
+    def record(start_s):
+        return at_known_positions(cell, logged(cell, lag_ms / 1e3, start_s, tilt_deg=0))
+
+    fit = rig.fit(record(0))
+    assert fit.lag_ms == pytest.approx({"left": lag_ms, "right": lag_ms}, abs=1)
+    assert miss_mm(fit.model, cell) < 1.5
+    assert rig.check(fit.model, record(30), 2).passed
+    cell.fixed["left"] = cell.fixed["left"] @ pose((1, 2, 0), (10, 0, 5))
+    assert rig.check(fit.model, record(60), 2).moved == ("left",)
+    restored = rig.adapt(fit.model, record(60))
+    assert restored.doubts == ()
+    assert miss_mm(restored, cell) < 1.5
+
+
+def test_adapt_finds_a_new_lag_along_with_a_move():
+    cell = RIGS["light"](seed=22)
+    model = rig.fit(logged(cell, 0.02)).model
+    cell.fixed = cell.anywhere()
+    restored = rig.adapt(model, logged(cell, 0.15, start_s=40))
+    assert restored.doubts == ()
+    assert restored.lag_ms == pytest.approx({"left": 150, "right": 150}, abs=1.5)
+    assert miss_mm(restored, cell) < 2
+
+
+@pytest.mark.parametrize("tilt_deg", [0, 15])
+def test_motion_without_stamps_is_doubted_only_if_it_lags(tilt_deg):
+    cell = Cell(points_mm=LIGHT)
+    late, timely = (
+        rig.fit(logged(cell, lag_s, 0, tilt_deg, own_log=False).replace(time_s=None))
+        for lag_s in (0.012, 0)
+    )
+    assert "have no times" in late.doubts[0]
+    assert timely.doubts == ()
+
+
+@pytest.mark.parametrize(("points_mm", "count"), [(None, 30), (LIGHT, 120)])
+def test_drift_is_reported_and_the_model_has_the_camera_as_it_stood_at_the_end(points_mm, count):
+    cell = Cell() if points_mm is None else Cell(points_mm=points_mm, tilt_deg=(0, 0, 0))
+    flanges, start, views = cell.poses(count), cell.fixed["left"], []
+    for flange, tilt_deg in zip(flanges, np.linspace(0, 0.5, count), strict=True):
+        cell.fixed["left"] = start @ pose((tilt_deg, 0, 0))
+        views.append(cell.record(flange[None]).pixels["left"])
+    rows = cell.record(flanges)
+    rows = rows.replace(pixels={**rows.pixels, "left": np.vstack(views)})
+    fit = rig.fit(rows if points_mm is None else at_known_positions(cell, rows))
+    assert fit.drift_deg == pytest.approx({"left": 0.5, "right": 0}, abs=0.07)
+    assert fit.drifts["left"].mm == pytest.approx(11, rel=0.25)
+    assert fit.doubts == ()
+    assert miss_mm(fit.model, cell) < 1.5
