@@ -1,4 +1,4 @@
-"""`psom fit` on real cameras, beside the plain PSOM and the DLT. PSOM_DATA names the folder."""
+"""`psom fit` on real cameras, beside the usual methods. PSOM_DATA names the folder."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ from psom.arrays import Flags, Floats
 from psom.core.metrics import distances
 from psom.errors import InputError
 from psom.experiments.studies.output import published
+from psom.experiments.trials.baselines import has_opencv
 from psom.rig.calibration import Calibration
 from psom.rig.fitting import fit
 from psom.rig.geometry.resection import fit_dlt, triangulate
@@ -40,15 +41,39 @@ class Errors(NamedTuple):
 
 def run(out: Path) -> str:
     if "PSOM_DATA" not in os.environ:
-        raise InputError(f"Set PSOM_DATA to the folder that holds {PLATE} and {UR5}.")
+        raise InputError("Set PSOM_DATA to the folder of the sets in docs/measured-data.md.")
+    if not has_opencv():
+        raise InputError("The baselines need OpenCV: install psom[opencv].")
+    folder = Path(os.environ["PSOM_DATA"])
+    tables = {"measured.csv": _of_positions(folder), "measured_poses.csv": _of_poses(folder)}
+    return "\n\n".join(published(rows, out / name) for name, rows in tables.items())
+
+
+def _of_positions(folder: Path) -> list[list[str]]:
     header = ["split", "training rows", "test rows", "fit, mm", "direct, mm", "DLT, mm"]
     rows = [[*header, "fit / better", "held_out_mm", "expected_mm"]]
-    for split in splits(Path(os.environ["PSOM_DATA"])):
+    for split in splits(folder):
         found = errors(split)
         figures = [*found[:3], found.fitted / min(found.direct, found.dlt), *found[3:]]
         sizes = [str(len(split.training)), str(len(split.test))]
         rows.append([split.name, *sizes, *(f"{figure:.3f}" for figure in figures)])
-    return published(rows, out / "measured.csv")
+    return rows
+
+
+def _of_poses(folder: Path) -> list[list[str]]:
+    from psom.experiments.studies.measured_poses import CASES, load, ours, theirs
+
+    header = ["set", "unit", "psom", "OpenCV", "bundle", "held-out / real px", "locate, mm"]
+    rows = [[*header, "rows located", "expected / real mm", "set aside", "doubts"]]
+    for name in CASES:
+        case = load(folder, name)
+        own = ours(case)
+        figures = [own.error, *theirs(case), own.held_out_px / own.error]
+        figures += [own.real_mm, own.located, own.expected_mm / own.real_mm]
+        cells = ["" if np.isnan(figure) else f"{figure:.3f}" for figure in figures]
+        unit = "px" if case.test.pixels else "mm"
+        rows.append([name, unit, *cells, str(own.set_aside), str(own.doubts)])
+    return rows
 
 
 def splits(folder: Path) -> Iterator[Split]:

@@ -19,10 +19,12 @@ from psom.arrays import Floats
 from psom.rig.estimation.frames import Frames
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.poses import Pose, log, nearest_rotation
+from psom.rig.geometry.workspace import evenly
 
 _HAND_EYE = ("TSAI", "PARK", "HORAUD", "ANDREFF", "DANIILIDIS")
 _ROBOT_WORLD = ("SHAH", "LI")
-_UNITS_MM = {"mm": 1.0, "m": 1000.0}  # Some of the methods depend on the unit.
+_UNITS_MM = (1.0, 1000.0)  # Some of the methods depend on the unit.
+_PNP = (cv2.SOLVEPNP_ITERATIVE, cv2.SOLVEPNP_IPPE, cv2.SOLVEPNP_SQPNP)
 _LEAST_POINTS = 4
 _MOST_VIEWS = 100  # The methods take every pair of views.
 _LEVER_MM = 200.0  # what a pose sensor's rotation counts for
@@ -39,6 +41,12 @@ class Solution(NamedTuple):
 
     def views(self, holder2mount: Pose) -> Pose:
         return self.mount2cam @ holder2mount @ self.target2holder
+
+    def restored(self, look: Frames, name: str, on_wrist: bool) -> "Solution":
+        """After the sensor has moved, from one view of the target."""
+        target2mount = holder2mount(look, on_wrist)[0] @ self.target2holder
+        view = target_poses(look, name, self.lens)[1][0]
+        return self._replace(mount2cam=view @ target2mount.inverse())
 
     def readings(self, frames: Frames, on_wrist: bool) -> Floats:
         """(frames, points, 2) pixels, or (frames, 1, 7) poses."""
@@ -65,16 +73,23 @@ def calibrate_camera(frames: Frames, name: str, image_px: tuple[int, int]) -> Le
 
 def hand_eye_methods(
     frames: Frames, name: str, lens: Lens | None, on_wrist: bool
-) -> Iterator[tuple[str, Solution]]:
-    """The result of each of OpenCV's methods, in each unit, where it gives one."""
-    used, views = _target_poses(frames, name, lens)
-    some = slice(None, None, -(-len(used) // _MOST_VIEWS))
-    views, robot = views[some], holder2mount(frames, on_wrist)[used][some]
-    for method, (unit, mm) in product((*_HAND_EYE, *_ROBOT_WORLD), _UNITS_MM.items()):
-        with suppress(cv2.error, np.linalg.LinAlgError):
-            mount2cam, target2holder = _closed_form(method, views, robot, mm)
-            if np.linalg.det(mount2cam.rotation) > 0:  # Park's may be a reflection.
-                yield f"{method.title()}, {unit}", Solution(lens, mount2cam, target2holder)
+) -> Iterator[Solution]:
+    """The result of each of OpenCV's methods, in each unit and from each PnP, where it has one."""
+    for pnp in _PNP[: 1 if lens is None else None]:
+        used, views = target_poses(frames, name, lens, pnp)
+        some = evenly(len(used), _MOST_VIEWS)
+        views, robot = views[some], holder2mount(frames, on_wrist)[used][some]
+        for method, unit_mm in product((*_HAND_EYE, *_ROBOT_WORLD), _UNITS_MM):
+            with suppress(cv2.error, np.linalg.LinAlgError):
+                mount2cam, target2holder = _closed_form(method, views, robot, unit_mm)
+                if np.linalg.det(mount2cam.rotation) > 0:  # Park's may be a reflection.
+                    yield Solution(lens, mount2cam, target2holder)
+
+
+def shah(frames: Frames, name: str, lens: Lens, on_wrist: bool) -> Solution:
+    """OpenCV's default for both unknown poses."""
+    used, views = target_poses(frames, name, lens)
+    return Solution(lens, *_closed_form("SHAH", views, holder2mount(frames, on_wrist)[used], 1.0))
 
 
 def bundle(
@@ -121,13 +136,16 @@ def _detections(frames: Frames, name: str) -> tuple[list[int], list[Floats], lis
     return used, points, pixels
 
 
-def _target_poses(frames: Frames, name: str, lens: Lens | None) -> tuple[list[int], Pose]:
+def target_poses(
+    frames: Frames, name: str, lens: Lens | None, pnp: int = _PNP[0]
+) -> tuple[list[int], Pose]:
+    """The frames that show the target, and its pose in each."""
     if lens is None:
         return list(range(len(frames))), sensed(frames.readings[name][:, 0])
     used, *detections = _detections(frames, name)
     views = []
     for points, pixels in zip(*detections, strict=True):
-        _, rvec, tvec = cv2.solvePnP(points, pixels, lens.matrix, lens.distortion)
+        _, rvec, tvec = cv2.solvePnP(points, pixels, lens.matrix, lens.distortion, flags=pnp)
         views.append(Pose(cv2.Rodrigues(rvec)[0], tvec.ravel()))
     return used, Pose.stack(views)
 

@@ -18,12 +18,14 @@ from psom.rig.estimation.uncertainty import mm_per_reading
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import span_of
+from psom.rig.hand_eye import HandEye
 from psom.rig.learners.regularised import fit_camera
 from psom.rig.recording import POSITION
 from psom.rig.tf_files import Link
 from psom.wording import length_text
 
 _PROBES = 2000
+_TARGETS = ("target_on_flange", "target_in_base")
 _LARGEST_LOSS = 0.01  # of the workspace's diagonal
 _LARGEST_LOSS_IN_ERRORS = 2.0
 _NOTABLE = 1.2  # times the loss
@@ -92,7 +94,7 @@ def export(
     mounts = tf_files.frame_name(robot_frame), tf_files.frame_name(flange_frame)
     devices = _devices(calibration)
     sizes = _image_sizes(calibration, devices, image_size, camera_sizes or {})
-    targets = _targets(calibration, devices)
+    targets = _targets(calibration.hand_eye)
     names = camera_files.safe_names([*devices, *targets])
     texts, links = {}, {}
     for name, (optics, mount2cam, on_wrist, *_) in devices.items():
@@ -128,6 +130,8 @@ def export(
 
 
 def _devices(calibration: Calibration) -> dict[str, _Device]:
+    if calibration.hand_eye is not None:
+        return {name: _mounted(calibration.hand_eye, name) for name in calibration.hand_eye.sensors}
     nodes_mm = calibration.weights[POSITION].reshape(-1, 3)
     if span_of(nodes_mm).ndim < 2:
         raise InputError("The model's positions lie on one line, which fixes no camera.")
@@ -142,10 +146,33 @@ def _devices(calibration: Calibration) -> dict[str, _Device]:
     return devices
 
 
-def _targets(
-    calibration: Calibration, devices: Mapping[str, _Device]
-) -> dict[str, tuple[Pose, float, bool]]:
-    return {}
+def _mounted(model: HandEye, name: str) -> _Device:
+    """Probed at recorded poses. The files lack the robot's errors and the board's warp."""
+    looks, on_wrist = model.looks, name in model.wrist
+    seen = np.any([looks.seen(n) for n in model.sensors if (n in model.wrist) == on_wrist], axis=0)
+    holder2mount = looks.flange2base.inverse() if on_wrist else looks.flange2base
+    target2mount, scale = holder2mount @ model.target2holder(on_wrist), model.target_scale(on_wrist)
+    points_mm = target2mount[:, None].apply(scale * looks.points_mm)[seen]
+    readings = model.sightings(looks, [name])[name].predicted(model.values)[seen, :3]
+    if name not in model.cameras:
+        return _Device(None, model.mount2cam(name), on_wrist, points_mm, scale * readings)
+    camera, recorded = model.cameras[name], looks.readings[name][..., :2]
+    centre_px = np.array(camera.lens[2:4])
+    reach_px = np.nanmax(np.abs([*recorded[seen], (0, 0)] - centre_px), axis=0)
+    readings[(np.abs(readings[:, :2] - centre_px) > reach_px).any(axis=1)] = np.nan
+    return _camera(camera, on_wrist, points_mm, readings)
+
+
+def _targets(model: HandEye | None) -> dict[str, tuple[Pose, float, bool]]:
+    """Each target's pose on its holder, its scale, and whether wrist cameras see it."""
+    if model is None or not model.is_oriented:
+        return {}
+    mounts = {sensor.on_wrist for sensor in model.sensors.values()}
+    return {
+        _TARGETS[on_wrist]: (model.target2holder(on_wrist), model.target_scale(on_wrist), on_wrist)
+        for on_wrist in (False, True)
+        if on_wrist in mounts
+    }
 
 
 def _camera(camera: Camera, on_wrist: bool, points_mm: Floats, readings: Floats) -> _Device:
@@ -306,10 +333,13 @@ def _notes(
         )
     if any(device.optics and name not in sizes for name, device in devices.items()):
         yield "The image size is written as 0 by 0. ROS and Open3D need it: give --image-size W H."
-    yield (
-        "The recorded positions are taken to be the light's own. If they were the flange's, "
-        "the cameras are misplaced by the light's offset from it."
-    )
+    if not _targets(calibration.hand_eye):
+        yield (
+            "The recorded positions are taken to be the light's own. If they were the flange's, "
+            "the cameras are misplaced by the light's offset from it."
+        )
+    for name, lag_ms in calibration.lag_ms.items():
+        yield f"The files leave out the lag of {name!r}: subtract {lag_ms:.1f} ms from its stamps."
 
 
 def _mean_loss(calibration: Calibration, devices: Mapping[str, _Device]) -> float:

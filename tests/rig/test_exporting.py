@@ -3,6 +3,7 @@
 import json
 from xml.etree import ElementTree
 
+import mounted_rigs as mounted
 import numpy as np
 import pytest
 import yaml
@@ -145,6 +146,62 @@ def test_an_image_size_must_hold_the_recorded_pixels(tmp_path):
     ]
     (note,) = [note for note in result.notes if "Is the size right?" in note]
     assert "'right'" in note
+
+
+def pose_in(path):
+    file = stored(path)
+    return mounted.matrix(file["rvec"][:, 0], file["tvec"][:, 0])
+
+
+def assert_same_pose(found, true):
+    np.testing.assert_allclose(found[:3, :3], true[:3, :3], atol=0.003)
+    np.testing.assert_allclose(found[:3, 3], true[:3, 3], atol=1.5)
+
+
+def test_wrist_and_fixed_cameras_and_their_targets_hang_on_the_right_frames(tmp_path):
+    model = fit(mounted.record(["fixed", "wrist"]), wrist=["wrist"]).model
+    result = export(model, tmp_path, flange_frame="flange")
+    assert_same_pose(stored(tmp_path / "wrist_opencv.yaml")["cam2parent"], mounted.WRIST2FLANGE)
+    assert_same_pose(pose_in(tmp_path / "fixed_opencv.yaml"), mounted.BASE2FIXED)
+    assert_same_pose(pose_in(tmp_path / "target_on_flange.yaml"), mounted.TARGET2FLANGE)
+    assert_same_pose(pose_in(tmp_path / "target_in_base.yaml"), mounted.TARGET2BASE)
+    assert stored(tmp_path / "target_in_base.yaml")["scale"] == pytest.approx(mounted.SCALE, 1e-3)
+    expected = {
+        ("base_link", "fixed_optical_frame"): np.linalg.inv(mounted.BASE2FIXED),
+        ("flange", "wrist_optical_frame"): mounted.WRIST2FLANGE,
+        ("flange", "target_on_flange"): mounted.TARGET2FLANGE,
+        ("base_link", "target_in_base"): mounted.TARGET2BASE,
+    }
+    for node in ElementTree.parse(tmp_path / "cameras_ros1.launch").findall("node"):
+        *numbers, parent, child = node.get("args").split()
+        xyz_m, xyzw = np.split(np.array(numbers, float), [3])
+        found = mounted.matrix(Rotation.from_quat(xyzw).as_rotvec(), 1000 * xyz_m)
+        assert_same_pose(found, expected.pop((parent, child)))
+    assert not expected
+    assert (result.loss_mm < 0.1, result.doubts) == (True, ())
+    assert not any("light" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("name", ["fixed", "wrist", "tracker"])
+def test_the_loss_counts_the_robots_errors(tmp_path, name):
+    rows = mounted.record([name], 40, robot_error_mm=3)
+    result = export(fit(rows, wrist={name} & {"wrist"}).model, tmp_path)
+    (target,) = tmp_path.glob("target_*")
+    flange = mounted.flange_poses(40, 0)
+    holder2mount = (np.linalg.inv(flange) if name == "wrist" else flange) @ pose_in(target)
+    camera, scale = tmp_path / f"{name}_opencv.yaml", stored(target)["scale"]
+    if name == "tracker":
+        exported_mm = (pose_in(camera) @ holder2mount)[:, :3, 3]
+        real_mm = mean_distance(exported_mm, scale * rows.target_poses[name][:, :3])
+    else:
+        points_mm = mounted.moved(holder2mount, scale * mounted.BOARD_MM).reshape(-1, 3)
+        misses_px = np.linalg.norm(opencv_pixels(camera, points_mm) - rows.pixels[name], axis=1)
+        assert result.loss_px[name] == pytest.approx(misses_px.mean(), rel=0.1)
+        real_mm = np.mean(
+            misses_px * mounted.moved(pose_in(camera)[None], points_mm)[0, :, 2] / 720
+        )
+    assert real_mm > 0.5
+    assert result.loss_mm == pytest.approx(real_mm, rel=0.1)
 
 
 def test_a_fitted_camera_is_the_true_one(tmp_path):
