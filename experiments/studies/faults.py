@@ -13,6 +13,8 @@ The rigs (`faults_rigs.RIGS`) are "two", "three", "depth" and "plane", each with
 - in the recording: "light off in recording", "bump while recording", "bump late in recording",
   "lost frames"
 
+The rigs with flange poses, and their own faults, are in `faults_flange`.
+
 A run fits, adapts from the advised points, and locates fresh ones. With one set-up it adapts only
 after a fault that follows the recording, from four corners. "light off throughout" looks exactly
 like cameras that were shifted, so only a tripod's constraints can reveal it.
@@ -27,12 +29,14 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from psom import rig
-from psom.core.metrics import distances
 from psom.errors import InputError, unknown_name
+from psom.experiments.studies.faults_flange import FLANGE_FAULTS, FLANGE_RIGS
 from psom.experiments.studies.faults_list import FAULTS
-from psom.experiments.studies.faults_rigs import RIGS, Bench, Use, stream
+from psom.experiments.studies.faults_rigs import RIGS, Bench, Rig, Use, stream
 from psom.experiments.studies.output import published
 
+EVERY_RIG: dict[str, Rig] = {**RIGS, **FLANGE_RIGS}
+EVERY_FAULT = tuple({**FAULTS, **FLANGE_FAULTS})
 WRONG_FACTOR = 2.5
 SEEDS = range(5)
 RUNS = 20
@@ -103,8 +107,8 @@ def run(out: Path) -> str:
 
 
 def study(
-    rigs: Iterable[str] = RIGS,
-    faults: Iterable[str] = FAULTS,
+    rigs: Iterable[str] = EVERY_RIG,
+    faults: Iterable[str] = EVERY_FAULT,
     seeds: Iterable[int] = SEEDS,
     runs: int = RUNS,
     workers: int = 1,
@@ -113,17 +117,19 @@ def study(
 
     Where runs adapt, a seed is one recording and one fit. Elsewhere each run has its own.
     """
-    rigs, faults, seeds = _known("rig", rigs, RIGS), _known("fault", faults, FAULTS), list(seeds)
+    rigs, faults = _known("rig", rigs, EVERY_RIG), _known("fault", faults, EVERY_FAULT)
+    seeds = list(seeds)
     jobs = [(name, seed) for name in rigs for seed in seeds]
     results = Parallel(workers)(delayed(_outcomes)(name, faults, seed, runs) for name, seed in jobs)
     by_job = dict(zip(jobs, results, strict=True))
     return {
         (name, fault): Cell(
             [outcome for seed in seeds for outcome in by_job[name, seed][fault]],
-            FAULTS[fault].harmless,
+            EVERY_RIG[name].faults[fault].harmless,
         )
         for name in rigs
         for fault in faults
+        if fault in EVERY_RIG[name].faults
     }
 
 
@@ -148,17 +154,17 @@ def _known(kind: str, names: Iterable[str], known: Iterable[str]) -> list[str]:
 
 
 def _outcomes(name: str, faults: Sequence[str], seed: int, runs: int) -> dict[str, list[Outcome]]:
-    kind = RIGS[name]
+    kind = EVERY_RIG[name]
     fits: dict[Hashable, tuple[Bench, rig.Fit | Outcome]] = {}
-    outcomes: dict[str, list[Outcome]] = {label: [] for label in faults}
-    for label in faults:
-        fault = FAULTS[label]
+    outcomes: dict[str, list[Outcome]] = {label: [] for label in faults if label in kind.faults}
+    for label in outcomes:
+        fault = kind.faults[label]
         for number in range(runs):
             recording_number = 0 if kind.adapts(fault) else number
             key = kind.recording_key(fault), recording_number
             if key not in fits:
                 bench = kind.record(fault, stream(name, seed, recording_number))
-                fits[key] = bench, _fitted(bench.recording)
+                fits[key] = bench, _fitted(bench)
             bench, fitted = fits[key]
             if isinstance(fitted, Outcome):
                 outcomes[label].append(fitted)
@@ -168,9 +174,9 @@ def _outcomes(name: str, faults: Sequence[str], seed: int, runs: int) -> dict[st
     return outcomes
 
 
-def _fitted(recording: rig.Recording) -> rig.Fit | Outcome:
+def _fitted(bench: Bench) -> rig.Fit | Outcome:
     try:
-        return rig.fit(recording)
+        return rig.fit(bench.recording, wrist=bench.wrist)
     except InputError as refusal:
         return Outcome(raised_by="fit", doubt=str(refusal), refused=True)
 
@@ -183,17 +189,12 @@ def _used(fitted: rig.Fit, use: Use) -> Outcome:
         except InputError as refusal:
             return Outcome(raised_by="adapt", doubt=str(refusal), refused=True)
     assert isinstance(model, rig.Calibration)
-    seen_by_all = np.isfinite(np.hstack(list(use.test.pixels.values()))).all(axis=1)
-    test = use.test[np.flatnonzero(seen_by_all)]
-    found = rig.locate(model, test.pixels)
-    errors_mm = distances(found.position_mm, test.position_mm)
-    answered = errors_mm[np.isfinite(errors_mm)]
+    score = use.score(model)
     doubts = [
         *(("fit", doubt) for doubt in fitted.doubts),
         *(("adapt", doubt) for doubt in model.doubts),
-        *([("locate", found.verdict.doubt)] if found.verdict.doubt else []),
+        *([("locate", score.doubt)] if score.doubt else []),
     ]
     raised_by, doubt = doubts[0] if doubts else (None, "")
-    error_mm = float(answered.mean()) if len(answered) else np.inf
-    unanswered = len(test) - len(answered)
-    return Outcome(error_mm, model.expected_mm, raised_by, doubt, unanswered=unanswered)
+    unanswered = int(np.sum(~np.isfinite(score.errors_mm)))
+    return Outcome(score.error_mm, score.expected_mm, raised_by, doubt, unanswered=unanswered)

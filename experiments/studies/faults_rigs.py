@@ -1,9 +1,10 @@
 """The rigs of the fault study, each worked as the guide says."""
 
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -11,7 +12,7 @@ from numpy.random import Generator
 from psom import rig
 from psom.arrays import Floats
 from psom.core.metrics import distances
-from psom.experiments.studies.faults_list import Fault, careful, one_of
+from psom.experiments.studies.faults_list import FAULTS, Fault, careful, one_of
 from psom.experiments.studies.faults_world import Cameras, Robot, bought
 from psom.rig import Calibration, Investment, Recording
 
@@ -19,7 +20,7 @@ _CENTRE_MM = np.array([600.0, 100.0, 400.0])
 _TEST_POINTS = 100
 _ROUGH_PLACE_MM = 30.0  # how far from its planned place a tripod stands, on the floor
 # A lens outside the model is a wide one, used from near by: its focal length, and box diagonals.
-_NARROW, _WIDE = (900.0, 1.95), (450.0, 1.2)
+NARROW, WIDE = (900.0, 1.95), (450.0, 1.2)
 
 
 def stream(*key: object) -> Generator:
@@ -32,25 +33,46 @@ class Bench(Protocol):
 
     recording: Recording
 
-    def stand(self, model: Calibration | Investment, fault: Fault, random: Generator) -> "Use":
+    @property
+    def wrist(self) -> Sequence[str]:
+        """The cameras that `fit` is told are on the wrist."""
+
+    def stand(self, model: Calibration | Investment, fault: Any, random: Generator) -> "Use":
         """Set the cameras up for use, and observe what the model asks for."""
 
 
+class Scored(NamedTuple):
+    """The error at each test point, NaN where there was no answer, and what was said of them."""
+
+    errors_mm: Floats
+    expected_mm: float
+    doubt: str | None
+
+    @property
+    def error_mm(self) -> float:
+        answered = self.errors_mm[np.isfinite(self.errors_mm)]
+        return float(answered.mean()) if len(answered) else np.inf
+
+
 class Use(NamedTuple):
-    """Observations for `adapt`, or None if it is not needed; and rows to locate afterwards."""
+    """Observations for `adapt`, or None if it is not needed; and the test that follows."""
 
     observations: Recording | None
-    test: Recording
+    score: Callable[[Calibration], Scored]
 
 
 class Rig(Protocol):
-    def adapts(self, fault: Fault) -> bool:
+    @property
+    def faults(self) -> Mapping[str, Any]:
+        """Those that can befall it. Each says whether it is `harmless`."""
+
+    def adapts(self, fault: Any) -> bool:
         """Whether a run adapts, so that many runs can share one fit."""
 
-    def recording_key(self, fault: Fault) -> Hashable:
+    def recording_key(self, fault: Any) -> Hashable:
         """Equal for faults that share a recording."""
 
-    def record(self, fault: Fault, random: Generator) -> Bench: ...
+    def record(self, fault: Any, random: Generator) -> Bench: ...
 
 
 @dataclass(frozen=True)
@@ -61,6 +83,7 @@ class LightRig:
     several_setups: bool = False
     size_mm: tuple[float, float, float] = (300, 400, 400)
     depth: bool = False
+    faults = FAULTS
 
     def adapts(self, fault: Fault) -> bool:
         return self.several_setups or fault.after_recording
@@ -73,8 +96,10 @@ class LightRig:
 
 
 class LightBench:
+    wrist = ()
+
     def __init__(self, kind: LightRig, fault: Fault, random: Generator) -> None:
-        focal_px, diagonals = _NARROW if fault.lens == "ordinary" else _WIDE
+        focal_px, diagonals = NARROW if fault.lens == "ordinary" else WIDE
         self._kind, self._robot = kind, Robot(random)
         self._units = {
             name: bought(fault.lens, focal_px, kind.depth, random) for name in kind.cameras
@@ -121,7 +146,7 @@ class LightBench:
                 lambda now, at_mm: self._look(now, at_mm, random), cameras, points_mm, random
             )
         test_mm = _CENTRE_MM + random.uniform(-0.5, 0.5, (_TEST_POINTS, 3)) * self._kind.size_mm
-        return Use(observations, self._look(cameras, test_mm, random))
+        return Use(observations, partial(_located, self._look(cameras, test_mm, random)))
 
     def _anywhere_in_their_areas(self, random: Generator) -> Cameras:
         cameras = {}
@@ -138,6 +163,13 @@ class LightBench:
         real_mm = self._robot.reached_mm(commanded_mm)
         pixels = {name: camera.detect(real_mm, random) for name, camera in cameras.items()}
         return Recording(commanded_mm, pixels)
+
+
+def _located(test: Recording, model: Calibration) -> Scored:
+    test = test[np.isfinite(np.hstack(list(test.pixels.values()))).all(axis=1)]
+    found = rig.locate(model, test.pixels)
+    errors_mm = distances(found.position_mm, test.position_mm)
+    return Scored(errors_mm, model.expected_mm, found.verdict.doubt)
 
 
 def _four_corners(size_mm: Floats) -> Floats:

@@ -41,7 +41,7 @@ def test_a_locate_that_is_20_mm_off_is_caught(monkeypatch):
 
 
 def test_a_refusal_is_a_doubt(monkeypatch):
-    def refuse(recording):
+    def refuse(recording, wrist):
         raise InputError("No.")
 
     monkeypatch.setattr(rig, "fit", refuse)

@@ -1,0 +1,385 @@
+"""The fault study's rigs with flange poses, and what goes wrong with them."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from psom import rig
+from psom.arrays import Floats
+from psom.core.metrics import distances
+from psom.experiments.studies.faults_list import one_of
+from psom.experiments.studies.faults_rigs import NARROW, WIDE, Scored, Use
+from psom.experiments.studies.faults_world import Camera, Cameras, Robot, bought, directions
+from psom.rig import Calibration, Investment, Recording
+from psom.rig.geometry.poses import Pose, exp
+
+_WRIST = "wrist"
+_CENTRE_MM, _SIZE_MM = np.array([600.0, 0, 400]), np.array([300.0, 400, 300])
+_TOOL_MM = np.array([0.0, 0, 120])
+_BOARD_MM = 35.0 * (np.indices((7, 5, 1)).reshape(3, -1).T - [3, 2, 0])  # 210 x 140 mm
+_FIXED_DISTANCE, _WRIST_DISTANCE = 1.3, 0.6  # in mm for each pixel of focal length
+_SENSOR_NOISE_MM, _SENSOR_NOISE_DEG = 0.3, 0.05
+_POSE_NOISE_MM, _POSE_NOISE_DEG = 0.05, 0.01  # by which the robot misses afresh at each pose
+_TEST_POSES = 60
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The truth. The wrist camera's world is the flange, and it sees the target in the room."""
+
+    cameras: Cameras
+    target2flange: Pose
+    target2base: Pose
+
+
+# The rows as they were written down, and the scene as it is afterwards.
+Session = Callable[["FlangeBench", Scene, Pose, Generator], tuple[Recording, Scene]]
+Change = Callable[[Scene, Generator], Scene]
+
+
+def _careful(
+    bench: "FlangeBench", scene: Scene, poses: Pose, random: Generator
+) -> tuple[Recording, Scene]:
+    return bench.look(scene, poses, random), scene
+
+
+@dataclass(frozen=True)
+class FlangeFault:
+    """What differs from a careful run.
+
+    Attributes:
+        changes: what happens after the recording. `adapt` then gets so many `looks`.
+        mounts_swapped: `fit` is told that fixed cameras are on the wrist, and the reverse.
+        needs_board: it cannot happen to a single point.
+    """
+
+    lens: str = "ordinary"
+    recording: Session = _careful
+    mounts_swapped: bool = False
+    changes: tuple[Change, ...] = ()
+    looks: int = 0
+    observing: Session = _careful
+    harmless: bool = False
+    needs_board: bool = False
+
+
+@dataclass(frozen=True)
+class FlangeRig:
+    """`target` is "board", "light", or "pose" for what a pose sensor reports."""
+
+    cameras: tuple[str, ...]
+    target: str = "board"
+    depth: bool = False
+
+    @property
+    def faults(self) -> Mapping[str, FlangeFault]:
+        faults = {
+            label: fault
+            for label, fault in FLANGE_FAULTS.items()
+            if (self.target == "board" or not fault.needs_board)
+            and (self.target != "pose" or fault.lens == "ordinary")
+            and (len(self.cameras) > 1 or _one_anywhere not in fault.changes)
+        }
+        if self.target == "pose":  # One pose has no residual, so the doubt is due.
+            return {k: replace(f, harmless=f.harmless and f.looks != 1) for k, f in faults.items()}
+        return faults
+
+    def adapts(self, fault: FlangeFault) -> bool:
+        return fault.looks > 0
+
+    def recording_key(self, fault: FlangeFault) -> Hashable:
+        return fault.lens, fault.recording, fault.mounts_swapped
+
+    def record(self, fault: FlangeFault, random: Generator) -> "FlangeBench":
+        return FlangeBench(self, fault, random)
+
+
+class FlangeBench:
+    def __init__(self, kind: FlangeRig, fault: FlangeFault, random: Generator) -> None:
+        self._kind, self._robot = kind, Robot(random)
+        self.points_mm = _BOARD_MM if kind.target == "board" else np.zeros((1, 3))
+        self.wrist = [name for name in kind.cameras if (name == _WRIST) != fault.mounts_swapped]
+        focal_px = (NARROW if fault.lens == "ordinary" else WIDE)[0]
+        fixed, reach_mm = [n for n in kind.cameras if n != _WRIST], _WRIST_DISTANCE * focal_px
+        self._plan = (
+            rig.plan_poses(_CENTRE_MM, _SIZE_MM, tool_mm=_TOOL_MM)
+            if fixed
+            else rig.plan_poses(_CENTRE_MM * [1, 1, 0], wrist=[_WRIST], distance_mm=reach_mm)
+        ).flange2base
+        cameras = {name: bought(fault.lens, focal_px, kind.depth, random) for name in kind.cameras}
+        for index, name in enumerate(fixed):
+            azimuth = np.radians(50) * (index - (len(fixed) - 1) / 2)
+            outward = np.array([np.cos(azimuth), np.sin(azimuth), 0.3])
+            place_mm = _CENTRE_MM + _FIXED_DISTANCE * focal_px * outward
+            cameras[name] = cameras[name].aimed(place_mm, _CENTRE_MM)
+        if _WRIST in cameras:
+            beside = cameras[_WRIST].shifted(random.normal(0, 30, 3))
+            cameras[_WRIST] = beside.turned(random.normal(0, [3, 3, 60]))
+        ahead = self._plan[0] @ Pose.shift(np.array([0, 0, reach_mm * (1.5 if fixed else 1)]))
+        scene = Scene(
+            cameras, Pose.shift(_TOOL_MM) @ _slip(random, 8, 40), ahead @ _slip(random, 8, 20)
+        )
+        self.recording, self._scene = fault.recording(self, scene, self._plan, random)
+
+    def stand(self, model: Calibration | Investment, fault: FlangeFault, random: Generator) -> Use:
+        scene, observations = self._scene, None
+        for change in fault.changes:
+            scene = change(scene, random)
+        if fault.looks:
+            assert isinstance(model, Calibration) and model.next_pose is not None
+            # A light shows one point, so a look at it takes several poses.
+            others = self._any_poses(
+                fault.looks * (5 if self._kind.target == "light" else 1), random
+            )
+            advised = Pose.from_quaternion(model.next_pose[3:], model.next_pose[:3])
+            poses = Pose.stack([advised, *(others[at] for at in range(1, len(others)))])
+            observations, scene = fault.observing(self, scene, poses, random)
+        test = self.look(scene, self._any_poses(_TEST_POSES, random), random)
+        count = len(self.points_mm)
+        test = test[count * np.arange(_TEST_POSES) + random.integers(count, size=_TEST_POSES)]
+        return Use(observations, partial(_scored, scene, test))
+
+    def look(self, scene: Scene, poses: Pose, random: Generator) -> Recording:
+        """A row for each point at each pose."""
+        tool_mm, count = poses.apply(_TOOL_MM), len(self.points_mm)
+        twists = random.normal(
+            0, np.repeat([np.radians(_POSE_NOISE_DEG), _POSE_NOISE_MM], 3), (len(poses), 6)
+        )
+        twists[:, 3:] += self._robot.reached_mm(tool_mm) - tool_mm
+        real, read = poses.stepped(twists), {}
+        for name, camera in scene.cameras.items():
+            target2world = _target2world(scene, name, real)
+            if self._kind.target == "pose":
+                read[name] = _sensed(camera, target2world, random)
+            else:
+                world_mm = target2world[:, None].apply(self.points_mm).reshape(-1, 3)
+                read[name] = camera.detect(world_mm, random)
+        return Recording(
+            poses.translation_mm.repeat(count, axis=0),
+            {} if self._kind.target == "pose" else read,
+            orientation=poses.quaternion.repeat(count, axis=0),
+            point_mm=np.tile(self.points_mm, (len(poses), 1)) if count > 1 else None,
+            frame=np.arange(len(poses)).repeat(count),
+            target_poses=read if self._kind.target == "pose" else None,
+        )
+
+    def _any_poses(self, count: int, random: Generator) -> Pose:
+        """Near planned ones, and each near another for as long as they last."""
+        near = self._plan[np.resize(random.permutation(len(self._plan)), count)]
+        return near.stepped(random.normal(0, np.repeat([np.radians(2), 15], 3), (count, 6)))
+
+
+def _target2world(scene: Scene, camera: str, flange2base: Pose) -> Pose:
+    if camera == _WRIST:
+        return flange2base.inverse() @ scene.target2base
+    return flange2base @ scene.target2flange
+
+
+def _sensed(sensor: Camera, target2world: Pose, random: Generator) -> Floats:
+    view = Pose(sensor.cam2world.as_matrix(), sensor.centre_mm).inverse() @ target2world
+    sd = np.repeat([np.radians(_SENSOR_NOISE_DEG), _SENSOR_NOISE_MM], 3)
+    view = view.stepped(random.normal(0, sd, (len(view), 6)))
+    return np.hstack([view.translation_mm, view.quaternion])
+
+
+def _scored(scene: Scene, test: Recording, model: Calibration) -> Scored:
+    """Of the fixed cameras or the wrist's, whichever keep their promise worse."""
+    scores = []
+    for on_wrist in {name == _WRIST for name in scene.cameras}:
+        names = [name for name in scene.cameras if (name == _WRIST) == on_wrist]
+        readings = np.hstack([test.readings[name] for name in names])
+        rows = test[np.isfinite(readings).all(axis=1)]
+        assert rows.orientation is not None
+        flange2base = Pose.from_quaternion(rows.orientation, rows.position_mm)
+        points_mm = np.zeros(3) if rows.point_mm is None else rows.point_mm
+        stated_mm = _target2world(scene, names[0], flange2base).apply(points_mm)
+        expected_mm = (model.mounted(on_wrist) or model).expected_mm
+        if readings.shape[1] > 2:
+            found = rig.locate(model, {name: rows.readings[name] for name in names})
+            errors_mm, doubt = distances(found.position_mm, stated_mm), found.verdict.doubt
+        else:  # A lone camera knows a ray, so its error is that across the ray.
+            camera, seen = scene.cameras[names[0]], rows.readings[names[0]][:, :2]
+            errors_px = distances(rig.project(model, rows).pixels[names[0]][:, :2], seen)
+            errors_mm = errors_px * distances(stated_mm, camera.centre_mm) / camera.focal_px
+            doubt = None
+        scores.append(Scored(errors_mm, expected_mm, doubt))
+    return max(scores, key=lambda score: score.error_mm / score.expected_mm)
+
+
+def _slip(random: Generator, angle_deg: float, distance_mm: float) -> Pose:
+    axis, direction = directions(random, 2)
+    return Pose(exp(np.radians(angle_deg) * axis), distance_mm * direction)
+
+
+def _set_down(scene: Scene, name: str, random: Generator) -> Scene:
+    """A fixed camera is carried off and turned roughly to the box; the wrist's is refitted."""
+    camera = scene.cameras[name]
+    if name == _WRIST:
+        camera = camera.shifted(random.uniform(-20, 20, 3))
+    else:
+        camera = camera.aimed(camera.centre_mm + random.uniform(-250, 250, 3), _CENTRE_MM)
+    turned = camera.turned(random.uniform(-1, 1, 3) * [5, 5, 20])
+    return replace(scene, cameras={**scene.cameras, name: turned})
+
+
+def _one_anywhere(scene: Scene, random: Generator) -> Scene:
+    return _set_down(scene, one_of(scene.cameras, random), random)
+
+
+def _all_anywhere(scene: Scene, random: Generator) -> Scene:
+    for name in scene.cameras:
+        scene = _set_down(scene, name, random)
+    return scene
+
+
+def _remounted(scene: Scene, random: Generator) -> Scene:
+    return replace(
+        scene,
+        target2flange=scene.target2flange @ _slip(random, 2, 5),
+        target2base=scene.target2base @ _slip(random, 2, 5),
+    )
+
+
+def _bumped(latest: int | None = None) -> Session:
+    """One camera is turned by 1° before a pose: any but the first, or one of the `latest`."""
+
+    def session(
+        bench: FlangeBench, scene: Scene, poses: Pose, random: Generator
+    ) -> tuple[Recording, Scene]:
+        name = one_of(scene.cameras, random)
+        turned = scene.cameras[name].turned(directions(random, 1, 2)[0])
+        after = replace(scene, cameras={**scene.cameras, name: turned})
+        row = len(bench.points_mm) * random.integers(
+            len(poses) - latest if latest else 1, len(poses)
+        )
+        parts = bench.look(scene, poses, random)[:row], bench.look(after, poses, random)[row:]
+        return Recording.join(parts), after
+
+    return session
+
+
+def _one_axis(
+    bench: FlangeBench, scene: Scene, poses: Pose, random: Generator
+) -> tuple[Recording, Scene]:
+    """The flange turns about its z axis only, though later use tilts it."""
+    turns = exp(random.uniform(-0.7, 0.7, (len(poses), 1)) * [0, 0, 1])
+    return bench.look(scene, Pose(poses.rotation[0] @ turns, poses.translation_mm), random), scene
+
+
+def _written(mistake: Callable[[Recording, int, Generator], Recording]) -> Session:
+    """A careful session, spoilt on its way to the file. The number is that of rows in a frame."""
+    return lambda bench, scene, poses, random: (
+        mistake(bench.look(scene, poses, random), len(bench.points_mm), random),
+        scene,
+    )
+
+
+def _with_readings(rows: Recording, readings: Mapping[str, Floats]) -> Recording:
+    return rows.replace(**{"pixels" if rows.pixels else "target_poses": rows.readings | readings})
+
+
+@_written
+def _half_hidden(rows: Recording, points: int, random: Generator) -> Recording:
+    assert rows.point_mm is not None
+    covered = {}
+    for name, seen in rows.pixels.items():
+        sides = directions(random, len(rows) // points, 2).repeat(points, axis=0)
+        covered[name] = np.where(np.sum(rows.point_mm * sides, 1, keepdims=True) > 0, np.nan, seen)
+    return _with_readings(rows, covered)
+
+
+@_written
+def _lost_frames(rows: Recording, points: int, random: Generator) -> Recording:
+    """One camera loses an image, so it runs ahead for three to six poses."""
+    name, length = str(random.choice(rows.cameras)), points * random.integers(3, 7)
+    start, seen = (
+        points * random.integers((len(rows) - length) // points),
+        rows.readings[name].copy(),
+    )
+    seen[start : start + length] = seen[start + points : start + points + length]
+    return _with_readings(rows, {name: seen})
+
+
+@_written
+def _paired_wrongly(rows: Recording, points: int, random: Generator) -> Recording:
+    """Every image belongs to the pose before."""
+    return _with_readings(rows, {n: np.roll(seen, points, 0) for n, seen in rows.readings.items()})
+
+
+@_written
+def _w_first(rows: Recording, points: int, random: Generator) -> Recording:
+    assert rows.orientation is not None
+    return rows.replace(orientation=np.roll(rows.orientation, 1, axis=1))
+
+
+@_written
+def _euler_order(rows: Recording, points: int, random: Generator) -> Recording:
+    """Angles about fixed axes are read as angles about moving ones."""
+    assert rows.orientation is not None
+    angles_deg = Rotation.from_quat(np.array(rows.orientation)).as_euler(
+        "xyz", degrees=True, suppress_warnings=True
+    )
+    misread = Rotation.from_euler("XYZ", angles_deg, degrees=True)
+    return rows.replace(orientation=misread.as_quat(), angles_deg=angles_deg)
+
+
+@_written
+def _inverted(rows: Recording, points: int, random: Generator) -> Recording:
+    assert rows.orientation is not None
+    base2flange = Pose.from_quaternion(rows.orientation, rows.position_mm).inverse()
+    return rows.replace(position_mm=base2flange.translation_mm, orientation=base2flange.quaternion)
+
+
+@_written
+def _other_units(rows: Recording, points: int, random: Generator) -> Recording:
+    assert rows.point_mm is not None
+    return rows.replace(point_mm=rows.point_mm / random.choice([10, 25.4, 1000]))
+
+
+_LOOKS = {"one look": 1, "three looks": 3}
+FLANGE_FAULTS = {
+    "none": FlangeFault(harmless=True),
+    **{
+        f"{label}, {looks}": FlangeFault(
+            changes=changes, looks=count, harmless=_remounted not in changes
+        )
+        for label, changes in {
+            "unmoved": (),
+            "anywhere": (_all_anywhere,),
+            "remounted": (_remounted,),
+            "remounted, one moved": (_remounted, _one_anywhere),
+            "remounted, all moved": (_remounted, _all_anywhere),
+        }.items()
+        for looks, count in _LOOKS.items()
+    },
+    "half-hidden look": FlangeFault(
+        changes=(_all_anywhere,), looks=1, observing=_half_hidden, harmless=True, needs_board=True
+    ),
+    "bump between looks": FlangeFault(changes=(_all_anywhere,), looks=3, observing=_bumped()),
+    "bump while recording": FlangeFault(recording=_bumped()),
+    "bump late in recording": FlangeFault(recording=_bumped(latest=3)),
+    "half-hidden board": FlangeFault(recording=_half_hidden, harmless=True, needs_board=True),
+    "lost frames": FlangeFault(recording=_lost_frames),
+    **{f"{n} lens": FlangeFault(n, harmless=True) for n in ("fisheye", "division", "rational")},
+    "w first": FlangeFault(recording=_w_first),
+    "Euler order": FlangeFault(recording=_euler_order),
+    "inverted poses": FlangeFault(recording=_inverted),
+    "fixed and wrist swapped": FlangeFault(mounts_swapped=True),
+    "one axis": FlangeFault(recording=_one_axis),
+    "board in other units": FlangeFault(recording=_other_units, needs_board=True),
+    "paired wrongly": FlangeFault(recording=_paired_wrongly),
+}
+
+FLANGE_RIGS = {
+    "board, two": FlangeRig(("left", "right")),
+    "board, lone": FlangeRig(("front",)),
+    "board, wrist": FlangeRig((_WRIST,)),
+    "board, mixed": FlangeRig(("left", "right", _WRIST)),
+    "board, depth": FlangeRig(("rgbd",), depth=True),
+    "light on flange": FlangeRig(("left", "right"), "light"),
+    "pose sensor": FlangeRig(("sensor",), "pose"),
+}
