@@ -18,10 +18,10 @@ from psom.rig.learners.joints import TURN_DEG
 from psom.rig.learners.observations import move_among, nominal_camera
 from psom.rig.locating import locate, project
 from psom.rig.looks import Looks, as_model_saw, lags_ms
-from psom.rig.pose_fitting import steadied
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
 from psom.rig.screening.poses import refuse_other_orientations
 from psom.rig.statuses import DOUBTED, OK
+from psom.rig.steadying import steadied
 from psom.wording import length_text
 
 _LEAST_SHIFT_SIGMAS = (

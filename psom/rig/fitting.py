@@ -19,12 +19,12 @@ from psom.rig.pose_fitting import (
     fit_poses,
     is_a_lone_camera_over_a_volume,
     needs_orientation,
-    steadied,
 )
 from psom.rig.recording import Recording, as_recording
 from psom.rig.screening.blanks import refuse_past_limits
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.screen import Screened, screen
+from psom.rig.steadying import steadied
 
 METHODS = (*single.METHODS, *investment.METHODS, HAND_EYE)
 
@@ -137,8 +137,8 @@ def fit(
     flange = bool(wrist) or needs_orientation(recording)
     if flange and method not in (None, HAND_EYE):
         raise InputError(
-            f"{recording.source} holds flange poses, and the method {method!r} needs a light at one "
-            "orientation. Leave the method out."
+            f"{recording.source} holds flange poses, and the method {method!r} needs a light at "
+            "one orientation. Leave the method out."
         )
     if flange or method == HAND_EYE or (not method and is_a_lone_camera_over_a_volume(recording)):
         return _of_flange_poses(recording, wrist, given)

@@ -1,4 +1,4 @@
-"""What a fit of flange poses has learned: lenses, poses, the target's mount and the robot's errors."""
+"""What a fit of flange poses has learned: cameras, the target's mount and the robot's errors."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -99,10 +99,8 @@ class RobotErrors:
         )
 
     def _terms_at(self, at_mm: Floats) -> Floats:
-        middle, half = (
-            self.grid.lattice.bounds.mean(axis=1),
-            np.ptp(self.grid.lattice.bounds, axis=1) / 2,
-        )
+        bounds = self.grid.lattice.bounds
+        middle, half = bounds.mean(axis=1), np.ptp(bounds, axis=1) / 2
         along = (self.grid.coordinates(at_mm) - middle) / (_REACH * half)
         return self.terms.at(self.grid.span.positions(middle + _REACH * half * np.tanh(along)))
 
@@ -178,7 +176,7 @@ class HandEye:
         return self.values[sensor.names.target] @ centring
 
     def points_on_mount_mm(self, frames: Frames, on_wrist: bool) -> Floats:
-        """(frames, points, 3): the target's points by the recorded poses, in the base or the flange."""
+        """(frames, points, 3): the points by the recorded poses, in the base or the flange."""
         sensor = self._sensor(on_wrist)
         real_mm = sensor.real_points_mm(frames.points_mm, self.values)
         held_mm = self.values[sensor.names.target].apply(real_mm)

@@ -21,9 +21,9 @@ from psom.rig.learners.meta_training import Prototypes, learn_meta, with_spacing
 from psom.rig.learners.restoring import restored
 from psom.rig.learners.tripods import FEWEST_SETUPS
 from psom.rig.looking import restored_by_looks
-from psom.rig.pose_fitting import steadied
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
 from psom.rig.screening.poses import refuse_other_orientations
+from psom.rig.steadying import steadied
 from psom.wording import counted
 
 __all__ = ["METHODS", "Investment", "Lattices", "adapt", "invest"]

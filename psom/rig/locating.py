@@ -42,7 +42,7 @@ def locate(
     joints_deg: ArrayLike | None = None,
     z_mm: float | None = None,
 ) -> Located:
-    """Where a seen point is in the robot's base frame, from its pixels (..., 2 or 3) in each camera.
+    """Where a seen point is in the robot's base frame, from each camera's pixels (..., 2 or 3).
 
     NaN marks a blank. A pose sensor's reading is (..., 7), or its position alone.
 
@@ -92,8 +92,10 @@ def locate(
     first = _on_mount(fixed, seen, z_mm)
     theirs = first.code != MISSING
     position_mm = np.where(theirs[..., None], first.position_mm, found.position_mm)
-    residual, code, expected = (np.where(theirs, first[i], found[i]) for i in (2, 3, 5))
-    return Located(position_mm, None, residual, code, first.verdict + found.verdict, expected)
+    residual = np.where(theirs, first.residual_px, found.residual_px)
+    code = np.where(theirs, first.code, found.code)
+    expected_mm = np.where(theirs, first.expected_mm, found.expected_mm)
+    return Located(position_mm, None, residual, code, first.verdict + found.verdict, expected_mm)
 
 
 def project(calibration: Calibration, position_mm: ArrayLike | Recording) -> Projected:

@@ -89,8 +89,8 @@ def _explained(
     moved = [name for name in seen.names if name in doubted or not shifts[name].stays]
     for name in (name for name in moved if not seen.can_place(name)):
         raise InputError(
-            f"{rows.source}: camera {name!r} has moved, and it takes {FEWEST_POINTS} points, not all on one "
-            f"line, to place it. It saw {seen.frames.seen(name).sum()}. "
+            f"{rows.source}: camera {name!r} has moved, and it takes {FEWEST_POINTS} points, "
+            f"not all on one line, to place it. It saw {seen.frames.seen(name).sum()}. "
             + look_advice(best_look(seen.model, [name], seen.frames.flange2base), "next")
         )
     fit = evidence.updated(
@@ -138,7 +138,7 @@ def _latest_that_agree(
         if not evidence.shift(name).misfit or (first := seen.first_since_move(name)) is None:
             continue
         later, line = seen.since(name, first), rows.lines[seen.frames.rows[first, 0]]
-        count = int(later.frames.seen(name).any(axis=1).sum())
+        count = int(later.frames.showing(name).sum())
         if count < 2 or later.freedom(name) < _CHECKING_FREEDOM or not later.can_place(name):
             doubts[name] = messages.too_late(name, np.full(count, line))
         else:
@@ -154,6 +154,6 @@ def _remount_text(model: HandEye, fit: Fitted, camera: str) -> str:
     twist = fit.belief.means[sensor.names.target].twist_from(model.values[sensor.names.target])
     turn_deg, shift_mm = np.degrees(np.linalg.norm(twist[:3])), float(np.linalg.norm(twist[3:]))
     return (
-        f"The target was {'moved in the room' if sensor.on_wrist else 'remounted'}, by {turn_deg:.2g}° "
-        f"and {length_text(shift_mm)}. Its new place was fitted."
+        f"The target was {'moved in the room' if sensor.on_wrist else 'remounted'}, "
+        f"by {turn_deg:.2g}° and {length_text(shift_mm)}. Its new place was fitted."
     )

@@ -16,7 +16,7 @@ from psom.errors import InputError, unknown_name
 from psom.rig.estimation.blocks import Block, Gaussian, Scale, Values
 from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import POSE_ERROR, Sightings
-from psom.rig.estimation.moves import find_move
+from psom.rig.estimation.moves import find_move, per_move_of, pose_rows
 from psom.rig.estimation.priors import MOVES_SD, noise_priors
 from psom.rig.estimation.robust import chance_limit, is_outlier
 from psom.rig.estimation.solver import solve
@@ -27,7 +27,8 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.hand_eye import HandEye
 from psom.rig.learners import timing
 from psom.rig.learners.guessing import LAGS_S, Witness
-from psom.rig.learners.hand_eye_fit import LAG_SD_S, per_move_of, placed, pose_rows
+from psom.rig.learners.hand_eye_priors import LAG_SD_S
+from psom.rig.learners.hand_eye_start import placed
 from psom.rig.recording import Recording
 from psom.rig.screening import poses
 
@@ -153,7 +154,7 @@ class Looks:
             return cls(model, frames)
         for name in frames.readings:
             lag_s = cls(model, frames)._rough_lag_s(name)
-            frames = poses.unseen(frames, name, frames.covered(lag_s))
+            frames = frames.only({name: frames.covered(lag_s)})
             lag = np.array([lag_s]), np.array([LAG_SD_S / 10])
             belief = belief.forgetting({model.sensors[name].names.lag: lag})
         return cls(model.believing(belief), frames)
@@ -185,7 +186,7 @@ class Looks:
             most = int(np.clip(np.ptp(time_s) / _APART_S, _FEWEST_MOVING, most))
         if len(self.frames) <= most:
             return self
-        seen = [np.flatnonzero(self.frames.seen(name).any(axis=1)) for name in self.names]
+        seen = [np.flatnonzero(self.frames.showing(name)) for name in self.names]
         picked = np.concatenate([frames[evenly(len(frames), most)] for frames in seen])
         return Looks(self.model, self.frames[np.unique(picked)])
 
@@ -200,7 +201,8 @@ class Looks:
         for name, term in self.terms.items():
             part = term.linearise(values, model.noises, {*values, POSE_ERROR})
             joined = np.concatenate([model.joined(part), part.residuals[..., None]], axis=-1)
-            rows[name], counts[name] = (joined, model.own_spread(part)), float(np.sum(part.counts))  # type: ignore[arg-type]
+            rows[name] = joined, model.own_spread(part)
+            counts[name] = float(np.asarray(part.counts).sum())
         return Evidence(model, values, rows, counts, self.lags)
 
     def can_place(self, name: str) -> bool:
@@ -225,7 +227,7 @@ class Looks:
     def start(self, name: str, values: Values | None = None) -> Pose:
         """A camera's pose from its views alone, wherever it stands."""
         term, values = self.terms[name], {**self.model.values, **(values or {})}
-        sensor, seen = term.sensor, self.frames.seen(name).any(axis=1)
+        sensor, seen = term.sensor, self.frames.showing(name)
         if not self.can_place(name):
             return values[sensor.names.pose]
         target2pivot = term.views({**values, sensor.names.pose: Pose.shift(np.zeros(3))})[0]
@@ -241,9 +243,7 @@ class Looks:
 
     def since(self, name: str, first: int) -> "Looks":
         """With one camera's earlier frames blank."""
-        return Looks(
-            self.model, poses.unseen(self.frames, name, np.arange(len(self.frames)) >= first)
-        )
+        return Looks(self.model, self.frames.only({name: np.arange(len(self.frames)) >= first}))
 
     def without_outliers(self) -> tuple["Looks", dict[str, Integers]]:
         """The same with a few stray detections blank, and per camera their rows."""
@@ -271,7 +271,7 @@ class Looks:
         Before it, the camera stood where most frames put it, or else where the model has it.
         """
         model, term, pose = self.model, self.terms[name], self.pose_of(name)
-        values, seen = model.values, np.flatnonzero(self.frames.seen(name).any(axis=1))
+        values, seen = model.values, np.flatnonzero(self.frames.showing(name))
         if not from_the_model:
             alone = Looks(model, replace(self.frames, readings={name: self.frames.readings[name]}))
             values = alone._solved({**values, pose: self.start(name)}, [pose], robust=True)
@@ -310,7 +310,7 @@ class Looks:
         lag, values = self.model.sensors[name].names.lag, self.model.values
         usual_s, seen = (
             float(values.get(lag, [0.0])[0]),
-            np.flatnonzero(self.frames.seen(name).any(axis=1)),
+            np.flatnonzero(self.frames.showing(name)),
         )
         if len(seen) < 2 * FEWEST_POINTS:
             return usual_s
@@ -342,7 +342,8 @@ def as_model_saw(model: HandEye, observations: Recording) -> Recording:
     for name, seen in rows.readings.items():
         if seen.shape[1] > sizes[name] or (seen.shape[1] == 7) != (sizes[name] == 7):
             raise InputError(
-                f"{source}: {name!r} has {seen.shape[1]} values a row, but had {sizes[name]} in the fit."
+                f"{source}: {name!r} has {seen.shape[1]} values a row, "
+                f"but had {sizes[name]} in the fit."
             )
         if seen.shape[1] < sizes[name]:
             readings[name] = np.column_stack([seen, np.full(len(seen), np.nan)])
@@ -356,7 +357,8 @@ def with_points_of(model: HandEye, rows: Recording) -> Recording:
         return rows if rows.point_mm is None else rows.replace(point_mm=None)
     if rows.point_mm is None:
         raise InputError(
-            f"{rows.source} lacks the board's points: add the columns point_x_mm, point_y_mm and point_z_mm."
+            f"{rows.source} lacks the board's points: "
+            "add the columns point_x_mm, point_y_mm and point_z_mm."
         )
     return rows
 

@@ -10,7 +10,7 @@ from psom.rig.looks import Evidence, Fitted, Looks, Shift
 
 LOOKS_AFTER_A_REMOUNT = 3
 
-# A target that was knocked, put back with care, or put back without, in rad and mm; and the odds of either.
+# A target that was knocked, put back with care, or put back without, in rad and mm.
 _REMOUNTS_SD = np.repeat([[0.015, 3.0], [0.05, 8.0], [0.1, 30.0]], 3, axis=1)
 _CHANCE = 0.05
 _FARTHEST = 4.0  # standard deviations
@@ -65,7 +65,7 @@ def witnesses(
 ) -> list[str]:
     """The cameras that would not have moved at all, if a remount is the likelier explanation.
 
-    A camera that moves turns about its own centre. A remount makes it seem to swing about the target.
+    A camera turns about its own centre. A remount makes it seem to swing about the target.
     """
     model = seen.model
     steps = {}
@@ -73,7 +73,7 @@ def witnesses(
         if np.abs(shifts[name].twist[:3]).max() < _FARTHEST * _REMOUNTS_SD[-1, 0]:
             own, term = seen.pose_of(name), seen.terms[name]
             twists = term.views(model.values, [own, term.sensor.names.target])[1]
-            frame = seen.frames.seen(name).any(axis=1).argmax()
+            frame = seen.frames.showing(name).argmax()
             as_step = np.linalg.solve(twists[own][frame], twists[term.sensor.names.target][frame])
             remount = np.linalg.solve(as_step, shifts[name].twist)
             harmful = (

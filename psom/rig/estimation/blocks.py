@@ -132,7 +132,7 @@ class Gaussian:
         return result
 
     def innovation(self, rows: Floats, at: Values) -> tuple[Floats, Floats]:
-        """From rows of [Jacobian, residual] at other values, a Jacobian and residuals at the means."""
+        """From rows of [Jacobian, residual] at other values, both as they are at the means."""
         if len(rows) > rows.shape[1]:
             rows = np.asarray(np.linalg.qr(rows, mode="r"))
         return rows[:, :-1], rows[:, -1] - rows[:, :-1] @ self._offsets(at)

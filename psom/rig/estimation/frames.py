@@ -73,6 +73,12 @@ class Frames:
             time_s=None if self.time_s is None else self.time_s[frames],
         )
 
+    def lagged_flange(self, lag_s: float | None) -> Pose:
+        """The poses that a camera with this lag shows."""
+        if lag_s is None or self.trajectory is None or self.time_s is None:
+            return self.flange2base
+        return self.trajectory.at(self.time_s - lag_s)[0]
+
     def covered(self, lag_s: Any) -> Flags:
         """Which frames show a moment for which the robot's motion is known."""
         assert self.trajectory is not None and self.time_s is not None
@@ -81,6 +87,15 @@ class Frames:
     def seen(self, name: str) -> Flags:
         """(frames, points): where a camera has u and v, or a sensor a pose."""
         return is_seen(self.readings[name])
+
+    def showing(self, name: str) -> Flags:
+        """(frames,): those in which it saw any point."""
+        return np.asarray(self.seen(name).any(axis=1))
+
+    def only(self, kept: Mapping[str, Flags]) -> "Frames":
+        """With these sensors' readings blank outside their kept frames."""
+        blanked = {n: np.where(kept[n][:, None, None], self.readings[n], np.nan) for n in kept}
+        return replace(self, readings={**self.readings, **blanked})
 
 
 def flange_poses(recording: Recording) -> Pose:
@@ -100,7 +115,7 @@ def time_order(recording: Recording) -> Integers:
             keys = [tuple(map(float, each)) for each in numbers]
             ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
             _, firsts, setup = np.unique(recording.setup, return_index=True, return_inverse=True)
-            # If each set-up numbers its frames afresh, the set-ups follow each other as in the file.
+            # Set-ups that number their frames afresh follow each other as in the file.
             afresh = len(np.unique(setup * len(labels) + label)) > len(labels)
             return np.lexsort((ranks[label], firsts[setup] * afresh))
     return np.arange(len(recording))

@@ -26,7 +26,7 @@ ROBOT_ERROR = "robot error"  # coefficients of twists that all cameras share
 POSE_ERROR = "pose error"  # a row for each frame: that pose's own twist
 
 _ZERO = np.zeros(3)
-# A target's shape: its log scale; its aspect and shear; and three ways to bend, by parts of its radius.
+# A target's shape: its log scale, its aspect and shear, and three bends in parts of its radius.
 SHAPE_SIZE = 6
 _SHAPE = 6 + OPTICS_SIZE
 _LINEAR = _SHAPE + SHAPE_SIZE  # all that a view depends on: its twist, the optics and the shape

@@ -139,3 +139,17 @@ def _fitted(
         coefficients[..., 0],
         weights,
     )
+
+
+def pose_rows(residuals: Floats, per_pose: Floats, own_spread: Floats) -> tuple[Floats, Floats]:
+    """Each view as the six rows or fewer that tell its pose, with the pose's own error as noise."""
+    axes, per_pose = np.linalg.qr(per_pose)
+    own = axes.mT @ own_spread
+    whitening = np.linalg.inv(np.linalg.cholesky(own @ own.mT + np.eye(own.shape[1])))
+    return (whitening @ axes.mT @ residuals[..., None])[..., 0], whitening @ per_pose
+
+
+def per_move_of(pivot2cam: Pose) -> Floats:
+    """The step (6, 6) of a camera's pose for a move about its centre, in the units of MOVES_SD."""
+    distance_mm = np.linalg.norm(pivot2cam.translation_mm)
+    return transport(np.eye(3), pivot2cam.translation_mm) * np.repeat([1, distance_mm], 3)

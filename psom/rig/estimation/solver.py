@@ -132,7 +132,7 @@ class Posterior:
         return wider
 
     def _pieces(self, part: Linearisation) -> list[tuple[Any, Floats, Integers]]:
-        """A part's Jacobian for shared blocks, without its zeros: some rows, their Jacobian, its columns."""
+        """For shared blocks, without the zeros: some rows, their Jacobian, and its columns."""
         known = vars(self).setdefault("_known_pieces", {})
         if id(part) not in known:
             kinds: list[tuple[Any, Collection[str]]] = [(slice(None), part.jacobians)]
@@ -247,7 +247,7 @@ class Posterior:
 
     @cached_property
     def _noise_sums(self) -> dict[str, Floats]:
-        """Per noise, the squares after a full step, their degrees of freedom, and the squares now."""
+        """Per noise, the squares after a full step, their degrees of freedom, and those now."""
         sums: dict[str, Floats] = {}
         for part in self.parts:
             if part.counts is None:

@@ -30,7 +30,7 @@ _FREE = 1e-9  # a ridge for what the motion leaves open
 
 
 class HandEyeGuess(NamedTuple):
-    """`scale` is the target's real size over its stated one; misfits are angles in rad, or like them."""
+    """`scale` is the target's real size over its stated one; misfits are in rad, or like it."""
 
     mount2cam: Pose
     target2holder: Pose
@@ -76,8 +76,8 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     Points are (views, n, 3), near the origin, and each view has FEWEST_POINTS pixels or more.
     """
     views, scattered = len(pixels), _scattered(pixels.shape[1])
-    picked = scattered[np.argsort(~is_seen(pixels)[:, scattered], axis=1, kind="stable")]
-    picked = np.arange(views)[:, None], picked[:, :_MOST_POINTS]
+    order = scattered[np.argsort(~is_seen(pixels)[:, scattered], axis=1, kind="stable")]
+    picked = np.arange(views)[:, None], order[:, :_MOST_POINTS]
     points_mm, pixels = points_mm[picked], pixels[picked][..., :2]
     seen = is_seen(pixels)
     rays = rays_of(optics, np.where(seen[..., None], pixels, optics.lens[2:4]), _ROUGH_PX)

@@ -20,8 +20,8 @@ from psom.core.kernel.jit import entry_point
 from psom.rig.geometry.poses import Pose
 
 # What a fit may change: the focal length, log aspect, the principal point, k1, k2, p1, p2, k3, and
-# the depth's log gain and its offset in mm. Lengths in px count in focal lengths. The focal length is
-# no log, so that the valley in which it trades against the distance is straight.
+# the depth's log gain and its offset in mm. Lengths in px count in focal lengths.
+# The focal length is no log, so that its trade against the distance is a straight valley.
 OPTICS_SIZE = 11
 
 _LEAST_ZOOM = 0.02

@@ -32,11 +32,12 @@ _ASTRAY_MEDIANS, _LEAST_ASTRAY = 5.0, 0.05
 
 @dataclass(frozen=True, eq=False)
 class Witness:
-    """What one sensor saw in one set-up, in a form that any reading of the robot's poses can be tried on.
+    """What one sensor saw in one set-up, on which any reading of the robot's poses can be tried.
 
     Attributes:
         used: the frames that it speaks of.
-        views: the target's pose in the camera's frame in each of them, with a rival; or None for a light.
+        views: in each of them, the target's pose in the camera's frame and a rival.
+            A light has none.
         oriented: False for a light at known positions.
     """
 
@@ -106,9 +107,7 @@ class Witness:
             yield Witness.of(frames, among, optics, *own, centre_mm, _FRAMES_FOR_A_LENS)
 
     def flange_at(self, frames: Frames, lag_s: float | None) -> Pose:
-        if lag_s is None or frames.trajectory is None or frames.time_s is None:
-            return frames.flange2base[self.used]
-        return frames.trajectory.at(frames.time_s[self.used] - lag_s)[0]
+        return frames[self.used].lagged_flange(lag_s)
 
     def rough_lag_s(self, frames: Frames, lags_s: Floats = LAGS_S) -> float:
         """Of equally good lags the shortest, as a robot that rests shows none."""

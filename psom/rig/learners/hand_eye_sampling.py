@@ -66,11 +66,11 @@ def names_on(model: HandEye, on_wrist: bool) -> list[str]:
 
 
 def seen_points(model: HandEye, on_wrist: bool) -> tuple[Frames, Floats]:
-    """The looks in which those cameras saw the target, and all its seen points (n, 3) on their mount."""
+    """The looks in which those cameras saw the target, and its points (n, 3) on their mount."""
     seen = np.any([model.looks.seen(name) for name in names_on(model, on_wrist)], axis=0)
     frames, seen = model.looks[seen.any(axis=1)], seen[seen.any(axis=1)]
     points_mm = model.points_on_mount_mm(frames, on_wrist)
-    # One point of each look, a different one from look to look, stands for the rest in `errors_of`.
+    # One point of each look, not always the same, stands for the rest in `errors_of`.
     order = np.random.default_rng(0).random(seen.shape)
     picked = np.arange(len(frames)), (order * seen).argmax(axis=1)
     single = replace(frames, points_mm=frames.points_mm[picked][:, None], readings={})
@@ -88,7 +88,7 @@ def per_mm(model: HandEye, name: str, points_mm: Floats) -> Floats:
 
 
 def point_errors_mm(model: HandEye, frames: Frames, residuals: Mapping[str, Floats]) -> Floats:
-    """How far residuals (frames, points, size) move each point, (frames, points, 3) in the base's axes.
+    """How far residuals (frames, points, size) move each point, in the base's axes.
 
     The fixed cameras speak for a point if they saw it, and else those on the wrist.
     """
@@ -200,9 +200,8 @@ def best_look(model: HandEye, names: Sequence[str], tried: Pose | None = None) -
         # A turn costs by how far the workspace's points lie from the target in this look.
         lever_mm2 = np.sum((views.translation_mm - middle_mm) ** 2, axis=1)
         variances = np.diagonal(np.broadcast_to(covariance, (len(looks), 6, 6)), axis1=1, axis2=2)
-        costs += variances[:, :3].sum(axis=1) * (lever_mm2 + lever_mm2.mean()) * 2 / 3 + variances[
-            :, 3:
-        ].sum(axis=1)
+        costs += variances[:, :3].sum(axis=1) * (lever_mm2 + lever_mm2.mean()) * 2 / 3
+        costs += variances[:, 3:].sum(axis=1)
     if tried is not None:
         cosines = (np.einsum("fij,tij->ft", looks.flange2base.rotation, tried.rotation) - 1) / 2
         costs /= (1 - cosines.max(axis=1)) ** 2 + 1e-12
@@ -220,7 +219,8 @@ def _sampled(
     names, values = names_on(model, on_wrist), model.values
     poses = {name: model.mount2cam(name) for name in names}
     optics = {n: model.sensors[n].fitted_optics(values) for n in names if model.sensors[n].optics}
-    box, to_mount = _box(points_mm), lambda points: points
+    box = _box(points_mm)
+    to_mount: Callable[[Floats], Floats] = np.asarray
     at = points_mm[evenly(len(points_mm), _PROBES)]
     depths = [poses[name].apply(box.positions_mm().reshape(-1, 3))[:, 2] for name in optics]
     if any(not each.min() * _DEEPEST_BOX > each.max() for each in depths):

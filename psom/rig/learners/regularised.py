@@ -275,7 +275,7 @@ def _add_model_errors(
 def best_start(
     name: str, position_mm: Floats, pixels: Floats, grid: RobotGrid, given: Lens | None = None
 ) -> Start:
-    """The given lens; else an ordinary one or, where the view is wide and the rows clearly prefer it, a fisheye."""
+    """The given lens, an ordinary one, or a fisheye if the view is wide and clearly prefers it."""
     rows = np.flatnonzero(is_seen(pixels))
     rows = rows[np.random.default_rng(0).permutation(len(rows))[evenly(len(rows), 500)]]
     position_mm, pixels, span = position_mm[rows], pixels[rows], grid.span

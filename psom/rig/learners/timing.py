@@ -22,7 +22,7 @@ _FORESEEN = 0.5  # of the variance of time that position explains
 
 
 def timed_frames(recording: Recording, unstamped: bool = True) -> Frames:
-    """With a trajectory if the robot was moving. With `unstamped`, a path without times gets some."""
+    """With a trajectory if the robot was moving. With `unstamped`, a path gets missing times."""
     frames, log = Frames.of(recording), recording.robot_log
     if log is not None and log.time_s is not None and frames.time_s is not None:
         path = Trajectory.through(log.time_s, flange_poses(log), log.joints_deg)
@@ -31,7 +31,7 @@ def timed_frames(recording: Recording, unstamped: bool = True) -> Frames:
     if time_s is None or not np.isfinite(time_s).all():
         if not (unstamped and is_path(frames.flange2base.translation_mm)):
             return replace(frames, time_s=None)
-        time_s = ROW_S * np.arange(len(frames))
+        time_s = np.arange(len(frames), dtype=np.float64) * np.float64(ROW_S)
     stamps_s, firsts = np.unique(time_s, return_index=True)
     if len(stamps_s) < _FEWEST_ON_A_PATH or np.median(np.diff(stamps_s)) > LONGEST_STEP_S:
         return frames
@@ -53,7 +53,7 @@ def is_path(position_mm: Floats) -> bool:
 
 
 def time_is_apart_from_place(position_mm: Floats) -> bool:
-    """Whether a drift would show. In one sweep of the workspace it looks like an error of the robot."""
+    """Whether a drift would show. In one sweep of the workspace, it looks like a robot error."""
     rows = evenly(len(position_mm), 1000)
     grid = replace(find_grid(position_mm[rows]), regular=False)
     design = Monomials(grid, 0, 2 + (len(rows) > 80)).at(position_mm[rows])
@@ -66,13 +66,12 @@ def time_is_apart_from_place(position_mm: Floats) -> bool:
 def joints_along(rows: Recording) -> Callable[[Floats], Floats | None]:
     """The joints at any time, from stamped rows."""
     assert rows.time_s is not None and rows.joints_deg is not None
-    rows = rows[np.isfinite(rows.joints_deg).all(axis=1)]
-    if len(np.unique(rows.time_s)) < 2:
+    known = np.flatnonzero(np.isfinite(rows.joints_deg).all(axis=1))
+    time_s, firsts = np.unique(rows.time_s[known], return_index=True)
+    if len(time_s) < 2:
         return lambda time_s: np.full(1, np.nan)
-    time_s, firsts = np.unique(rows.time_s, return_index=True)
-    return Trajectory.through(
-        time_s, flange_poses(rows[firsts]), rows[firsts].joints_deg
-    ).joints_deg
+    rows = rows[known[firsts]]
+    return Trajectory.through(time_s, flange_poses(rows), rows.joints_deg).joints_deg
 
 
 def speed_mm_s(frames: Frames) -> float:
@@ -86,7 +85,7 @@ def speed_mm_s(frames: Frames) -> float:
 def unstamped_doubt(
     name: str, lag_s: float, sd_s: float, frames: Frames, noise_mm: float
 ) -> list[str]:
-    """Without stamps a lag cannot be trusted to stay the same from row to row, so any is a doubt."""
+    """Without stamps a lag may change from row to row, so any is a doubt."""
     shift_mm, sd_mm = np.array([abs(lag_s), sd_s]) * speed_mm_s(frames)
     if sd_mm < noise_mm / 2 and shift_mm < max(noise_mm / 2, 4 * sd_mm):
         return []

@@ -1,11 +1,11 @@
-"""Screening for recordings of flange poses: what is blank, what is too little, and what does not fit."""
+"""Screening of flange poses: what is blank, what is too little, and what does not fit."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from psom.arrays import Flags, Floats
+from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration, Investment
 from psom.rig.estimation.frames import Frames, flange_poses
@@ -39,7 +39,7 @@ def turns(recording: Recording) -> bool:
 
 
 def refuse_other_orientations(model: Calibration | Investment, rows: Recording) -> None:
-    """A model of a light at known positions holds for the one orientation that it was recorded at."""
+    """A model of a light at known positions holds only at the orientation of its recording."""
     origin = model.investment or model if isinstance(model, Calibration) else model
     fitted = None if origin.recording is None else origin.recording.orientation
     if isinstance(model, Calibration) and model.hand_eye is not None:
@@ -49,9 +49,10 @@ def refuse_other_orientations(model: Calibration | Investment, rows: Recording) 
         rows = Recording(np.zeros((len(both), 3)), {}, source=rows.source, orientation=both)
     if turns(rows) or has_a_board(rows):
         raise InputError(
-            f"{rows.source} has a board or turns the tool, but the model was fitted to a light at one "
-            "orientation, and does not know where it sits on the tool. Keep that orientation, or fit "
-            "flange poses. If the positions are the light's own, drop the orientation: --column 'qx=' and so on."
+            f"{rows.source} has a board or turns the tool, but the model was fitted to a light at "
+            "one orientation, and does not know where it sits on the tool. Keep that orientation, "
+            "or fit flange poses. If the positions are the light's own, drop the orientation: "
+            "--column 'qx=' and so on."
         )
 
 
@@ -70,8 +71,8 @@ def without_blanks(
         raise unknown_name("camera", name, recording.cameras)
     if recording.orientation is None:
         raise InputError(
-            f"{recording.source} has no orientation. A board, a wrist camera and a pose sensor each "
-            "need the flange's whole pose: add the columns qx, qy, qz and qw."
+            f"{recording.source} has no orientation. A board, a wrist camera and a pose sensor "
+            "each need the flange's whole pose: add the columns qx, qy, qz and qw."
         )
     set_aside, notes, readings = [], [], {}
     for name, seen in recording.readings.items():
@@ -132,7 +133,8 @@ def unused(recording: Recording, fit: HandEyeFit) -> tuple[list[SetAside], list[
         InputError: if a camera has too many views that do not fit.
     """
     frames, values = fit.frames, fit.posterior.values
-    set_aside, notes, doubts = [], {}, []
+    set_aside, doubts = [], []
+    notes: dict[tuple[str, str], list[str]] = {}
     for name, term in fit.terms.items():
         seen = frames.seen(name)
         left_out = np.flatnonzero(seen.any(axis=1) & ~fit.used[name])
@@ -154,16 +156,18 @@ def unused(recording: Recording, fit: HandEyeFit) -> tuple[list[SetAside], list[
             advice = (
                 f"For one of them, {known}."
                 if known
-                else "If it moved part-way, give the frames of each place a label in a `setup` column."
+                else "If it moved part-way, give the frames of each place a label in a "
+                "`setup` column."
             )
             raise InputError(
-                f"{recording.source}: {len(left_out)} of {seen.any(axis=1).sum()} views of {name!r} do "
-                f"not fit the others ({named}), too many for chance. {advice}"
+                f"{recording.source}: {len(left_out)} of {seen.any(axis=1).sum()} views of "
+                f"{name!r} do not fit the others ({named}), too many for chance. {advice}"
             )
         if last in left_out and not causes.get(int(last)):
             doubts.append(
-                f"The last view of {name!r}, {frame_name(recording, frames, last)}, does not fit the others. Either it is wrong, or the "
-                "camera moved just before. Record an earlier pose again at the end, and fit again."
+                f"The last view of {name!r}, {frame_name(recording, frames, last)}, does not fit "
+                "the others. Either it is wrong, or the camera moved just before. Record an "
+                "earlier pose again at the end, and fit again."
             )
         scaled = term.residuals(values) / term.sensor.noise(fit.posterior.noises)
         strays = (
@@ -195,22 +199,17 @@ def _cause(recording: Recording, fit: HandEyeFit, term: Sightings, frame: int) -
         return np.nanmedian(np.linalg.norm(predicted[..., :size] - read[:, :size], axis=-1), axis=1)
 
     own = residuals(term, points_mm)
-    tried = {
-        f"it fits the pose of {frame_name(recording, frames, int(own.argmin()))}, as if they were paired wrongly": own.min()
-    }
-    if frames.trajectory is not None or not frames.points_mm.any():
-        # Among many frames of one point, some pose fits any pixel by chance.
-        tried = dict.fromkeys(
-            tried,
-            own.min() if abs(own.argmin() - frame) <= 2 and frames.trajectory is None else np.inf,
-        )
+    best, tried = int(own.argmin()), {"": np.inf}
+    # Among many frames of one point, some pose fits any pixel by chance.
+    if frames.trajectory is None and (frames.points_mm.any() or abs(best - frame) <= 2):
+        other = frame_name(recording, frames, best)
+        tried[f"it fits the pose of {other}, as if they were paired wrongly"] = own[best]
     if frames.points_mm.any():
-        turned = points_mm * [-1, -1, 1] + (
-            frames.points_mm.min(axis=(0, 1)) + frames.points_mm.max(axis=(0, 1))
-        ) * [1, 1, 0]
-        tried[
-            "its points fit in reverse order, as a symmetric board's do when it is found upside down"
-        ] = residuals(term, turned)[frame]
+        ends_mm = frames.points_mm.min(axis=(0, 1)) + frames.points_mm.max(axis=(0, 1))
+        upside_down = (
+            "its points fit in reverse order, as those of a symmetric board upside down do"
+        )
+        tried[upside_down] = residuals(term, points_mm * [-1, -1, 1] + ends_mm * [1, 1, 0])[frame]
     for other, theirs in fit.terms.items():
         if other != name and (theirs.sensor.optics is None) == (term.sensor.optics is None):
             tried[f"it shows the view of {other!r}"] = residuals(theirs, points_mm)[frame]
@@ -222,7 +221,9 @@ def about_the_target(
     recording: Recording, model: HandEye, floor_mm: float
 ) -> tuple[list[str], list[str]]:
     """Notes and doubts on what the poses leave open about each target, and on its real size."""
-    notes, doubts, belief = [], [], model.belief
+    notes: list[str] = []
+    doubts: list[str] = []
+    belief = model.belief
     for on_wrist in sorted({sensor.on_wrist for sensor in model.sensors.values()}):
         names = next(s.names for s in model.sensors.values() if s.on_wrist == on_wrist)
         what = "the target in the room" if on_wrist else "the target on the tool"
@@ -266,16 +267,10 @@ def _too_little_rotation(recording: Recording, what: str, sd_mm: float, unknown:
         return f"From these poses, {state}. More of them, tilted in other ways, would help."
     if first_deg < max(4 * second_deg, 2):
         return (
-            f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by 20° "
-            "or more, about two different axes."
+            f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by "
+            "20° or more, about two different axes."
         )
     return (
         f"The tool turns about one axis only, {main} in the base, so along that axis {state}. "
         f"Add a pose that is tilted by 20° or more about {other}."
     )
-
-
-def unseen(frames: Frames, name: str, kept: Flags) -> Frames:
-    """With one sensor's readings blank outside these frames."""
-    seen = np.where(kept[:, None, None], frames.readings[name], np.nan)
-    return replace(frames, readings={**frames.readings, name: seen})

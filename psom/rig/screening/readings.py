@@ -1,6 +1,7 @@
-"""The classic mistakes with flange poses. Each is tried; one that fits is named, and never adopted."""
+"""The classic mistakes with flange poses. One that fits is named, and never adopted."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -42,9 +43,9 @@ def refuse_misread_poses(
         )
     if as_given > 2 * _FITS:
         raise InputError(
-            f"{recording.source}: what {witness.name!r} saw does not follow the robot's poses, in any "
-            "usual reading of them. Check that the frames are paired rightly, that the target is "
-            "rigidly mounted, and that the camera did not move."
+            f"{recording.source}: what {witness.name!r} saw does not follow the robot's poses, in "
+            "any usual reading of them. Check that the frames are paired rightly, that the "
+            "target is rigidly mounted, and that the camera did not move."
         )
     # With the target always at one place in space, nothing measures its size.
     if not 1 / _OTHER_UNITS < guess.scale < _OTHER_UNITS and as_given < _FITS:
@@ -60,25 +61,31 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
         if witness.on_wrist
         else f"{name!r} is on the wrist: give --wrist {name}."
     )
-    inverted = "If it is not, the poses are inverted: give the flange's pose in the base, not the base's in the flange."
+    inverted = (
+        "If it is not, the poses are inverted: give the flange's pose in the base, "
+        "not the base's in the flange."
+    )
     yield f"{other} {inverted}", poses.inverse()
     yield (
-        "each rotation is inverted, as when a matrix is transposed. Give the flange's rotation in the base.",
+        "each rotation is inverted, as when a matrix is transposed. "
+        "Give the flange's rotation in the base.",
         Pose(poses.rotation.mT, position_mm),
     )
 
     log = recording.robot_log
     angles_deg = None if recording.angles_deg is None else recording.angles_deg[rows]
-    if log is not None and log.angles_deg is not None and frames.time_s is not None:
-        angles_deg = log.angles_deg[
-            np.searchsorted(log.time_s, frames.time_s[witness.used]).clip(max=len(log) - 1)
-        ]  # type: ignore[call-overload]
+    if log and log.angles_deg is not None and log.time_s is not None and frames.time_s is not None:
+        nearest = np.searchsorted(log.time_s, frames.time_s[witness.used])
+        angles_deg = log.angles_deg[nearest.clip(max=len(log) - 1)]
     if angles_deg is None:
         for shift, first, columns in ((-1, "w", "qw,qx,qy,qz"), (1, "y", "qy,qz,qw,qx")):
             turned = Pose.from_quaternion(
                 np.roll(recording.orientation[rows], shift, axis=1), position_mm
             )
-            cause = f"the quaternion has {first} first: name the columns that are now qx,qy,qz,qw {columns}."
+            cause = (
+                f"the quaternion has {first} first: "
+                f"name the columns that are now qx,qy,qz,qw {columns}."
+            )
             yield cause, turned
             yield f"{cause} Also, it seems that {other}", turned.inverse()
     else:
@@ -90,17 +97,13 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
             )
             cause = f"the angles are read with --rotation {convention}{also}."
             yield cause, Pose.from_quaternion(from_angles(angles_deg, convention), position_mm)
-        for convention in _CONVENTIONS[:2]:
-            cause = f"the angles are in radians, with --rotation {convention}: name them rx_rad, ry_rad, rz_rad."
-            yield (
-                cause,
-                Pose.from_quaternion(from_angles(np.degrees(angles_deg), convention), position_mm),
-            )
-            cause = f"the angles are in reverse order, the turn about z first, with --rotation {convention}."
-            yield (
-                cause,
-                Pose.from_quaternion(from_angles(angles_deg[:, ::-1], convention), position_mm),
-            )
+        mistakes = {
+            "in radians, and named rx_rad, ry_rad, rz_rad": np.degrees(angles_deg),
+            "in reverse order, the turn about z first": angles_deg[:, ::-1],
+        }
+        for convention, (mistake, meant_deg) in product(_CONVENTIONS[:2], mistakes.items()):
+            turned = Pose.from_quaternion(from_angles(meant_deg, convention), position_mm)
+            yield f"the angles are {mistake}, with --rotation {convention}.", turned
     for step in (1, -1, 2, -2) if frames.trajectory is None else ():
         side = f"{abs(step)} {'later' if step > 0 else 'earlier'}"
         shifted = frames.flange2base[(witness.used + step) % len(frames)]
@@ -115,6 +118,6 @@ def _unit_mistake(scale: float, witness: Witness) -> str:
     small, ratio = (target, scale) if scale > 1 else ("the robot's positions", 1 / scale)
     nearest = min(_UNITS, key=lambda factor: abs(np.log(ratio / factor)))
     return (
-        f"by the robot's motion, the target is about {scale:.3g} times its stated size, as if {small} "
-        f"were in {_UNITS[nearest]}. Write both in the unit that their columns name."
+        f"by the robot's motion, the target is about {scale:.3g} times its stated size, as if "
+        f"{small} were in {_UNITS[nearest]}. Write both in the unit that their columns name."
     )

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.moves import CHANCE, find_move
+from psom.rig.estimation.moves import CHANCE, find_move, per_move_of
 from psom.rig.estimation.priors import MOVES_SD
 from psom.rig.estimation.starts import fixes_a_pose, resect_views
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.learners.guessing import LAGS_S
-from psom.rig.learners.hand_eye_fit import per_move_of
 from psom.rig.tracking import kernel
 from psom.rig.tracking.kernel import BLANK, FITS, LAG, MISSES, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
@@ -156,7 +155,9 @@ class Follower:
             return
         if self.misses >= _LOST or whole:
             count = (
-                len(looks) if self.misses >= _LOST and not self._is_weighty or not whole else needed
+                len(looks)
+                if (self.misses >= _LOST and not self._is_weighty) or not whole
+                else needed
             )
             self._explain(list(looks[-count:]), anew=True, anywhere=self._resected(count))
 

@@ -7,13 +7,13 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.calibration import PLAIN, Calibration
 from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor
+from psom.rig.estimation.moves import per_move_of
 from psom.rig.estimation.robust import LEAST_NOISE
 from psom.rig.estimation.uncertainty import by_camera, mean_length, mm_per_reading
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, exp, transport
 from psom.rig.geometry.workspace import Span, Workspace, evenly, radius
 from psom.rig.hand_eye import HandEye
-from psom.rig.learners.hand_eye_fit import per_move_of
 from psom.rig.learners.hand_eye_sampling import names_on, per_mm, seen_points
 from psom.rig.learners.regularised import fit_camera
 from psom.rig.locating import project
