@@ -17,7 +17,7 @@ The rigs with flange poses, and their own faults, are in `faults_flange`.
 
 A run fits, adapts from the advised points, and locates fresh ones. With one set-up it adapts only
 after a fault that follows the recording, from four corners. "light off throughout" looks exactly
-like cameras that were shifted, so only a tripod's constraints can reveal it.
+like cameras that all slid without turning, which a lone camera over a plane cannot tell from a nudge.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -38,8 +38,8 @@ from psom.experiments.studies.output import published
 EVERY_RIG: dict[str, Rig] = {**RIGS, **FLANGE_RIGS}
 EVERY_FAULT = tuple({**FAULTS, **FLANGE_FAULTS})
 WRONG_FACTOR = 2.5
-SEEDS = range(5)
-RUNS = 20
+SEEDS = range(20, 22)  # No threshold was tuned on these.
+RUNS = 10
 
 
 class Outcome(NamedTuple):
@@ -75,11 +75,12 @@ class Cell:
 
     @property
     def false_alarms(self) -> int:
-        """Doubts about a result that was right, and refusals where nothing was wrong."""
-        return sum(
-            self.harmless if run.refused else bool(run.raised_by) and not run.wrong
-            for run in self.outcomes
-        )
+        """Where nothing was wrong: refusals, and doubts about a result that was right."""
+        return self.harmless * sum(bool(run.raised_by) and not run.wrong for run in self.outcomes)
+
+    @property
+    def doubted(self) -> int:
+        return sum(bool(run.raised_by) and not run.refused for run in self.outcomes)
 
     @property
     def refused(self) -> int:
@@ -135,10 +136,10 @@ def study(
 
 def table(cells: Cells) -> list[list[str]]:
     """A header and a row for each cell. The errors are those of runs that raised no doubt."""
-    header = ["rig", "fault", "runs", "silently wrong", "false alarms", "refused"]
+    header = ["rig", "fault", "runs", "silently wrong", "false alarms", "doubted", "refused"]
     rows = [[*header, "real, mm", "expected / real", "points unanswered"]]
     for key, cell in cells.items():
-        counts = cell.runs, cell.silently_wrong, cell.false_alarms, cell.refused
+        counts = cell.runs, cell.silently_wrong, cell.false_alarms, cell.doubted, cell.refused
         means = cell.error_mm, cell.expected_over_real
         figures = ["" if np.isnan(mean) else f"{mean:.2f}" for mean in means]
         unanswered = sum(outcome.unanswered for outcome in cell.outcomes)

@@ -22,10 +22,28 @@ RUNS = [
 
 def test_runs_are_counted_by_what_was_true_and_what_was_said():
     cell = Cell(RUNS, harmless=False)
-    assert (cell.runs, cell.silently_wrong, cell.false_alarms, cell.refused) == (6, 1, 1, 1)
+    assert (cell.runs, cell.silently_wrong, cell.doubted, cell.refused) == (6, 1, 2, 1)
     assert cell.expected_over_real == pytest.approx(3 / 6.1)
-    assert Cell(RUNS, harmless=True).false_alarms == 2
+    assert (cell.false_alarms, Cell(RUNS, harmless=True).false_alarms) == (0, 2)
     assert Cell([Outcome(1.0, np.nan)], harmless=True).silently_wrong == 1
+
+
+@pytest.mark.parametrize("name", RIGS)
+def test_at_most_2_percent_are_silently_wrong_or_false_alarms(name):
+    """The faults whose runs share one fit, and two of each fault that needs a fit of its own."""
+    shared = [each for each in FAULTS if RIGS[name].adapts(FAULTS[each])]
+    shared = [each for each in shared if each == "none" or FAULTS[each].after_recording]
+    shared.remove("always by eye")
+    if name == "plane, one":  # The same pixels come from a camera that slid.
+        shared.remove("light off throughout")
+    cells = study([name], shared, [0], 10)
+    if name.endswith("one"):
+        cells |= study([name], ["none", "bump late in recording", "fisheye lens"], [0], 2)
+    runs = sum(cell.runs for cell in cells.values())
+    assert sum(cell.silently_wrong for cell in cells.values()) <= 0.02 * runs
+    assert max(cell.silently_wrong for cell in cells.values()) <= 1
+    assert not any(cell.false_alarms for cell in cells.values())
+    assert 0.6 < cells[name, "none"].expected_over_real < 1.6
 
 
 def test_a_locate_that_is_20_mm_off_is_caught(monkeypatch):
