@@ -17,7 +17,8 @@ The rigs with flange poses, and their own faults, are in `faults_flange`.
 
 A run fits, adapts from the advised points, and locates fresh ones. With one set-up it adapts only
 after a fault that follows the recording, from four corners. "light off throughout" looks exactly
-like cameras that all slid without turning, which a lone camera over a plane cannot tell from a nudge.
+like cameras that all slid without turning, which a lone camera over a plane cannot tell from a
+nudge.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -39,7 +40,7 @@ EVERY_RIG: dict[str, Rig] = {**RIGS, **FLANGE_RIGS}
 EVERY_FAULT = tuple({**FAULTS, **FLANGE_FAULTS})
 WRONG_FACTOR = 2.5
 SEEDS = range(20, 22)  # No threshold was tuned on these.
-RUNS = 10
+RUNS, FITS = 10, 5
 
 
 class Outcome(NamedTuple):
@@ -104,7 +105,7 @@ Cells = dict[tuple[str, str], Cell]
 
 
 def run(out: Path) -> str:
-    return published(table(study(workers=-1)), out / "faults.csv")
+    return published(table(study(workers=-1, most_fits=FITS)), out / "faults.csv")
 
 
 def study(
@@ -113,15 +114,18 @@ def study(
     seeds: Iterable[int] = SEEDS,
     runs: int = RUNS,
     workers: int = 1,
+    most_fits: int | None = None,
 ) -> Cells:
     """Each cell by its rig and fault, with `runs` runs for each seed.
 
-    Where runs adapt, a seed is one recording and one fit. Elsewhere each run has its own.
+    Where runs adapt, a seed is one recording and one fit. Elsewhere each run has its own, and
+    `most_fits` may limit those runs.
     """
     rigs, faults = _known("rig", rigs, EVERY_RIG), _known("fault", faults, EVERY_FAULT)
     seeds = list(seeds)
     jobs = [(name, seed) for name in rigs for seed in seeds]
-    results = Parallel(workers)(delayed(_outcomes)(name, faults, seed, runs) for name, seed in jobs)
+    counts = runs, min(runs, most_fits or runs)
+    results = Parallel(workers)(delayed(_outcomes)(n, faults, seed, *counts) for n, seed in jobs)
     by_job = dict(zip(jobs, results, strict=True))
     return {
         (name, fault): Cell(
@@ -154,13 +158,15 @@ def _known(kind: str, names: Iterable[str], known: Iterable[str]) -> list[str]:
     return names
 
 
-def _outcomes(name: str, faults: Sequence[str], seed: int, runs: int) -> dict[str, list[Outcome]]:
+def _outcomes(
+    name: str, faults: Sequence[str], seed: int, runs: int, own_fits: int
+) -> dict[str, list[Outcome]]:
     kind = EVERY_RIG[name]
     fits: dict[Hashable, tuple[Bench, rig.Fit | Outcome]] = {}
     outcomes: dict[str, list[Outcome]] = {label: [] for label in faults if label in kind.faults}
     for label in outcomes:
         fault = kind.faults[label]
-        for number in range(runs):
+        for number in range(runs if kind.adapts(fault) else own_fits):
             recording_number = 0 if kind.adapts(fault) else number
             key = kind.recording_key(fault), recording_number
             if key not in fits:

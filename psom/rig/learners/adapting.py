@@ -37,6 +37,7 @@ _CLEARLY_BETTER = 0.8  # of a variance
 _TELLING = 2.0  # times the noise: rows that fix a camera less well could hide a move
 _VAGUE = 2.4  # times the error that the same cameras would have if their places were known
 _LEAST_VAGUE = 2.0
+_QUIET = 3.0  # standard deviations of a sum of squares
 _SUSPECT = 0.25  # the probability from which a misplaced light is a doubt
 
 
@@ -229,7 +230,7 @@ def _first_since_move(
             move = move_among(camera, rows.position_mm, since, sd, np.sqrt(variances[0]))
             if move.is_certain and move.possible[0]:
                 return move.first
-    if len(rows.lines) < SELF_SUFFICIENT:
+    if len(rows.lines) < SELF_SUFFICIENT or (kept is rows and _is_quiet(estimate)):
         return 0
     usual = estimate
     # With no lens model, a fit whose constraints gave way may have bent to the last row alone.
@@ -242,6 +243,13 @@ def _first_since_move(
         return move.first
     astray = np.sum(estimate.residuals[-1] ** 2) > chance_limit(len(sd)) and not estimate.misfit
     return len(rows.lines) - 1 if astray or kept.lines[-1] != rows.lines[-1] else 0
+
+
+def _is_quiet(estimate: Estimate) -> bool:
+    """Whether no run of latest rows stands out, which spares the search for a move."""
+    squares = np.cumsum(np.sum(estimate.residuals[::-1] ** 2, axis=1))
+    values = estimate.residuals.shape[1] * np.arange(1, len(squares) + 1)
+    return not estimate.gave_way and bool((squares < values + _QUIET * np.sqrt(2 * values)).all())
 
 
 def _unmoved(
