@@ -165,7 +165,7 @@ class _Belief:
     def checks(self, chosen: list[int]) -> bool:
         """Whether these points give a checked estimate at every typical place."""
         covariance, information = self._after(chosen, "kept")
-        leverages = np.linalg.eigvals(covariance @ information).real
+        leverages = np.linalg.eigvals(covariance @ information).real.astype(np.float64)
         aim_sd = np.sqrt(np.diagonal(self._after(chosen, "aim")[0], 0, 1, 2)[:, AIM])
         verified = (aim_sd < VERIFIED * self._priors["aim"][AIM]).all()
         return bool(verified and has_checks(len(chosen) * self._seen.shape[2], leverages).all())
