@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from psom import rig
 from psom.experiments.benchmark.timing import Measurement, best_seconds, duration_text
 from psom.experiments.studies import measured_baselines as baselines
@@ -32,7 +34,7 @@ def measure() -> Iterator[Measurement]:
         detail = f"{own_s:.2f} s against {peer_s:.2f} s"
         yield Measurement(f"fit of ur3e against {peer}", peer_s / own_s, "x", detail, at_least)
 
-    last = rows.frame == rows[-1:].frame
+    last = np.isin(np.arange(len(rows)), frames.rows[-1])
     model, look = rig.fit(rows[~last]).model, rows[last]
     assert isinstance(model, rig.Calibration)
     seen = Frames.of(look)

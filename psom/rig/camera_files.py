@@ -109,11 +109,11 @@ def _numbers(fields: dict[str, Any], keys: tuple[str, ...], name: str) -> Floats
     entry = next((fields[key] for key in keys if key in fields), None)
     if entry is None:
         raise InputError(f"it has no {name}. Give a ROS camera_info or an OpenCV YAML file.")
-    entry = entry.get("data") if isinstance(entry, dict) else entry
+    listed: Any = entry.get("data") if isinstance(entry, dict) else entry
     with suppress(TypeError, ValueError):
-        rows = [row if isinstance(row, list) else [row] for row in entry]
+        rows = [row if isinstance(row, list) else [row] for row in listed]
         numbers = np.array([float(cell) for row in rows for cell in row])
-        if isinstance(entry, list) and np.isfinite(numbers).all():
+        if isinstance(listed, list) and np.isfinite(numbers).all():
             return numbers
     raise InputError(f"its {name} is not a list of finite numbers.")
 
