@@ -1,5 +1,7 @@
 """`adapt` for flange poses: cameras anywhere, restored from one look at the target or from more."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from psom.arrays import Floats
@@ -10,7 +12,7 @@ from psom.rig.estimation.starts import FEWEST_POINTS
 from psom.rig.hand_eye import HandEye
 from psom.rig.learners import messages
 from psom.rig.learners.hand_eye_sampling import best_look, calibration_of
-from psom.rig.looks import Evidence, Fitted, Looks, as_model_saw, lags_ms
+from psom.rig.looks import Evidence, Fitted, Looks, Shift, as_model_saw, lags_ms
 from psom.rig.recording import Recording
 from psom.wording import length_text, point_text
 
@@ -19,6 +21,10 @@ _VAGUE = 6.0  # times the model's earlier error
 _LOOK_AGAIN = (
     f"Look at {remounts.LOOKS_AFTER_A_REMOUNT} poses with different orientations, and adapt again "
     "with all of them."
+)
+_ASSUMED = (
+    "Assumed, not checked: the target has not been remounted or moved. "
+    f"{remounts.LOOKS_AFTER_A_REMOUNT} looks at different orientations would show that."
 )
 
 
@@ -96,28 +102,8 @@ def _explained(
     fit = evidence.updated(
         {seen.pose_of(n): None if n in doubted else shifts[n].prior for n in moved}
     )
-    few = len(seen.frames) < remounts.LOOKS_AFTER_A_REMOUNT
-    for names in remounts.suspects(seen, moved):
-        if len(seen.frames) > 1 and (better := remounts.refitted(seen, evidence, names, moved)):
-            notes.append(_remount_text(seen.model, better, names[0]))
-            doubts |= dict.fromkeys(
-                names if few else (), f"The target was remounted. {_LOOK_AGAIN}"
-            )
-            return better, moved
-        if (
-            few
-            and not fit.misfit
-            and (stayed := remounts.witnesses(seen, shifts, names, before.expected_mm))
-        ):
-            cause = f"as {messages.listed(list(map(repr, stayed)))} would then not have moved"
-            doubts |= dict.fromkeys(
-                names, f"The target seems to have been remounted, {cause}. {_LOOK_AGAIN}"
-            )
-        elif few and not fit.misfit:
-            notes.append(
-                "Assumed, not checked: the target has not been remounted or moved. "
-                f"{remounts.LOOKS_AFTER_A_REMOUNT} looks at different orientations would show that."
-            )
+    if remounted := _remounted(seen, evidence, shifts, fit, moved, before, notes, doubts):
+        return remounted, moved
     if not fit.misfit or not again:
         return fit, moved or (seen.names if fit.misfit else [])
     more_notes: list[str] = []
@@ -128,6 +114,49 @@ def _explained(
             notes += more_notes
             return better, list(dict.fromkeys([*changed, *doubts]))
     return fit, moved or seen.names
+
+
+def _remounted(
+    seen: Looks,
+    evidence: Evidence,
+    shifts: Mapping[str, Shift],
+    held: Fitted,
+    moved: list[str],
+    before: Calibration,
+    notes: list[str],
+    doubts: dict[str, str],
+) -> Fitted | None:
+    """The fit with a target's new place, if the looks show one; a doubt if they only hint at it."""
+    groups, few = remounts.suspects(seen, moved), len(seen.frames) < remounts.LOOKS_AFTER_A_REMOUNT
+    if (
+        groups
+        and len(seen.frames) > 1
+        and (found := remounts.refitted(seen, evidence, groups, moved))
+    ):
+        fit, names = found
+        if remounts.could_be_a_bump(seen, evidence, fit):
+            cause = "Either a camera moved between the looks, or the target was remounted."
+            doubts |= dict.fromkeys(names, f"{cause} {_LOOK_AGAIN}")
+            return held
+        notes += dict.fromkeys(_remount_text(seen.model, fit, name) for name in names)
+        doubts |= dict.fromkeys(names if few else (), f"The target was remounted. {_LOOK_AGAIN}")
+        return fit
+    for names in () if held.misfit else groups:
+        stayed, kept = remounts.witnesses(seen, shifts, names, before.expected_mm), None
+        if stayed and not few:
+            kept = remounts.with_cameras_kept(seen, evidence, moved, stayed, held)
+        if kept and len(stayed) > 1 and len(groups) == 1:
+            notes.append(_remount_text(seen.model, kept, names[0]))
+            return kept
+        if kept or (stayed and few):
+            cause = f"as {messages.listed(list(map(repr, stayed)))} would then not have moved"
+            advice = _LOOK_AGAIN if few else "Add looks that are tilted further."
+            doubts |= dict.fromkeys(
+                names, f"The target seems to have been remounted, {cause}. {advice}"
+            )
+        elif few and _ASSUMED not in notes:
+            notes.append(_ASSUMED)
+    return None
 
 
 def _latest_that_agree(
@@ -153,7 +182,8 @@ def _remount_text(model: HandEye, fit: Fitted, camera: str) -> str:
     sensor = model.sensors[camera]
     twist = fit.belief.means[sensor.names.target].twist_from(model.values[sensor.names.target])
     turn_deg, shift_mm = np.degrees(np.linalg.norm(twist[:3])), float(np.linalg.norm(twist[3:]))
+    turn = f"{turn_deg:.2g}° and " if model.looks.points_mm.any() or not sensor.optics else ""
     return (
         f"The target was {'moved in the room' if sensor.on_wrist else 'remounted'}, "
-        f"by {turn_deg:.2g}° and {length_text(shift_mm)}. Its new place was fitted."
+        f"by {turn}{length_text(shift_mm)}. Its new place was fitted."
     )

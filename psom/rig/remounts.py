@@ -6,6 +6,7 @@ import numpy as np
 
 from psom.rig.estimation.robust import chance_limit
 from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.workspace import evenly
 from psom.rig.looks import Evidence, Fitted, Looks, Shift
 
 LOOKS_AFTER_A_REMOUNT = 3
@@ -16,7 +17,8 @@ _CHANCE = 0.05
 _FARTHEST = 4.0  # standard deviations
 # A camera that is carried and pointed at the workspace again swings about the target too.
 _AIMED_AGAIN = np.diag([0.15, 0.15, 0.1, 50, 50, 150])[None]
-_FEWEST_RAYS = 8
+_FEWEST_RAYS, _MOST_SPLITS = 8, 5
+_CLEARLY = chance_limit(4)  # A gain in squares that freeing a target does not give by chance.
 _HARMLESS = 2.5  # times the expected error: the robot itself misses by so much now and then
 _LEVER_MM = 200.0  # from the target to a usual point of the workspace
 
@@ -31,33 +33,73 @@ def suspects(seen: Looks, moved: Collection[str]) -> list[list[str]]:
 
 
 def refitted(
-    seen: Looks, evidence: Evidence, names: list[str], moved: Collection[str]
+    seen: Looks, evidence: Evidence, groups: list[list[str]], moved: Collection[str]
+) -> tuple[Fitted, list[str]] | None:
+    """The fit with a target free too, and its cameras, if several looks clearly call for that."""
+    held = evidence.updated(dict.fromkeys(map(seen.pose_of, moved)))
+    choices = [[names] for names in groups] + [groups] * (len(groups) > 1)
+    found = [
+        (fit.squares + len(each) * _CLEARLY, fit, [name for names in each for name in names])
+        for each in choices
+        if (fit := _with_targets_free(seen, evidence, each, moved, held))
+    ]
+    return min(found, key=lambda each: each[0])[1:] if found else None
+
+
+def _with_targets_free(
+    seen: Looks, evidence: Evidence, groups: list[list[str]], moved: Collection[str], held: Fitted
 ) -> Fitted | None:
-    """The fit with these cameras' target free too, if several looks clearly call for that."""
-    target, free = seen.model.sensors[names[0]].names.target, [seen.pose_of(name) for name in moved]
-    held, best = (evidence.updated(dict.fromkeys(each)) for each in (free, [*free, target]))
-    if not held.misfit and held.squares - best.squares < chance_limit(4):
+    targets = [seen.model.sensors[names[0]].names.target for names in groups]
+    free = [*map(seen.pose_of, moved), *targets]
+    best = evidence.updated(dict.fromkeys(free))
+    if not held.misfit and held.squares - best.squares < _CLEARLY:
         return None
-    tries = [{name: best.belief.means[name] for name in [*free, target]}]
-    witness = seen.witness(names[0])
-    if len(witness.used) >= (LOOKS_AFTER_A_REMOUNT if witness.views else _FEWEST_RAYS):
-        guess = {target: witness.guess(witness.flange_at(seen.frames, None)).target2holder}
-        tries.append(
-            tries[0] | guess | {seen.pose_of(name): seen.start(name, guess) for name in names}
-        )
-
-    def fitted(starts: Mapping[str, Pose]) -> Fitted:
-        return seen.evidence(starts).updated(dict.fromkeys(starts))
-
-    best = min(map(fitted, tries), key=lambda each: each.squares)
-    if best.misfit or best.freedom < 2 or held.squares - best.squares < chance_limit(4):
+    near = {name: best.belief.means[name] for name in free}
+    anew = dict(near)
+    for names, target in zip(groups, targets, strict=True):
+        witness = seen.witness(names[0])
+        if len(witness.used) >= (LOOKS_AFTER_A_REMOUNT if witness.views else _FEWEST_RAYS):
+            guess = {target: witness.guess(witness.flange_at(seen.frames, None)).target2holder}
+            anew |= guess | {seen.pose_of(name): seen.start(name, guess) for name in names}
+    best = min(_fitted(seen, near), _fitted(seen, anew), key=lambda each: each.squares)
+    if best.misfit or best.freedom < 2 or held.squares - best.squares < _CLEARLY:
         return None
-    for kept in (names, *([name] for name in names)):  # Cameras that stayed tell the mount best.
-        still = [seen.pose_of(name) for name in kept]
-        fewer = fitted({name: best.belief.means[name] for name in tries[0] if name not in still})
-        if fewer.squares - best.squares < chance_limit(3 * len(kept)):
-            return fewer
+    for names in groups:  # Cameras that stayed tell the mount best.
+        for kept in (names, *([name] for name in names)):
+            others = [name for name in free if name not in map(seen.pose_of, kept)]
+            fewer = _fitted(seen, {name: best.belief.means[name] for name in others})
+            if fewer.squares - best.squares < chance_limit(3 * len(kept)):
+                best, free = fewer, others
+                break
     return best
+
+
+def _fitted(seen: Looks, starts: Mapping[str, Pose]) -> Fitted:
+    return seen.evidence(starts).updated(dict.fromkeys(starts))
+
+
+def with_cameras_kept(
+    seen: Looks, evidence: Evidence, moved: Collection[str], kept: list[str], held: Fitted
+) -> Fitted | None:
+    """The fit with their target free in place of these cameras, unless the looks rule that out."""
+    target = seen.model.sensors[kept[0]].names.target
+    free = [target, *(seen.pose_of(name) for name in moved if name not in kept)]
+    fit = _fitted(seen, {name: evidence.values[name] for name in free})
+    return fit if fit.squares - held.squares < chance_limit(3 * len(kept)) / 2 else None
+
+
+def could_be_a_bump(seen: Looks, evidence: Evidence, remounted: Fitted) -> bool:
+    """Whether cameras that moved between two looks explain them about as well."""
+
+    def squares(frames: slice) -> float:
+        part = Looks(seen.model, seen.frames[frames])
+        starts = {part.pose_of(name): part.start(name, evidence.values) for name in part.names}
+        return _fitted(part, starts).squares
+
+    firsts = 1 + evenly(len(seen.frames) - 1, _MOST_SPLITS)
+    best = min(squares(slice(first)) + squares(slice(first, None)) for first in firsts)
+    # Each further camera brings six more unknowns, which take up some noise.
+    return best + 6 * (len(seen.names) - 1) < remounted.squares + _CLEARLY / 4
 
 
 def witnesses(
@@ -76,6 +118,8 @@ def witnesses(
             frame = seen.frames.showing(name).argmax()
             as_step = np.linalg.solve(twists[own][frame], twists[term.sensor.names.target][frame])
             remount = np.linalg.solve(as_step, shifts[name].twist)
+            if term.sensor.optics and not seen.frames.points_mm.any():  # A light has no turn.
+                as_step[:, :3] = remount[:3] = 0
             harmful = (
                 np.linalg.norm(remount * np.repeat([_LEVER_MM, 1], 3)) > _HARMLESS * expected_mm
             )

@@ -120,3 +120,28 @@ def test_check_passes_until_a_camera_moves_and_then_names_it():
     cell.wrist["hand"] = cell.wrist["hand"] @ pose((0, 0.8, 0))
     checked = rig.check(model, cell.record(cell.poses(3)), 3)
     assert (checked.passed, checked.moved) == (False, ("hand",))
+
+
+def test_a_bump_between_three_looks_is_not_taken_for_a_remount():
+    cell, model = invested("lone")
+    cell.fixed = cell.anywhere()
+    flanges = cell.poses(3)
+    early = cell.record(flanges)
+    cell.fixed["cam"] = cell.fixed["cam"] @ pose((0.8, 0.6, 0))
+    seen = np.where(
+        early.frame[:, None] == "0", early.pixels["cam"], cell.record(flanges).pixels["cam"]
+    )
+    restored = rig.adapt(model, early.replace(pixels={"cam": seen}))
+    assert not any("was remounted" in note for note in restored.notes)
+    assert restored.doubts or miss_mm(restored, cell) < 2
+
+
+def test_both_targets_of_a_mixed_rig_are_found_again():
+    cell, model = invested("mixed")
+    cell.mount, cell.room = (
+        each @ pose((2, -3, 4), (8, -5, 3)) for each in (cell.mount, cell.room)
+    )
+    restored = rig.adapt(model, looks(cell, model, 3))
+    assert restored.doubts == ()
+    assert sum("Its new place was fitted" in note for note in restored.notes) == 2
+    assert rig.check(restored, cell.record(cell.poses(5)), 4).passed
