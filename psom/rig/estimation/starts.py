@@ -24,6 +24,7 @@ _NEARBY = np.indices((3, 3, 3)).reshape(3, -1).T - 1.0
 _ZOOMS = 9
 _MOST_POINTS = 16
 _ROUGH_PX = 10.0
+_STRAY_MEDIANS, _LEAST_STRAY_PX = 2.0, 6.0
 _REWEIGHTINGS = 3
 _RIVAL_COSTS, _RIVAL_PX = 4.0, 1.0
 _FREE = 1e-9  # a ridge for what the motion leaves open
@@ -111,7 +112,16 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     )
     second = np.where(close & (apart > 0.01), costs, np.inf)
     second = np.where(np.isfinite(second).any(axis=1), second.argmin(axis=1), best)
-    return poses[every[:, None], np.column_stack([best, second])]
+    poses = poses[every[:, None], np.column_stack([best, second])]
+    # One stray point can flip a small target's tilt, so such a view is placed again without it.
+    misses_px = np.linalg.norm(optics.readings(poses[:, 0], points_mm)[..., :2] - pixels, axis=-1)
+    ordered_px, counts = np.sort(misses_px), seen.sum(axis=1)
+    limits_px = np.maximum(_STRAY_MEDIANS * ordered_px[every, counts // 2], _LEAST_STRAY_PX)
+    if (again := (ordered_px[every, counts - 1] > limits_px) & (counts > 2 * FEWEST_POINTS)).any():
+        pixels[every, np.nanargmax(misses_px, axis=1)] = np.nan
+        better = resect_views(optics, points_mm[again], pixels[again])
+        poses.rotation[again], poses.translation_mm[again] = better.rotation, better.translation_mm
+    return poses
 
 
 def rays_of(optics: Optics, pixels: Floats, within_px: float = 1e-4) -> Floats:
