@@ -60,7 +60,7 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
         placements[name] = Placement(np.zeros((0, 0, 0)), (doubts[name],) if name in doubts else ())
     earlier = {doubt for placement in before.placements.values() for doubt in placement.doubts}
     own = dict.fromkeys(doubt for placement in placements.values() for doubt in placement.doubts)
-    next_pose = best_look(model, moved or seen.names, seen.frames.flange2base if doubts else None)
+    next_pose = best_look(model, moved or seen.names, seen.frames.flange2base)
     return result.amended(
         recording=before.recording,
         observations=observations,
@@ -127,7 +127,8 @@ def _remounted(
     doubts: dict[str, str],
 ) -> Fitted | None:
     """The fit with a target's new place, if the looks show one; a doubt if they only hint at it."""
-    groups, few = remounts.suspects(seen, moved), len(seen.frames) < remounts.LOOKS_AFTER_A_REMOUNT
+    groups = remounts.suspects(seen, moved)
+    few = not seen.has_orientations(remounts.LOOKS_AFTER_A_REMOUNT)
     if (
         groups
         and len(seen.frames) > 1

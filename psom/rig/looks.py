@@ -22,7 +22,7 @@ from psom.rig.estimation.robust import chance_limit, is_outlier
 from psom.rig.estimation.solver import solve
 from psom.rig.estimation.starts import FEWEST_POINTS, fixes_a_pose
 from psom.rig.estimation.validation import without_own_errors
-from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.poses import Pose, log
 from psom.rig.geometry.workspace import evenly
 from psom.rig.hand_eye import HandEye
 from psom.rig.learners import timing
@@ -41,6 +41,7 @@ _SAME_POSE = 16.8  # Chi-squared of six degrees of freedom passes this once in a
 _STAYING_CHANCE = 0.9
 _SMALL_MOVES = 2  # of MOVES_SD; of larger ones, the earlier pose tells nothing
 _SAME_PLACE_MM = 10
+_SAME_TURN_RAD = np.radians(3)
 
 
 class Fitted(NamedTuple):
@@ -223,6 +224,15 @@ class Looks:
             return 2 * seen.sum() - 6
         places = self.frames.flange2base.translation_mm[seen[:, 0]] // _SAME_PLACE_MM
         return (2 if self.model.sensors[name].optics else 6) * len(np.unique(places, axis=0)) - 6
+
+    def has_orientations(self, count: int) -> bool:
+        """Whether the frames have so many. Only different ones test the target's mount."""
+        left = self.frames.flange2base.rotation
+        for _ in range(count - 1):
+            if len(left) < 2:
+                return False
+            left = left[np.linalg.norm(log(left @ left[0].T), axis=1) > _SAME_TURN_RAD]
+        return len(left) > 0
 
     def start(self, name: str, values: Values | None = None) -> Pose:
         """A camera's pose from its views alone, wherever it stands."""

@@ -10,6 +10,7 @@ from psom.experiments.sweep.run import run_sweep
 from psom.experiments.trials.board_trial import BoardTrial
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_PIXELS, TO_POSITION, summarise
+from psom.rig.recording import Recording
 from psom.sim.settings import load_cell
 
 SMALL = {"detection.source": "analytic", "experiment.setups": 2, "experiment.points": 30}
@@ -91,3 +92,17 @@ def test_a_sweep_whose_methods_do_not_suit_its_target_is_refused(tmp_path, text,
     (tmp_path / "sweep.toml").write_text(f"{text}\ngrid.robot.error_mm = [0, 1]")
     with pytest.raises(InputError, match=cause):
         load_sweep(tmp_path / "sweep.toml")
+
+
+def test_following_the_advice_for_three_looks_shows_a_remount():
+    trial = trial_of("wrist", {"board.remount_mm": 5, "board.remount_deg": 2})
+    assert mean(trial, "hand_eye", TO_PIXELS) > 3
+    assert mean(trial, "hand_eye_3", TO_PIXELS) < 1.3 * mean(trial, "noise_floor", TO_PIXELS)
+
+
+def test_one_pose_seen_thrice_does_not_count_as_a_check_of_the_mount():
+    trial = trial_of("fixed")
+    look = trial.observations(Method("hand_eye"))[0]
+    thrice = Recording.join([look.replace(frame=frame) for frame in (1, 2, 3)])
+    notes = trial.learner(Method("hand_eye")).adapt(thrice).calibration.notes
+    assert any(note.startswith("Assumed, not checked") for note in notes)
