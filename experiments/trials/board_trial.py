@@ -15,6 +15,7 @@ from psom.experiments.trials.skills import Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.trial import Trial
 from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.resection import is_seen
 from psom.rig.investment import adapt
 from psom.rig.recording import Recording
 from psom.sim.boards import BoardCell
@@ -22,7 +23,7 @@ from psom.sim.feasibility import tripod_in_reach
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 
-_SPARE_POSES = 8
+_SPARE_POSES = 40
 
 
 class BoardTrial(Trial):
@@ -87,12 +88,13 @@ class BoardTrial(Trial):
         """As a user would: if a camera sees under half of the board, another pose is tried."""
         setup, purpose = self.truths[label], f"look {len(earlier) + 1}"
         advised = self._advised(earlier) if self.cell.board.looks == "advised" else []
+        tried = []
         for pose in self._after(advised, f"{label}, {purpose}"):
             rows = self.boards.observe(setup, pose, purpose).replace(frame=len(earlier) + 1)
-            seen = min(np.isfinite(pixels[:, 0]).sum() for pixels in rows.pixels.values())
-            if 2 * seen >= len(self.boards.points_mm):
+            tried.append(rows)
+            if 2 * _fewest_seen(rows) >= len(self.boards.points_mm):
                 break
-        return rows
+        return max(tried, key=_fewest_seen)
 
     def _after(self, advised: list[Pose], purpose: str) -> Iterator[Pose]:
         yield from advised
@@ -147,6 +149,10 @@ class BoardTrial(Trial):
 
     def _noted(self, observed: Observed) -> Recording:
         return observed.recording
+
+
+def _fewest_seen(rows: Recording) -> int:
+    return min(int(is_seen(pixels).sum()) for pixels in rows.pixels.values())
 
 
 def refuse_direction(rig: str, direction: str) -> None:
