@@ -41,7 +41,7 @@ _SAME_POSE = 16.8  # Chi-squared of six degrees of freedom passes this once in a
 _STAYING_CHANCE = 0.9
 _SMALL_MOVES = 2  # of MOVES_SD; of larger ones, the earlier pose tells nothing
 _SAME_PLACE_MM = 10
-_SAME_TURN_RAD = np.radians(3)
+_SAME_TURN_RAD = np.radians(1)
 
 
 class Fitted(NamedTuple):
