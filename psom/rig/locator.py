@@ -16,6 +16,7 @@ from psom.rig import locating_kernel as kernel
 from psom.rig.calibration import Calibration
 from psom.rig.estimation.uncertainty import expected_error, mm_per_reading
 from psom.rig.geometry.workspace import probes_in
+from psom.rig.learners.hand_eye_sampling import HAND_EYE
 from psom.rig.learners.joints import joints_at
 from psom.rig.recording import JOINTS, POSITION
 from psom.rig.statuses import (
@@ -119,7 +120,10 @@ class Locator:
                 "without depth, give the level of the point with --z-mm."
             )
         own_joints = self._joints and calibration.joint_map is None
-        hit = calibration.complete(known, [POSITION, JOINTS] if own_joints else [POSITION], sigma)
+        # A wide lens's polynomial may fold where no camera ever looked, and trap a wider search.
+        start = calibration.lattice.bounds.mean(axis=1) if calibration.method == HAND_EYE else None
+        wanted = [POSITION, JOINTS] if own_joints else [POSITION]
+        hit = calibration.complete(known, wanted, sigma, start=start)
         joints_deg = hit[JOINTS] if own_joints else None
         if calibration.joint_map is not None:
             joints_deg = joints_at(calibration.joint_map, hit[POSITION])

@@ -153,10 +153,9 @@ def errors_of(model: HandEye, on_wrist: bool, frames: Frames, points_mm: Floats)
     gains = mm_per_reading(np.concatenate(jacobians, axis=1), np.sqrt(np.diag(jitter)))
     if len(jitter) > 3:
         left = np.eye(len(jitter)) - np.concatenate(jacobians, axis=1) @ gains
-        variances = np.minimum(
-            variances,
-            np.diagonal(left @ covariance @ left.mT, 0, 1, 2) * len(jitter) / (len(jitter) - 3),
-        )
+        shown = np.diagonal(left @ covariance @ left.mT, 0, 1, 2) / np.diag(jitter)
+        per_freedom = shown.sum(axis=1).mean() / (len(jitter) - 3)
+        variances = variances * per_freedom / np.mean(variances / np.diag(jitter))
     shared = np.concatenate(own, axis=1)
     total = gains @ (jitter + covariance + shared @ shared.mT) @ gains.mT
     errors = dict(zip(names, by_camera(variances.mean(axis=0), sizes), strict=True))
