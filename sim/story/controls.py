@@ -10,6 +10,8 @@ from psom.sim.story.stage import Stage
 from psom.sim.story.target import refusal_of
 from psom.sim.story.terms import Action, Ray
 
+SWITCH_KEY = "s"
+
 _GRAB_MM = 170.0
 _OFF_LINE_PX = 60.0
 _LEAST_SLOPE = 0.05  # A flatter ray meets the floor too far away to steer a tripod.
@@ -31,6 +33,8 @@ class Controls:
         self.shown = story.simulation.camera_names[:2]
         self.chosen = self.shown[0]  # The camera that keys act on: the last one touched.
         self.shows_manifold = False
+        self.other_story = ""  # The name of the story that the window can change to.
+        self.leaves = False  # The user has asked for that one.
         self.pick: Pick | None = None
         self._grip: tuple[float, Floats] | None = None
 
@@ -88,16 +92,24 @@ class Controls:
         story.skip_investment()
         if not story.is_ready:
             return
-        cameras = story.simulation.cameras(story.setup)
-        touches = {name: _touch(ray, camera.centre_mm) for name, camera in cameras.items()}
-        name = min(touches, key=lambda name: touches[name][0])
-        gap_mm, at_mm = touches[name]
-        if gap_mm < _GRAB_MM:
+        if touched := self._tripod_under(ray):
+            name, at_mm = touched
             self._choose(name)
-            self._grip, story.held = (at_mm[2], cameras[name].centre_mm - at_mm), True
+            head_mm = story.simulation.cameras(story.setup)[name].centre_mm
+            self._grip, story.held = (at_mm[2], head_mm - at_mm), True
         elif (target_mm := _middle_of_crossing(ray, story.simulation.workspace_mm)) is not None:
             self.pick = None
             story.aim_at(target_mm)
+
+    def knock(self, camera: str) -> None:
+        self.story.skip_investment()
+        if self.story.is_ready:
+            self._choose(camera)
+            self.story.bump(camera)
+
+    def knock_at(self, ray: Ray) -> None:
+        if touched := self._tripod_under(ray):
+            self.knock(touched[0])
 
     def take(self, camera: str) -> None:
         """Take hold of a tripod in its floor plan."""
@@ -123,10 +135,14 @@ class Controls:
         self._grip, self.story.held = None, False
 
     def _view_actions(self) -> dict[str, Action]:
+        switch = {SWITCH_KEY: Action(f"Story: {self.other_story}", self._leave)}
         return {
             "l": Action("Whole map", self._toggle_manifold, self.shows_manifold),
             "c": Action("Next camera", self._next_camera),
-        }
+        } | (switch if self.other_story else {})
+
+    def _leave(self) -> None:
+        self.leaves = True
 
     def _toggle_manifold(self) -> None:
         self.shows_manifold = not self.shows_manifold
@@ -140,6 +156,14 @@ class Controls:
             order = self.story.simulation.camera_names.index
             self.shown = tuple(sorted((self.chosen, camera), key=order))
         self.chosen, self.pick = camera, None
+
+    def _tripod_under(self, ray: Ray) -> tuple[str, Floats] | None:
+        """Its camera's name, and where the ray touches it."""
+        cameras = self.story.simulation.cameras(self.story.setup)
+        touches = {name: _touch(ray, camera.centre_mm) for name, camera in cameras.items()}
+        name = min(touches, key=lambda name: touches[name][0])
+        gap_mm, at_mm = touches[name]
+        return (name, at_mm) if gap_mm < _GRAB_MM else None
 
     def _really_at_mm(self, pixels: dict[str, Floats]) -> Floats:
         """The point nearest to the true rays of clicked pixels: what the user pointed at."""

@@ -7,10 +7,8 @@ from psom.sim.story.canvas import pygame
 PANEL_PX = (760, 720)
 SMALLEST_PX = (456, 432)
 
-_WIDE_PX = (
-    1180,
-    680,
-)  # From this shape on, the figures and buttons stand in a column of their own.
+# From this shape on, the figures and buttons stand in a column of their own.
+_WIDE_PX = (1180, 680)
 _MARGIN, _GAP = 12, 8
 
 
@@ -29,6 +27,7 @@ class Layout(NamedTuple):
     buttons: pygame.Rect
     button_columns: int
     hint: pygame.Rect
+    switch: pygame.Rect
 
     def cells(self, area: pygame.Rect, count: int, columns: int | None = None) -> list[pygame.Rect]:
         """Equal areas, row by row."""
@@ -52,7 +51,8 @@ def lay_out(size_px: tuple[int, int]) -> Layout:
         return _split(area, scale, list(widths))
 
     whole = pygame.Rect(0, 0, width, height).inflate(-2 * _MARGIN * scale, -_MARGIN * scale)
-    steps, caption, body, hint = rows(whole, 32, 50, None, 14)
+    steps, caption, body, foot = rows(whole, 32, 50, None, 26)
+    hint, switch = columns(foot, None, 240)
     if wide:
         body, side = columns(body, None, 320)
         images, legend, below = rows(body, None, 16, 210)
@@ -64,7 +64,7 @@ def lay_out(size_px: tuple[int, int]) -> Layout:
         floors = [left, right]
         figures, history = rows(middle, 76, None)
     parts = columns(images, None, None), legend, floors, figures, history, doubt, buttons
-    return Layout(scale, steps, caption, *parts, 2 if wide else 5, hint)
+    return Layout(scale, steps, caption, *parts, 2 if wide else 5, hint, switch)
 
 
 def _split(

@@ -19,6 +19,8 @@ _LINE_MISS_PX = 0.5
 class Learner(ABC):
     """A calibration in use. A story's own learner says how it comes about."""
 
+    COUNTED = "points"  # What `counts` counts.
+
     calibration: Calibration | None = None
 
     @abstractmethod

@@ -21,7 +21,7 @@ _PIXELS_AT_REST, _PIXELS_IN_MOTION, _PIXELS_IN_A_DRAG = 700_000, 60_000, 25_000
 
 
 class Monitor:
-    """A camera's frame in an area of the panel, enlarged around the workspace."""
+    """A camera's frame in an area of the panel, enlarged around the workspace if it is aimed."""
 
     def __init__(self, controls: Controls, name: str, area: pygame.Rect) -> None:
         self.name, self.area, self._controls = name, area, controls
@@ -33,7 +33,8 @@ class Monitor:
         # Around the landmark's pixel, which stays put, so that a bump shows as a shift.
         needed_px = 2 * _ROOM_AROUND * np.abs(self._camera.project(corners_mm) - grid.landmark_px)
         whole = (size_px / frame_px).min()
-        self._scale = np.clip((size_px / needed_px.max(axis=0)).min(), whole, _MOST_ZOOM * whole)
+        most = _MOST_ZOOM * whole if controls.story.AIMED else whole
+        self._scale = np.clip((size_px / needed_px.max(axis=0)).min(), whole, most)
         spare_px = frame_px - size_px / self._scale
         first_px = np.clip(grid.landmark_px + 0.5 - size_px / self._scale / 2, 0, np.abs(spare_px))
         self._corner_px = np.where(spare_px > 0, first_px, spare_px / 2) - 0.5
@@ -55,7 +56,7 @@ class Monitor:
         _draw_curves(canvas, self._seen(true_mm), palette.TEXT)
         if self.name in story.recorded_px:
             for point in self.point_of(story.recorded_px[self.name]):
-                canvas.dot(point, 4, palette.LEARNED)
+                canvas.dot(point, 4 if story.AIMED else 2, palette.LEARNED)
         elif not story.is_investing and story.learner.calibration is not None:
             self._draw_learned(canvas, curves_mm, true_mm)
         self._draw_marks(canvas)
@@ -98,11 +99,11 @@ class Monitor:
     def _draw_marks(self, canvas: Canvas) -> None:
         story = self._controls.story
         tableau, light = story.tableau(), self._seen(story.light_mm)
-        if tableau.observing_mm is not None:
+        if tableau.observing_mm is not None and tableau.board2base is None:
             canvas.ring(self._seen(tableau.observing_mm), 11, palette.LEARNED, 3)
         if tableau.target_mm is not None:
             target = self._seen(tableau.target_mm)
-            if tableau.observing_mm is None:
+            if story.is_reaching:
                 canvas.line(np.array([target, light]), palette.MISS, 3)
             canvas.ring(target, 13, palette.BACKDROP, 6)
             canvas.ring(target, 12, palette.TARGET, 4)

@@ -4,16 +4,17 @@ import math
 
 from psom.sim.story import palette
 from psom.sim.story.canvas import Canvas, pygame
-from psom.sim.story.controls import Controls
+from psom.sim.story.chart import draw_chart
+from psom.sim.story.controls import SWITCH_KEY, Controls
 from psom.sim.story.floor_plan import FloorPlan
 from psom.sim.story.layout import PANEL_PX, lay_out
 from psom.sim.story.monitor import Monitor
-from psom.sim.story.room import lay_floor
+from psom.sim.story.room import BoardProps, lay_floor
 from psom.sim.story.terms import is_hit
 
 _BARS = 5
 _BAR_RANGE_MM = (0.5, 500.0)
-_HINT = "Drag a tripod or its dot · click one image, then the other · Q quits"
+_HINT = "Drag a tripod or its dot · right-click to knock it · click the images · Q quits"
 
 
 class Panel:
@@ -22,6 +23,7 @@ class Panel:
     def __init__(self, controls: Controls, size_px: tuple[int, int] = PANEL_PX) -> None:
         self.controls, self._story = controls, controls.story
         lay_floor(self._story.scene.client, self._story.simulation, palette.LIT_FLOOR)
+        self._board = BoardProps(self._story.scene.client, self._story.simulation)
         self.resize(size_px)
 
     def resize(self, size_px: tuple[int, int]) -> None:
@@ -40,8 +42,9 @@ class Panel:
         """By key. The steps are buttons too, under their numbers."""
         layout, steps, actions = self.layout, self.controls.steps(), self.controls.actions()
         areas = layout.cells(layout.steps, len(steps))
+        switch = {SWITCH_KEY: layout.switch} if actions.pop(SWITCH_KEY, None) else {}
         areas += layout.cells(layout.buttons, len(actions), layout.button_columns)
-        return dict(zip([*steps, *actions], areas, strict=True))
+        return dict(zip([*steps, *actions], areas, strict=True)) | switch
 
     def click(self, point: tuple[int, int]) -> None:
         for monitor in self.monitors():
@@ -55,6 +58,13 @@ class Panel:
                 self.controls.take(plan.name)
                 self.drag(point)
 
+    def right_click(self, point: tuple[int, int]) -> None:
+        """Knock the camera whose image or floor plan is there."""
+        parts: list[Monitor | FloorPlan] = [*self.monitors(), *self.floor_plans()]
+        for part in parts:
+            if part.area.collidepoint(point):
+                self.controls.knock(part.name)
+
     def drag(self, point: tuple[int, int]) -> None:
         """Carry a tripod that was taken in its floor plan."""
         for plan in self.floor_plans():
@@ -65,22 +75,26 @@ class Panel:
         canvas, layout = self.canvas, self.layout
         canvas.surface.fill(palette.BACKDROP)
         canvas.paragraph(self.controls.caption(), 21, palette.TEXT, layout.caption)
+        self._board.show(self._story.tableau().board2base)
         for monitor, plan in zip(self.monitors(), self.floor_plans(), strict=True):
             monitor.draw(canvas)
             plan.draw(canvas)
         self._draw_legend()
         self._draw_figures()
         self._draw_doubt()
-        self._draw_history()
+        if self._story.trace is None:
+            self._draw_history()
+        else:
+            draw_chart(canvas, layout.history, self._story.trace)
         self._draw_buttons()
-        canvas.text(_HINT, 13, palette.FAINT, center=layout.hint.center)
+        canvas.text(_HINT, 13, palette.FAINT, midleft=layout.hint.midleft)
         return canvas.surface
 
     def _draw_legend(self) -> None:
         story = self._story
         entries = [
             ("○ target", palette.TARGET),
-            ("● light", palette.LIGHT),
+            (f"● {story.TIP}", palette.LIGHT),
             ("— ● the truth", palette.TEXT),
             ("● recorded" if story.recorded_px else "— ○ the robot's belief", palette.LEARNED),
         ]
@@ -98,17 +112,17 @@ class Panel:
             expected_mm, counts = learner.calibration.expected_mm, learner.counts()
             miss, expected = _millimetres(story.miss_mm), _millimetres(expected_mm)
             count = " | ".join(str(counts[name]) for name in self.controls.shown)
-            if story.is_at_rest or story.held:
+            if story.is_at_rest or story.held or story.is_working:
                 colour = palette.TARGET if is_hit(story.miss_mm, expected_mm) else palette.MISS
         first, second = self.layout.cells(self.layout.figures, 2)
         pad = 7 * canvas.scale
         for area in first, second:
             canvas.card(area, palette.CARD)
-        reaching = story.observing_mm is None or story.is_investing
+        reaching = story.is_reaching or story.is_investing
         title = "misses by" if reaching else "would miss by"
         canvas.text(title, 14, palette.FAINT, midtop=(first.centerx, first.y + pad))
         canvas.text(miss, 27, colour, bold=True, midbottom=(first.centerx, first.bottom - pad))
-        for title, value, share in ("expects", expected, 0.3), ("points", count, 0.7):
+        for title, value, share in ("expects", expected, 0.3), (learner.COUNTED, count, 0.7):
             middle = second.y + share * second.h
             canvas.text(title, 14, palette.FAINT, midleft=(second.x + pad, middle))
             canvas.text(value, 16, palette.TEXT, True, midright=(second.right - pad, middle))

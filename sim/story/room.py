@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import ConvexHull
 
 from psom.arrays import Floats
+from psom.rig.detection.drawing import black_shapes
 from psom.rig.geometry.camera import Camera, Lens
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.targets import as_board
 from psom.sim.bullet import Client
 from psom.sim.imaging import Colours, Viewpoint, field_of_view
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
-from psom.sim.story.shapes import Prop, ball, block, circle, loop, rod
+from psom.sim.story.shapes import Prop, ball, block, circle, loop, polygon, rod
 from psom.sim.story.terms import Tableau
 from psom.sim.tripods import Tripod, TripodGrid, level_aim
 
@@ -22,6 +26,8 @@ _FRAMING_STEPS = 40
 _FILL = 0.94
 _TILE_MM = 500.0
 _FRUSTUM_MM = 330.0
+_PLATE_MM, _INK_MM = 8.0, 0.5
+_COLUMN_MM = 260.0  # How far a tripod's column can be drawn out.
 _GLOW_MM = 13.0  # At its true size the light would be one pixel in a view of the whole room.
 
 
@@ -100,6 +106,36 @@ def lay_floor(
         Prop(client, tiles, colour)
 
 
+class BoardProps:
+    """The cell's board. A marker is a grey square, as its bits would only slow the renderer."""
+
+    def __init__(self, client: Client, simulation: Simulation) -> None:
+        settings = simulation.cell.board
+        board = as_board(settings.pattern)
+        on_print = [([block((0, 0, 0), (*board.size_mm, _PLATE_MM))], palette.PAPER)]
+        unit_square = np.array([(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0)])
+        if not board.is_tags:
+            squares, discs = black_shapes(replace(board, tag_mm=0.0))
+            outlines = [size * unit_square + (x, y, -_INK_MM) for x, y, size in squares]
+            outlines += [circle(radius, 8) + np.array([x, y, -_INK_MM]) for x, y, radius in discs]
+            on_print.append(([polygon(outline[::-1]) for outline in outlines], palette.INK))
+        if board.tag_mm:
+            tags_mm = board.board2print.apply(np.insert(board.tag_corners_mm, 2, -_INK_MM, axis=2))
+            on_print.append(([polygon(outline[::-1]) for outline in tags_mm], palette.MARKER))
+        print2board = board.board2print.inverse()
+        self._props = [
+            Prop(client, (settings.scale * print2board.apply(part) for part in parts), colour)
+            for parts, colour in on_print
+        ]
+
+    def show(self, board2base: Pose | None) -> None:
+        for prop in self._props:
+            if board2base is None:
+                prop.put(None)
+            else:
+                prop.put(board2base.translation_mm, board2base.rotation)
+
+
 class Room:
     """The arm, obstacles and workspace, and each tripod with its field of view and its grid."""
 
@@ -120,9 +156,11 @@ class Room:
         rings = [loop(np.roll(circle(42, 14), turn, axis=1), 4.5) for turn in range(3)]
         self._target = Prop(client, rings, palette.TARGET)
         self._observing = Prop(client, rings, palette.LEARNED)
+        self._board = BoardProps(client, simulation)
 
     def show(self, tableau: Tableau) -> None:
         self._scene.pose(tableau.joints_deg)
+        self._board.show(tableau.board2base)
         self._target.put(tableau.target_mm)
         self._observing.put(tableau.observing_mm)
         for name, props in self._tripods.items():
@@ -151,7 +189,9 @@ class _TripodProps:
         height_mm = grid.centre_mm((0, 0))[2]
         hub_mm = (0, 0, 0.72 * height_mm)
         legs = [rod(foot, hub_mm, 11, 6) for foot in circle(0.26 * height_mm, 3)]
-        self._legs = Prop(client, [*legs, rod(hub_mm, (0, 0, height_mm), 14, 6)], palette.FAINT)
+        self._legs = Prop(client, legs, palette.FAINT)
+        column = rod((0, 0, hub_mm[2] - height_mm - _COLUMN_MM), (0, 0, 0), 14, 6)
+        self._column = Prop(client, [column], palette.FAINT)
 
         (left, top), (right, bottom) = field_of_view(grid.lens, grid.settings.image_px)
         corners = np.array([(left, top, 1), (right, top, 1), (right, bottom, 1), (left, bottom, 1)])
@@ -163,6 +203,7 @@ class _TripodProps:
 
     def show(self, tripod: Tripod, believed: Floats | None) -> None:
         camera = self._grid.camera(tripod)
-        self._legs.put((*camera.centre_mm[:2], 0))
+        self._legs.put((*camera.centre_mm[:2], min(tripod.raise_mm, 0)))
+        self._column.put(camera.centre_mm)
         self._head.put(camera.centre_mm, camera.world2cam.T)
         self._mark.put(None if believed is None else (*self._grid.centre_mm(believed)[:2], 8))

@@ -27,7 +27,7 @@ ROOM_PX = (520, 720)
 FOCAL_PX = ROOM_PX[1] / 2  # PyBullet's window always spans 90° from top to bottom.
 
 _ANGLES_DEG, _DROP = (-88.0, 20.0), 0.12
-_MOVE, _BUTTON, _LEFT = 1, 2, 0
+_MOVE, _BUTTON, _LEFT, _RIGHT = 1, 2, 0, 2
 
 
 def opening_view(simulation: Simulation) -> Orbit:
@@ -57,8 +57,9 @@ class RoomWindow:
             ) from None
 
     def exchange(self, tableau: Tableau) -> list[Event]:
-        """Show a tableau. Returns ("key", letter), ("press" | "drag", Ray) and ("release", None).
+        """Show a tableau. Returns the events since the last one.
 
+        They are ("key", letter), ("press" | "drag" | "knock", Ray) and ("release", None).
         It waits for the window. PyBullet's client and server spin while they wait for each other,
         so on two cores a third busy thread would slow every call by a time slice.
         """
@@ -122,6 +123,8 @@ def _events(client: Client) -> list[Event]:
                 events.append(("press", _ray(view, x, y)))
             if state & client.KEY_WAS_RELEASED:
                 events.append(("release", None))
+        elif (kind, button) == (_BUTTON, _RIGHT) and state & client.KEY_WAS_TRIGGERED:
+            events += [] if turning else [("knock", _ray(view, x, y))]
     return events
 
 

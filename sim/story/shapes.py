@@ -29,6 +29,11 @@ def circle(radius_mm: float, corners: int) -> Floats:
     return radius_mm * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
 
 
+def polygon(corners_mm: Floats) -> Floats:
+    """A convex outline's triangles. They face the side from which it runs anticlockwise."""
+    return np.array([(corners_mm[0], *edge) for edge in pairwise(corners_mm[1:])], dtype=float)
+
+
 def rod(start_mm: ArrayLike, end_mm: ArrayLike, radius_mm: float, sides: int = 4) -> Floats:
     ends_mm = np.array([start_mm, end_mm], dtype=float)
     axes = np.linalg.svd(np.diff(ends_mm, axis=0))[2][::-1]

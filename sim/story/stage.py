@@ -1,17 +1,18 @@
 """What every story has: an arm, cameras, a target, and time. It draws nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.statuses import Located
 from psom.sim.feasibility import inside_reach, refuse_infeasible
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation
 from psom.sim.story.learner import Learner
 from psom.sim.story.target import Target
-from psom.sim.story.terms import STATUS_WORDS, Action, Belief, Outcome, Tableau
+from psom.sim.story.terms import STATUS_WORDS, Action, Belief, Moment, Outcome, Tableau
 from psom.sim.tripods import Setup
 
 Script = Iterator[None]  # A movement, which yields once a frame.
@@ -24,6 +25,11 @@ _ARRIVED_DEG = 0.002
 _FIRST_TARGET = (0.7, 0.7, 0.6)
 
 
+def eased(share: float) -> float:
+    """From 0 to 1, starting and ending at rest."""
+    return share * share * (3 - 2 * share)
+
+
 class Stage(ABC):
     """A target that the cameras see, and an arm that is sent to it by their pixels alone.
 
@@ -31,12 +37,20 @@ class Stage(ABC):
     captions. The controls, the panel and the windows know a story only as a `Stage`.
 
     Attributes:
+        NAME, TIP: what the panel calls the story, and the point that is sent to targets.
+        AIMED: whether a tripod that was moved is aimed at the landmark again.
+        trace: the latest moments, if the story is charted over time.
         observing_mm: where the arm is to show its light, instead of reaching for the target.
         recorded_px: per camera, the pixels that a time lapse has noted so far.
         held: a tripod is being carried, so no outcome is final yet.
     """
 
+    NAME: str
+    TIP: str
+    AIMED: bool
+
     learner: Learner
+    trace: Sequence[Moment] | None = None
 
     def __init__(self, simulation: Simulation) -> None:
         refuse_infeasible(simulation)
@@ -92,8 +106,18 @@ class Stage(ABC):
         return self._script is None
 
     @property
+    def is_working(self) -> bool:
+        """Whether the arm goes from target to target by itself. It takes events meanwhile."""
+        return False
+
+    @property
+    def is_reaching(self) -> bool:
+        """Whether the arm is sent straight to the target, to stay there."""
+        return self.observing_mm is None and not self.is_working
+
+    @property
     def is_at_rest(self) -> bool:
-        return self.is_ready and self._has_arrived()
+        return self.is_ready and not self.is_working and self._has_arrived()
 
     @property
     def target_mm(self) -> Floats:
@@ -101,13 +125,12 @@ class Stage(ABC):
 
     @property
     def light_mm(self) -> Floats:
-        return self.simulation.arm.reached_mm(self.scene.joints_deg())
+        return self._tip_mm(self.scene.joints_deg())
 
     @property
     def miss_mm(self) -> float:
-        """From the target to the light or, while that is being observed, to where it would go."""
-        joints_deg = self.scene.joints_deg() if self.observing_mm is None else self._aim_deg
-        return float(np.linalg.norm(self.simulation.arm.reached_mm(joints_deg) - self.target_mm))
+        """From the target to the light or, while the arm is busy, to where it would go."""
+        return self._miss_at_mm(self.scene.joints_deg() if self.is_reaching else self._aim_deg)
 
     @property
     def doubts(self) -> tuple[str, ...]:
@@ -132,8 +155,7 @@ class Stage(ABC):
             self._script = None
         self.scene.drive(self._goal_deg, seconds)
         if self._event and self.is_at_rest and not self.held and self.learner.calibration:
-            expected_mm = self.learner.calibration.expected_mm
-            self.outcomes.append(Outcome(self._event, self.miss_mm, expected_mm, self.doubts))
+            self._report(self._event)
             self._event = ""
 
     def aim_at(self, target_mm: Floats, pixels: Mapping[str, Floats] | None = None) -> None:
@@ -145,13 +167,13 @@ class Stage(ABC):
         self.aim_at(self.simulation.from_unit(self._random.uniform(-0.9, 0.9, 3)))
 
     def move(self, camera: str, place: Floats) -> None:
-        """Stand a tripod elsewhere and aim it at the landmark, which undoes any bump."""
+        """Stand a tripod elsewhere. If `AIMED`, it is aimed again, which undoes any bump."""
         place = np.clip(place, -FARTHEST_PLACE, FARTHEST_PLACE)
         if inside_reach(self.simulation, camera, self.simulation.grids[camera].centre_mm(place)):
             self.refusal = "Refused: the arm could hit a tripod there."
             return
-        moved = self.setup.changed(camera, place=tuple(place.tolist()), pan_deg=0, tilt_deg=0)
-        self._disturb(moved, "moved")
+        aim = {"pan_deg": 0, "tilt_deg": 0} if self.AIMED else {}
+        self._disturb(self.setup.changed(camera, place=tuple(place.tolist()), **aim), "moved")
 
     def glide(self, camera: str, place: Floats | None = None) -> None:
         """Carry a tripod to a place; by default to one across its grid."""
@@ -169,15 +191,33 @@ class Stage(ABC):
         self._event, self.refusal = event, ""
         found = self.learner.locate(pixels or self._target.pixels(self.setup))
         self._status = str(found.status)
-        if found.joints_deg is not None and np.isfinite(found.joints_deg).all():
+        if (joints_deg := self._joints_for(found)) is not None:
             arm = self.simulation.arm
-            joints_deg = found.joints_deg.clip(*arm.limits_deg.T)
             if arm.obstacles and arm.body.collides(arm.chain.frames(joints_deg), arm.obstacles):
                 self.refusal = "Refused: the map sends the arm into an obstacle, so it stays."
             else:
                 self._aim_deg = joints_deg
-        if self.observing_mm is None:
+        elif np.isfinite(found.position_mm).all():
+            self.refusal = "Refused: the map sends the arm where it cannot go, so it stays."
+        if self.is_reaching:
             self._goal_deg = self._aim_deg
+
+    def _joints_for(self, found: Located) -> Floats | None:
+        if found.joints_deg is None or not np.isfinite(found.joints_deg).all():
+            return None
+        return found.joints_deg.clip(*self.simulation.arm.limits_deg.T)
+
+    def _tip_mm(self, joints_deg: Floats) -> Floats:
+        """Where the point that is sent to targets really is."""
+        return self.simulation.arm.reached_mm(joints_deg)
+
+    def _miss_at_mm(self, joints_deg: Floats) -> float:
+        return float(np.linalg.norm(self._tip_mm(joints_deg) - self.target_mm))
+
+    def _report(self, event: str) -> None:
+        assert self.learner.calibration is not None
+        expected_mm = self.learner.calibration.expected_mm
+        self.outcomes.append(Outcome(event, self.miss_mm, expected_mm, self.doubts))
 
     def _has_arrived(self) -> bool:
         return bool(np.abs(self.scene.joints_deg() - self._goal_deg).max() < _ARRIVED_DEG)
@@ -194,12 +234,14 @@ class Stage(ABC):
         across = np.where(start > 0, -1, 1) * self._random.uniform(0.3, 0.8, 2)
         way = (across if end is None else end) - start
         for share in self._during(_GLIDE_S):
-            self.move(camera, start + way * share * share * (3 - 2 * share))
+            self.move(camera, start + way * eased(share))
             yield
 
-    def _show_light(self, point_mm: Floats) -> Script:
+    def _show(self, point_mm: Floats, joints_deg: Floats | None = None) -> Script:
         """Drive to a point that is to be observed."""
-        self.observing_mm, self._goal_deg = point_mm, self.simulation.arm.joints_deg(point_mm)
+        if joints_deg is None:
+            joints_deg = self.simulation.arm.joints_deg(point_mm)
+        self.observing_mm, self._goal_deg = point_mm, joints_deg
         while not self._has_arrived():
             yield
 

@@ -32,6 +32,8 @@ class Step(Enum):
 class Story(Stage):
     """Cameras on tripods that watch a light, learned by `meta`, `geometric` or `direct`."""
 
+    NAME, TIP, AIMED = "The paper's one point", "light", True
+
     learner: LightLearner
 
     def __init__(self, simulation: Simulation) -> None:
@@ -187,7 +189,7 @@ class Story(Stage):
         else:
             if self.learner.method == DIRECT:
                 self.learner.use(META)
-            yield from self._show_light(self.learner.point_to_observe_mm(afresh=True))
+            yield from self._show(self.learner.point_to_observe_mm(afresh=True))
             self._live_light = Target(self.simulation, self.light_mm, self._random)
             self._observe_live()
 
@@ -212,7 +214,7 @@ class Story(Stage):
             return
         moved = self._moved()
         point_mm = self.learner.point_to_observe_mm(afresh=bool(moved))
-        yield from self._show_light(point_mm)
+        yield from self._show(point_mm)
         rows, problem = self._look(point_mm)
         yield from (None for _ in self._during(_EXPOSURE_S))
         self.observing_mm = None

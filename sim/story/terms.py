@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from psom.arrays import Floats
+from psom.rig.geometry.poses import Pose
 from psom.sim.tripods import Setup
 
 STATUS_WORDS = {
@@ -13,6 +14,8 @@ STATUS_WORDS = {
     "no_solution": "No position fits the target's pixels, so the arm stays.",
     "missing": "Too few cameras see the target, so the arm stays.",
 }
+
+TRACE_S = 15.0  # How far back the chart of the miss goes.
 
 _HIT_MM = 10.0
 
@@ -53,6 +56,16 @@ class Tableau(NamedTuple):
     believed_places: Mapping[str, Floats | None] = {}
     target_mm: Floats | None = None
     observing_mm: Floats | None = None
+    board2base: Pose | None = None
+
+
+class Moment(NamedTuple):
+    """A point of the chart. `untracked_mm` is the miss without the tracker, or NaN if it is off."""
+
+    time_s: float
+    miss_mm: float
+    untracked_mm: float
+    status: str
 
 
 class Ray(NamedTuple):

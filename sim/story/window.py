@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
+from functools import cache
 from itertools import zip_longest
 
 from psom.errors import InputError
@@ -16,8 +17,7 @@ from psom.sim.story.controls import Controls
 from psom.sim.story.layout import PANEL_PX, SMALLEST_PX
 from psom.sim.story.panel import Panel
 from psom.sim.story.room_window import ROOM_PX, Event, RoomWindow
-from psom.sim.story.stage import Stage
-from psom.sim.story.story import Story
+from psom.sim.story.stories import STORIES
 
 _FRAMES_PER_S = 30
 _LONGEST_FRAME_S = 0.25
@@ -27,21 +27,34 @@ _QUIT_KEYS = ("q", "\x1b")
 
 
 def show(
-    simulation: Simulation,
-    report: Callable[[str], None] = print,
-    story: Callable[[Simulation], Stage] = Story,
+    simulation: Simulation, report: Callable[[str], None] = print, story: str = "paper"
 ) -> None:
-    """Run both windows until one is closed, and `report` each outcome and each drag's speed."""
+    """Run both windows until one is closed, and `report` each outcome and the frame rates.
+
+    `story` names the one of `STORIES` to open with. Each keeps its state while another is shown.
+    """
     need_pybullet("The window")
     refuse_infeasible(simulation)
+    following = dict(zip(STORIES, [*STORIES][1:] + [*STORIES][:1], strict=True))
+
+    @cache
+    def panel_of(name: str) -> Panel:
+        _say("Recording, and learning from it. The first time also compiles …")
+        controls = Controls(STORIES[name](simulation))
+        controls.other_story = STORIES[following[name]].NAME
+        return Panel(controls)
+
     with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:
         stack.callback(pygame.display.quit)
         room_px = _open_panel()
         room = stack.enter_context(closing(RoomWindow(simulation.cell, room_px)))
-        _say("Recording the investment phase, and learning from it …")
-        panel = Panel(Controls(story(simulation)))
+        panel = panel_of(story)
         room.wait_until_open()
-        _run(panel, room, report)
+        while _run(panel, room, report):
+            try:
+                panel, story = panel_of(following[story]), following[story]
+            except InputError as error:
+                panel.controls.story.refusal = f"That story cannot start in this cell: {error}"
 
 
 def _open_panel() -> tuple[int, int]:
@@ -81,24 +94,27 @@ def _say(words: str) -> None:
     pygame.display.flip()
 
 
-def _run(panel: Panel, room: RoomWindow, report: Callable[[str], None]) -> None:
+def _run(panel: Panel, room: RoomWindow, report: Callable[[str], None]) -> bool:
+    """Returns whether the user asked for the other story, and not to quit."""
     controls, story, clock = panel.controls, panel.controls.story, pygame.Clock()
     handlers: dict[str, Callable[..., None]] = {
         "key": controls.press_key,
         "click": panel.click,
+        "right-click": panel.right_click,
+        "knock": controls.knock_at,
         "slide": panel.drag,
         "press": controls.press,
         "drag": controls.drag,
         "release": lambda _: controls.release(),
     }
-    reported, still_frames = 0, 0
-    drag_times_s: list[float] = []
+    reported, still_frames, pace = len(story.outcomes), 0, _Pace(report)
+    controls.leaves = False
     report("ready")
-    while True:
+    while not controls.leaves:
         events = [*room.exchange(story.tableau()), *_panel_events()]
         for kind, value in events:
             if kind == "key" and value in _QUIT_KEYS:
-                return
+                return False
             handlers[kind](value)
         story.advance(min(clock.tick(_FRAMES_PER_S) / 1000, _LONGEST_FRAME_S))
         changed = (
@@ -115,15 +131,32 @@ def _run(panel: Panel, room: RoomWindow, report: Callable[[str], None]) -> None:
         screen.blit(panel.canvas.surface)
         pygame.display.flip()
 
-        if story.held:
-            drag_times_s.append(time.perf_counter())
-        elif drag_times_s:
-            rate = len(drag_times_s) / (time.perf_counter() - drag_times_s[0])
-            report(f"dragged at {rate:.0f} frames a second")
-            drag_times_s = []
+        pace.count("dragged" if story.held else "worked" if story.is_working else "")
         for outcome in story.outcomes[reported:]:
             report(str(outcome))
         reported = len(story.outcomes)
+    return True
+
+
+class _Pace:
+    """Reports the frame rate of each activity when it ends, with this process's CPU time."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report, self._activity, self._frames = report, "", 0
+        self._wall_s = self._cpu_s = 0.0
+
+    def count(self, activity: str) -> None:
+        self._frames += 1
+        if activity == self._activity:
+            return
+        wall_s, cpu_s = time.perf_counter(), time.process_time()
+        if self._activity:
+            rate = self._frames / (wall_s - self._wall_s)
+            self._report(
+                f"{self._activity} at {rate:.0f} frames a second, "
+                f"{1e3 * (cpu_s - self._cpu_s) / self._frames:.0f} ms of CPU a frame"
+            )
+        self._activity, self._frames, self._wall_s, self._cpu_s = activity, 0, wall_s, cpu_s
 
 
 def _panel_events() -> Iterator[Event]:
@@ -134,6 +167,8 @@ def _panel_events() -> Iterator[Event]:
             yield "key", event.unicode.lower()
         elif event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT:
             yield "click", event.pos
+        elif event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_RIGHT:
+            yield "right-click", event.pos
         elif event.type == pygame.MOUSEBUTTONUP and event.button == pygame.BUTTON_LEFT:
             yield "release", None
         elif event.type == pygame.MOUSEMOTION and not (following and following.type == event.type):

@@ -1,0 +1,357 @@
+"""The story with a board: set a camera down anywhere and look once; then knock it during work."""
+
+from collections import deque
+from dataclasses import astuple
+from enum import Enum
+from functools import partial
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.errors import InputError
+from psom.rig.geometry.poses import Pose
+from psom.rig.locating import locate
+from psom.rig.statuses import Located
+from psom.sim.boards import BoardCell, BoardSetup
+from psom.sim.kinematics import UnreachableError
+from psom.sim.simulation import Simulation
+from psom.sim.story.board_learner import BoardLearner
+from psom.sim.story.stage import Script, Stage, eased
+from psom.sim.story.terms import TRACE_S, Action, Belief, Moment, Tableau, is_hit
+from psom.sim.tripods import Setup, Tripod
+
+KNOCK_DEG, KNOCK_MM = 2.0, 15.0
+FRAMES_PER_S = 3  # Of the tracker: slow enough for an audience to see it notice, and then repair.
+
+_INVESTMENT_S, _CARRY_S, _EXPOSURE_S = 5.0, 1.2, 0.8
+_WAY_S, _STAY_S = 1.2, 0.6  # At work: the way to a target, and the stay there.
+_BEFORE_KNOCK_S = 1.5
+_LEAST_MOVE = 0.5  # In its grid, so that a camera set down at random is seen to move.
+_TRIES = 20
+
+
+class BoardStep(Enum):
+    INVEST = "Learn once"
+    SET_DOWN = "Set it down"
+    LOOK = "Look once"
+    WORK = "Let it work"
+    KNOCK = "Knock it"
+
+
+class BoardStory(Stage):
+    """Cameras that stand anywhere and watch a board on the tool, whose middle is sent to targets.
+
+    Attributes:
+        tracks: whether the robot runs a tracker while it works.
+    """
+
+    NAME, TIP, AIMED = "One look at a board", "board's middle", False
+
+    learner: BoardLearner
+    trace: deque[Moment]
+
+    def __init__(self, simulation: Simulation) -> None:
+        super().__init__(simulation)
+        # Corners are needed in every frame, so they are projected and not searched for.
+        cell = simulation.cell.with_overrides(
+            {"board.rig": "fixed", "detection.source": "analytic"}
+        )
+        self.boards = boards = BoardCell(Simulation(cell, simulation.seed))
+        self._mounts, self._poses = boards.home_setup(), boards.planned_poses()
+        self.recording = boards.observe(self._mounts, self._poses, "investment")
+        self.learner = BoardLearner(self.recording, boards.board.points_mm, len(self._poses))
+
+        self.trace, self.tracks = deque(), True
+        self._investing, self._working, self._alarmed = True, False, False
+        self._looked: list[Pose] = []
+        self._frames, self._placings, self._frame_s = 0, 0, -np.inf
+        self._way = self._now_s, self._goal_deg
+        self._rehearse()
+        self.replay_investment()
+
+    def steps(self, camera: str) -> list[Action]:
+        return [
+            Action(step.value, partial(self.go_to, step, camera), step == self.step)
+            for step in BoardStep
+        ]
+
+    def actions(self, camera: str) -> dict[str, Action]:
+        return {
+            "t": Action("New target", self.random_target),
+            "m": Action("Set down", lambda: self.set_down(camera)),
+            "b": Action(f"Knock {KNOCK_DEG:g}°", lambda: self.bump(camera)),
+            "o": Action("Look", self.look, self.step == BoardStep.SET_DOWN),
+            "i": Action("Replay step 1", self.replay_investment),
+            "w": Action("Work", lambda: self.work(not self._working), self._working),
+            "a": Action("Tracker", lambda: self.track(not self.tracks), self.tracks),
+        }
+
+    def caption(self) -> str:
+        if self.is_investing:
+            return (
+                f"Once only: the cameras watch a board on the tool at {len(self._poses)} poses. "
+                "That gives their lenses, and where the board sits."
+            )
+        if self._working:
+            return self._caption_at_work()
+        if self.observing_mm is not None:
+            return "The arm shows the board once, at the pose that the robot expects most from."
+        if self.step == BoardStep.INVEST:
+            return "The arm reaches for the target by the cameras' pixels alone. Now drag a tripod."
+        if self.step == BoardStep.SET_DOWN:
+            return (
+                "The camera stands anywhere, and nobody has aimed it. The learned map (orange) no "
+                "longer fits. Press O to look."
+            )
+        if self.step != BoardStep.LOOK:
+            return "The robot rests, and so does the tracker. Press W to go on."
+        if self.doubts:
+            return "The robot has doubts. Press O for another look."
+        if len(self._looked) > 1:
+            return f"The map now rests on {len(self._looked)} looks, which check each other."
+        return "One look at the board places the camera, and the arm hits again."
+
+    def _caption_at_work(self) -> str:
+        if self.learner.tracker is None:
+            return "The tracker is off, so a camera that moves stays wrong. Press A to turn it on."
+        last = self.learner.tracker.last
+        if last.moved:
+            return f"The tracker has noticed by itself that {' and '.join(last.moved)} moved."
+        if last.status != "ok":
+            return "The tracker cannot vouch for the cameras yet."
+        if not is_hit(self.miss_mm, last.expected_mm):
+            return "A camera has moved. The robot does not know yet."
+        if self.step == BoardStep.KNOCK:
+            return "Repaired during the work: no stop, no special pose, and nobody told the robot."
+        return "The robot works, and a tracker checks the cameras against the board. Knock one: B."
+
+    @property
+    def is_investing(self) -> bool:
+        return self._investing
+
+    @property
+    def is_working(self) -> bool:
+        return self._working
+
+    def belief(self, camera: str) -> Belief:
+        return Belief("Being learned") if self.is_investing else super().belief(camera)
+
+    def tableau(self) -> Tableau:
+        return super().tableau()._replace(board2base=self._board2base(self.scene.joints_deg()))
+
+    def go_to(self, step: BoardStep, camera: str) -> None:
+        """Play a step from wherever the story is. If it moves a camera, it moves this one."""
+        if step == BoardStep.INVEST:
+            self.replay_investment()
+            return
+        self.skip_investment()
+        if step in (BoardStep.SET_DOWN, BoardStep.LOOK):
+            self.work(False)
+        if step == BoardStep.SET_DOWN:
+            self.set_down(camera)
+        elif step == BoardStep.LOOK:
+            self.look()
+        elif step == BoardStep.WORK:
+            self.work(True)
+        else:
+            self._script = self._knock_at_work(camera)
+
+    def replay_investment(self) -> None:
+        self.work(False)
+        self.learner.forget()
+        self.trace.clear()
+        self.step, self.setup, self.refusal = BoardStep.INVEST, self.simulation.home_setup(), ""
+        self._investing, self._looked, self._script = True, [], self._invest()
+
+    def skip_investment(self) -> None:
+        if self.is_investing:
+            self._script = None
+            self._begin()
+
+    def set_down(self, camera: str) -> None:
+        """Carry a tripod to any place, height and twist, and turn it only roughly to the robot."""
+        start = self.setup.tripods[camera]
+        for _ in range(_TRIES):
+            self._placings += 1
+            end = self.boards.tripods_anywhere(self._placings).tripods[camera]
+            if np.linalg.norm(np.subtract(end.place, start.place)) > _LEAST_MOVE:
+                break
+        self._script = self._carry(camera, start, end)
+
+    def bump(self, camera: str) -> None:
+        """Turn a camera and shove its tripod, each in a random direction."""
+        turn_deg, shove = self._random.uniform(0, (360, 2 * np.pi))
+        grid, setup = self.simulation.grids[camera], self.setup.bumped(camera, KNOCK_DEG, turn_deg)
+        shove_mm = KNOCK_MM * np.array([np.cos(shove), np.sin(shove), 0])
+        place = grid.place_of(grid.centre_mm(setup.tripods[camera].place) + shove_mm)
+        self._disturb(setup.changed(camera, place=tuple(place.tolist())), "knocked")
+
+    def look(self) -> None:
+        self.work(False)
+        self.step, self.refusal, self._script = BoardStep.LOOK, "", self._look()
+
+    def work(self, on: bool) -> None:
+        """Start or stop going from target to target."""
+        if on:
+            self.step = BoardStep.WORK
+        if on != self._working:
+            self._working, self._looked = on, []
+            self.track(self.tracks)
+            self._way = self._now_s, self.scene.joints_deg()
+            self._reach("")
+
+    def track(self, on: bool) -> None:
+        self.tracks, self.learner.tracker = on, None
+        if on and self._working:
+            self.learner.start_tracking()
+
+    def advance(self, seconds: float) -> None:
+        if self._working:
+            self._go_on_working()
+        super().advance(seconds)
+        if self.is_investing:
+            return
+        if self._now_s - self._frame_s >= 1 / FRAMES_PER_S:
+            self._frame_s = self._now_s
+            if self.learner.tracker is not None:
+                self._follow()
+        self._note_moment()
+
+    def _rehearse(self) -> None:
+        """Load the tracker's compiled code now, so that the story does not stall at the knock."""
+        knocked = self.setup.bumped(self.simulation.camera_names[0], KNOCK_DEG)
+        self.setup, self._goal_deg = knocked, self.boards.joints_deg(self._poses[:1])[0]
+        self.scene.pose(self._goal_deg)
+        self.learner.start_tracking()
+        for frame in range(FRAMES_PER_S):
+            self.learner.follow(frame / FRAMES_PER_S, *self._frame())
+
+    def _invest(self) -> Script:
+        """A time lapse of how the recording was made."""
+        joints_deg, rows = self.boards.joints_deg(self._poses), self.recording
+        assert rows.frame is not None
+        for share in self._during(_INVESTMENT_S):
+            frame = max(1, int(share * len(joints_deg)))
+            shown = rows.frame.astype(int) == frame
+            self.recorded_px = {name: seen[shown] for name, seen in rows.pixels.items()}
+            self._goal_deg = joints_deg[frame - 1]
+            self.scene.pose(self._goal_deg)
+            yield
+        self._begin()
+
+    def _begin(self) -> None:
+        self._investing, self.recorded_px, self.observing_mm = False, {}, None
+        self._reach("learned")
+
+    def _carry(self, camera: str, start: Tripod, end: Tripod) -> Script:
+        first, last = (np.hstack(astuple(tripod)) for tripod in (start, end))
+        for share in self._during(_CARRY_S):
+            outward, sideways, *rest = (first + (last - first) * eased(share)).tolist()
+            tripods = {**self.setup.tripods, camera: Tripod((outward, sideways), *rest)}
+            self._disturb(Setup(self.setup.label, tripods), "set down")
+            yield
+
+    def _disturb(self, setup: Setup, event: str) -> None:
+        self._looked = []
+        self.step = BoardStep.KNOCK if self._working else BoardStep.SET_DOWN
+        super()._disturb(setup, event)
+
+    def _knock_at_work(self, camera: str) -> Script:
+        if not self._working:
+            self.work(True)
+            yield from (None for _ in self._during(_BEFORE_KNOCK_S))
+        self.bump(camera)
+
+    def _look(self) -> Script:
+        poses = [*self._looked, self._pose_to_look_at()]
+        joints_deg = self.boards.joints_deg(poses[-1][None])[0]
+        yield from self._show(self._tip_mm(joints_deg), joints_deg)
+        purpose = f"story {self._placings}"
+        rows = self.boards.observe(self._truth(), Pose.stack(poses), purpose, faults=False)
+        assert rows.frame is not None
+        latest = rows.frame.astype(int) == len(poses)
+        self.recorded_px = {name: seen[latest] for name, seen in rows.pixels.items()}
+        yield from (None for _ in self._during(_EXPOSURE_S))
+        self.recorded_px, self.observing_mm = {}, None
+        try:
+            if problem := self.boards.first_problem(rows, len(poses)):
+                raise InputError(f"{problem}.")
+            self.learner.look(rows, len(poses))
+        except InputError as error:
+            self._reach("unseen")
+            self.step, self.refusal = BoardStep.SET_DOWN, f"Nothing learned: {error}"
+        else:
+            self._looked = poses
+            self._reach("looked")
+
+    def _pose_to_look_at(self) -> Pose:
+        """The advised pose if the arm can take it, or else the first of the recording."""
+        if (advice := self.learner.calibration.next_pose) is not None:
+            pose = Pose.from_quaternion(advice[3:], advice[:3])
+            if self.boards.can_take(pose[None])[0]:
+                return pose
+        return self._poses[0]
+
+    def _go_on_working(self) -> None:
+        if self._now_s - self._way[0] > _WAY_S + _STAY_S:
+            self._way = self._now_s, self.scene.joints_deg()
+            event = self._event
+            self.random_target()
+            self._event = event
+        start_s, start_deg = self._way
+        share = eased(min((self._now_s - start_s) / _WAY_S, 1))
+        self._goal_deg = start_deg + share * (self._aim_deg - start_deg)
+
+    def _frame(self) -> tuple[Floats, dict[str, Floats]]:
+        """The flange's pose as the controller reports it, and the corners that are seen now."""
+        joints_deg, self._frames = self.scene.joints_deg(), self._frames + 1
+        exact = self.boards.project(self._truth(), joints_deg[None])
+        pixels = self.boards.with_noise(exact, self.setup.label, f"work {self._frames}")
+        flange = self.simulation.arm.flange2base(joints_deg)
+        corners = {name: seen[0] for name, seen in pixels.items()}
+        return np.append(flange.translation_mm, flange.quaternion), corners
+
+    def _follow(self) -> None:
+        if self._event in ("knocked", "moved", "set down") and not self.held and self.is_ready:
+            self._report(self._event)
+            self._event = ""
+        self.learner.follow(self._now_s, *self._frame())
+        self._reach(self._event)
+        assert self.learner.tracker is not None
+        status = self.learner.tracker.last.status
+        if self._alarmed and status == "ok":
+            self._report("recovered")
+        self._alarmed = status == "moved" or (self._alarmed and status != "ok")
+
+    def _note_moment(self) -> None:
+        tracker, untracked_mm = self.learner.tracker, np.nan
+        if tracker is not None:
+            found = locate(self.learner.untracked, self._target.pixels(self.setup))
+            if (joints_deg := self._joints_for(found)) is not None:
+                untracked_mm = self._miss_at_mm(joints_deg)
+        status = "off" if tracker is None else tracker.last.status
+        self.trace.append(
+            Moment(self._now_s, self._miss_at_mm(self._aim_deg), untracked_mm, status)
+        )
+        while self.trace[0].time_s < self._now_s - TRACE_S:
+            self.trace.popleft()
+
+    def _joints_for(self, found: Located) -> Floats | None:
+        """Hold the board upright, with its middle where the cameras put the target."""
+        if not np.isfinite(found.position_mm).all():
+            return None
+        arm = self.simulation.arm
+        flange_mm = found.position_mm - arm.home_rotation @ self.learner.middle_mm
+        try:
+            return self.boards.joints_deg(Pose(arm.home_rotation, flange_mm)[None])[0]
+        except UnreachableError:
+            return None
+
+    def _tip_mm(self, joints_deg: Floats) -> Floats:
+        return self._board2base(joints_deg).apply(self.boards.middle_mm)
+
+    def _board2base(self, joints_deg: Floats) -> Pose:
+        return self.simulation.arm.true_flange2base(joints_deg) @ self._mounts.board2flange
+
+    def _truth(self) -> BoardSetup:
+        return self.boards.home_setup(self.setup)
