@@ -1,7 +1,7 @@
 """`psom animate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,17 +17,22 @@ def animate(
             "--out",
             "-o",
             metavar="FILE",
-            help="A .gif for the story, or a .png for the cell alone.",
+            help="A .gif for the stories, or a .png for the cell alone.",
         ),
     ] = Path("story.gif"),
     config: Config = None,
     seed: Seed = 0,
     width: Annotated[int, typer.Option(metavar="PX", min=200, max=2000)] = 880,
+    story: Annotated[
+        Literal["paper", "board"] | None,
+        typer.Option(help="Only this story. By default the animation has both."),
+    ] = None,
 ) -> None:
-    """Render the window's story to an animation, headless."""
+    """Render the window's stories to an animation, headless."""
     from psom.sim.settings import load_cell
     from psom.sim.simulation import Simulation
     from psom.sim.story import animation
+    from psom.sim.story.stories import STORIES
 
     if out.suffix.lower() not in (".gif", ".png"):
         raise InputError(f"{out} should end in .gif for the story, or in .png for the cell.")
@@ -37,5 +42,5 @@ def animate(
     if out.suffix.lower() == ".png":
         animation.portray(simulation, out, width)
     else:
-        for outcome in animation.animate(simulation, out, width).outcomes:
+        for outcome in animation.animate(simulation, out, width, [story] if story else STORIES):
             typer.echo(outcome)

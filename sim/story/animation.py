@@ -1,6 +1,8 @@
-"""The story without a display: an animation of it, and a picture of the cell."""
+"""The stories without a display: an animation of them, and a picture of the cell."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -8,13 +10,16 @@ from PIL import Image
 from psom.files import PathLike, replacing
 from psom.sim.bullet import Client
 from psom.sim.simulation import Simulation
+from psom.sim.story.board_story import BoardStep, BoardStory
 from psom.sim.story.canvas import pygame
 from psom.sim.story.controls import Controls
 from psom.sim.story.layout import PANEL_PX
 from psom.sim.story.panel import Panel
 from psom.sim.story.room import Room, overview
+from psom.sim.story.stage import Stage
+from psom.sim.story.stories import STORIES
 from psom.sim.story.story import Step, Story
-from psom.sim.story.terms import Tableau
+from psom.sim.story.terms import Outcome, Tableau
 
 FRAME_S = 0.1
 
@@ -24,54 +29,84 @@ _OVERSAMPLING = 2
 _FOCAL_WIDTHS = 1.5
 _STORY_ANGLES_DEG, _PORTRAIT_ANGLES_DEG = (-78.0, 29.0), (-64.0, 22.0)
 _NEW_PLACE = (0.75, -0.7)
-_LIVE_PLACES = ((0.5, 0.6), (-0.6, 0.4))
+_LIVE_PLACE = (-0.4, 0.6)
+_AT_WORK_S = {BoardStep.WORK: 2.4, BoardStep.KNOCK: 3.0}
+_WORK_FRAME_S, _READING_S = 0.15, 1.5  # A frame with a new caption stays for longer.
+
+_overview = lru_cache(maxsize=1)(overview)
 
 
-def play(story: Story) -> Iterator[float]:
+def _play_paper(story: Story) -> Iterator[float]:
     """Act the story out, and yield at each frame for how many seconds it should be shown."""
-
-    def until_rest(hold_s: float) -> Iterator[float]:
-        while not story.is_at_rest:
-            reading = story.observing_mm is not None and story.step in (Step.HIT, Step.OBSERVE)
-            yield 2 * FRAME_S if reading else FRAME_S
-            story.advance(FRAME_S * (_INVESTMENT_SPEED if story.step == Step.INVEST else 1))
-        yield hold_s
-
-    story.advance(0)
-    yield from until_rest(2.5)
+    yield from _until_rest(story, 2.0)
     camera = story.simulation.camera_names[0]
     story.glide(camera, np.array(_NEW_PLACE))
-    yield from until_rest(3.0)
+    yield from _until_rest(story, 2.5)
     story.observe()
-    yield from until_rest(4.0)
+    yield from _until_rest(story, 3.0)
     story.go_to(Step.LIVE, camera)
-    yield from until_rest(1.0)
-    for place in _LIVE_PLACES:
-        story.glide(camera, np.array(place))
-        yield from until_rest(1.2)
+    yield from _until_rest(story, 1.0)
+    story.glide(camera, np.array(_LIVE_PLACE))
+    yield from _until_rest(story, 1.5)
 
 
-def animate(simulation: Simulation, path: PathLike, width_px: int = 880) -> Story:
-    """Write the story as an animated GIF, and return it as it ends."""
+def _play_board(story: BoardStory) -> Iterator[float]:
+    yield from _until_rest(story, 2.0)
+    camera = story.simulation.camera_names[0]
+    story.set_down(camera)
+    yield from _until_rest(story, 2.5)
+    story.look()
+    yield from _until_rest(story, 2.5)
+    for step, seconds in _AT_WORK_S.items():
+        story.go_to(step, camera)
+        for _ in range(round(seconds / _WORK_FRAME_S)):
+            caption = story.caption()
+            story.advance(_WORK_FRAME_S)
+            yield _WORK_FRAME_S if story.caption() == caption else _READING_S
+    yield 2.5
+
+
+def _until_rest(story: Stage, hold_s: float) -> Iterator[float]:
+    story.advance(0)
+    while not story.is_at_rest:
+        reading = story.observing_mm is not None and not story.is_investing
+        yield 2 * FRAME_S if reading or story.is_investing else FRAME_S
+        story.advance(FRAME_S * (2 * _INVESTMENT_SPEED if story.is_investing else 1))
+    yield hold_s
+
+
+def animate(
+    simulation: Simulation, path: PathLike, width_px: int = 880, stories: Iterable[str] = STORIES
+) -> list[Outcome]:
+    """Write these stories, one after the other, as an animated GIF. Returns their outcomes."""
     with replacing(path) as scratch:
-        story = Story(simulation)
-        panel, room = Panel(Controls(story)), Room(simulation, Client())
-        shown_px = (PANEL_PX[0], panel.layout.doubt.top)  # Without the doubts and the buttons.
-        scale = width_px / (_ROOM_WIDTH_PX + shown_px[0])
-        room_px = (round(_ROOM_WIDTH_PX * scale), round(shown_px[1] * scale))
-        frames, durations_ms = [], []
-        for seconds in play(story):
-            frame = Image.new("RGB", (width_px, room_px[1]))
-            frame.paste(_picture(simulation, room, story.tableau(), room_px, _STORY_ANGLES_DEG))
-            drawn = Image.frombytes("RGB", PANEL_PX, pygame.image.tobytes(panel.draw(), "RGB"))
-            size_px = (width_px - room_px[0], room_px[1])
-            shown = drawn.resize(size_px, Image.Resampling.LANCZOS, (0, 0, *shown_px))
-            frame.paste(shown, (room_px[0], 0))
-            frames.append(frame)
-            durations_ms.append(round(1000 * seconds))
+        room, frames, durations_ms, outcomes = Room(simulation, Client()), [], [], []
+        for name in stories:
+            story = STORIES[name](simulation)
+            panel = Panel(Controls(story))
+            for seconds in _PLAYS[name](story):
+                frames.append(_frame(room, panel, width_px))
+                durations_ms.append(round(1000 * seconds))
+            outcomes += story.outcomes
         first, *rest = _with_one_palette(frames)
         first.save(scratch, "GIF", save_all=True, append_images=rest, duration=durations_ms, loop=0)
-    return story
+    return outcomes
+
+
+_PLAYS: dict[str, Callable[[Any], Iterator[float]]] = {"paper": _play_paper, "board": _play_board}
+
+
+def _frame(room: Room, panel: Panel, width_px: int) -> Image.Image:
+    story = panel.controls.story
+    shown_px = (PANEL_PX[0], panel.layout.doubt.top)  # Without the doubts and the buttons.
+    scale = width_px / (_ROOM_WIDTH_PX + shown_px[0])
+    room_px = (round(_ROOM_WIDTH_PX * scale), round(shown_px[1] * scale))
+    frame = Image.new("RGB", (width_px, room_px[1]))
+    frame.paste(_picture(story.simulation, room, story.tableau(), room_px, _STORY_ANGLES_DEG))
+    drawn = Image.frombytes("RGB", PANEL_PX, pygame.image.tobytes(panel.draw(), "RGB"))
+    size_px = (width_px - room_px[0], room_px[1])
+    frame.paste(drawn.resize(size_px, Image.Resampling.LANCZOS, (0, 0, *shown_px)), (room_px[0], 0))
+    return frame
 
 
 def portray(simulation: Simulation, path: PathLike, width_px: int = 880) -> None:
@@ -94,7 +129,7 @@ def _picture(
 ) -> Image.Image:
     fine_px = (_OVERSAMPLING * size_px[0], _OVERSAMPLING * size_px[1])
     focal_px = _FOCAL_WIDTHS * fine_px[0]
-    camera = overview(simulation, fine_px, focal_px, angles_deg).camera(fine_px, focal_px)
+    camera = _overview(simulation, fine_px, focal_px, angles_deg).camera(fine_px, focal_px)
     room.show(tableau)
     return Image.fromarray(room.picture(camera, fine_px)).reduce(_OVERSAMPLING)
 

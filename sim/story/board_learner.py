@@ -50,7 +50,7 @@ class BoardLearner(Learner):
         self.tracker = Tracker(self.calibration)
 
     def follow(self, time_s: float, flange: Floats, pixels: Mapping[str, Floats]) -> None:
-        """Give the tracker one frame."""
+        """Give the tracker one frame. The robot's poses between frames go to `tracker.robot`."""
         assert self.tracker is not None
         self.tracker.see(time_s, flange, pixels, self._points_mm)
         self.calibration = self.tracker.calibration

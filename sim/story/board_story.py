@@ -1,9 +1,10 @@
 """The story with a board: set a camera down anywhere and look once; then knock it during work."""
 
+import math
 from collections import deque
 from dataclasses import astuple
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from psom.errors import InputError
 from psom.rig.geometry.poses import Pose
 from psom.rig.locating import locate
 from psom.rig.statuses import Located
+from psom.sim.arm import Arm
 from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.kinematics import UnreachableError
 from psom.sim.simulation import Simulation
@@ -25,9 +27,15 @@ FRAMES_PER_S = 3  # Of the tracker: slow enough for an audience to see it notice
 
 _INVESTMENT_S, _CARRY_S, _EXPOSURE_S = 5.0, 1.2, 0.8
 _WAY_S, _STAY_S = 1.2, 0.6  # At work: the way to a target, and the stay there.
+_ROBOT_TICK_S = 0.04  # The robot reports its pose at least this often, however slow the window.
+_DISTURBANCES = ("knocked", "moved", "set down")
 _BEFORE_KNOCK_S = 1.5
 _LEAST_MOVE = 0.5  # In its grid, so that a camera set down at random is seen to move.
 _TRIES = 20
+
+
+# A frame asks about the same few poses many times.
+_true_flange2base = lru_cache(maxsize=8)(Arm.true_flange2base)
 
 
 class BoardStep(Enum):
@@ -116,11 +124,12 @@ class BoardStory(Stage):
             return "The tracker is off, so a camera that moves stays wrong. Press A to turn it on."
         last = self.learner.tracker.last
         if last.moved:
-            return f"The tracker has noticed by itself that {' and '.join(last.moved)} moved."
+            names = " and the ".join(last.moved)
+            return f"The tracker finds that the {names} camera has moved, and places it again."
         if last.status != "ok":
-            return "The tracker cannot vouch for the cameras yet."
+            return "The latest images do not vouch for the cameras. The tracker waits for more."
         if not is_hit(self.miss_mm, last.expected_mm):
-            return "A camera has moved. The robot does not know yet."
+            return "A camera has moved. The tracker has not noticed yet."
         if self.step == BoardStep.KNOCK:
             return "Repaired during the work: no stop, no special pose, and nobody told the robot."
         return "The robot works, and a tracker checks the cameras against the board. Knock one: B."
@@ -201,21 +210,19 @@ class BoardStory(Stage):
             self._reach("")
 
     def track(self, on: bool) -> None:
-        self.tracks, self.learner.tracker = on, None
+        self.tracks, self.learner.tracker, self._alarmed = on, None, False
         if on and self._working:
             self.learner.start_tracking()
 
     def advance(self, seconds: float) -> None:
-        if self._working:
-            self._go_on_working()
-        super().advance(seconds)
-        if self.is_investing:
-            return
-        if self._now_s - self._frame_s >= 1 / FRAMES_PER_S:
-            self._frame_s = self._now_s
-            if self.learner.tracker is not None:
-                self._follow()
-        self._note_moment()
+        ticks = max(1, math.ceil(seconds / _ROBOT_TICK_S)) if self._working else 1
+        for _ in range(ticks):
+            super().advance(seconds / ticks)
+            if self._working:
+                self._go_on_working()
+                self._watch()
+        if not self.is_investing:
+            self._note_moment()
 
     def _rehearse(self) -> None:
         """Load the tracker's compiled code now, so that the story does not stall at the knock."""
@@ -224,7 +231,7 @@ class BoardStory(Stage):
         self.scene.pose(self._goal_deg)
         self.learner.start_tracking()
         for frame in range(FRAMES_PER_S):
-            self.learner.follow(frame / FRAMES_PER_S, *self._frame())
+            self.learner.follow(frame / FRAMES_PER_S, self._flange(), self._corners_px())
 
     def _invest(self) -> Script:
         """A time lapse of how the recording was made."""
@@ -302,22 +309,30 @@ class BoardStory(Stage):
         share = eased(min((self._now_s - start_s) / _WAY_S, 1))
         self._goal_deg = start_deg + share * (self._aim_deg - start_deg)
 
-    def _frame(self) -> tuple[Floats, dict[str, Floats]]:
-        """The flange's pose as the controller reports it, and the corners that are seen now."""
+    def _corners_px(self) -> dict[str, Floats]:
         joints_deg, self._frames = self.scene.joints_deg(), self._frames + 1
         exact = self.boards.project(self._truth(), joints_deg[None])
         pixels = self.boards.with_noise(exact, self.setup.label, f"work {self._frames}")
-        flange = self.simulation.arm.flange2base(joints_deg)
-        corners = {name: seen[0] for name, seen in pixels.items()}
-        return np.append(flange.translation_mm, flange.quaternion), corners
+        return {name: seen[0] for name, seen in pixels.items()}
 
-    def _follow(self) -> None:
-        if self._event in ("knocked", "moved", "set down") and not self.held and self.is_ready:
+    def _flange(self) -> Floats:
+        """Its position and quaternion, as the controller reports them."""
+        flange2base = self.simulation.arm.flange2base(self.scene.joints_deg())
+        return np.append(flange2base.translation_mm, flange2base.quaternion)
+
+    def _watch(self) -> None:
+        """The tracker gets each pose of the robot, and now and then a frame."""
+        if self._event in _DISTURBANCES and self.is_ready and not self.held:
             self._report(self._event)
             self._event = ""
-        self.learner.follow(self._now_s, *self._frame())
+        if self.learner.tracker is None:
+            return
+        if self._now_s - self._frame_s < 1 / FRAMES_PER_S:
+            self.learner.tracker.robot(self._now_s, self._flange())
+            return
+        self._frame_s = self._now_s
+        self.learner.follow(self._now_s, self._flange(), self._corners_px())
         self._reach(self._event)
-        assert self.learner.tracker is not None
         status = self.learner.tracker.last.status
         if self._alarmed and status == "ok":
             self._report("recovered")
@@ -351,7 +366,7 @@ class BoardStory(Stage):
         return self._board2base(joints_deg).apply(self.boards.middle_mm)
 
     def _board2base(self, joints_deg: Floats) -> Pose:
-        return self.simulation.arm.true_flange2base(joints_deg) @ self._mounts.board2flange
+        return _true_flange2base(self.simulation.arm, tuple(joints_deg)) @ self._mounts.board2flange
 
     def _truth(self) -> BoardSetup:
         return self.boards.home_setup(self.setup)

@@ -13,7 +13,7 @@ from psom.sim.story.canvas import Canvas, pygame
 from psom.sim.story.controls import Controls
 from psom.sim.story.room import box_edges
 
-_MOST_ZOOM = 2.2
+_MOST_ZOOM, _UNAIMED_ZOOM = 2.2, 1.2
 _ROOM_AROUND = 1.15
 _CURVE_POINTS = 7
 # Rendering is most of a frame's time, so an image has fewer pixels while things move.
@@ -21,7 +21,7 @@ _PIXELS_AT_REST, _PIXELS_IN_MOTION, _PIXELS_IN_A_DRAG = 700_000, 60_000, 25_000
 
 
 class Monitor:
-    """A camera's frame in an area of the panel, enlarged around the workspace if it is aimed."""
+    """A camera's frame in an area of the panel, enlarged around the workspace."""
 
     def __init__(self, controls: Controls, name: str, area: pygame.Rect) -> None:
         self.name, self.area, self._controls = name, area, controls
@@ -33,7 +33,7 @@ class Monitor:
         # Around the landmark's pixel, which stays put, so that a bump shows as a shift.
         needed_px = 2 * _ROOM_AROUND * np.abs(self._camera.project(corners_mm) - grid.landmark_px)
         whole = (size_px / frame_px).min()
-        most = _MOST_ZOOM * whole if controls.story.AIMED else whole
+        most = whole * (_MOST_ZOOM if controls.story.AIMED else _UNAIMED_ZOOM)
         self._scale = np.clip((size_px / needed_px.max(axis=0)).min(), whole, most)
         spare_px = frame_px - size_px / self._scale
         first_px = np.clip(grid.landmark_px + 0.5 - size_px / self._scale / 2, 0, np.abs(spare_px))

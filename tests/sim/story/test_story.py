@@ -273,15 +273,20 @@ def test_an_infeasible_cell_is_refused(simulate):
 
 
 @pytest.mark.usefixtures("with_pybullet")
-def test_the_animation_tells_the_story_without_a_display(run_psom, tmp_path):
+def test_the_animation_tells_both_stories_without_a_display(run_psom, tmp_path):
     ran = run_psom("animate", "--width", 240, cwd=tmp_path)
     assert ran.returncode == 0
-    misses_mm = {line.split(":")[0]: float(line.split()[2]) for line in ran.stdout.splitlines()}
+    misses_mm = {
+        line.split(":")[0]: float(line.split("miss ")[1].split()[0])
+        for line in ran.stdout.splitlines()
+    }
     assert misses_mm["start"] < 6 and misses_mm["moved"] > 25 and misses_mm["observed"] < 6
+    assert misses_mm["set down"] > 25 and misses_mm["looked"] < 6
+    assert misses_mm["knocked"] > 10 and misses_mm["recovered"] < 6
     with Image.open(tmp_path / "story.gif") as gif:
         durations_ms = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
     assert len(durations_ms) > 40
-    assert sum(durations_ms) < 30_000
+    assert sum(durations_ms) < 60_000
 
 
 @pytest.mark.usefixtures("with_pybullet")

@@ -5,6 +5,7 @@ import pytest
 
 from psom.experiments.benchmark.desk import missing_programs, open_desk
 from psom.sim.story.layout import PANEL_PX, lay_out
+from psom.sim.story.room_window import FOCAL_PX, ROOM_PX, opening_view
 
 needs_xvfb = pytest.mark.skipif(
     bool(missing_programs()), reason="driving the real window needs Xvfb and xdotool"
@@ -59,6 +60,26 @@ def test_drag_miss_observe_recover(simulate):
         desk.click_panel(layout.cells(layout.steps, 5)[1].center)
         assert miss_mm(desk.line("start")) < 6
 
+        desk.xdotool("key", "q")
+        assert ends_cleanly(desk)
+
+
+@needs_xvfb
+@pytest.mark.usefixtures("with_pybullet")
+def test_a_right_click_knocks_a_camera_at_work_and_s_changes_the_story(simulate):
+    with open_desk("--story", "board") as desk:
+        layout = lay_out(PANEL_PX)
+        desk.click_panel(layout.cells(layout.steps, 5)[3].center)
+        head_mm = simulate().grids["left"].centre_mm((0, 0))
+        desk.point_at(opening_view(simulate()).camera(ROOM_PX, FOCAL_PX).project(head_mm))
+        desk.xdotool("click", 3)
+        assert miss_mm(desk.line("knocked")) > 10
+        assert miss_mm(desk.line("recovered")) < 6
+
+        desk.click_panel(layout.switch.center)
+        desk.line("ready")
+        desk.xdotool("key", "space")
+        assert miss_mm(desk.line("start")) < 6
         desk.xdotool("key", "q")
         assert ends_cleanly(desk)
 
