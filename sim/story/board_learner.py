@@ -40,9 +40,9 @@ class BoardLearner(Learner):
         self.calibration = self.untracked = self._before_looks = self._fitted
         self.tracker, self._looks = None, self._poses
 
-    def look(self, rows: Recording, looks: int) -> None:
+    def look(self, rows: Recording, looks: int, afresh: bool) -> None:
         """Adapt to all the looks since a camera last moved. If it raises, nothing has changed."""
-        before = self.calibration if looks == 1 else self._before_looks
+        before = self.calibration if afresh else self._before_looks
         self.calibration = self.untracked = adapt(before, rows)
         self._before_looks, self._looks = before, looks
 

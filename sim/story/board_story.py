@@ -10,8 +10,10 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.poses import Pose, exp
+from psom.rig.geometry.resection import is_seen
 from psom.rig.locating import locate
+from psom.rig.recording import Recording
 from psom.rig.statuses import Located
 from psom.sim.arm import Arm
 from psom.sim.boards import BoardCell, BoardSetup
@@ -31,6 +33,7 @@ _ROBOT_TICK_S = 0.04  # The robot reports its pose at least this often, however 
 _DISTURBANCES = ("knocked", "moved", "set down")
 _BEFORE_KNOCK_S = 1.5
 _LEAST_MOVE = 0.5  # In its grid, so that a camera set down at random is seen to move.
+_TURN_SHARES = (0.4, 0.8, 0.0)
 _TRIES = 20
 
 
@@ -72,6 +75,7 @@ class BoardStory(Stage):
         self.trace, self.tracks = deque(), True
         self._investing, self._working, self._alarmed = True, False, False
         self._looked: list[Pose] = []
+        self._blind: list[str] = []  # The cameras that saw too little at the last pose.
         self._frames, self._placings, self._frame_s = 0, 0, -np.inf
         self._way = self._now_s, self._goal_deg
         self._rehearse()
@@ -102,6 +106,10 @@ class BoardStory(Stage):
             )
         if self._working:
             return self._caption_at_work()
+        if self.observing_mm is not None and self._blind:
+            return (
+                f"The {self._blind[0]} camera saw too little of the board there, so it is turned."
+            )
         if self.observing_mm is not None:
             return "The arm shows the board once, at the pose that the robot expects most from."
         if self.step == BoardStep.INVEST:
@@ -116,7 +124,7 @@ class BoardStory(Stage):
         if self.doubts:
             return "The robot has doubts. Press O for another look."
         if len(self._looked) > 1:
-            return f"The map now rests on {len(self._looked)} looks, which check each other."
+            return f"The map now rests on {len(self._looked)} looks at the board."
         return "One look at the board places the camera, and the arm hits again."
 
     def _caption_at_work(self) -> str:
@@ -171,6 +179,7 @@ class BoardStory(Stage):
         self.trace.clear()
         self.step, self.setup, self.refusal = BoardStep.INVEST, self.simulation.home_setup(), ""
         self._investing, self._looked, self._script = True, [], self._invest()
+        self._known = self.setup  # As it was at the last fit, look or recovery.
 
     def skip_investment(self) -> None:
         if self.is_investing:
@@ -235,12 +244,10 @@ class BoardStory(Stage):
 
     def _invest(self) -> Script:
         """A time lapse of how the recording was made."""
-        joints_deg, rows = self.boards.joints_deg(self._poses), self.recording
-        assert rows.frame is not None
+        joints_deg = self.boards.joints_deg(self._poses)
         for share in self._during(_INVESTMENT_S):
             frame = max(1, int(share * len(joints_deg)))
-            shown = rows.frame.astype(int) == frame
-            self.recorded_px = {name: seen[shown] for name, seen in rows.pixels.items()}
+            self.recorded_px = _corners_of(self.recording, frame)
             self._goal_deg = joints_deg[frame - 1]
             self.scene.pose(self._goal_deg)
             yield
@@ -270,34 +277,54 @@ class BoardStory(Stage):
         self.bump(camera)
 
     def _look(self) -> Script:
-        poses = [*self._looked, self._pose_to_look_at()]
-        joints_deg = self.boards.joints_deg(poses[-1][None])[0]
-        yield from self._show(self._tip_mm(joints_deg), joints_deg)
-        purpose = f"story {self._placings}"
-        rows = self.boards.observe(self._truth(), Pose.stack(poses), purpose, faults=False)
-        assert rows.frame is not None
-        latest = rows.frame.astype(int) == len(poses)
-        self.recorded_px = {name: seen[latest] for name, seen in rows.pixels.items()}
-        yield from (None for _ in self._during(_EXPOSURE_S))
-        self.recorded_px, self.observing_mm = {}, None
+        """The advice cannot know where a camera went. If that sees too little, the board turns."""
+        needed = [n for n, now in self.setup.tripods.items() if now != self._known.tripods[n]]
+        poses, choices, self._blind = list(self._looked), [self._advised_pose()], []
+        while choices:
+            pose = choices.pop(0)
+            joints_deg = self.boards.joints_deg(pose[None])[0]
+            yield from self._show(self._tip_mm(joints_deg), joints_deg)
+            rows = self._observe([*poses, pose])
+            self.recorded_px = _corners_of(rows, len(poses) + 1)
+            enough = len(self.boards.points_mm) / 2
+            blind = [n for n in needed if is_seen(self.recorded_px[n]).sum() < enough]
+            yield from (None for _ in self._during(_EXPOSURE_S))
+            poses += [pose] if not blind or blind != needed else []
+            if blind != self._blind or not blind:
+                choices = self._poses_facing(blind[0]) if blind else []
+            self.recorded_px, self._blind, needed = {}, blind, blind
+        self.observing_mm = None
         try:
-            if problem := self.boards.first_problem(rows, len(poses)):
-                raise InputError(f"{problem}.")
-            self.learner.look(rows, len(poses))
+            if self._blind:
+                raise InputError(f"the {self._blind[0]} camera sees too little of the board.")
+            self.learner.look(self._observe(poses), len(poses), afresh=not self._looked)
         except InputError as error:
             self._reach("unseen")
             self.step, self.refusal = BoardStep.SET_DOWN, f"Nothing learned: {error}"
         else:
-            self._looked = poses
+            self._looked, self._known = poses, self.setup
             self._reach("looked")
 
-    def _pose_to_look_at(self) -> Pose:
-        """The advised pose if the arm can take it, or else the first of the recording."""
+    def _observe(self, poses: list[Pose]) -> Recording:
+        purpose = f"story {self._placings}"
+        return self.boards.observe(self._truth(), Pose.stack(poses), purpose, faults=False)
+
+    def _advised_pose(self) -> Pose:
+        """Or, if the arm cannot take it, the first pose of the recording."""
         if (advice := self.learner.calibration.next_pose) is not None:
             pose = Pose.from_quaternion(advice[3:], advice[:3])
             if self.boards.can_take(pose[None])[0]:
                 return pose
         return self._poses[0]
+
+    def _poses_facing(self, camera: str) -> list[Pose]:
+        """The board in the middle, turned part of the way to where the robot last knew a camera."""
+        middle_mm = self.simulation.from_unit([0, 0, 0])
+        x_mm, y_mm, _ = self.learner.calibration.cameras[camera].centre_mm - middle_mm
+        upright = Pose.shift(-middle_mm) @ self.boards.pose_at(middle_mm)
+        turns = np.outer(_TURN_SHARES, (0, 0, math.atan2(y_mm, x_mm)))
+        poses = [Pose(exp(turn), middle_mm) @ upright for turn in turns]
+        return [pose for pose in poses if self.boards.can_take(pose[None])[0]]
 
     def _go_on_working(self) -> None:
         if self._now_s - self._way[0] > _WAY_S + _STAY_S:
@@ -335,6 +362,7 @@ class BoardStory(Stage):
         self._reach(self._event)
         status = self.learner.tracker.last.status
         if self._alarmed and status == "ok":
+            self._known = self.setup
             self._report("recovered")
         self._alarmed = status == "moved" or (self._alarmed and status != "ok")
 
@@ -370,3 +398,7 @@ class BoardStory(Stage):
 
     def _truth(self) -> BoardSetup:
         return self.boards.home_setup(self.setup)
+
+
+def _corners_of(rows: Recording, frame: int) -> dict[str, Floats]:
+    return {name: seen[rows.frame == str(frame)] for name, seen in rows.pixels.items()}

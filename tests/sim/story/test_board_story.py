@@ -109,7 +109,7 @@ def test_a_camera_that_faces_away_learns_nothing(controls):
     story, before = controls.story, controls.story.learner.calibration
     story.setup = story.setup.bumped("left", 90)
     assert after(controls, "o").event == "unseen"
-    assert "board not found: camera left" in story.refusal
+    assert "left camera sees too little" in story.refusal
     assert story.learner.calibration is before
 
 
