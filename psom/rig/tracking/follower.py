@@ -62,7 +62,7 @@ class Follower:
 
     def __init__(self, start: Start, lag_s: float) -> None:
         self.start, self.state, self._table = start, start.state.copy(), start.table
-        self.state["lag"], self.state["covariances"][0, :, LAG, LAG] = lag_s, _LAG_SD_S**2
+        _with_lag(self.state[0], lag_s)
         self.error_mm2 = self.state["error_mm2"]
         self.moved = self.knows_lag = self.followed = self._is_weighty = False
         self.misses, self.unseen_frames, self.seen_s = 0, 0, -np.inf
@@ -88,6 +88,11 @@ class Follower:
         """Whether the frames that missed are more than one wrong detection in a stream."""
         return self.misses > 1 or self._is_weighty or self.seen_s == -np.inf
 
+    @property
+    def sees_views(self) -> bool:
+        """Whether its last frame alone tells the target's pose."""
+        return bool(self.state["rank"][0] > 3)
+
     def begin(self, time_s: float) -> None:
         self.state["time"] = time_s
 
@@ -95,7 +100,7 @@ class Follower:
         path, time_s, points_mm, readings = look
         if 3 * len(readings) > len(self._work):
             self._work = np.empty((3 * len(readings), 8))
-        if self._anchor is None and not self.knows_lag and len(readings):
+        if self._anchor is None and not self.knows_lag and len(readings) and len(path) > 1:
             self._restart([])
         outcome = kernel.update(
             self.state, self._table, path, self._work, False, time_s, points_mm, readings
@@ -111,7 +116,7 @@ class Follower:
         elif outcome == MISSES:
             self._miss(look)
         if self._anchor is not None and not self.misses:
-            self._keep_up()
+            self._keep_up(len(path) == 1)
 
     def witnessed(self, time_s: float) -> None:
         self.misses, self.unseen_frames, self.seen_s = 0, 0, time_s
@@ -140,7 +145,7 @@ class Follower:
             self._missed.clear()
         self.misses += 1
         self._missed.append((look, self._innovation(), pose_of(self.state["view"][0])))
-        self._is_weighty, whole = len(look.path) == 1, self.state["rank"][0] > 3
+        self._is_weighty, whole = len(look.path) == 1, self.sees_views
         needed = _AGREEING_VIEWS if whole and self._is_weighty else _AGREEING
         if self.misses < needed or (self.misses > _LOST and self.misses % _LOST):
             return
@@ -155,9 +160,7 @@ class Follower:
             return
         if self.misses >= _LOST or whole:
             count = (
-                len(looks)
-                if (self.misses >= _LOST and not self._is_weighty) or not whole
-                else needed
+                len(looks) if (self.misses >= _LOST and not self._is_weighty) or not whole else needed
             )
             self._explain(list(looks[-count:]), anew=True, anywhere=self._resected(count))
 
@@ -190,14 +193,14 @@ class Follower:
             return None
         return resect_views(optics, points_mm[None, seen], readings[None, seen])[0, 0]
 
-    def _keep_up(self) -> None:
+    def _keep_up(self, at_a_stop: bool) -> None:
         """Replay as the robot's travel grows, unless the frames that told most are gone."""
         travel_mm = self._travel_mm.item() - self._since_mm
         if travel_mm > _REPLAY_GROWTH * self._replayed_mm + _REPLAY_MM and self._kept:
             self._replayed_mm = travel_mm
             if self._travel_mm.item() - self._kept[0][1] > travel_mm / 2:
                 self._explain([look for look, _ in self._kept])
-        if not self.moved and (self.knows_lag or len(self._kept) == _KEPT_FRAMES):
+        if not self.moved and (self.knows_lag or at_a_stop or len(self._kept) == _KEPT_FRAMES):
             self._anchor = None
 
     def _restart(self, looks: list[Look]) -> None:
@@ -241,7 +244,8 @@ class Follower:
             self._restart(looks)
             self._anchor = anchor
         if knows_lag and not self.knows_lag and best.move_sd is not None:
-            self._anchor = self._prior(anchor, None, best.state["lag"][0])
+            self._anchor = anchor.copy()
+            _with_lag(self._anchor[0], best.state["lag"][0])
         self.knows_lag = knows_lag
         self._settle(best.state, best.move_sd is not None)
         if best.outcomes[-1] == FITS:
@@ -265,13 +269,14 @@ class Follower:
     def _prior(self, anchor: Any, move_sd: Floats | None, lag_s: float | None) -> Any:
         prior = anchor.copy()
         state = prior[0]
+        state["best"], state["noisiness"] = self.state["best"][0], self.state["noisiness"][0]
+        state["costs"] = self.state["costs"][0]
         covariance = state["covariances"][state["best"]]
         if move_sd is not None:
             moves = per_move_of(pose_of(state["pose"])) * move_sd
             covariance[:6, :6] += moves @ moves.T
         if lag_s is not None:
-            covariance[LAG] = covariance[:, LAG] = 0
-            state["lag"], covariance[LAG, LAG] = lag_s, _LAG_SD_S**2
+            _with_lag(state, lag_s)
         return prior
 
     def _replayed(
@@ -321,3 +326,10 @@ class Follower:
         if moved and not self.moved:
             self._moved_s, self.before_move = state["time"], pose_of(self._anchor["pose"][0])
         self.state[:], self.moved = replay, moved
+
+
+def _with_lag(state: Any, lag_s: float) -> None:
+    """Forget the lag, but for this rough value."""
+    covariances = state["covariances"]
+    covariances[:, LAG] = covariances[:, :, LAG] = state["means"][:, LAG] = 0
+    state["lag"], covariances[:, LAG, LAG] = lag_s, _LAG_SD_S**2

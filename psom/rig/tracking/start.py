@@ -22,7 +22,9 @@ from psom.rig.tracking.kernel import DRIFTS, ERROR, RATE, SIZE, STATE, TABLE_NOD
 
 _DRIFT_SHAPE = np.repeat([1.0, 0.2], 3)  # as MOVES_SD: a mount sags more than it slides
 _TABLE_REACH, _TRUSTED_REACH = 2.0, 1.15  # in half widths of the workspace
-_UNSURE_BEYOND = 12.0  # times the model's error, per half width beyond the trusted reach
+# Times the model's error, per half width beyond the trusted reach. A PSOM has no covariance.
+_UNSURE_BEYOND, _PSOM_UNSURE_BEYOND = 2.0, 12.0
+_SINCE_THE_FIT_S = 5.0  # of drift that each filter allows before the first frame
 _LEAST_ERROR = 0.25  # of the noise
 _POSE_SHARE = 0.5  # of the model's error, which a better pose could take away
 _PROBES = 100
@@ -32,6 +34,7 @@ class Start(NamedTuple):
     """`table` holds the flange's error on a grid, as a twist, and how unsure the model is there.
 
     `optics` are the fitted ones, and `floor_mm` is the error that the model came with.
+    `pixel_mm` is what an error of one pixel in this camera costs `locate`.
     """
 
     sensor: Sensor
@@ -39,6 +42,7 @@ class Start(NamedTuple):
     state: Any
     table: Floats
     floor_mm: float
+    pixel_mm: float = 0.0
 
 
 def matrix_of(pose: Pose) -> Floats:
@@ -65,7 +69,7 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
     span, nodes_mm = workspace.span, model.weights[POSITION].reshape(-1, 3)
     along = span.coordinates(nodes_mm)
     bounds = np.column_stack([along.min(axis=0), along.max(axis=0)])
-    to_table, grid_mm, unsure = _grid(span, bounds, _TRUSTED_REACH)
+    to_table, grid_mm, outside = _grid(span, bounds, _TRUSTED_REACH)
     held = project(model, grid_mm).pixels
     noise_px = np.sqrt(max(model.noise_px**2 - model.model_px**2, LEAST_NOISE**2))
     probes_mm, starts, jacobians = workspace.sites_mm[: len(workspace.probes)], {}, []
@@ -85,7 +89,7 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
         state = _state(sensor, optics, camera.pose @ Pose.shift(sensor.pivot_mm))
         state["to_table"], state["quietest"] = to_table, 0.2 if model.method == PLAIN else 1
         state["noise"][0, :size] = noise_px * np.broadcast_to(model.sigma.get(name, 1.0), size)
-        table = np.column_stack([np.zeros_like(shifts_mm), shifts_mm, unsure])
+        table = np.column_stack([np.zeros_like(shifts_mm), shifts_mm, 1 + _PSOM_UNSURE_BEYOND * outside])
         starts[name] = Start(sensor, optics, state, table, model.expected_mm)
         jacobians.append(optics.image(camera.pose[None], probes_mm).per_local[0] @ camera.world2cam)
     shares = dict.fromkeys(starts, model.model_px / noise_px)
@@ -99,9 +103,9 @@ def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[
         rotation = np.broadcast_to(rotation, (len(at_mm), 3, 3))
         return robot.basis(Pose(rotation, at_mm - rotation @ robot.anchor_mm))
 
-    to_table, grid_mm, unsure = _grid(robot.grid.span, robot.grid.lattice.bounds, _TABLE_REACH)
+    to_table, grid_mm, outside = _grid(robot.grid.span, robot.grid.lattice.bounds, _TABLE_REACH)
     on_grid = basis(grid_mm, robot.usual)
-    table = np.column_stack([on_grid @ values[ROBOT_ERROR], unsure])
+    table = np.column_stack([on_grid @ values[ROBOT_ERROR], 1 + _UNSURE_BEYOND * outside])
     turned = basis(grid_mm[[0, 0, 0]], exp(np.eye(3)) @ robot.usual)
     per_turn = (turned - on_grid[0]) @ values[ROBOT_ERROR]
     # Away from the recorded poses the robot is less well known. Their mean error is in the poses.
@@ -111,7 +115,7 @@ def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[
     variances = np.sum(np.tensordot(shifts, covariance, 1) * shifts, axis=(1, 2))
     variances += np.sum(model.pose_error_sd[3:6] ** 2) + LEAST_NOISE**2
     relative = variances[: len(table)] / variances[len(table) :].mean()
-    table[:, 6] = np.maximum(unsure, np.sqrt(relative))
+    table[:, 6] = np.maximum(table[:, 6], np.sqrt(relative))
     probes_mm = seen_points(model, on_wrist)[1]
     probes_mm, starts, own = probes_mm[evenly(len(probes_mm), _PROBES)], {}, {}
     for name, term in model.sightings(model.looks, names_on(model, on_wrist)).items():
@@ -136,7 +140,7 @@ def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[
 
 
 def _grid(span: Span, bounds: Floats, reach: float) -> tuple[Floats, Floats, Floats]:
-    """The map to a table's indices, its nodes held within a reach, and how unsure each node is."""
+    """The map to a table's indices, its nodes held within a reach, and how far outside each is."""
     ndim, middle, half = len(bounds), bounds.mean(axis=1), np.ptp(bounds, axis=1) / 2
     halves = np.linspace(-_TABLE_REACH, _TABLE_REACH, TABLE_NODES)
     nodes = halves[np.indices([TABLE_NODES] * 3).reshape(3, -1).T[:, :ndim]]
@@ -145,7 +149,7 @@ def _grid(span: Span, bounds: Floats, reach: float) -> tuple[Floats, Floats, Flo
     to_table[:ndim, 3] = (span.coordinates(np.zeros(3)) - middle + _TABLE_REACH * half) * per_mm
     beyond = np.linalg.norm(np.maximum(np.abs(nodes) - _TRUSTED_REACH, 0), axis=1)
     nodes_mm = span.positions(middle + half * nodes.clip(-reach, reach))
-    return to_table, nodes_mm, 1 + _UNSURE_BEYOND * beyond
+    return to_table, nodes_mm, beyond
 
 
 def _state(sensor: Sensor, optics: Optics | None, pivot2cam: Pose) -> Any:
@@ -201,9 +205,11 @@ def _with_errors(
         first = np.zeros((len(DRIFTS), SIZE, SIZE))
         first[:, :6, :6], first[:, ERROR:, ERROR:] = _POSE_SHARE**2 * smooth, np.eye(6)
         first[:, RATE:ERROR, RATE:ERROR] = DRIFTS[:, 1, None, None] ** 2 * state["drift"]
+        first[:, :6, :6] += _SINCE_THE_FIT_S * DRIFTS[:, 0, None, None] ** 2 * state["drift"]
         state["covariances"], state["costs"] = first, np.arange(len(DRIFTS))
         state["error_mm2"] = np.sum(state["metric"] * first[0, :6, :6])
-    return {
-        name: start if np.isfinite(start.floor_mm) else start._replace(floor_mm=noise_mm)
-        for name, start in starts.items()
-    }
+        starts[name] = start._replace(
+            floor_mm=start.floor_mm if np.isfinite(start.floor_mm) else noise_mm,
+            pixel_mm=float(np.sqrt(np.mean(np.sum(gain[..., :2] ** 2, 1)))) if start.optics else 0.0,
+        )
+    return starts

@@ -27,7 +27,8 @@ from psom.rig.tracking.kernel import LAG, LEVER_MM
 from psom.rig.tracking.room import Room
 from psom.rig.tracking.start import pose_of, starts_of
 
-_REPAIRED, _VAGUE = 1.6, 3.0  # times the error that the model came with
+# What a camera's pose may add to the error: a share of the model's own, or so many pixels.
+_REPAIRED, _VAGUE = (1.25, 0.3), (3.0, 1.0)
 _UNSEEN_S, _UNSEEN_FRAMES = 2.0, 10  # Both must pass before a camera counts as unseen.
 _MEAN_OVER_RMS = 0.9  # of a Gaussian error's length
 _STOP_MM, _STOP_S = 50.0, 3.0  # Without times, so long a step is a move between stops, and so slow.
@@ -80,6 +81,10 @@ class Tracker:
         }
         self._first_mm2 = sum(each.error_mm2.item() for each in self._followers.values())
         self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
+        self._limits_mm2 = {
+            name: [max(share * each.start.floor_mm, px * each.start.pixel_mm) ** 2 for share, px in (_REPAIRED, _VAGUE)]
+            for name, each in self._followers.items()
+        }
         self._unplaced = {name for name, placement in model.placements.items() if placement.doubts}
         placing = {doubt for name in self._unplaced for doubt in model.placements[name].doubts}
         self._doubts = tuple(doubt for doubt in model.doubts if doubt not in placing)
@@ -338,14 +343,14 @@ class Tracker:
                 each.error_mm2.item() if each.followed else each.start.state["error_mm2"].item()
             )
             total_mm2, followed = total_mm2 + error_mm2, followed or each.followed
-            excess = 1 + _MEAN_OVER_RMS**2 * error_mm2 / each.start.floor_mm**2
-            if each.moved and excess < _REPAIRED**2 and self._holds(each):
+            repaired_mm2, vague_mm2 = self._limits_mm2[name]
+            if each.moved and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2) and self._holds(each):
                 each.repaired()
             if each.moved:
                 reasons[name] = "moved"
             elif not each.followed:
                 continue
-            elif excess > _VAGUE**2 or (each.misses and each.is_in_doubt):
+            elif error_mm2 > vague_mm2 or (each.misses and each.is_in_doubt):
                 reasons[name] = "uncertain"
             elif now_s - each.seen_s > _UNSEEN_S and (
                 each.unseen_frames >= _UNSEEN_FRAMES or each.seen_s == -math.inf
