@@ -19,15 +19,17 @@ from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.learners.guessing import LAGS_S
 from psom.rig.tracking import kernel
-from psom.rig.tracking.kernel import BLANK, FITS, LAG, MISSES, SIZE
+from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
 
 _AGREEING = 3  # frames that make a move; two wrong detections may agree by chance
 _AGREEING_VIEWS = 2  # the same for whole views at stops
+_PROVING = 6  # frames that must fit a lag that was found before a move could be told from it
 _LOST = 10  # misses in a row, from which the camera is looked for anywhere
 _KEPT_FRAMES, _SEARCHED_FRAMES = 300, 24
 _LAG_SD_S = 0.025  # half a step of LAGS_S
-_DECISIVE = 30.0  # of cost: what rules out another lag, and what a change of a known lag must gain
+_DECISIVE = 30.0  # of cost: what rules out another lag
+_NEW_LAG_COST = 80.0  # of a change in a known lag: far above that of a knock, which looks the same
 _MOVE_COST, _OTHER_LAG_COST = -2 * np.log(CHANCE), 2 * np.log(len(LAGS_S))
 _ANNEALING = 8.0, 3.0, 1.0, 1.0  # times the noise, in the passes of a replay
 _FITTING_SHARE = 0.75
@@ -50,6 +52,11 @@ class _Explanation(NamedTuple):
     outcomes: list[int]
     move_sd: Floats | None
 
+    @property
+    def lag_s(self) -> float:
+        state = self.state[0]
+        return float(state["lag"] + state["means"][state["best"], LAG])
+
 
 class Follower:
     """`state` is the kernel's record. It is changed in place, and `anchor` is a copy from before.
@@ -64,10 +71,12 @@ class Follower:
         self.start, self.state, self._table = start, start.state.copy(), start.table
         _with_lag(self.state[0], lag_s)
         self.error_mm2 = self.state["error_mm2"]
-        self.moved = self.knows_lag = self.followed = self._is_weighty = False
+        self.moved = self.knows_lag = self.followed = False
+        self._is_weighty, self._unproven = False, 0
         self.misses, self.unseen_frames, self.seen_s = 0, 0, -np.inf
         self._work, self._moved_s = np.empty((6, 8)), -np.inf
         self._anchor: Any = None
+        self._before_stop: Any = None
         self.before_move = self.pose
         self._kept: deque[tuple[Look, float]] = deque(maxlen=_KEPT_FRAMES)  # with the travel so far
         self._missed: deque[tuple[Look, Floats, Pose]] = deque(maxlen=_SEARCHED_FRAMES)
@@ -85,8 +94,12 @@ class Follower:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether the frames that missed are more than one wrong detection in a stream."""
-        return self.misses > 1 or self._is_weighty or self.seen_s == -np.inf
+        """Whether the frames that missed are more than one wrong detection in a stream.
+
+        Early in a log, a lag that explains them may still turn out to be a move.
+        """
+        weighty = self._is_weighty or self.seen_s == -np.inf
+        return self._unproven > 0 or self.misses > 1 or (weighty and self.misses > 0)
 
     @property
     def sees_views(self) -> bool:
@@ -100,6 +113,12 @@ class Follower:
         path, time_s, points_mm, readings = look
         if 3 * len(readings) > len(self._work):
             self._work = np.empty((3 * len(readings), 8))
+        if len(path) == 1:
+            self._before_stop = self.state.copy()
+        elif self._before_stop is not None:  # It was no stop, so its frame may have lagged.
+            if not self.moved and len(path):
+                self.state[:], self.misses = self._before_stop, 0
+            self._before_stop = None
         if self._anchor is None and not self.knows_lag and len(readings) and len(path) > 1:
             self._restart([])
         outcome = kernel.update(
@@ -113,7 +132,8 @@ class Follower:
             self._kept.append((look, self._travel_mm.item()))
         if outcome == FITS:
             self.witnessed(time_s)
-        elif outcome == MISSES:
+            self._unproven = max(self._unproven - 1, 0)
+        elif outcome == MISSES or (outcome == EARLY and not self.knows_lag):
             self._miss(look)
         if self._anchor is not None and not self.misses:
             self._keep_up(len(path) == 1)
@@ -147,7 +167,9 @@ class Follower:
         self._missed.append((look, self._innovation(), pose_of(self.state["view"][0])))
         self._is_weighty, whole = len(look.path) == 1, self.sees_views
         needed = _AGREEING_VIEWS if whole and self._is_weighty else _AGREEING
-        if self.misses < needed or (self.misses > _LOST and self.misses % _LOST):
+        if self.misses < needed or (
+            self.misses > _LOST and self.misses % (self.misses // _LOST + 2)
+        ):
             return
         if self._anchor is not None and self._explain([each for each, _ in self._kept]):
             return
@@ -160,7 +182,9 @@ class Follower:
             return
         if self.misses >= _LOST or whole:
             count = (
-                len(looks) if (self.misses >= _LOST and not self._is_weighty) or not whole else needed
+                len(looks)
+                if (self.misses >= _LOST and not self._is_weighty) or not whole
+                else needed
             )
             self._explain(list(looks[-count:]), anew=True, anywhere=self._resected(count))
 
@@ -217,14 +241,18 @@ class Follower:
         few = [looks[index] for index in evenly(len(looks), _SEARCHED_FRAMES)]
         moves: list[tuple[Floats | None, Pose | None]] = [(None, None)]
         if self._may_have_moved(looks[-1]):
-            moves.append((MOVES_SD[2], None))
+            # A light at rest would pass for repaired if its move were taken to be small.
+            moves += [(sd, None) for sd in MOVES_SD[2::-1][: 3 if self.sees_views else 1]]
             if anywhere is not None or self.moved:
                 moves.append((MOVES_SD[3], anywhere or self.pose))
-        tries = [(sd, pose, None, _MOVE_COST * (sd is not None)) for sd, pose in moves]
+        move_cost = _MOVE_COST if anew or self.moved or self.misses else _DECISIVE
+        tries = [(sd, pose, None, move_cost * (sd is not None)) for sd, pose in moves]
         best, knows_lag = self._likeliest(anchor, looks, tries), self.knows_lag
         lags_s = LAGS_S[looks[-1].time_s - LAGS_S < looks[-1].path[-1, 0] + _LAG_SD_S]
         if len(looks[-1].path) > 1 and len(lags_s) and not (knows_lag and self._fits(best)):
-            cost = _DECISIVE if knows_lag else _OTHER_LAG_COST
+            # The kept frames had their chance to show another lag, before these were taken alone.
+            shown = anew and self.covariance[LAG, LAG] < (_LAG_SD_S / 10) ** 2
+            cost = _NEW_LAG_COST if knows_lag or shown else _OTHER_LAG_COST
             others = [(*each[:2], lag_s, each[3] + cost) for each in tries[:2] for lag_s in lags_s]
             costs = np.array(
                 [self._replayed(anchor, few, *each, _ANNEALING[:1]).cost for each in others]
@@ -232,10 +260,11 @@ class Follower:
             order = costs.argsort()
             rival = self._likeliest(anchor, looks, [others[index] for index in order[:3]])
             best = min(best, rival, key=lambda each: each.cost)
-            far = np.abs(np.resize(lags_s, len(costs)) - best.state["lag"][0]) > 4 * _LAG_SD_S
+            far = np.abs(np.resize(lags_s, len(costs)) - best.lag_s) > 4 * _LAG_SD_S
             other = [others[index] for index in order[far[order]][:1]]
             decided = len(tries) > 1 and all(
-                self._replayed(anchor, looks, *each).cost > best.cost + _DECISIVE for each in other
+                each.cost > best.cost + _DECISIVE or abs(each.lag_s - best.lag_s) < _LAG_SD_S / 5
+                for each in (self._replayed(anchor, looks, *each) for each in other)
             )
             knows_lag = bool(decided) or (knows_lag and best is not rival)
         if not self._fits(best):
@@ -245,8 +274,9 @@ class Follower:
             self._anchor = anchor
         if knows_lag and not self.knows_lag and best.move_sd is not None:
             self._anchor = anchor.copy()
-            _with_lag(self._anchor[0], best.state["lag"][0])
+            _with_lag(self._anchor[0], best.lag_s)
         self.knows_lag = knows_lag
+        self._unproven = _PROVING if len(tries) == 1 and self.misses else self._unproven
         self._settle(best.state, best.move_sd is not None)
         if best.outcomes[-1] == FITS:
             self.witnessed(looks[-1].time_s)
@@ -256,10 +286,15 @@ class Follower:
         """Not while a lag could put the frames before the start of the robot's log."""
         if len(look.path) == 1 or look.time_s - look.path[0, 0] > LAGS_S[-1] + 0.2:
             return True
-        return self.moved or bool(np.ptp(look.path[:, 1:4], axis=0).max() < _REST_MM)
+        # A robot that rests may have stopped just before its log began, and still be seen to move.
+        settled = self.seen_s > -np.inf or self.misses >= 2 * _AGREEING
+        return self.moved or bool(settled and np.ptp(look.path[:, 1:4], axis=0).max() < _REST_MM)
 
     def _fits(self, explanation: _Explanation) -> bool:
-        outcomes = explanation.outcomes
+        outcomes = [
+            MISSES if each == EARLY and not self.knows_lag else each
+            for each in explanation.outcomes
+        ]
         latest = outcomes[-_AGREEING:].count(MISSES) <= (len(outcomes) > _LOST)
         return latest and outcomes.count(MISSES) <= (1 - _FITTING_SHARE) * len(outcomes)
 

@@ -24,7 +24,8 @@ from psom.rig.geometry.trajectory import LONGEST_STEP_S
 LAG, RATE, ERROR, SIZE = 6, 7, 13, 19  # where each part of the state starts, after the pose
 # Per filter: a random walk in rad/√s, and the usual rate of a steady creep in rad/s.
 DRIFTS = np.array([[3e-6, 1e-6], [1e-5, 1e-5], [2e-5, 1e-4], [1e-4, 1e-5], [5e-4, 5e-4]])
-FITS, MISSES, BLANK, OFF_PATH = range(4)
+# OFF_PATH: the robot's log lacks that moment. EARLY: only because the lag is negative.
+FITS, MISSES, BLANK, OFF_PATH, EARLY = range(5)
 TABLE_NODES = 13
 LEVER_MM = 200.0  # A turn of the flange counts as this much travel per rad.
 
@@ -33,11 +34,14 @@ _ERROR_LASTS_MM = 250.0
 _LAG_WALK_S = 2e-5  # per √s: two clocks run apart
 _JITTER_S = 2e-4  # of a stamp
 _AHEAD_S = 0.04  # how far the robot's path is extrapolated
+_VAGUEST_MM = 3.0  # of the path between its poses; a frame that lies there tells nothing
+_EARLY_COST = 15.0  # per row, where a frame that fits costs about 1
 _STEP_S = 1e-3  # of the difference that gives the velocity
 _GATE_SIGMAS, _GATE_AFTER_A_MISS = 2.6, 1.9  # beyond the root of the number of rows
 _TAIL = 3.0  # Beyond the gate, a frame costs as under a Student t with these degrees of freedom.
 _BEHIND, _RESEEDED = 14.0, 9.0  # of cost: a filter so far behind starts again from the best
 _RAGGED = 16.0  # times the noise's variance: points that no view of the target explains
+_CHANCE_VARIANCE, _SMOOTH_POINTS = 1.5, 4
 _RAGGED_PX = 1.5  # and they must be off by this much
 _NOISE_PACE, _NOISE_PACE_AT_STOPS, _NOISIEST = 0.03, 0.2, 6.0
 
@@ -452,25 +456,29 @@ def _update(
     if len(readings):
         shown_s = time_s - s["lag"] if len(path) > 1 else path[0, 0]
         unsure, known = 1.0, False
-        for early in range(1, -1, -1):
-            known = _flange_at(s, path, shown_s - early * _STEP_S)
-            if not early:
+        for back in range(1, -1, -1):
+            known = _flange_at(s, path, shown_s - back * _STEP_S)
+            if not back:
                 _twist_from(s["flange"], s["last"], s["per_lag"])
                 for i in range(6):
                     travel_mm += (s["per_lag"][i] * (LEVER_MM if i < 3 else 1.0)) ** 2
                 _copy(s["flange"], s["last"])
-            unsure = _view(s, table, s["earlier"] if early else s["view"])
+            unsure = _view(s, table, s["earlier"] if back else s["view"])
         travel_mm = math.sqrt(travel_mm) if math.isfinite(travel_mm) else 0.0
         _twist_from(s["earlier"], s["view"], s["per_lag"])
         for i in range(6):
             s["per_lag"][i] /= _STEP_S
         seen = _residuals(s, points, readings, work)
-        if seen and not known:
-            outcome = OFF_PATH
-            s["cost"] += 2 * min(seen * s["size"], 6)
+        if seen and (not known or s["vague_mm"] > _VAGUEST_MM):
+            early = not known and time_s <= path[len(path) - 1, 0] + _STEP_S < shown_s
+            outcome, s["rank"] = EARLY if early else OFF_PATH, 0
+            s["cost"] += (_EARLY_COST if early else 2) * min(seen * s["size"], 6)
         elif seen:
             variance, noisiness = _compress(s, work, seen), s["noisiness"]
-            _linearise(s, unsure * max(noisiness, 1.0), max(variance, noisiness**2), s["vague_mm"])
+            # What the points keep beyond their noise is a smooth error, and does not average out.
+            smooth = max(variance - _CHANCE_VARIANCE * noisiness**2, 0.0) * seen / _SMOOTH_POINTS
+            total = max(variance, noisiness**2) + smooth
+            _linearise(s, unsure * max(noisiness, 1.0), total, s["vague_mm"])
             ragged = variance > max(_RAGGED * noisiness**2, (_RAGGED_PX / s["noise"][0]) ** 2)
             outcome = MISSES if ragged else FITS
             s["cost"] += 6 * math.log(max(variance / noisiness**2, 1.0))

@@ -89,7 +89,9 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
         state = _state(sensor, optics, camera.pose @ Pose.shift(sensor.pivot_mm))
         state["to_table"], state["quietest"] = to_table, 0.2 if model.method == PLAIN else 1
         state["noise"][0, :size] = noise_px * np.broadcast_to(model.sigma.get(name, 1.0), size)
-        table = np.column_stack([np.zeros_like(shifts_mm), shifts_mm, 1 + _PSOM_UNSURE_BEYOND * outside])
+        table = np.column_stack(
+            [np.zeros_like(shifts_mm), shifts_mm, 1 + _PSOM_UNSURE_BEYOND * outside]
+        )
         starts[name] = Start(sensor, optics, state, table, model.expected_mm)
         jacobians.append(optics.image(camera.pose[None], probes_mm).per_local[0] @ camera.world2cam)
     shares = dict.fromkeys(starts, model.model_px / noise_px)
@@ -154,7 +156,8 @@ def _grid(span: Span, bounds: Floats, reach: float) -> tuple[Floats, Floats, Flo
 
 def _state(sensor: Sensor, optics: Optics | None, pivot2cam: Pose) -> Any:
     state = np.zeros(1, STATE)
-    state["target"] = state["usual"] = state["last"] = np.eye(3, 4)
+    state["target"] = state["usual"] = np.eye(3, 4)
+    state["last"] = np.nan
     state["pose"], state["pivot"] = matrix_of(pivot2cam), sensor.pivot_mm
     state["scale"] = state["noisiness"] = state["quietest"] = 1
     state["size"], state["on_wrist"] = optics.size if optics else 6, sensor.on_wrist
@@ -210,6 +213,8 @@ def _with_errors(
         state["error_mm2"] = np.sum(state["metric"] * first[0, :6, :6])
         starts[name] = start._replace(
             floor_mm=start.floor_mm if np.isfinite(start.floor_mm) else noise_mm,
-            pixel_mm=float(np.sqrt(np.mean(np.sum(gain[..., :2] ** 2, 1)))) if start.optics else 0.0,
+            pixel_mm=float(np.sqrt(np.mean(np.sum(gain[..., :2] ** 2, 1))))
+            if start.optics
+            else 0.0,
         )
     return starts

@@ -82,7 +82,10 @@ class Tracker:
         self._first_mm2 = sum(each.error_mm2.item() for each in self._followers.values())
         self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
         self._limits_mm2 = {
-            name: [max(share * each.start.floor_mm, px * each.start.pixel_mm) ** 2 for share, px in (_REPAIRED, _VAGUE)]
+            name: [
+                max(share * each.start.floor_mm, px * each.start.pixel_mm) ** 2
+                for share, px in (_REPAIRED, _VAGUE)
+            ]
             for name, each in self._followers.items()
         }
         self._unplaced = {name for name, placement in model.placements.items() if placement.doubts}
@@ -344,13 +347,17 @@ class Tracker:
             )
             total_mm2, followed = total_mm2 + error_mm2, followed or each.followed
             repaired_mm2, vague_mm2 = self._limits_mm2[name]
-            if each.moved and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2) and self._holds(each):
+            if (
+                each.moved
+                and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2)
+                and self._holds(each)
+            ):
                 each.repaired()
             if each.moved:
                 reasons[name] = "moved"
             elif not each.followed:
                 continue
-            elif error_mm2 > vague_mm2 or (each.misses and each.is_in_doubt):
+            elif error_mm2 > vague_mm2 or each.is_in_doubt:
                 reasons[name] = "uncertain"
             elif now_s - each.seen_s > _UNSEEN_S and (
                 each.unseen_frames >= _UNSEEN_FRAMES or each.seen_s == -math.inf
