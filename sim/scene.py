@@ -20,7 +20,7 @@ from psom.sim.urdf import PUMA_FOLDER, Urdf, load_urdf
 
 STEP_S = 1 / 240
 
-_MOTOR_GAIN = 0.15
+_MOTOR_GAINS = 0.15, 1.0
 _UNSTATED_TORQUE_NM, _UNSTATED_SPEED = 500.0, 2.0
 _STEEL, _WHITE, _WOOD = (0.6, 0.62, 0.66, 1), (1, 1, 1, 1), (0.62, 0.48, 0.33, 1)
 _WIRE_RADIUS_MM, _WIRE_MM = 0.5, 40.0
@@ -73,8 +73,13 @@ class Scene:
         offset = ((self._base_mm + offset_mm) * METRES_PER_MM).tolist()
         self.client.resetBasePositionAndOrientation(self.robot, offset, (0, 0, 0, 1))
 
-    def drive(self, joints_deg: Floats, seconds: float) -> None:
-        """Let the motors pull towards these angles for a time, within their speed and torque."""
+    def drive(
+        self, joints_deg: Floats, seconds: float, gains: tuple[float, float] = _MOTOR_GAINS
+    ) -> None:
+        """Let the motors pull towards these angles for a time, within their speed and torque.
+
+        `gains` are PyBullet's, of position and velocity. A low velocity gain lets the arm overshoot.
+        """
         for joint, angle in zip(self.joints, joints_deg * self._si_per_unit, strict=True):
             torque, speed = self.client.getJointInfo(self.robot, joint)[10:12]
             self.client.setJointMotorControl2(
@@ -83,7 +88,8 @@ class Scene:
                 self.client.POSITION_CONTROL,
                 targetPosition=angle,
                 force=torque or _UNSTATED_TORQUE_NM,
-                positionGain=_MOTOR_GAIN,
+                positionGain=gains[0],
+                velocityGain=gains[1],
                 maxVelocity=speed or _UNSTATED_SPEED,
             )
         for _ in range(max(1, round(seconds / STEP_S))):
