@@ -78,7 +78,7 @@ class Scene:
     ) -> None:
         """Let the motors pull towards these angles for a time, within their speed and torque.
 
-        `gains` are PyBullet's, of position and velocity. A low velocity gain lets the arm overshoot.
+        `gains` are PyBullet's, of position and velocity; a low velocity gain overshoots.
         """
         for joint, angle in zip(self.joints, joints_deg * self._si_per_unit, strict=True):
             torque, speed = self.client.getJointInfo(self.robot, joint)[10:12]

@@ -1,4 +1,4 @@
-"""A shift of work: motors drive the arm from target to target, and the cameras do not hold still."""
+"""A shift of work: motors drive the arm from target to target while the cameras move."""
 
 from itertools import cycle
 from typing import NamedTuple
@@ -80,7 +80,9 @@ class Shift:
         random = self.simulation.stream("moves", name)
         share = np.clip(time_s / self.seconds, 0, 1)
         moves = [(share, _CREEP_DEG, _CREEP_MM)]
-        moves += [(time_s >= at, deg, mm) for at, camera, deg, mm in self.knocks if camera == name]
+        moves += [
+            (1.0 * (time_s >= k.time_s), k.deg, k.mm) for k in self.knocks if k.camera == name
+        ]
         pose = self._cameras[name].pose
         for done, deg, mm in moves:
             axis, direction = unit(random.normal(size=(2, 3)))[:, None] * done[:, None]

@@ -192,7 +192,7 @@ def _scored(scene: Scene, test: Recording, model: Calibration) -> Scored:
     for on_wrist in {name == _WRIST for name in scene.cameras}:
         names = [name for name in scene.cameras if (name == _WRIST) == on_wrist]
         readings = np.hstack([test.readings[name] for name in names])
-        rows = test[np.isfinite(readings).all(axis=1)]
+        rows = test[np.flatnonzero(np.isfinite(readings).all(axis=1))]
         assert rows.orientation is not None
         flange2base = Pose.from_quaternion(rows.orientation, rows.position_mm)
         points_mm = np.zeros(3) if rows.point_mm is None else rows.point_mm
@@ -278,7 +278,7 @@ def _written(mistake: Callable[[Recording, int, Generator], Recording]) -> Sessi
     )
 
 
-def _with_readings(rows: Recording, readings: Mapping[str, Floats]) -> Recording:
+def _with_readings(rows: Recording, readings: dict[str, Floats]) -> Recording:
     return rows.replace(**{"pixels" if rows.pixels else "target_poses": rows.readings | readings})
 
 

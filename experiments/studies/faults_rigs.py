@@ -166,7 +166,7 @@ class LightBench:
 
 
 def _located(test: Recording, model: Calibration) -> Scored:
-    test = test[np.isfinite(np.hstack(list(test.pixels.values()))).all(axis=1)]
+    test = test[np.flatnonzero(np.isfinite(np.hstack(list(test.pixels.values()))).all(axis=1))]
     found = rig.locate(model, test.pixels)
     errors_mm = distances(found.position_mm, test.position_mm)
     return Scored(errors_mm, model.expected_mm, found.verdict.doubt)

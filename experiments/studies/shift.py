@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from numpy.typing import NDArray
 
 from psom import rig
 from psom.arrays import Floats
 from psom.core.metrics import distances
-from psom.errors import InputError
 from psom.experiments.report import style
 from psom.experiments.report.folder import check_writable
 from psom.experiments.studies.faults import WRONG_FACTOR
@@ -55,10 +55,9 @@ class Worked:
 
 def run(out: Path, config: Path | None = None, seed: int = 0) -> str:
     simulation = Simulation(load_cell(config), seed)
-    if len(simulation.camera_names) < 2:
-        raise InputError("The shift locates a light, which takes two cameras. Raise cameras.count.")
     check_writable(out, _FILES)
-    return written(shift := Shift(simulation), work(shift), out)
+    shift = Shift(simulation)
+    return written(shift, work(shift), out)
 
 
 def work(shift: Shift) -> Worked:
@@ -150,7 +149,9 @@ def plot(shift: Shift, worked: Worked) -> Figure:
         )
         misses.set(yscale="log", ylabel="mean miss, mm")
         misses.yaxis.set_major_formatter("{x:g}")
-        misses.grid(axis="y", which="both")
+        misses.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        misses.yaxis.set_minor_formatter("")
+        misses.grid(axis="y")
         for knock in shift.knocks:
             for axes in (misses, statuses):
                 axes.axvline(knock.time_s, color=style.GREY, linestyle=":", lw=0.8)
@@ -187,9 +188,10 @@ def written(shift: Shift, worked: Worked, out: Path) -> str:
 
 
 def _miss_until_mm(worked: Worked, end_s: float) -> float:
-    return float(
-        worked.tracked_mm[(worked.time_s >= end_s - _WINDOW_S) & (worked.time_s < end_s)].mean()
-    )
+    """Over a window that ends then, or with the shift."""
+    end_s = min(end_s, worked.time_s[-1])
+    window = (worked.time_s >= end_s - _WINDOW_S) & (worked.time_s < end_s)
+    return float(worked.tracked_mm[window].mean())
 
 
 def _false_alarms(shift: Shift, worked: Worked) -> int:
