@@ -188,6 +188,16 @@ class HandEye:
         twists = self.robot.basis(flange2base, joints_deg) @ self.values[ROBOT_ERROR]
         return flange2base.stepped_about(self.robot.anchor_mm, twists)
 
+    def unlocated_mm(self, frames: Frames) -> Floats:
+        """(frames, 3): the part of the robot's miss that `locate` cannot know.
+
+        It has no orientation and no joints, only the position.
+        """
+        anchors_mm = frames.flange2base.apply(self.robot.anchor_mm)
+        real = self.real_flange(frames.flange2base, frames.joints_deg)
+        known_mm = self.robot.shift_mm(anchors_mm, self.values[ROBOT_ERROR])
+        return real.apply(self.robot.anchor_mm) - anchors_mm - known_mm
+
     def sightings(
         self, frames: Frames, names: Collection[str] | None = None
     ) -> dict[str, Sightings]:

@@ -18,6 +18,7 @@ from psom.wording import length_text, point_text
 
 _CHECKING_FREEDOM = 2  # With one, a second fault can hide the first.
 _VAGUE = 6.0  # times the model's earlier error
+_ELSEWHERE = 2.5  # times the expected error, which the recorded poses seldom pass
 _LOOK_AGAIN = (
     f"Look at {remounts.LOOKS_AFTER_A_REMOUNT} poses with different orientations, and adapt again "
     "with all of them."
@@ -55,6 +56,15 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
     result = calibration_of(model, before)
     if moved and not result.expected_mm <= _VAGUE * before.expected_mm:
         doubts.setdefault(moved[0], messages.vague(moved[0], result.expected_mm))
+    if model.robot.chain is not None and len(model.wrist) < len(model.sensors):
+        miss_mm = float(np.linalg.norm(model.unlocated_mm(seen.frames), axis=1).mean())
+        if miss_mm > _ELSEWHERE * result.expected_mm:
+            result = result.amended(expected_mm=float(np.hypot(result.expected_mm, miss_mm)))
+            notes.append(
+                "The arm works in another region or configuration than in the fit. `project` "
+                "allows for that by the joints. `locate` cannot, and misses here by "
+                f"{length_text(miss_mm)}: for it, record poses here and fit again."
+            )
     placements = dict(before.placements)
     for name in seen.names:
         placements[name] = Placement(np.zeros((0, 0, 0)), (doubts[name],) if name in doubts else ())

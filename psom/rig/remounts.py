@@ -19,6 +19,7 @@ _FARTHEST = 4.0  # standard deviations
 _AIMED_AGAIN = np.diag([0.15, 0.15, 0.1, 50, 50, 150])[None]
 _FEWEST_RAYS, _MOST_SPLITS = 8, 5
 _CLEARLY = chance_limit(4)  # A gain in squares that freeing a target does not give by chance.
+_SLOW_SHARE = 0.5  # Along a path, a sensor's slow errors can give up so much of the squares.
 _HARMLESS = 2.5  # times the expected error: the robot itself misses by so much now and then
 _LEVER_MM = 200.0  # from the target to a usual point of the workspace
 
@@ -52,7 +53,8 @@ def _with_targets_free(
     targets = [seen.model.sensors[names[0]].names.target for names in groups]
     free = [*map(seen.pose_of, moved), *targets]
     best = evidence.updated(dict.fromkeys(free))
-    if not held.misfit and held.squares - best.squares < _CLEARLY:
+    clearly = max(_CLEARLY, _SLOW_SHARE * held.freedom * bool(seen.lags))
+    if not held.misfit and held.squares - best.squares < clearly:
         return None
     near = {name: best.belief.means[name] for name in free}
     anew = dict(near)
@@ -62,7 +64,7 @@ def _with_targets_free(
             guess = {target: witness.guess(witness.flange_at(seen.frames, None)).target2holder}
             anew |= guess | {seen.pose_of(name): seen.start(name, guess) for name in names}
     best = min(_fitted(seen, near), _fitted(seen, anew), key=lambda each: each.squares)
-    if best.misfit or best.freedom < 2 or held.squares - best.squares < _CLEARLY:
+    if best.misfit or best.freedom < 2 or held.squares - best.squares < clearly:
         return None
     for names in groups:  # Cameras that stayed tell the mount best.
         for kept in (names, *([name] for name in names)):

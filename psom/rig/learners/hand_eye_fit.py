@@ -33,7 +33,7 @@ _ROUGH, _SETTLED = 8.0, 1.0
 _MOST_LOOKS = 40
 _MOST_KNOTS, _FRAMES_PER_KNOT = 10, 3
 _DRIFT_MARGIN = 10.0  # of cost: odds of 150 to 1 before the model follows the last frames
-_TIME_BLOCKS = 10
+_TIME_BLOCKS, _TIME_PARTS = 10, 3
 _ALIKE = 0.2  # the correlation of residuals' signs
 _GROSS_MEDIANS, _LEAST_GROSS = 6.0, 3.0  # for a whole view, in what its residuals should be
 _FISHEYE_VIEW, _FISHEYE_K1 = 0.55, -0.12  # rad off the axis; nearer, Brown's model does as well
@@ -88,10 +88,8 @@ class HandEyeFit:
 
     def left_out(self) -> dict[str, LeftOut]:
         """Frames of a moving robot are held out in blocks, as neighbours say much the same."""
-        frames, judged = self.frames, self._each_left_out
-        if frames.trajectory is not None:
-            folds = np.arange(len(frames)) * _TIME_BLOCKS // len(frames)
-            judged = left_out(self.posterior, list(self.terms.values()), folds)
+        moving = self.frames.trajectory is not None
+        judged = self._held_out_in_time(_TIME_BLOCKS) if moving else self._each_left_out
         return dict(zip(self.terms, judged, strict=True))
 
     @cached_property
@@ -234,7 +232,29 @@ class HandEyeFit:
         block, scales = robot_prior(robot, oriented)
         basis = robot.basis(flange, joints_deg)
         terms = {name: replace(term, robot_basis=basis) for name, term in self.terms.items()}
-        return replace(self, terms=terms, robot=robot)._solved(_ROUGH, {ROBOT_ERROR: block}, scales)
+        plain = replace(self, terms=terms, robot=robot)
+        fit = plain._solved(_ROUGH, {ROBOT_ERROR: block}, scales)
+        if frames.trajectory is None:
+            return fit
+        # Along one path, a sensor's slow error looks like the robot's, but does not carry over.
+        plain = plain._solved(_ROUGH, {ROBOT_ERROR: Block.zero(0 * block.sd)})
+        return min(fit, plain, key=HandEyeFit._carried_over_mm)
+
+    def _carried_over_mm(self) -> float:
+        """How well each large part of a motion is predicted from the rest."""
+        misses_mm = []
+        for name, each in zip(self.terms, self._held_out_in_time(_TIME_PARTS), strict=True):
+            sensor = self.terms[name].sensor
+            lengths = np.linalg.norm(
+                each.residuals[self.used[name]][..., sensor.parts[0][1]], axis=-1
+            )
+            mm = self.noise_mm(name) / self.posterior.noises[sensor.names.noise]
+            misses_mm.append(mm * np.nanmean(lengths))
+        return float(np.mean(misses_mm))
+
+    def _held_out_in_time(self, parts: int) -> list[LeftOut]:
+        folds = np.arange(len(self.frames)) * parts // len(self.frames)
+        return left_out(self.posterior, list(self.terms.values()), folds)
 
     def _screened(self) -> "HandEyeFit":
         """Refitted to the views that the other frames predict, unless those are the used ones."""

@@ -120,12 +120,7 @@ def errors_of(model: HandEye, on_wrist: bool, frames: Frames, points_mm: Floats)
     if on_wrist:
         terms = list(model.sightings(frames, names).values())
     else:
-        # `locate` knows no orientation and no joints, so what those would explain is left over.
-        anchors_mm = frames.flange2base.apply(model.robot.anchor_mm)
-        real_mm = model.real_flange(frames.flange2base, frames.joints_deg).apply(
-            model.robot.anchor_mm
-        )
-        left_mm = real_mm - anchors_mm - model.robot.shift_mm(anchors_mm, values[ROBOT_ERROR])
+        left_mm = model.unlocated_mm(frames)
         own_sd = np.hypot(own_sd[:6], np.append(np.zeros(3), np.sqrt(np.mean(left_mm**2, axis=0))))
         light, basis = Frames.of_light(points_mm, {}), model.robot.shift_basis(points_mm)
         terms = [Sightings(replace(s, centre_mm=np.zeros(3)), light, basis) for s in sensors]
