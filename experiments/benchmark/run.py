@@ -8,7 +8,7 @@ from psom.experiments.benchmark.timing import Measurement
 
 AREAS = (
     "core", "locating", "shapes", "kinematics", "light", "boards", "learners", "commands",
-    "experiments", "window", "hand_eye",
+    "experiments", "window", "hand_eye", "tracking",
 )  # fmt: skip
 
 

@@ -53,7 +53,7 @@ def track(
     """
     from psom import rig
     from psom.files import refuse_overwriting
-    from psom.rig.tracking.logs import History
+    from psom.rig.tracking.logs import History, is_live
 
     sources = dict(each.partition("=")[::2] for each in images or ())
     if len(sources) < len(images or ()) or not all(sources.values()):
@@ -77,6 +77,10 @@ def track(
         options.report_notes(["Stopped."])
     except BrokenPipeError:  # Python would flush once more on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError):
+        if not is_live(log):  # A file can be mended and tracked again, but a pipe's past is gone.
+            history.counts.clear()
+        raise
     finally:
         for stop in stops:
             signal.signal(stop, signal.SIG_IGN)

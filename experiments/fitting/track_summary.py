@@ -20,9 +20,8 @@ def summary(tracker: Tracker, history: History) -> list[str]:
     for name, drift in tracker.drift.items():
         lag = f", and lags by {lags_ms[name]:z.1f} ms" if name in lags_ms else ""
         found = f"is {drift_text(drift)} from where it began{lag}"
-        lines.append(
-            f"Camera {name!r} {found if name in tracker.followed else 'saw nothing, and is as it was'}."
-        )
+        found = found if name in tracker.followed else "saw nothing, and is as it was"
+        lines.append(f"Camera {name!r} {found}.")
     for camera, noticed, repaired, size in history.knocks[:_LISTED_KNOCKS]:
         end = (
             f"by {drift_text(size)}; repaired at {when(repaired)}"

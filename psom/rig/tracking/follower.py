@@ -70,7 +70,7 @@ class Follower:
     def __init__(self, start: Start, lag_s: float) -> None:
         self.start, self.state, self._table = start, start.state.copy(), start.table
         _with_lag(self.state[0], lag_s)
-        self.error_mm2 = self.state["error_mm2"]
+        self.error_mm2, self.noisiness = self.state["error_mm2"], self.state["noisiness"]
         self.moved = self.knows_lag = self.followed = False
         self._is_weighty, self._unproven = False, 0
         self.misses, self.unseen_frames, self.seen_s = 0, 0, -np.inf

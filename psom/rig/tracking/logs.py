@@ -111,7 +111,7 @@ def track(
     if log is None and (not images or poses is not None):
         raise InputError("Give a log of what the cameras saw, or only images of the room.")
     history, out = history or History(), destination or sys.stdout
-    live = log is not None and not Path(log).is_file()
+    live = is_live(log)
     rooms = {name: _Images(grey_frames(source)) for name, source in (images or {}).items()}
     if log is None:
         frames = _without_a_log(rooms)
@@ -144,6 +144,11 @@ def track(
     if number < 0:
         raise InputError(f"{log} has a header but no rows.")
     return history
+
+
+def is_live(log: PathLike | None) -> bool:
+    """Whether it is a pipe, whose rows come one by one and only once."""
+    return log is not None and not Path(log).is_file()
 
 
 class _Images:
@@ -187,7 +192,7 @@ def _of_a_log(
 
 
 def _whole_frames(tracker: Tracker, blocks: Iterator[Recording], live: bool) -> Iterator[Recording]:
-    """A board's frame ends where the next begins or, in a pipe, once every camera has every point."""
+    """A board's frame ends where the next begins or, in a pipe, with the board's last point."""
     assert tracker.model.hand_eye is not None
     points_mm = tracker.model.hand_eye.looks.points_mm.reshape(-1, 3)
     points, held = len(np.unique(points_mm, axis=0)), list[Recording]()

@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,25 +10,23 @@ from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
-from psom.rig.calibration import Calibration, Placement, as_calibration, camera_sizes
-from psom.rig.estimation.blocks import Gaussian
+from psom.rig.calibration import Calibration, as_calibration, camera_sizes
 from psom.rig.estimation.frames import flange_poses
-from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
-from psom.rig.geometry.workspace import Workspace
-from psom.rig.learners.hand_eye_sampling import best_look, calibration_of
 from psom.rig.learners.restoring import NUDGE
 from psom.rig.learners.timing import KNOWN_LAG_S, ROW_S
-from psom.rig.recording import POSITION, Recording, as_recording
+from psom.rig.recording import Recording, as_recording
 from psom.rig.tracking.follower import Follower, Look
 from psom.rig.tracking.kernel import LAG, LEVER_MM
 from psom.rig.tracking.room import Room
-from psom.rig.tracking.start import pose_of, starts_of
+from psom.rig.tracking.sampling import Standing, resampled
+from psom.rig.tracking.start import Start, pose_of, starts_of
 
 # What a camera's pose may add to the error: a share of the model's own, or so many pixels.
 _REPAIRED, _VAGUE = (1.25, 0.3), (3.0, 1.0)
 _UNSEEN_S, _UNSEEN_FRAMES = 2.0, 10  # Both must pass before a camera counts as unseen.
+_AS_NOISY = 1.25  # times the model's noise, which the estimate from the frames wanders about
 _MEAN_OVER_RMS = 0.9  # of a Gaussian error's length
 _STOP_MM, _STOP_S = 50.0, 3.0  # Without times, so long a step is a move between stops, and so slow.
 _PATH_POSES, _FINEST_STEP_S = 1024, 0.004
@@ -43,6 +40,11 @@ _DOUBTS = {
     "robot's motion has not shown its pose for too long.",
     "unseen": "Camera {!r} has lately seen neither the target nor the room, so it may have moved.",
 }
+_TOO_FAR = (
+    "Camera {!r} has moved further than this model can follow, as it knows one set-up only. "
+    "Fit it again."
+)
+_NOTHING_SEEN = "No camera has seen the target or the room, so nothing was tracked."
 
 
 class Tracked(NamedTuple):
@@ -79,15 +81,8 @@ class Tracker:
             name: Follower(start, model.lag_ms.get(name, 0.0) / 1e3)
             for name, start in starts_of(model).items()
         }
-        self._first_mm2 = sum(each.error_mm2.item() for each in self._followers.values())
         self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
-        self._limits_mm2 = {
-            name: [
-                max(share * each.start.floor_mm, px * each.start.pixel_mm) ** 2
-                for share, px in (_REPAIRED, _VAGUE)
-            ]
-            for name, each in self._followers.items()
-        }
+        self._limits_mm2 = {name: _limits_mm2(each.start) for name, each in self._followers.items()}
         self._unplaced = {name for name, placement in model.placements.items() if placement.doubts}
         placing = {doubt for name in self._unplaced for doubt in model.placements[name].doubts}
         self._doubts = tuple(doubt for doubt in model.doubts if doubt not in placing)
@@ -227,11 +222,17 @@ class Tracker:
         with self._lock:
             if self._calibration is not None:
                 return self._calibration
-            last, lag_ms, reasons = self.last, self._lags_ms(), dict(self._reasons)
-            poses = {
-                n: (f.pose, f.covariance[:6, :6]) for n, f in self._followers.items() if f.followed
+            last, lag_ms = self.last, self._lags_ms()
+            cameras = {
+                name: Standing(each.start, each.pose, each.covariance[:6, :6], self._doubt(name))
+                for name, each in self._followers.items()
+                if each.followed or each.moved
             }
-        calibration = self._sampled(last, poses, lag_ms, reasons)
+            # A doubted model keeps its earlier error, which is what a repair leads back to.
+            expected_mm = self._model.expected_mm if self._reasons else last.expected_mm
+        doubts = self._doubts if cameras else (*self._doubts, _NOTHING_SEEN)
+        calibration = resampled(self._model, cameras, doubts, lag_ms=lag_ms)
+        calibration = calibration.amended(expected_mm=expected_mm)
         with self._lock:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration
@@ -340,13 +341,16 @@ class Tracker:
         return self._rooms[name]
 
     def _judge(self, now_s: float) -> Tracked:
-        reasons, total_mm2, followed = {}, -self._first_mm2, False
+        reasons, added_mm2, noisiness = {}, 0.0, []
         for name, each in self._followers.items():
-            error_mm2 = (
-                each.error_mm2.item() if each.followed else each.start.state["error_mm2"].item()
+            if not (each.followed or each.moved):
+                continue
+            error_mm2, (first_mm2, repaired_mm2, vague_mm2) = (
+                each.error_mm2.item(),
+                self._limits_mm2[name],
             )
-            total_mm2, followed = total_mm2 + error_mm2, followed or each.followed
-            repaired_mm2, vague_mm2 = self._limits_mm2[name]
+            added_mm2 += error_mm2 - first_mm2
+            noisiness.append(each.noisiness.item())
             if (
                 each.moved
                 and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2)
@@ -355,22 +359,27 @@ class Tracker:
                 each.repaired()
             if each.moved:
                 reasons[name] = "moved"
-            elif not each.followed:
-                continue
-            elif error_mm2 > vague_mm2 or each.is_in_doubt:
+            elif not error_mm2 < vague_mm2 or each.is_in_doubt:
                 reasons[name] = "uncertain"
             elif now_s - each.seen_s > _UNSEEN_S and (
                 each.unseen_frames >= _UNSEEN_FRAMES or each.seen_s == -math.inf
             ):
                 reasons[name] = "unseen"
-        expected_mm = math.sqrt(self._floor_mm**2 + _MEAN_OVER_RMS**2 * max(total_mm2, 0))
-        self._reasons = reasons
+        louder = math.hypot(*noisiness) / math.sqrt(len(noisiness) or 1) / _AS_NOISY
+        pose_mm = _MEAN_OVER_RMS * math.sqrt(max(added_mm2, 0))
+        expected_mm, self._reasons = math.hypot(self._floor_mm * max(louder, 1), pose_mm), reasons
         if not reasons:
             return Tracked(
-                "doubted" if self._doubts else "ok" if followed else "unseen", expected_mm
+                "doubted" if self._doubts else "ok" if noisiness else "unseen", expected_mm
             )
         status = next(status for status in _DOUBTS if status in reasons.values())
         return Tracked(status, expected_mm, tuple(n for n in reasons if reasons[n] == "moved"))
+
+    def _doubt(self, name: str) -> str | None:
+        if name not in self._reasons:
+            return None
+        near = self._holds(self._followers[name])
+        return (_DOUBTS[self._reasons[name]] if near else _TOO_FAR).format(name)
 
     def _holds(self, follower: Follower) -> bool:
         """What a PSOM holds beyond its camera model carries over small moves only."""
@@ -387,63 +396,6 @@ class Tracker:
             if self._timed and each.knows_lag and each.covariance[LAG, LAG] < KNOWN_LAG_S**2
         }
 
-    def _sampled(
-        self,
-        last: Tracked,
-        poses: Mapping[str, tuple[Pose, Floats]],
-        lag_ms: dict[str, float],
-        reasons: Mapping[str, str],
-    ) -> Calibration:
-        model, placements = self._model, dict(self._model.placements)
-        for name in {*poses, *reasons}:
-            doubts = (_DOUBTS[reasons[name]].format(name),) if name in reasons else ()
-            if name in placements:
-                placements[name] = placements[name]._replace(doubts=doubts)
-            elif doubts:
-                placements[name] = Placement(self._no_covariance(name), doubts)
-        all_doubts = [*self._doubts, *(d for each in placements.values() for d in each.doubts)]
-        if not poses and not all_doubts:
-            all_doubts = ["No camera has seen the target or the room, so nothing was tracked."]
-        # A doubted model keeps its earlier error, which is what a repair leads back to.
-        expected_mm = model.expected_mm if reasons else last.expected_mm
-        changes = {"placements": placements, "doubts": all_doubts, "lag_ms": lag_ms, "notes": ()}
-        if (hand_eye := model.hand_eye) is not None:
-            belief = hand_eye.belief
-            means, covariance = dict(belief.means), belief.covariance.copy()
-            for name, (pose, spread) in poses.items():
-                own = belief.columns[block := hand_eye.sensors[name].names.pose]
-                means[block], covariance[own, own] = (
-                    pose,
-                    covariance[own, own] + spread * (name not in reasons),
-                )
-            for name, each_ms in lag_ms.items():
-                if (block := hand_eye.sensors[name].names.lag) in means:
-                    means[block] = np.array([each_ms / 1e3])
-            hand_eye = replace(hand_eye, belief=Gaussian(means, covariance))
-            next_pose = best_look(hand_eye, list(reasons)) if reasons else model.next_pose
-            tracked = calibration_of(
-                hand_eye, model, recording=model.recording, next_pose=next_pose, **changes
-            )
-            return tracked.amended(expected_mm=expected_mm)
-        weights, cameras = dict(model.weights), dict(model.cameras)
-        for name, (pose, _) in poses.items():
-            sensor, optics, state, *_ = self._followers[name].start
-            assert optics is not None
-            both = Pose.stack([pose_of(state["pose"][0]), pose])
-            was, now = optics.readings(both, weights[POSITION].reshape(-1, 3) - sensor.pivot_mm)
-            weights[name] = weights[name] + (now - was).reshape(weights[name].shape)
-            if name in cameras:
-                cameras[name] = Camera.at(optics.lens, pose @ Pose.shift(-sensor.pivot_mm))
-        return model.amended(weights=weights, cameras=cameras, expected_mm=expected_mm, **changes)
-
-    def _no_covariance(self, name: str) -> Floats:
-        model, size = self._model, self._sizes[name]
-        if model.hand_eye is not None:
-            return np.zeros((0, 0, 0))
-        return np.zeros(
-            (len(Workspace.spanned_by(model.lattice, model.weights[POSITION]).probes), size, size)
-        )
-
 
 def frame_starts(rows: Recording, has_points: bool) -> NDArray[np.intp]:
     """The first row of each frame. A board's frame ends where the label, time or pose changes."""
@@ -455,6 +407,12 @@ def frame_starts(rows: Recording, has_points: bool) -> NDArray[np.intp]:
     if rows.frame is not None:
         new |= rows.frame[1:] != rows.frame[:-1]
     return np.flatnonzero(np.append(True, new))
+
+
+def _limits_mm2(start: Start) -> list[float]:
+    """What a pose adds to the squared error: at first, and at most if repaired or not vague."""
+    limits = (max(share * start.floor_mm, px * start.pixel_mm) for share, px in (_REPAIRED, _VAGUE))
+    return [start.state["error_mm2"].item(), *(limit_mm**2 for limit_mm in limits)]
 
 
 def _drift(follower: Follower, since: Pose | None = None) -> Drift:

@@ -1,0 +1,133 @@
+"""`psom track` on files and pipes."""
+
+import csv
+import io
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+pytest.importorskip("cv2")
+
+from PIL import Image
+from rendered_rooms import texture
+from working_rigs import Shift, calibrated
+
+from psom import InputError, load, rig, save
+from psom.rig.tracking.logs import History
+
+KNOCK = 3, "left", (1.5, -2, 1), (8, 5, -6)
+
+
+def written(folder, kind="light", seconds=8):
+    cell, model = calibrated(kind)
+    shift = Shift(cell, seconds, 0.05, [KNOCK], faults=0.01)
+    save(model, folder / "model.npz")
+    rig.write_recording(shift.log(), folder / "log.csv")
+    return shift, model
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def piped(folder):
+    command = [sys.executable, "-m", "psom.experiments.cli", "track", "model.npz", "-"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([*command, "-o", "new.npz"], cwd=folder, text=True, bufsize=1, **pipes)
+
+
+def test_a_log_gives_rows_a_model_and_a_report(run_psom, tmp_path):
+    shift, _ = written(tmp_path)
+    done = run_psom(
+        "track", "model.npz", "log.csv", "-o", "new.npz", "--report", "r.html", cwd=tmp_path
+    )
+    rows = rows_of(done.stdout)
+    assert done.returncode == 0 and [row["frame"] for row in rows] == list(map(str, range(240)))
+    assert (rows[95]["status"], rows[95]["moved"], rows[-1]["status"]) == ("moved", "left", "ok")
+    new = load(tmp_path / "new.npz")
+    assert shift.error_mm(new, 8) < 1 and new.expected_mm == pytest.approx(
+        float(rows[-1]["expected_mm"]), abs=1e-3
+    )
+    assert "'left' had moved at 3.07 s" in done.stderr
+    assert "3.07 s" in (tmp_path / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("kind", "stop", "frames", "code"),
+    [("light", signal.SIGINT, 100, 1), ("board", signal.SIGTERM, 110, 0), ("light", None, 200, 0)],
+)
+def test_a_pipe_is_answered_frame_by_frame_and_a_stop_loses_nothing(
+    tmp_path, kind, stop, frames, code
+):
+    shift, _ = written(tmp_path, kind)
+    header, *lines = (tmp_path / "log.csv").read_text().splitlines(keepends=True)
+    size = len(shift.cell.points_mm)
+    with piped(tmp_path) as process:
+        process.stdin.write(header)
+        for frame in range(frames):
+            process.stdin.write("".join(lines[frame * size :][:size]))
+            if not frame:
+                assert process.stdout.readline().startswith("frame,")
+            assert process.stdout.readline().startswith(f"{frame},")
+        if stop is None:  # The reader goes away.
+            process.stdout.close()
+            process.stdin.write(lines[frames])
+        else:
+            process.send_signal(stop)
+        assert process.wait(60) == code and "Traceback" not in process.stderr.read()
+    new = load(tmp_path / "new.npz")
+    assert bool(new.doubts) == bool(code) and (code or shift.error_mm(new, 8) < 1.5)
+
+
+def test_a_bad_row_keeps_a_pipes_past_and_touches_nothing_for_a_file(run_psom, tmp_path):
+    written(tmp_path)
+    lines = (tmp_path / "log.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "log.csv").write_text(text := "".join([*lines, lines[1]]))
+    for log, kept in (("log.csv", False), ("-", True)):
+        done = run_psom("track", "model.npz", log, "-o", "new.npz", cwd=tmp_path, input=text)
+        assert done.returncode == 2 and "line 242: The time goes back" in done.stderr
+        assert (tmp_path / "new.npz").exists() == kept
+
+
+def test_frames_that_span_blocks_with_the_robots_own_log(tmp_path, monkeypatch):
+    shift, model = written(tmp_path, "board", 5)
+    seen = np.array([line.split(",") for line in (tmp_path / "log.csv").read_text().split()])
+    pose = np.isin(seen[0], ["x_mm", "y_mm", "z_mm", "qx", "qy", "qz", "qw"])
+    np.savetxt(tmp_path / "seen.csv", seen[:, ~pose], "%s", ",")
+    rig.write_recording(shift.robot_log(np.arange(-1, 6, 0.02)), tmp_path / "robot.csv")
+    blocks = rig.tracking.logs.read_blocks
+
+    def cut(*arguments):
+        for rows in blocks(*arguments):
+            yield from (rows[start : start + 100] for start in range(0, len(rows), 100))
+
+    monkeypatch.setattr(rig.tracking.logs, "read_blocks", cut)
+    tracker, out = rig.Tracker(model), io.StringIO()
+    history = rig.track(tracker, tmp_path / "seen.csv", out, poses=tmp_path / "robot.csv")
+    assert [row["frame"] for row in rows_of(out.getvalue())] == list(map(str, range(150)))
+    assert tracker.lag_ms["left"] == pytest.approx(50, abs=1)
+    (knock,) = history.knocks
+    assert (knock.camera, knock.noticed.frame) == ("left", 92)
+    assert knock.size.deg == pytest.approx(np.linalg.norm(KNOCK[2]), abs=0.5)
+
+
+def test_images_alone_give_a_row_each(tmp_path):
+    for number in range(3):
+        Image.fromarray(texture(0)[:720].astype(np.uint8)).save(tmp_path / f"{number}.png")
+    tracker, out = rig.Tracker(calibrated()[1]), io.StringIO()
+    rig.track(tracker, None, out, images={"left": tmp_path})
+    assert [row["status"] for row in rows_of(out.getvalue())] == ["ok"] * 3
+    assert tracker.followed == ["left"] and not tracker.calibration.doubts
+    with pytest.raises(InputError, match="Give a log"):
+        rig.track(tracker)
+
+
+def test_a_long_history_stays_small_and_even():
+    tracker, history = rig.Tracker(calibrated()[1]), History()
+    for frame in range(9000):
+        history.add(tracker, frame / 30)
+    assert 1000 < len(history.samples) <= 2000 and history.counts.total() == 9000
+    assert len(set(np.diff([sample.frame for sample in history.samples]))) == 1
