@@ -138,7 +138,7 @@ class BoardStory(Stage):
             return "The latest images do not vouch for the cameras. The tracker waits for more."
         if not is_hit(self.miss_mm, last.expected_mm):
             return "A camera has moved. The tracker has not noticed yet."
-        if self.step == BoardStep.KNOCK:
+        if self.step == BoardStep.KNOCK and self.setup == self._known:
             return "Repaired during the work: no stop, no special pose, and nobody told the robot."
         return "The robot works, and a tracker checks the cameras against the board. Knock one: B."
 
