@@ -239,7 +239,9 @@ def _first_since_move(
     skill = adapter.base.replace({name: usual.weights})
     camera = estimate.camera or nominal_camera(skill, name)
     move = move_among(camera, rows.position_mm, residuals(skill), sd)
-    if move.is_certain or (move.probability > 0.5 and move.first > 1):
+    # Among the fewest rows, a noise that was estimated a little low looks like a likely move.
+    telling = estimate.misfit or len(rows.lines) > SELF_SUFFICIENT
+    if move.is_certain or (telling and move.probability > 0.5 and move.first > 1):
         return move.first
     astray = np.sum(estimate.residuals[-1] ** 2) > chance_limit(len(sd)) and not estimate.misfit
     return len(rows.lines) - 1 if astray or kept.lines[-1] != rows.lines[-1] else 0
