@@ -96,13 +96,19 @@ def _opencv_finder(board: Board) -> Any:
     return lambda image: detector.detectMarkers(image)[0]
 
 
+def cluttered_room(size_px: Any, random: np.random.Generator) -> Any:
+    """A grey image of random boxes, of this width and height."""
+    room = np.full(size_px[::-1], 120, np.uint8)
+    for left, top, wide, high, shade in random.random((150, 5)):
+        box = np.array([left, top, wide / 6, high / 6]) * np.tile(size_px, 2)
+        cv2.rectangle(room, box.astype(int).tolist(), int(255 * shade), -1)
+    return room
+
+
 def _view(board: Board, height: int, seed: int) -> tuple[Any, Floats]:
     """A tilted board among random boxes, a little blurred and noisy, and its true pixels."""
     random, size = np.random.default_rng(seed), np.array([height * 4 // 3, height])
-    room = np.full(2 * size[::-1], 120, np.uint8)
-    for left, top, wide, high, shade in random.random((150, 5)):
-        box = np.array([left, top, wide / 6, high / 6]) * np.tile(2 * size, 2)
-        cv2.rectangle(room, box.astype(int).tolist(), int(255 * shade), -1)
+    room = cluttered_room(2 * size, random)
     tilted = cv2.Rodrigues(random.uniform(-0.5, 0.5, 3))[0]
     tilted[:, 2] = (0, 0, 700) - tilted[:, :2] @ board.size_mm / 2
     print2image = (

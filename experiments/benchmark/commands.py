@@ -7,6 +7,7 @@ from pathlib import Path
 
 from psom import rig, save
 from psom.experiments.benchmark.processes import PSOM, Arguments, best_process_seconds, run_python
+from psom.experiments.benchmark.rigs import RATE_HZ, board_rows, work_log
 from psom.experiments.benchmark.timing import Measurement
 from psom.rig.tables.writing import pixel_columns, write_table
 from psom.sim.settings import load_cell
@@ -22,28 +23,46 @@ pixels = pl.read_csv("million.csv")
 numbers = {f"c{n}": pl.nth(n % 4) for n in range(10)}
 pixels.select(**numbers, status=pl.lit("ok")).write_csv("out.csv")
 """
+# Those that compile are also timed with an empty cache, with a limit in seconds if they have one.
+_FIRST_RUNS = {
+    "fit recording.csv -o out.npz": None,
+    "fit board.csv -o out.npz": None,
+    "adapt rig.npz seen.csv --aimed -o out.npz": None,
+    "adapt board.npz look.csv -o out.npz": None,
+    "locate today.npz ten.csv": 15.0,
+    "track home.npz second.csv -o out.npz": None,
+}
 _START_UPS = (
     "--help",
     "plan",
-    "fit recording.csv -o out.npz",
-    "adapt rig.npz seen.csv -o out.npz",
+    *_FIRST_RUNS,
     "project today.npz ten.csv",
     "check today.npz ten.csv --tolerance 10",
     "export today.npz -o cameras",
 )
+_LOG_FRAMES = 600 * RATE_HZ
 
 
 def measure() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         _write_inputs()
-        ten = [*PSOM, "locate", "today.npz", "ten.csv"]
-        first_s = run_python(ten, NUMBA_CACHE_DIR=str(Path("cache").resolve())).seconds
-        yield Measurement("locate, ten rows, first run", first_s, "s", "empty cache", at_most=15)
-        yield _ratio("locate, ten rows, over one cached numba function", ten, ["numba_.py"], 1.5)
-        yield from _large_files()
+        _write_board_and_log()
         for line in _START_UPS:
-            (seconds,) = best_process_seconds([*PSOM, *line.split()])
-            yield Measurement(f"psom {line.split()[0]}, small input", seconds, "s")
+            (seconds,) = best_process_seconds([*PSOM, *line.split()], rounds=3)
+            yield Measurement(_called(line), seconds, "s")
+        for number, (line, at_most) in enumerate(_FIRST_RUNS.items()):
+            cache = str(Path(f"cache{number}").resolve())
+            seconds = run_python([*PSOM, *line.split()], NUMBA_CACHE_DIR=cache).seconds
+            yield Measurement(f"{_called(line)}, first run", seconds, "s", at_most=at_most)
+        ten = [*PSOM, "locate", "today.npz", "ten.csv"]
+        yield _ratio("locate, ten rows, over one cached numba function", ten, ["numba_.py"], 1.5)
+        (seconds,) = best_process_seconds([*PSOM, "track", "home.npz", "log.csv"], rounds=2)
+        yield Measurement(f"track, {_LOG_FRAMES:,} frames", seconds, "s")
+        yield from _large_files()
+
+
+def _called(line: str) -> str:
+    return f"psom {line.partition(' -o ')[0]}"
 
 
 def _large_files() -> Iterator[Measurement]:
@@ -87,6 +106,14 @@ def _write_inputs() -> None:
             file.writelines([header, b"\n", *[body] * (count // _DISTINCT_ROWS)])
     Path("numba_.py").write_text(_NUMBA_SCRIPT)
     Path("polars_.py").write_text(_POLARS_SCRIPT)
+
+
+def _write_board_and_log() -> None:
+    (board, look), (model, log) = board_rows(), work_log(_LOG_FRAMES)
+    save(rig.fit(board).model, "board.npz")
+    save(model, "home.npz")
+    for name, table in {"board": board, "look": look, "log": log, "second": log[:RATE_HZ]}.items():
+        rig.write_recording(table, f"{name}.csv")
 
 
 def _ratio(what: str, ours: Arguments, peer: Arguments, at_most: float) -> Measurement:

@@ -7,8 +7,8 @@ from psom.errors import InputError, unknown_name
 from psom.experiments.benchmark.timing import Measurement
 
 AREAS = (
-    "core", "locating", "shapes", "kinematics", "light", "boards", "learners", "commands",
-    "experiments", "window", "hand_eye", "tracking",
+    "core", "locating", "shapes", "kinematics", "light", "boards", "learners", "hand_eye",
+    "tracking", "room", "commands", "experiments", "window",
 )  # fmt: skip
 
 
