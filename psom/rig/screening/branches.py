@@ -1,7 +1,6 @@
 """An elbow or wrist that reached some positions in another configuration than the rest."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from psom.arrays import Floats
 from psom.rig.learners.joints import TURN_DEG, unwrap
@@ -66,6 +65,8 @@ def _drop_odd_visits(ledger: Ledger, joints_deg: Floats) -> None:
 
 def _slopes(position_mm: Floats, joints_deg: Floats) -> Floats:
     """The linear trend (3, J), from the steps between neighbours that hold no jump."""
+    from scipy.spatial import KDTree  # Slow to import.
+
     cell_mm = np.ptp(position_mm, axis=0).max() / _CELLS
     kept = np.unique(np.round(position_mm / cell_mm), axis=0, return_index=True)[1]
     position_mm, joints_deg = position_mm[kept], joints_deg[kept]
