@@ -62,9 +62,9 @@ def run(out: Path) -> str:
         cell: figures(result for job, result in zip(jobs, results, strict=True) if job[0] == cell)
         for cell in CELLS
     }
-    rows = [["figure", "target", *CELLS]]
-    for what, target in columns["default"]:
-        rows.append([what, target, *(f"{each[what, target]:.3g}" for each in columns.values())])
+    rows = [["figure", *CELLS]]
+    for what in columns["default"]:
+        rows.append([what, *(f"{each[what]:.3g}" for each in columns.values())])
     return published(rows, out / "adaptation.csv")
 
 
@@ -81,8 +81,8 @@ def outcomes(overrides: Mapping[str, Any], seed: int, setups: int = SETUPS) -> O
     return result
 
 
-def figures(results: Iterable[Outcomes]) -> dict[tuple[str, str], float]:
-    """Each figure, by its name and its target, pooled over the results."""
+def figures(results: Iterable[Outcomes]) -> dict[str, float]:
+    """Each figure, by its name, pooled over the results."""
     parts = list(results)
     pooled = {name: np.vstack([part[name] for part in parts]).T for name in parts[0]}
     mm = {name: float(np.nanmean(each[0])) for name, each in pooled.items()}
@@ -99,29 +99,29 @@ def figures(results: Iterable[Outcomes]) -> dict[tuple[str, str], float]:
 
     clean = ("floor", "direct", "limit", "meta", "meta 4", "geometric", "geometric 4")
     return {
-        ("Noise floor, mm", ""): mm["floor"],
-        ("`direct`, 27 observations, mm", ""): mm["direct"],
-        ("One-observation limit, mm", ""): mm["limit"],
-        ("`meta`, 1 observation, mm", ""): mm["meta"],
-        ("`meta`, 4, mm", ""): mm["meta 4"],
-        ("`geometric`, 1, mm", ""): mm["geometric"],
-        ("`geometric`, 4, mm", ""): mm["geometric 4"],
-        ("`geometric` 1 / `direct`", "≤ 1.1"): mm["geometric"] / mm["direct"],
-        ("`geometric` 1 / limit", "≤ 1.05"): mm["geometric"] / mm["limit"],
-        ("`geometric` 1 / `meta` 1", "≤ 0.8 (default)"): mm["geometric"] / mm["meta"],
-        ("`geometric` 4 / PnP 4", "< 1"): mm["geometric 4"] / mm.get("pnp", np.nan),
-        ("`geometric` 4 after a bump / `direct`", "≤ 1"): mm["bumped 4"] / mm["bumped direct"],
-        ("Pixels to joints, dense lattice, mm", "≤ 2"): mm["joints"],
-        ("Expected / real, `geometric` 1", "0.8 to 1.25"): foreseen("geometric"),
-        ("Expected / real, `geometric` 4", "0.8 to 1.25"): foreseen("geometric 4"),
-        ("Expected / real, `meta` 1", "0.8 to 1.25"): foreseen("meta"),
-        ("Wrong and silent, poor point, %", "< 4"): silent("poor"),
-        ("Wrong and silent, bump, 1 observation, %", "< 10"): silent("bumped 1"),
-        ("Wrong and silent, bump, 3 observations, %", "0"): silent("bumped 3"),
-        ("False alarms, `geometric` 1 and 4, %", "< 2"): alarms("geometric", "geometric 4"),
-        ("False alarms, bump, 3 and 4, %", "< 2"): alarms("bumped 3", "bumped 4"),
-        ("False alarms, `meta` 1 and 4, %", "< 2"): alarms("meta", "meta 4"),
-        ("Points dropped", "0"): sum(pooled[name][3].sum() for name in clean),
+        "Noise floor, mm": mm["floor"],
+        "`direct`, 27 observations, mm": mm["direct"],
+        "One-observation limit, mm": mm["limit"],
+        "`meta`, 1 observation, mm": mm["meta"],
+        "`meta`, 4, mm": mm["meta 4"],
+        "`geometric`, 1, mm": mm["geometric"],
+        "`geometric`, 4, mm": mm["geometric 4"],
+        "`geometric` 1 / `direct`": mm["geometric"] / mm["direct"],
+        "`geometric` 1 / limit": mm["geometric"] / mm["limit"],
+        "`geometric` 1 / `meta` 1": mm["geometric"] / mm["meta"],
+        "`geometric` 4 / PnP 4": mm["geometric 4"] / mm.get("pnp", np.nan),
+        "`geometric` 4 after a bump / `direct`": mm["bumped 4"] / mm["bumped direct"],
+        "Pixels to joints, dense lattice, mm": mm["joints"],
+        "Expected / real, `geometric` 1": foreseen("geometric"),
+        "Expected / real, `geometric` 4": foreseen("geometric 4"),
+        "Expected / real, `meta` 1": foreseen("meta"),
+        "Wrong and silent, poor point, %": silent("poor"),
+        "Wrong and silent, bump, 1 observation, %": silent("bumped 1"),
+        "Wrong and silent, bump, 3 observations, %": silent("bumped 3"),
+        "False alarms, `geometric` 1 and 4, %": alarms("geometric", "geometric 4"),
+        "False alarms, bump, 3 and 4, %": alarms("bumped 3", "bumped 4"),
+        "False alarms, `meta` 1 and 4, %": alarms("meta", "meta 4"),
+        "Points dropped": sum(pooled[name][3].sum() for name in clean),
     }
 
 
