@@ -31,5 +31,6 @@ def test_the_guide_leads_to_a_calibration_and_restores_it(tmp_path, monkeypatch,
     assert "Moved: left" in printed["check", 1]
     assert "right" not in printed["check", 1]
     reference_mm = re.search(r"to observe: here \((.*?)\) mm", text)[1].split(",")
-    np.testing.assert_allclose(names["today"].investment.reference_mm, np.float64(reference_mm))
-    np.testing.assert_allclose(names["pixels"], [539.1, 324.2], atol=2)
+    np.testing.assert_allclose(names["aimed"].investment.reference_mm, np.float64(reference_mm))
+    np.testing.assert_allclose(names["hit"].position_mm, [725, 0, 572], atol=0.01)
+    assert names["statuses"][0] != "ok" == names["statuses"][-1]

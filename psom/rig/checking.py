@@ -312,7 +312,7 @@ def advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
         remedy = "Restore it with `psom adapt`, from four or more points spread over the workspace."
     if all(moved):
         remedy += (
-            " If no camera was touched, the robot's base, its tool or the light has moved, or the "
+            " If no camera was touched, the robot's base, its tool or the target has moved, or the "
             "pixel columns are mixed up."
         )
     return remedy

@@ -13,11 +13,11 @@ from psom.rig.hand_eye import HandEye
 from psom.rig.learners import messages
 from psom.rig.learners.hand_eye_sampling import best_look, calibration_of
 from psom.rig.looks import Evidence, Fitted, Looks, Shift, as_model_saw, lags_ms
-from psom.rig.recording import Recording
+from psom.rig.recording import POSITION, Recording
 from psom.wording import length_text, point_text
 
 _CHECKING_FREEDOM = 2  # With one, a second fault can hide the first.
-_VAGUE = 6.0  # times the model's earlier error
+_VAGUE, _FINE = 6.0, 0.005  # times the model's earlier error, and of the workspace's size
 _ELSEWHERE = 2.5  # times the expected error, which the recorded poses seldom pass
 _LOOK_AGAIN = (
     f"Look at {remounts.LOOKS_AFTER_A_REMOUNT} poses with different orientations, and adapt again "
@@ -38,6 +38,13 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
     notes: list[str] = []
     doubts: dict[str, str] = {}
     fit, moved = _explained(seen, rows, before, notes, doubts)
+    if fit.misfit and (noisier := seen.with_own_noise(fit.belief.means))[1]:
+        seen, doubts = noisier[0], {}
+        notes = [
+            f"The detections of {name!r} are {ratio:.2g} times as noisy as in the fit."
+            for name, ratio in noisier[1].items()
+        ]
+        fit, moved = _explained(seen, rows, before, notes, doubts)
     for name in moved:
         if fit.misfit:
             cause = (
@@ -54,7 +61,8 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
 
     model = seen.model.believing(fit.belief)
     result = calibration_of(model, before)
-    if moved and not result.expected_mm <= _VAGUE * before.expected_mm:
+    size_mm = np.ptp(result.weights[POSITION].reshape(-1, 3), axis=0).max()
+    if moved and not result.expected_mm <= max(_VAGUE * before.expected_mm, _FINE * size_mm):
         doubts.setdefault(moved[0], messages.vague(moved[0], result.expected_mm))
     if model.robot.chain is not None and len(model.wrist) < len(model.sensors):
         miss_mm = float(np.linalg.norm(model.unlocated_mm(seen.frames), axis=1).mean())

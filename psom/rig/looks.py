@@ -18,11 +18,12 @@ from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import POSE_ERROR, Sightings
 from psom.rig.estimation.moves import find_move, per_move_of, pose_rows
 from psom.rig.estimation.priors import MOVES_SD, noise_priors
-from psom.rig.estimation.robust import chance_limit, is_outlier
+from psom.rig.estimation.robust import chance_limit, is_outlier, noise_from_median
 from psom.rig.estimation.solver import solve
 from psom.rig.estimation.starts import FEWEST_POINTS, fixes_a_pose
 from psom.rig.estimation.validation import without_own_errors
 from psom.rig.geometry.poses import Pose, log
+from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.hand_eye import HandEye
 from psom.rig.learners import timing
@@ -41,6 +42,7 @@ _SAME_POSE = 16.8  # Chi-squared of six degrees of freedom passes this once in a
 _STAYING_CHANCE = 0.9
 _SMALL_MOVES = 2  # of MOVES_SD; of larger ones, the earlier pose tells nothing
 _SAME_PLACE_MM = 10
+_SMOOTH_TERMS, _NOISIER = 6, 1.2
 _SAME_TURN_RAD = np.radians(1)
 
 
@@ -254,6 +256,26 @@ class Looks:
     def since(self, name: str, first: int) -> "Looks":
         """With one camera's earlier frames blank."""
         return Looks(self.model, self.frames.only({name: np.arange(len(self.frames)) >= first}))
+
+    def with_own_noise(self, values: Values) -> tuple["Looks", dict[str, float]]:
+        """With the noise of these views where it exceeds the fit's, and by how many times it does.
+
+        A wrong pose or lens leaves residuals that are smooth over the board, and noise does not.
+        """
+        noises, ratios = dict(self.model.noises), {}
+        for name, term in self.terms.items():
+            rough, key = [], term.sensor.names.noise
+            views = zip(self.frames.readings[name], term.residuals(values), strict=True)
+            for pixels, residuals in views:
+                seen = is_seen(pixels)
+                if seen.sum() >= 2 * _SMOOTH_TERMS:
+                    u, v = (pixels[seen, :2] - pixels[seen, :2].mean(axis=0)).T
+                    smooth = np.linalg.qr(np.column_stack([u**0, u, v, u * u, u * v, v * v]))[0]
+                    left = residuals[seen, :2] - smooth @ (smooth.T @ residuals[seen, :2])
+                    rough.append(left / np.sqrt(1 - _SMOOTH_TERMS / seen.sum()))
+            if rough and (ratio := noise_from_median(np.vstack(rough)) / noises[key]) > _NOISIER:
+                noises[key], ratios[name] = ratio * noises[key], ratio
+        return Looks(replace(self.model, noises=noises), self.frames), ratios
 
     def without_outliers(self) -> tuple["Looks", dict[str, Integers]]:
         """The same with a few stray detections blank, and per camera their rows."""

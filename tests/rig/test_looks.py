@@ -145,3 +145,16 @@ def test_both_targets_of_a_mixed_rig_are_found_again():
     assert restored.doubts == ()
     assert sum("Its new place was fitted" in note for note in restored.notes) == 2
     assert rig.check(restored, cell.record(cell.poses(5)), 4).passed
+
+
+def test_a_noisier_look_is_allowed_for_but_another_lens_is_a_doubt():
+    cell, model = invested("lone")
+    cell.fixed = cell.anywhere()
+    look = looks(cell, model, 3)
+    zoomed = look.replace(pixels={"cam": (look.pixels["cam"] - [650, 350]) * 1.1 + [650, 350]})
+    assert rig.adapt(model, zoomed).doubts
+    cell.noise_px *= 3
+    restored = rig.adapt(model, looks(cell, model, 1))
+    assert restored.doubts == ()
+    assert "as noisy as in the fit" in restored.notes[0]
+    assert miss_mm(restored, cell) < 2 * restored.expected_mm

@@ -67,6 +67,7 @@ def _split(file: Path, cameras: Sequence[str]) -> tuple[str, str]:
             return re.sub(any_camera, "*", str(file), flags=re.IGNORECASE), named[0]
         if named:
             break
+    file.stat()  # A mistyped folder is better named as missing.
     raise InputError(f"The path {file} should name just one of the cameras {', '.join(cameras)}.")
 
 
