@@ -161,13 +161,11 @@ def _remounted(
         doubts |= dict.fromkeys(names if few else (), f"The target was remounted. {_LOOK_AGAIN}")
         return fit
     for names in () if held.misfit else groups:
-        stayed, kept = remounts.witnesses(seen, shifts, names, before.expected_mm), None
-        if stayed and not few:
-            kept = remounts.with_cameras_kept(seen, evidence, moved, stayed, held)
-        if kept and len(stayed) > 1 and len(groups) == 1:
-            notes.append(_remount_text(seen.model, kept, names[0]))
-            return kept
-        if kept or (stayed and few):
+        stayed = remounts.witnesses(seen, shifts, names, before.expected_mm)
+        if not few:
+            choices = [stayed] if stayed else remounts.barely_moved(shifts, names)
+            stayed = remounts.could_have_stayed(seen, evidence, moved, choices, held)
+        if stayed:
             cause = f"as {messages.listed(list(map(repr, stayed)))} would then not have moved"
             advice = _LOOK_AGAIN if few else "Add looks that are tilted further."
             doubts |= dict.fromkeys(

@@ -80,14 +80,25 @@ def _fitted(seen: Looks, starts: Mapping[str, Pose]) -> Fitted:
     return seen.evidence(starts).updated(dict.fromkeys(starts))
 
 
-def with_cameras_kept(
-    seen: Looks, evidence: Evidence, moved: Collection[str], kept: list[str], held: Fitted
-) -> Fitted | None:
-    """The fit with their target free in place of these cameras, unless the looks rule that out."""
-    target = seen.model.sensors[kept[0]].names.target
-    free = [target, *(seen.pose_of(name) for name in moved if name not in kept)]
-    fit = _fitted(seen, {name: evidence.values[name] for name in free})
-    return fit if fit.squares - held.squares < chance_limit(3 * len(kept)) / 2 else None
+def barely_moved(shifts: Mapping[str, Shift], names: list[str]) -> list[list[str]]:
+    """Of several cameras, choices that may have stayed. One remount is simpler than their moves."""
+    near = [name for name in names if (np.abs(shifts[name].twist) < _REMOUNTS_SD[-1]).all()]
+    if not near or len(names) == 1:
+        return []
+    return [near, *([name] for name in near if near != [name])]
+
+
+def could_have_stayed(
+    seen: Looks, evidence: Evidence, moved: Collection[str], choices: list[list[str]], held: Fitted
+) -> list[str]:
+    """The first choice of cameras in whose place a free target fits the looks about as well."""
+    for kept in choices:
+        target = seen.model.sensors[kept[0]].names.target
+        free = [target, *(seen.pose_of(name) for name in moved if name not in kept)]
+        fit = _fitted(seen, {name: evidence.values[name] for name in free})
+        if fit.squares - held.squares < chance_limit(3 * len(kept)) / 2:
+            return kept
+    return []
 
 
 def could_be_a_bump(seen: Looks, evidence: Evidence, remounted: Fitted) -> bool:
@@ -141,7 +152,8 @@ def witnesses(
             shifts[name].log_densities(np.vstack([shifts[name].moves, _AIMED_AGAIN]), twist)
         )
 
-    best: tuple[float, list[str]] = sum(map(as_a_move, names)), []
+    # Either way, each camera is as likely to have been moved as not.
+    best: tuple[float, list[str]] = sum(map(as_a_move, names)) - (len(names) - 1) * np.log(2), []
     for witness, as_step in steps.items():
         total = mixed(shifts[witness].log_densities(as_step * _REMOUNTS_SD[:, None]))
         stayed = [witness]
@@ -161,7 +173,7 @@ def witnesses(
                 total + mixed(densities),
                 stayed + [other] * int(densities[0] > densities[1]),
             )
-        best = max(best, (total + np.log(_CHANCE / len(names)), stayed))
+        best = max(best, (total + np.log(_CHANCE), stayed))
     return best[1]
 
 
