@@ -24,14 +24,14 @@ from psom.sim.story.terms import Outcome, Tableau
 FRAME_S = 0.1
 
 _ROOM_WIDTH_PX = 600
-_INVESTMENT_SPEED = 2.5
+_INVESTMENT_SPEED = 6.0
 _OVERSAMPLING = 2
 _FOCAL_WIDTHS = 1.5
-_STORY_ANGLES_DEG, _PORTRAIT_ANGLES_DEG = (-78.0, 29.0), (-64.0, 22.0)
+_STORY_ANGLES_DEG, _PORTRAIT_ANGLES_DEG = (-68.0, 29.0), (-64.0, 22.0)
 _NEW_PLACE = (0.75, -0.7)
 _LIVE_PLACE = (-0.4, 0.6)
-_AT_WORK_S = {BoardStep.WORK: 2.4, BoardStep.KNOCK: 3.0}
-_WORK_FRAME_S, _READING_S = 0.15, 1.5  # A frame with a new caption stays for longer.
+_AT_WORK_S = {BoardStep.WORK: 2.0, BoardStep.KNOCK: 3.0}
+_WORK_FRAME_S, _READING_S = 0.2, 1.5  # A frame with a new caption stays for longer.
 
 _overview = lru_cache(maxsize=1)(overview)
 
@@ -71,7 +71,7 @@ def _until_rest(story: Stage, hold_s: float) -> Iterator[float]:
     while not story.is_at_rest:
         reading = story.observing_mm is not None and not story.is_investing
         yield 2 * FRAME_S if reading or story.is_investing else FRAME_S
-        story.advance(FRAME_S * (2 * _INVESTMENT_SPEED if story.is_investing else 1))
+        story.advance(FRAME_S * (_INVESTMENT_SPEED if story.is_investing else 1))
     yield hold_s
 
 

@@ -26,7 +26,7 @@ Event = tuple[str, Any]
 ROOM_PX = (520, 720)
 FOCAL_PX = ROOM_PX[1] / 2  # PyBullet's window always spans 90° from top to bottom.
 
-_ANGLES_DEG, _DROP = (-88.0, 20.0), 0.12
+_ANGLES_DEG, _DROP = (-74.0, 20.0), 0.12
 _MOVE, _BUTTON, _LEFT, _RIGHT = 1, 2, 0, 2
 
 
