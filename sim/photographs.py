@@ -78,4 +78,6 @@ def _drawing(board: Board) -> tuple[Floats, float]:
 @lru_cache(maxsize=3)
 def _rays(lens: Lens, shape: tuple[int, ...]) -> Floats:
     """(rows, columns, 3): each pixel's point on the plane z = 1."""
-    return np.dstack([rays(lens, np.moveaxis(np.indices(shape)[::-1], 0, -1)), np.ones(shape)])
+    return np.dstack(
+        [rays(lens, np.moveaxis(np.indices(shape, float)[::-1], 0, -1)), np.ones(shape)]
+    )
