@@ -44,6 +44,22 @@ _HOPELESS = 30.0  # more cost than the best fit's, even after the next step
 _LONGEST_TURN = 0.35  # rad
 
 
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """Some rows of each group of a part, with their Jacobian in these shared columns."""
+
+    rows: Any
+    jacobian: Floats
+    columns: Integers
+    noise: str
+
+    @cached_property
+    def gram(self) -> Floats:
+        groups, rows, columns = self.jacobian.shape
+        flat = self.jacobian.reshape(groups * rows, columns)
+        return flat.T @ flat
+
+
 class _Local(NamedTuple):
     """A local block's rows with the shared blocks held, and how they follow those."""
 
@@ -131,18 +147,21 @@ class Posterior:
                 wider[name] *= np.sqrt(freedom / (freedom - 2))
         return wider
 
-    def _pieces(self, part: Linearisation) -> list[tuple[Any, Floats, Integers]]:
-        """For shared blocks, without the zeros: some rows, their Jacobian, and its columns."""
+    def _pieces(self, part: Linearisation) -> list[_Piece]:
+        """Its rows in pieces that each have one noise, and the same shared blocks."""
         known = vars(self).setdefault("_known_pieces", {})
         if id(part) not in known:
-            kinds: list[tuple[Any, Collection[str]]] = [(slice(None), part.jacobians)]
-            if part.sparse is not None:
-                others = np.delete(np.arange(part.residuals.shape[1]), part.sparse[0])
-                kinds = [(part.sparse[0], part.jacobians), (others, part.sparse[1])]
-            known[id(part)] = (
-                part,
-                [(rows, *self._joined(part, rows, names)) for rows, names in kinds],
-            )
+            count = part.residuals.shape[1]
+            whole = np.full(count, part.sparse is None)
+            whole[part.sparse[0] if part.sparse else []] = True
+            kinds = list(zip(whole.tolist(), part.noises or [""] * count, strict=True))
+            pieces = []
+            for kind in dict.fromkeys(kinds):
+                rows: Any = [row for row, own in enumerate(kinds) if own == kind]
+                rows = slice(None) if len(rows) == count else np.array(rows)
+                names = part.jacobians if kind[0] or not part.sparse else part.sparse[1]
+                pieces.append(_Piece(rows, *self._joined(part, rows, names), kind[1]))
+            known[id(part)] = part, pieces
         return known[id(part)][1]
 
     def _joined(
@@ -165,8 +184,8 @@ class Posterior:
         With `following`, local blocks follow the shared ones. Their own uncertainty is left out.
         """
         spread = np.empty((*part.residuals.shape, len(self.factor)))
-        for rows, jacobian, columns in self._pieces(part):
-            spread[:, rows] = np.tensordot(jacobian, self.factor[columns], 1)
+        for piece in self._pieces(part):
+            spread[:, piece.rows] = np.tensordot(piece.jacobian, self.factor[piece.columns], 1)
         for name in self.locals.keys() & part.jacobians.keys() if following else ():
             follows = self._local_spreads[name][part.block_rows.get(name, slice(None))]
             spread -= part.jacobians[name] @ follows
@@ -216,11 +235,11 @@ class Posterior:
                 gradient[self.columns[name]] = pull.ravel()
         normal = np.diag(precision)
         for part in self.parts:
-            for rows, jacobian, columns in self._pieces(part):
+            for piece in self._pieces(part):
+                rows, jacobian, columns = piece.rows, piece.jacobian, piece.columns
                 residuals = part.residuals[:, rows]
-                flat = jacobian.reshape(residuals.size, -1)
-                normal[np.ix_(columns, columns)] += flat.T @ flat
-                gradient[columns] += residuals.ravel() @ flat
+                normal[np.ix_(columns, columns)] += piece.gram
+                gradient[columns] += residuals.ravel() @ jacobian.reshape(residuals.size, -1)
                 for name in sums.keys() & part.jacobians.keys():
                     mine, (own, pull, coupling) = part.jacobians[name][:, rows], sums[name]
                     used = part.block_rows.get(name)
@@ -252,28 +271,20 @@ class Posterior:
         for part in self.parts:
             if part.counts is None:
                 continue
-            left, leverage = part.residuals.copy(), np.zeros(part.residuals.shape[1])
-            for rows, jacobian, columns in self._pieces(part):
-                flat = jacobian.reshape(left[:, rows].size, -1)
-                variances = np.einsum(
-                    "ij,ij->i", flat @ self._covariance[np.ix_(columns, columns)], flat
-                )
-                leverage[rows] += variances.reshape(len(left), -1).sum(axis=0)
-                left[:, rows] -= jacobian @ self._system[1][columns]
+            for piece in self._pieces(part):
+                rows, jacobian, columns = piece.rows, piece.jacobian, piece.columns
+                leverage = np.vdot(self._covariance[np.ix_(columns, columns)], piece.gram)
+                now = part.residuals[:, rows]
+                left = now - jacobian @ self._system[1][columns]
                 for name in self.locals.keys() & part.jacobians.keys():
-                    used, mine = (
-                        part.block_rows.get(name, slice(None)),
-                        part.jacobians[name][:, rows],
-                    )
+                    used = part.block_rows.get(name, slice(None))
+                    mine = part.jacobians[name][:, rows]
                     own, cross = self._local_covariances[name]
                     both = mine @ own[used] - 2 * jacobian @ cross[..., columns][used].mT
-                    leverage[rows] += np.einsum("gik,gik->i", both, mine)
-                    left[:, rows] -= (mine @ self._steps[name][used][..., None])[..., 0]
-            totals = np.column_stack(
-                [np.sum(left**2, axis=0), part.counts - leverage, np.sum(part.residuals**2, axis=0)]
-            )
-            for name in dict.fromkeys(part.noises):
-                sums[name] = sums.get(name, 0) + totals[np.array(part.noises) == name].sum(axis=0)
+                    leverage += np.vdot(both, mine)
+                    left -= (mine @ self._steps[name][used][..., None])[..., 0]
+                totals = np.vdot(left, left), part.counts[rows].sum() - leverage, np.vdot(now, now)
+                sums[piece.noise] = sums.get(piece.noise, 0) + np.array(totals)
         return sums
 
     def _rescaled(self, share: float) -> tuple[dict[str, Scale], float]:
