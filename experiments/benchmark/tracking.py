@@ -46,7 +46,7 @@ def measure() -> Iterator[Measurement]:
         (stamp, position_mm[n], {name: each[n] for name, each in pixels.items()})
         for n, stamp in enumerate(time_s.tolist())
     ]
-    tracker, each_s = rig.Tracker(model), []
+    tracker, each_s = rig.Tracker(model), list[float]()
 
     def follow() -> None:
         nonlocal tracker
@@ -65,7 +65,7 @@ def measure() -> Iterator[Measurement]:
         peers_s[flags] = min(peers_s.get(flags, np.inf), time.thread_time() - start)
 
     peers_s: dict[int, float] = {}
-    best_seconds(follow, *(lambda f=flags: solve(f) for flags in _SOLVERS.values()), rounds=1)  # type: ignore[misc]
+    best_seconds(follow, *(lambda f=flags: solve(f) for flags in _SOLVERS.values()), rounds=1)
     mean_s = float(np.mean(each_s))
     for name, flags in _SOLVERS.items():
         detail = f"{duration_text(mean_s)} against {duration_text(peers_s[flags])}"

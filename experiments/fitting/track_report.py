@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from psom.experiments.fitting.track_summary import drift_text, summary, when
+from psom.experiments.fitting.track_summary import size_text, summary, when
 from psom.experiments.report.page import Answer, Block, Heading, Picture, Table, Text, write_page
 from psom.experiments.report.style import BLACK, COLOURS, PALE, VERMILION, drawing, figure_bytes
 from psom.files import PathLike
@@ -34,10 +34,10 @@ def _blocks(tracker: Tracker, history: History) -> Iterator[Block]:
     yield _over_time(tracker, history)
     yield Heading("Knocks")
     rows = [
-        [camera, when(noticed), when(end) if end else "never", drift_text(size) if size else "–"]
+        [camera, when(noticed), when(end) if end else "never", size_text(size) if size else "–"]
         for camera, noticed, end, size in history.knocks
     ]
-    yield Table(["Camera", "Noticed", "Repaired", "Moved by"], rows) if rows else Text("None.")
+    yield Table(["Camera", "Noticed", "Repaired", "Turned by"], rows) if rows else Text("None.")
 
 
 def _over_time(tracker: Tracker, history: History) -> Picture:

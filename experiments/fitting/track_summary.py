@@ -19,12 +19,12 @@ def summary(tracker: Tracker, history: History) -> list[str]:
     lags_ms = tracker.lag_ms
     for name, drift in tracker.drift.items():
         lag = f", and lags by {lags_ms[name]:z.1f} ms" if name in lags_ms else ""
-        found = f"is {drift_text(drift)} from where it began{lag}"
+        found = f"is {drift.deg:.2f}° and {drift.mm:.1f} mm from where it began{lag}"
         found = found if name in tracker.followed else "saw nothing, and is as it was"
         lines.append(f"Camera {name!r} {found}.")
     for camera, noticed, repaired, size in history.knocks[:_LISTED_KNOCKS]:
         end = (
-            f"by {drift_text(size)}; repaired at {when(repaired)}"
+            f"by {size_text(size)}; repaired at {when(repaired)}"
             if repaired and size
             else "and is not repaired"
         )
@@ -34,8 +34,9 @@ def summary(tracker: Tracker, history: History) -> list[str]:
     return lines
 
 
-def drift_text(drift: Drift) -> str:
-    return f"{drift.deg:.2f}° and {drift.mm:.1f} mm"
+def size_text(size: Drift) -> str:
+    """At its repair a camera's view is known, but hardly how far its centre went."""
+    return f"about {size.deg:.1f}°"
 
 
 def when(sample: Sample) -> str:

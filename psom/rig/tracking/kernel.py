@@ -153,7 +153,7 @@ def _twist_from(pose: Floats, other: Floats, out: Floats) -> None:
 
 @compiled
 def _moved(pose: Floats, point: Floats, axis: int) -> float:
-    return pose[axis, 0] * point[0] + pose[axis, 1] * point[1] + pose[axis, 2] * point[2]  # type: ignore[no-any-return]
+    return pose[axis, 0] * point[0] + pose[axis, 1] * point[1] + pose[axis, 2] * point[2]
 
 
 @compiled
@@ -185,8 +185,8 @@ def _flange_at(s: Any, path: Floats, time_s: float) -> bool:
         s["vague_mm"] += abs(product * table[count - 1, 1 + i]) * (count > 1)
     _rotate(table[0, 4], table[0, 5], table[0, 6], table[0, 7], s["flange"])
     if high == len(path) or time_s < path[0, 0]:
-        return -_STEP_S < time_s - path[low, 0] < _AHEAD_S  # type: ignore[no-any-return]
-    return min(time_s - path[low, 0], path[high, 0] - time_s) < _STEP_S or (  # type: ignore[no-any-return]
+        return -_STEP_S < time_s - path[low, 0] < _AHEAD_S
+    return min(time_s - path[low, 0], path[high, 0] - time_s) < _STEP_S or (
         path[high, 0] - path[low, 0] <= LONGEST_STEP_S
     )
 
@@ -225,7 +225,7 @@ def _view(s: Any, table: Floats, out: Floats) -> float:
         holder[i, 3] = (-back if s["on_wrist"] else flange[i, 3]) - s["pivot"][i]
     _compose(holder, s["target"], flange)
     _compose(s["pose"], flange, out)
-    return twist[6]  # type: ignore[no-any-return]
+    return twist[6]
 
 
 @compiled

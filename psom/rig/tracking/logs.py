@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -19,7 +19,7 @@ from psom.rig.detection.frames import Frame, grey_frames
 from psom.rig.recording import Recording
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.tables.recordings import read_blocks
-from psom.rig.tracking.tracker import Drift, Tracked, Tracker, frame_starts
+from psom.rig.tracking.tracker import Drift, Tracked, Tracker, begins_a_frame, frame_starts
 from psom.text import spreadsheet_text
 
 COLUMNS = "frame", "time_s", "status", "expected_mm", "moved"
@@ -195,35 +195,30 @@ def _whole_frames(tracker: Tracker, blocks: Iterator[Recording], live: bool) -> 
     """A board's frame ends where the next begins or, in a pipe, with the board's last point."""
     assert tracker.model.hand_eye is not None
     points_mm = tracker.model.hand_eye.looks.points_mm.reshape(-1, 3)
-    points, held = len(np.unique(points_mm, axis=0)), list[Recording]()
-    for rows in chain(blocks, [None]):
-        if rows is None or not len(rows):
-            if rows is None and held:
-                yield _joined(held)
-            continue
-        tail = [held[-1][-1:]] if held else []
-        last = frame_starts(_joined([*tail, rows]), True)[-1] - len(tail)
-        if last >= 0 and (held or last):
-            yield _joined([*held, rows[:last]])
-            held = []
-        held.append(rows[max(last, 0) :])
-        if (size := sum(map(len, held))) > _MOST_POINTS:
+    points, held, size = len(np.unique(points_mm, axis=0)), list[Recording](), 0
+    for rows in filter(len, blocks):
+        last = frame_starts(rows, True)[-1] if len(rows) > 1 else 0
+        if last or (held and begins_a_frame(rows, slice(1), held[-1], slice(-1, None))[0]):
+            yield _joined([*held, rows[:last]] if last else held)
+            held, size = [], 0
+        held.append(rows[last:] if last else rows)
+        if (size := size + len(held[-1])) > _MOST_POINTS:
             raise InputError(
                 f"{rows.source}, line {rows.lines[-1]}: a frame is past the limit of "
                 f"{_MOST_POINTS:,} rows. Give each frame a time_s or a frame of its own."
             )
-        if (
-            live
-            and size == points
-            and all(np.isfinite(seen).any() for seen in _joined(held).readings.values())
-        ):
-            yield _joined(held)
-            held = []
+        if live and size == points:
+            # A camera that is blank so far may have rows of its own to come.
+            frame = _joined(held)
+            if all(np.isfinite(seen).any() for seen in frame.readings.values()):
+                yield frame
+                held, size = [], 0
+    if held:
+        yield _joined(held)
 
 
 def _joined(parts: list[Recording]) -> Recording:
     """With the last part's stretch of the robot's log, after what only the first one has."""
-    parts = [part for part in parts if len(part)]
     lines, logs = (
         np.concatenate([p.lines for p in parts]),
         [parts[0].robot_log, parts[-1].robot_log],

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psom.arrays import Floats
+from psom.arrays import Flags, Floats
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration, as_calibration, camera_sizes
-from psom.rig.estimation.frames import flange_poses
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.learners.restoring import NUDGE
@@ -163,18 +162,19 @@ class Tracker:
         """
         if not len(rows):
             return
-        log, firsts = rows.robot_log, frame_starts(rows, self._has_points).tolist()
-        flanges = self._flanges(rows[firsts] if log is None else log)
-        times_s = [None] * len(rows) if rows.time_s is None else rows.time_s.tolist()
-        for index, (first, end) in enumerate(zip(firsts, [*firsts[1:], len(rows)], strict=True)):
-            time_s = times_s[first]
-            if log is not None and log.time_s is not None and time_s is not None:
-                due = log.time_s.searchsorted([self._path_s, time_s + _AHEAD_S], "right")
-                for row in range(*due) if math.isfinite(time_s) else ():
-                    self.robot(log.time_s[row], flanges[row])
+        log, firsts = rows.robot_log, frame_starts(rows, self._has_points)
+        flanges = self._flanges(rows, firsts) if log is None else [None] * len(firsts)
+        for flange, first, end in zip(flanges, firsts, [*firsts[1:], len(rows)], strict=True):
+            time_s = None if rows.time_s is None else float(rows.time_s[first])
+            if log is not None and log.time_s is not None and math.isfinite(time_s or 0.0):
+                due = slice(
+                    *log.time_s.searchsorted([self._path_s, (time_s or 0) + _AHEAD_S], "right")
+                )
+                for stamp_s, pose in zip(log.time_s[due], self._flanges(log, due), strict=True):
+                    self.robot(stamp_s, pose)
             readings = {name: seen[first:end] for name, seen in rows.readings.items()}
             points_mm = rows.point_mm[first:end] if rows.point_mm is not None else None
-            yield first, time_s, flanges[index] if log is None else None, readings, points_mm
+            yield first, time_s, flange, readings, points_mm
 
     def glance(self, name: str, image: NDArray[Any]) -> None:
         """Take in a view of the room from between two frames. The next frame's status counts it."""
@@ -249,20 +249,21 @@ class Tracker:
             pose = self._flanges(row)[0].tolist()
         return pose if math.isfinite(sum(pose)) and any(pose[3:]) else None
 
-    def _flanges(self, rows: Recording) -> Floats:
+    def _flanges(self, rows: Recording, picked: Any = slice(None)) -> Floats:
         """Poses (n, 7), with the part of the robot's error that only its joints tell."""
         if not self._oriented:
-            return rows.position_mm
+            return rows.position_mm[picked]
         if rows.orientation is None:
             raise InputError(
                 f"{rows.source} lacks the flange's orientation: add qx, qy, qz and qw."
             )
-        model, flange = self._model.hand_eye, flange_poses(rows)
-        if model is not None and model.robot.chain is not None and rows.joints_deg is not None:
-            by_joints = model.real_flange(flange, rows.joints_deg)
+        model, parts = self._model.hand_eye, (rows.position_mm[picked], rows.orientation[picked])
+        if model and model.robot.chain and rows.joints_deg is not None and len(parts[0]):
+            flange = Pose.from_quaternion(parts[1], parts[0])
+            by_joints = model.real_flange(flange, rows.joints_deg[picked])
             flange = by_joints @ model.real_flange(flange).inverse() @ flange
-            return np.hstack([flange.translation_mm, flange.quaternion])
-        return np.hstack([rows.position_mm, rows.orientation])
+            parts = flange.translation_mm, flange.quaternion
+        return np.concatenate(parts, axis=1)
 
     def _real_points(self, points_mm: ArrayLike | None) -> dict[str, Floats]:
         if points_mm is None or self._model.hand_eye is None or not self._has_points:
@@ -351,6 +352,7 @@ class Tracker:
             )
             added_mm2 += error_mm2 - first_mm2
             noisiness.append(each.noisiness.item())
+            error_mm2 /= max(noisiness[-1] / _AS_NOISY, 1) ** 2  # The limits grow with the noise.
             if (
                 each.moved
                 and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2)
@@ -397,16 +399,27 @@ class Tracker:
         }
 
 
-def frame_starts(rows: Recording, has_points: bool) -> NDArray[np.intp]:
-    """The first row of each frame. A board's frame ends where the label, time or pose changes."""
+def frame_starts(rows: Recording, has_points: bool) -> list[int]:
+    """The first row of each frame."""
     if not has_points:
-        return np.arange(len(rows))
-    parts = [rows.time_s, rows.position_mm, rows.orientation]
-    keys = np.nan_to_num(np.column_stack([part for part in parts if part is not None]))
-    new = (keys[1:] != keys[:-1]).any(axis=1)
-    if rows.frame is not None:
-        new |= rows.frame[1:] != rows.frame[:-1]
-    return np.flatnonzero(np.append(True, new))
+        return list(range(len(rows)))
+    return [
+        0,
+        *(np.flatnonzero(begins_a_frame(rows, slice(1, None), rows, slice(-1))) + 1).tolist(),
+    ]
+
+
+def begins_a_frame(rows: Recording, which: slice, earlier: Recording, before: slice) -> Flags:
+    """A board's frame ends where the label, the time or the robot's pose changes."""
+    new = np.zeros(len(rows.lines[which]), bool)
+    for name in ("frame", "time_s", "position_mm", "orientation"):
+        if (column := getattr(rows, name)) is not None:
+            now, was = column[which], getattr(earlier, name)[before]
+            changed = now != was
+            if changed.any():
+                changed = changed if name == "frame" else changed & ~(np.isnan(now) & np.isnan(was))
+                new |= changed.reshape(len(new), -1).any(axis=1)
+    return new
 
 
 def _limits_mm2(start: Start) -> list[float]:
