@@ -41,6 +41,21 @@ def test_the_lag_is_learned_and_is_no_move(lag_ms):
     assert tracker.calibration.lag_ms == tracker.lag_ms
 
 
+@pytest.mark.parametrize(("lag_s", "move_s"), [(0.44, 2.19), (0.48, 1.99), (0.49, 1.4)])
+def test_a_log_that_begins_as_the_robot_stops_shows_no_move(lag_s, move_s):
+    cell, model = calibrated()
+    found = statuses(rig.Tracker(model), Shift(cell, 4, lag_s, move_s=move_s).log())
+    assert "moved" not in found and found[-1] == "ok"
+
+
+def test_a_camera_that_moved_before_the_log_is_never_ok_until_repaired():
+    cell, model = calibrated()
+    shift, tracker = Shift(cell, 8, 0.2, [(0, "left", *KNOCK)]), rig.Tracker(model)
+    found = statuses(tracker, shift.log())
+    assert "ok" not in found[:40] and "moved" in found[:35] and found[-1] == "ok"
+    assert shift.error_mm(tracker.calibration, 8) < 1.25 * shift.error_mm(model, -1)
+
+
 @pytest.mark.parametrize(("lag_ms", "rate_hz"), [(-200, 50), (-30, 1000), (300, 20)])
 def test_the_robot_may_have_a_log_of_its_own(lag_ms, rate_hz):
     cell, model = calibrated()

@@ -173,6 +173,8 @@ class Follower:
             return
         if self._anchor is not None and self._explain([each for each, _ in self._kept]):
             return
+        if not self._may_have_moved(look):
+            return
         looks, rows, _ = zip(*self._missed, strict=True)
         latest = np.array(rows[-needed:])
         jacobian = np.nan_to_num(latest[..., :6]) @ per_move_of(self.pose)
@@ -287,7 +289,7 @@ class Follower:
         if len(look.path) == 1 or look.time_s - look.path[0, 0] > LAGS_S[-1] + 0.2:
             return True
         # A robot that rests may have stopped just before its log began, and still be seen to move.
-        settled = self.seen_s > -np.inf or self.misses >= 2 * _AGREEING
+        settled = self.seen_s > -np.inf
         return self.moved or bool(settled and np.ptp(look.path[:, 1:4], axis=0).max() < _REST_MM)
 
     def _fits(self, explanation: _Explanation) -> bool:
