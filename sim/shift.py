@@ -79,9 +79,11 @@ class Shift:
         """The camera's true poses (N,)."""
         random = self.simulation.stream("moves", name)
         share = np.clip(time_s / self.seconds, 0, 1)
-        moves = [(share, _CREEP_DEG, _CREEP_MM)]
+        moves: list[tuple[Floats, float, float]] = [(share, _CREEP_DEG, _CREEP_MM)]
         moves += [
-            (1.0 * (time_s >= k.time_s), k.deg, k.mm) for k in self.knocks if k.camera == name
+            ((time_s >= k.time_s).astype(float), k.deg, k.mm)
+            for k in self.knocks
+            if k.camera == name
         ]
         pose = self._cameras[name].pose
         for done, deg, mm in moves:
