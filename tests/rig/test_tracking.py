@@ -41,7 +41,9 @@ def test_the_lag_is_learned_and_is_no_move(lag_ms):
     assert tracker.calibration.lag_ms == tracker.lag_ms
 
 
-@pytest.mark.parametrize(("lag_s", "move_s"), [(0.44, 2.19), (0.48, 1.99), (0.49, 1.4)])
+@pytest.mark.parametrize(
+    ("lag_s", "move_s"), [(0.44, 2.19), (0.48, 1.99), (0.49, 1.4), (0.43, 1.45)]
+)
 def test_a_log_that_begins_as_the_robot_stops_shows_no_move(lag_s, move_s):
     cell, model = calibrated()
     found = statuses(rig.Tracker(model), Shift(cell, 4, lag_s, move_s=move_s).log())

@@ -19,7 +19,7 @@ from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.learners.guessing import LAGS_S
 from psom.rig.tracking import kernel
-from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, SIZE
+from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, OFF_PATH, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
 
 _AGREEING = 3  # frames that make a move; two wrong detections may agree by chance
@@ -256,11 +256,14 @@ class Follower:
             shown = anew and self.covariance[LAG, LAG] < (_LAG_SD_S / 10) ** 2
             cost = _NEW_LAG_COST if knows_lag or shown else _OTHER_LAG_COST
             others = [(*each[:2], lag_s, each[3] + cost) for each in tries[:2] for lag_s in lags_s]
-            costs = np.array(
-                [self._replayed(anchor, few, *each, _ANNEALING[:1]).cost for each in others]
-            )
-            order = costs.argsort()
-            rival = self._likeliest(anchor, looks, [others[index] for index in order[:3]])
+            rough = [self._replayed(anchor, few, *each, _ANNEALING[:1]) for each in others]
+            costs = np.array([each.cost for each in rough])
+            # At so wide a noise a fit costs nothing, and neither must a frame before the log.
+            rows = min(self.state["size"][0] * len(looks[-1].readings), 6)
+            unseen = np.array([each.outcomes.count(OFF_PATH) for each in rough])
+            order = (costs - kernel.OFF_PATH_COST * rows * unseen).argsort()
+            likely = np.unique([*order[:3], *costs.argsort()[:2]])
+            rival = self._likeliest(anchor, looks, [others[index] for index in likely])
             best = min(best, rival, key=lambda each: each.cost)
             far = np.abs(np.resize(lags_s, len(costs)) - best.lag_s) > 4 * _LAG_SD_S
             other = [others[index] for index in order[far[order]][:1]]

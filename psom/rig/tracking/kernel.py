@@ -35,7 +35,7 @@ _LAG_WALK_S = 2e-5  # per √s: two clocks run apart
 _JITTER_S = 2e-4  # of a stamp
 _AHEAD_S = 0.04  # how far the robot's path is extrapolated
 _VAGUEST_MM = 3.0  # of the path between its poses; a frame that lies there tells nothing
-_EARLY_COST = 15.0  # per row, where a frame that fits costs about 1
+OFF_PATH_COST, _EARLY_COST = 2.0, 15.0  # per row, where a frame that fits costs about 1
 _STEP_S = 1e-3  # of the difference that gives the velocity
 _GATE_SIGMAS, _GATE_AFTER_A_MISS = 2.6, 1.9  # beyond the root of the number of rows
 _TAIL = 3.0  # Beyond the gate, a frame costs as under a Student t with these degrees of freedom.
@@ -472,7 +472,7 @@ def _update(
         if seen and (not known or s["vague_mm"] > _VAGUEST_MM):
             early = not known and time_s <= path[len(path) - 1, 0] + _STEP_S < shown_s
             outcome, s["rank"] = EARLY if early else OFF_PATH, 0
-            s["cost"] += (_EARLY_COST if early else 2) * min(seen * s["size"], 6)
+            s["cost"] += (_EARLY_COST if early else OFF_PATH_COST) * min(seen * s["size"], 6)
         elif seen:
             variance, noisiness = _compress(s, work, seen), s["noisiness"]
             # What the points keep beyond their noise is a smooth error, and does not average out.
