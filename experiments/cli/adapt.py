@@ -60,7 +60,8 @@ def adapt(
         )
     else:
         typer.echo(
-            f"Adapted the {result.method} model from {counted(len(Frames.of(rows)), 'look' if result.hand_eye else 'observation')}. "
+            f"Adapted the {result.method} model from "
+            f"{counted(len(Frames.of(rows)), 'look' if result.hand_eye else 'observation')}. "
             f"Expected error: {length_text(result.expected_mm)}."
         )
     options.report_notes(result.notes)

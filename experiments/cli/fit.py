@@ -23,7 +23,8 @@ def fit(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="For a light in one set-up: regularised or direct. In several: geometric or meta.  "
+            help="For a light in one set-up: regularised or direct. "
+            "In several: geometric or meta.  "
             "[default: chosen on held-out data]",
         ),
     ] = None,

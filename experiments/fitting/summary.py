@@ -20,7 +20,8 @@ def headline(result: Fit) -> str:
     if (hand_eye := getattr(result.model, "hand_eye", None)) is not None:
         links = "" if hand_eye.robot.chain is None else ", with an error for each link"
         cameras = [name + " (on the wrist)" * (name in hand_eye.wrist) for name in rows.cameras]
-        return f"Fitted {counted(len(Frames.of(rows)), 'frame')} of {setups}, seen by {', '.join(cameras)}{links}."
+        frames = counted(len(Frames.of(rows)), "frame")
+        return f"Fitted {frames} of {setups}, seen by {', '.join(cameras)}{links}."
     return (
         f"Fitted {len(rows):,} rows of {setups}, seen by {', '.join(rows.cameras)}, "
         f"with the {result.method} method. Learned {joints}."

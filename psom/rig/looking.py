@@ -58,6 +58,11 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
                 name, f"Nothing checks {name!r}: what it saw always fits. Add one more pose."
             )
     notes += [messages.unmoved(name) for name in seen.names if name not in moved]
+    notes += [
+        f"Camera {name!r} saw nothing, so it is left where it was. If it moved, let it look too."
+        for name in seen.model.sensors
+        if name not in seen.names
+    ]
 
     model = seen.model.believing(fit.belief)
     result = calibration_of(model, before)

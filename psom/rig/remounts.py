@@ -13,7 +13,7 @@ LOOKS_AFTER_A_REMOUNT = 3
 
 # A target that was knocked, put back with care, or put back without, in rad and mm.
 _REMOUNTS_SD = np.repeat([[0.015, 3.0], [0.05, 8.0], [0.1, 30.0]], 3, axis=1)
-_CHANCE = 0.05
+_CHANCES = np.array([0.025, 0.02, 0.003])
 _FARTHEST = 4.0  # standard deviations
 # A camera that is carried and pointed at the workspace again swings about the target too.
 _AIMED_AGAIN = np.diag([0.15, 0.15, 0.1, 50, 50, 150])[None]
@@ -21,6 +21,7 @@ _FEWEST_RAYS, _MOST_SPLITS = 8, 5
 _CLEARLY = chance_limit(4)  # A gain in squares that freeing a target does not give by chance.
 _SLOW_SHARE = 0.5  # Along a path, a sensor's slow errors can give up so much of the squares.
 _HARMLESS = 2.5  # times the expected error: the robot itself misses by so much now and then
+_CREEP_MM = 3.0  # A warming arm and its table creep by so much, before all cameras alike.
 _LEVER_MM = 200.0  # from the target to a usual point of the workspace
 
 
@@ -133,9 +134,8 @@ def witnesses(
             remount = np.linalg.solve(as_step, shifts[name].twist)
             if term.sensor.optics and not seen.frames.points_mm.any():  # A light has no turn.
                 as_step[:, :3] = remount[:3] = 0
-            harmful = (
-                np.linalg.norm(remount * np.repeat([_LEVER_MM, 1], 3)) > _HARMLESS * expected_mm
-            )
+            size_mm = np.linalg.norm(remount * np.repeat([_LEVER_MM, 1], 3))
+            harmful = size_mm > max(_HARMLESS * expected_mm, _CREEP_MM)
             if harmful and np.linalg.norm(remount / _REMOUNTS_SD[-1]) < _FARTHEST:
                 steps[name] = as_step
     if not steps:
@@ -155,7 +155,8 @@ def witnesses(
     # Either way, each camera is as likely to have been moved as not.
     best: tuple[float, list[str]] = sum(map(as_a_move, names)) - (len(names) - 1) * np.log(2), []
     for witness, as_step in steps.items():
-        total = mixed(shifts[witness].log_densities(as_step * _REMOUNTS_SD[:, None]))
+        densities = shifts[witness].log_densities(as_step * _REMOUNTS_SD[:, None])
+        total = np.logaddexp.reduce(densities + np.log(_CHANCES))
         stayed = [witness]
         undone = pivots[witness] @ new[witness].inverse() @ old[witness] @ pivots[witness].inverse()
         for other in (name for name in names if name != witness):
@@ -173,8 +174,8 @@ def witnesses(
                 total + mixed(densities),
                 stayed + [other] * int(densities[0] > densities[1]),
             )
-        best = max(best, (total + np.log(_CHANCE), stayed))
-    return best[1]
+        best = max(best, (total, stayed))
+    return best[1] if steps.keys() >= set(best[1]) else []
 
 
 def _turned(shift: Shift, rotation: np.ndarray) -> np.ndarray:

@@ -276,7 +276,7 @@ class HandEyeFit:
         scales: dict[str, Scale] = {}
         clock = np.arange(len(frames), dtype=float) if frames.time_s is None else frames.time_s
         for name, term in self.terms.items():
-            times, names = clock[self.used[name]], term.sensor.names
+            times, names = clock[frames.showing(name)], term.sensor.names
             if (count := min(len(times) // _FRAMES_PER_KNOT, _MOST_KNOTS)) < 2:
                 continue
             if (knock := self._knock(term)) is not None:

@@ -13,7 +13,7 @@ from psom.rig.learners.guessing import Witness
 from psom.rig.recording import Recording
 
 _CLEARLY_BETTER = 2.5  # times less misfit
-_FITS = 0.12  # in rad or as a share of the motion, by a first guess with a rough lens
+_FITS = 0.2  # in rad or as a share of the motion, by a first guess with a rough lens
 _LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
 _OTHER_UNITS = 4.0  # A printed size is never off by so much.
@@ -47,8 +47,7 @@ def refuse_misread_poses(
             "any usual reading of them. Check that the frames are paired rightly, that the "
             "target is rigidly mounted, and that the camera did not move."
         )
-    # With the target always at one place in space, nothing measures its size.
-    if not 1 / _OTHER_UNITS < guess.scale < _OTHER_UNITS and as_given < _FITS:
+    if not 1 / _OTHER_UNITS < guess.scale < _OTHER_UNITS:
         raise InputError(f"{recording.source}: mixed units: {_unit_mistake(guess.scale, witness)}")
 
 
