@@ -108,7 +108,7 @@ def could_be_a_bump(seen: Looks, evidence: Evidence, remounted: Fitted) -> bool:
     def squares(frames: slice) -> float:
         part = Looks(seen.model, seen.frames[frames])
         starts = {part.pose_of(name): part.start(name, evidence.values) for name in part.names}
-        return _fitted(part, starts).squares
+        return _fitted(part, starts).squares if starts else 0.0
 
     firsts = 1 + evenly(len(seen.frames) - 1, _MOST_SPLITS)
     best = min(squares(slice(first)) + squares(slice(first, None)) for first in firsts)

@@ -25,6 +25,7 @@ from psom.text import spreadsheet_text
 COLUMNS = "frame", "time_s", "status", "expected_mm", "moved"
 
 _MOST_SAMPLES, _MOST_KNOCKS = 2000, 1000
+_SIZED_EVERY, _SIZED_FOR = 20, 400  # frames
 _MOST_POINTS = 100_000  # rows of one frame
 _SAME_CLOCK_S = 1e6  # Stamps further apart count from different starts.
 _WITH_FRAME_S = 0.005  # An image that is stamped so little later still belongs to a frame.
@@ -70,6 +71,8 @@ class History:
         last, frame = tracker.last, self._frames
         self._frames += 1
         self.counts[last.status] += 1
+        if not frame % _SIZED_EVERY:
+            self._refine_sizes(tracker, frame)
         if frame % self._stride and last.moved == self._moved:
             return
         sample = Sample(frame, time_s, last, tracker.drift)
@@ -84,6 +87,14 @@ class History:
         new = [Knock(name, sample) for name in last.moved if name not in self._moved]
         self.knocks += new[: _MOST_KNOCKS - len(self.knocks)]
         self._moved = last.moved
+
+    def _refine_sizes(self, tracker: Tracker, frame: int) -> None:
+        """At a repair the target's pixels are right, but a turn is not yet told from a shift."""
+        latest = {knock.camera: index for index, knock in enumerate(self.knocks)}
+        for name, index in latest.items():
+            repaired = self.knocks[index].repaired
+            if repaired and frame - repaired.frame < _SIZED_FOR and name not in tracker.last.moved:
+                self.knocks[index] = self.knocks[index]._replace(size=tracker.last_move(name))
 
 
 def track(
