@@ -31,6 +31,10 @@ from psom.rig.recording import POSITION, Recording
 NUDGE = 0.15  # rad, and of the camera's distance
 
 _POSE = "pose"
+_ASSUMED_OVER_A_PLANE = (
+    "Assumed, not checked: the light has not slipped on the tool. Over a plane, that looks just "
+    "like a camera that moved. To settle it, locate a fixed mark whose position you know."
+)
 _STILL_OR_MOVED_SD = np.vstack([MOVES_SD[0] / 20, MOVES_SD])
 _STILL_OR_MOVED = np.append(0.5, np.full(len(MOVES_SD), 0.5 / len(MOVES_SD)))  # probabilities
 
@@ -130,5 +134,6 @@ def restored(model: Calibration, observations: Recording) -> Calibration:
     return result.amended(
         expected_mm=np.sqrt(max(result.expected_mm**2 + others_mm2, 0)),
         doubts=[*(doubt for doubt in model.doubts if doubt not in of_cameras), *result.doubts],
+        notes=[*result.notes, *[_ASSUMED_OVER_A_PLANE] * (model.lattice.ndim == 2)],
         **{name: getattr(model, name) for name in kept},
     )

@@ -34,7 +34,7 @@ def test_one_setup_as_json_with_a_report_in_which_labels_stay_text(fit, tmp_path
     page = (tmp_path / "fit.html").read_text()
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
-    assert page.count("data:image/svg+xml") == 3
+    assert page.count("data:image/svg+xml") == 4
 
 
 def test_several_setups_tell_where_to_observe_and_what_to_keep(fit):
