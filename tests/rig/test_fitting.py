@@ -131,8 +131,10 @@ def test_a_polynomial_that_no_camera_makes_is_reproduced(curvature):
         values = offsets_mm @ slopes + curvature * offsets_mm**2 @ bends
         return {"a": values[:, :2], "b": values[:, 2:]}
 
-    model = fit(Recording(grid_mm(), pixels(grid_mm()))).model
-    assert mean_mm(locate(model, pixels(POINTS_MM)).position_mm) < 0.01
+    # Both methods predict left-out nodes exactly, so the default cannot choose by them.
+    for method, limit_mm in ("direct", 0.01), (None, 0.05):
+        model = fit(Recording(grid_mm(), pixels(grid_mm())), method).model
+        assert mean_mm(locate(model, pixels(POINTS_MM)).position_mm) < limit_mm
 
 
 def test_a_small_miss_is_kept_and_named_first_among_the_worst_rows():

@@ -19,7 +19,17 @@ _SEARCHED_POSES, _POLISHED_POSES = 16, 200
 _STARTS, _ROUNDS = 8, 12
 _MOST_SQUARE_JOINTS = 7  # The candidates grow sixfold with each.
 # Rotations that take z to z, -z, x, -x, y and -y.
-_SQUARE = exp(np.pi / 2 * np.array([[0, 2, 0, 0, -1, 1], [0, 0, 1, -1, 0, 0], [0] * 6]).T)
+# Turns that take z to each of the six directions along the axes.
+_SQUARE = np.array(
+    [
+        [[1.0, 0, 0], [0, 1, 0], [0, 0, 1]],
+        [[1, 0, 0], [0, -1, 0], [0, 0, -1]],
+        [[0, 0, 1], [0, 1, 0], [-1, 0, 0]],
+        [[0, 0, -1], [0, 1, 0], [1, 0, 0]],
+        [[1, 0, 0], [0, 0, 1], [0, -1, 0]],
+        [[1, 0, 0], [0, 0, -1], [0, 1, 0]],
+    ]
+)
 
 
 class Chain(NamedTuple):
@@ -67,7 +77,8 @@ def fit_chain(flange2base: Pose, joints_deg: Floats) -> Chain | None:
         links, costs = _descend(links, poses[few], turns[few], 6, 30)
         if costs.min() < 1:
             best = _compact(links[costs.argmin()])[None]
-            best = _compact(_descend(best, poses[many], turns[many], 6, 30, polish=True)[0][0])
+            best = _descend(best, poses[many], turns[many], 6, 30, polish=True)[0][0]
+            best = _compact(_shortest(best, turns[many]))
             residuals = poses.twist_from(_frames(best, turns)[:, -1]) / _TOLERANCE
             if np.mean(residuals**2, axis=0).reshape(2, 3).sum(axis=1).max() < 1:
                 return Chain(best.rotation, best.translation_mm)
@@ -127,6 +138,16 @@ def _descend(
         twists[..., :width] = step.reshape(len(links), -1, width)
         links = links.stepped(twists)
     return links, costs
+
+
+def _shortest(links: Pose, turns: Floats) -> Pose:
+    """With the least of what the poses leave open, as a tool held at one angle does."""
+    axes = _frames(links, turns).rotation @ links.rotation.mT
+    design = axes.swapaxes(1, 2).reshape(3 * len(turns), -1)
+    _, sizes, directions = np.linalg.svd(np.linalg.qr(design, mode="r"))
+    free, shifts_mm = directions[sizes < 1e-6 * sizes[0]].T, links.translation_mm.ravel()
+    undone = np.linalg.lstsq(free[3:], shifts_mm[3:])[0]  # The base may be anywhere.
+    return Pose(links.rotation, (shifts_mm - free @ undone).reshape(-1, 3))
 
 
 def _compact(links: Pose) -> Pose:

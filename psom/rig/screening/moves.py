@@ -61,14 +61,16 @@ def suspected_move(view: View, outliers: Outliers, grid: RobotGrid) -> Suspicion
 
     in_time = np.arange(len(view.rows))
     proposals = [proposed(in_time, 0.0)]
-    if not proposals[0][0].is_certain and _misfits(residuals, outliers):
+    nodes = grid.coordinates(view.position_mm).round().T
+    scanned = any(np.array_equal(np.lexsort(scan), in_time) for scan in permutations(nodes))
+    if not scanned and not proposals[0][0].is_certain and _misfits(residuals, outliers):
         # Shuffled rows show a move too, as two groups. Choosing those freely also fits noise.
         some = in_time[:: len(in_time) // _MOST_REORDERED + 1]
         axis = np.linalg.svd(np.nan_to_num(residuals[some, :2]), full_matrices=False)[2][0]
         proposals.append(
             proposed(some[np.argsort(residuals[some, :2] @ axis)], np.log(4) * len(some))
         )
-        for scan in permutations(grid.coordinates(view.position_mm[some]).round().T):
+        for scan in permutations(nodes[:, some]):
             proposals.append(proposed(some[np.lexsort(scan)], _SCAN_COST))
     move, order = max(proposals, key=lambda proposal: proposal[0].log_odds)
     if move.log_odds < _WORTH_A_FIT:
