@@ -18,7 +18,7 @@ _FARTHEST = 4.0  # standard deviations
 # A camera that is carried and pointed at the workspace again swings about the target too.
 _AIMED_AGAIN = np.diag([0.15, 0.15, 0.1, 50, 50, 150])[None]
 _FEWEST_RAYS, _MOST_SPLITS = 8, 5
-_CLEARLY = chance_limit(4)  # A gain in squares that freeing a target does not give by chance.
+_CLEARLY = float(chance_limit(4))  # A gain in squares that freeing a target never gives by chance.
 _SLOW_SHARE = 0.5  # Along a path, a sensor's slow errors can give up so much of the squares.
 _HARMLESS = 2.5  # times the expected error: the robot itself misses by so much now and then
 _CREEP_MM = 3.0  # A warming arm and its table creep by so much, before all cameras alike.
