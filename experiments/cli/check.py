@@ -61,7 +61,6 @@ def _text(result: "Check") -> str:
         lines.append(f"Joints: mean error {length_text(result.joints_mm)}.")
     for name in result.moved:
         camera = result.cameras[name]
-        lines.append(
-            f"Moved: {name}, off by {camera.miss_px:.1f} px or {length_text(camera.miss_mm)}."
-        )
+        pixels = "" if math.isnan(camera.miss_px) else f"{camera.miss_px:.1f} px or "
+        lines.append(f"Moved: {name}, off by {pixels}{length_text(camera.miss_mm)}.")
     return "\n".join(lines)

@@ -133,6 +133,7 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
             since = since[:0]
         rows = since if len(since) else judged
         miss_px = np.median(np.linalg.norm(own.readings[rows, :2], axis=1))
+        miss_px = np.nan if name in observations.target_poses else miss_px
         miss_mm = np.median(own.mm[rows])
         cameras[name] = CameraCheck(len(rows), float(miss_px), float(miss_mm), len(since) > 0)
     joints_mm = found.joints_mm

@@ -158,3 +158,12 @@ def test_a_noisier_look_is_allowed_for_but_another_lens_is_a_doubt():
     assert restored.doubts == ()
     assert "as noisy as in the fit" in restored.notes[0]
     assert miss_mm(restored, cell) < 2 * restored.expected_mm
+
+
+def test_a_pose_sensors_miss_is_never_given_in_pixels():
+    cell = RIGS["pose"]()
+    fit = rig.fit(cell.record(cell.poses(15)))
+    assert str(fit.worst_rows[0]).endswith("mm, by cam")
+    cell.fixed = cell.anywhere()
+    camera = rig.check(fit.model, cell.record(cell.poses(3)), 3).cameras["cam"]
+    assert camera.moved and camera.miss_mm > 10 and np.isnan(camera.miss_px)

@@ -16,7 +16,7 @@ _WORST_ROWS = 5
 
 
 class WorstRow(NamedTuple):
-    """A row, its position error (NaN if too few cameras saw it), and its largest pixel miss."""
+    """A row, its position error (NaN if too few cameras saw it), and any largest pixel miss."""
 
     line: int
     setup: str
@@ -27,7 +27,8 @@ class WorstRow(NamedTuple):
     def __str__(self) -> str:
         setup = f" (set-up {self.setup})" if self.setup else ""
         error = f"{self.error_mm:.2f} mm, " if np.isfinite(self.error_mm) else ""
-        return f"line {self.line}{setup}: {error}{self.miss_px:.2f} px in {self.camera}"
+        miss = f"{self.miss_px:.2f} px in" if np.isfinite(self.miss_px) else "by"
+        return f"line {self.line}{setup}: {error}{miss} {self.camera}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +64,8 @@ class Residuals:
                 int(self.rows.lines[row]),
                 str(self.rows.setup[row]),
                 float(distance_mm[row]),
-                self.rows.cameras[misses_px[row].argmax()],
-                float(misses_px[row].max()),
+                camera := self.rows.cameras[misses_px[row].argmax()],
+                float(misses_px[row].max()) if camera in self.rows.pixels else np.nan,
             )
             for row in ranked[:count]
         )
