@@ -42,7 +42,7 @@ def test_a_hierarchy_adapts_as_before(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, arrays: header.update(version=2), "newer psom"),
+        (lambda header, arrays: header.update(version=3), "newer psom"),
         (lambda header, arrays: header.update(kind="other"), "unknown kind"),
         (lambda header, arrays: header.pop("format"), "not a psom model"),
         (lambda header, arrays: header["state"].pop("lattice"), "damaged"),

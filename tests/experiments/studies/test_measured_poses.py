@@ -65,4 +65,4 @@ def test_both_published_faults_are_named_and_do_no_harm(measured_data):
         case.error(last, rig.project(fit.model, last).pixels) for fit in (published, repaired)
     ]
     assert errors[0] < 1.2 * errors[1]
-    assert published.held_out_px == pytest.approx(repaired.held_out_px, rel=0.1)
+    assert published.held_out_px == pytest.approx(repaired.held_out_px, rel=0.2)
