@@ -3,6 +3,7 @@
 import os
 import queue
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -96,6 +97,8 @@ def open_desk(*arguments: object) -> Iterator[Desk]:
             stderr=subprocess.PIPE,
             text=True,
             process_group=0,
+            # As in a terminal. A background job would pass on that it ignores Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         stack.enter_context(window)
         stack.callback(window.kill)
