@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats, frozen
@@ -218,6 +219,11 @@ class Calibration(PSOM):
     def expected_joints_mm(self) -> float:
         """How far the arm is predicted to miss if it is sent to the joints from `locate`."""
         return float((self.expected_mm**2 + self.joint_error_mm**2) ** 0.5)
+
+    @property
+    def extent_mm(self) -> Floats:
+        """(3,): how far the workspace reaches along each axis."""
+        return np.ptp(self.weights[POSITION].reshape(-1, 3), axis=0)
 
     def mounted(self, on_wrist: bool) -> "Calibration | None":
         """The PSOM of the fixed cameras or of those on the wrist, if there are any."""

@@ -195,8 +195,6 @@ def _of_looks(calibration: Calibration, observations: Recording) -> _Found:
     assert calibration.hand_eye is not None
     rows = as_model_saw(calibration.hand_eye, observations)
     seen = Looks.of(calibration.hand_eye, rows)
-    if not seen.names:
-        raise InputError(f"{rows.source}: the robot's log covers none of the frames.")
     model, frames, evidence = seen.model, seen.frames, seen.thinned().evidence()
     if seen.lags:  # With the cameras free, so that a move is not taken for a lag.
         belief = evidence.updated(dict.fromkeys(map(seen.pose_of, seen.names))).belief

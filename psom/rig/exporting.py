@@ -275,7 +275,7 @@ def _losses(
 
 
 def _misfit(calibration: Calibration, loss_px: dict[str, float], loss_mm: float) -> list[str]:
-    diagonal_mm = np.linalg.norm(np.ptp(calibration.weights[POSITION].reshape(-1, 3), axis=0))
+    diagonal_mm = np.linalg.norm(calibration.extent_mm)
     limit_mm = np.fmax(
         _LARGEST_LOSS * diagonal_mm, _LARGEST_LOSS_IN_ERRORS * calibration.expected_mm
     )

@@ -252,7 +252,7 @@ class Locator:
 
     @cached_property
     def _size_mm(self) -> float:
-        return float(np.ptp(self._calibration.weights[POSITION].reshape(-1, 3), axis=0).max())
+        return float(self._calibration.extent_mm.max())
 
     @cached_property
     def _ends(self) -> list[tuple[str, int, int]]:

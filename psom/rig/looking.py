@@ -13,7 +13,7 @@ from psom.rig.hand_eye import HandEye
 from psom.rig.learners import messages
 from psom.rig.learners.hand_eye_sampling import best_look, calibration_of
 from psom.rig.looks import Evidence, Fitted, Looks, Shift, as_model_saw, lags_ms
-from psom.rig.recording import POSITION, Recording
+from psom.rig.recording import Recording
 from psom.wording import length_text, point_text
 
 _CHECKING_FREEDOM = 2  # With one, a second fault can hide the first.
@@ -33,8 +33,6 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
     assert before.hand_eye is not None
     rows = as_model_saw(before.hand_eye, observations)
     seen = Looks.of(before.hand_eye, rows).thinned()
-    if not seen.names:
-        raise InputError(f"{rows.source}: the robot's log covers none of the frames.")
     notes: list[str] = []
     doubts: dict[str, str] = {}
     fit, moved = _explained(seen, rows, before, notes, doubts)
@@ -66,7 +64,7 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
 
     model = seen.model.believing(fit.belief)
     result = calibration_of(model, before)
-    size_mm = np.ptp(result.weights[POSITION].reshape(-1, 3), axis=0).max()
+    size_mm = result.extent_mm.max()
     if moved and not result.expected_mm <= max(_VAGUE * before.expected_mm, _FINE * size_mm):
         doubts.setdefault(moved[0], messages.vague(moved[0], result.expected_mm))
     if model.robot.chain is not None and len(model.wrist) < len(model.sensors):

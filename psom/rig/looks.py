@@ -160,7 +160,10 @@ class Looks:
             frames = frames.only({name: frames.covered(lag_s)})
             lag = np.array([lag_s]), np.array([LAG_SD_S / 10])
             belief = belief.forgetting({model.sensors[name].names.lag: lag})
-        return cls(model.believing(belief), frames)
+        looks = cls(model.believing(belief), frames)
+        if not looks.names:
+            raise InputError(f"{rows.source}: the robot's log covers none of the frames.")
+        return looks
 
     @cached_property
     def names(self) -> list[str]:

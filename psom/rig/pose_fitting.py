@@ -24,7 +24,7 @@ from psom.rig.learners.hand_eye_sampling import (
     seen_points,
 )
 from psom.rig.learners.single import useless
-from psom.rig.recording import POSITION, Recording
+from psom.rig.recording import Recording
 from psom.rig.screening import poses
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.readings import refuse_misread_poses
@@ -111,7 +111,7 @@ def fit_poses(recording: Recording, wrist: Collection[str], lenses: Mapping[str,
         model, recording=rows, next_pose=best_look(model, list(model.sensors)), lag_ms=motion.lag_ms
     )
     # A wrist camera's points may all lie near its axis, so its distance counts too.
-    sizes_mm = [np.ptp(calibration.weights[POSITION].reshape(-1, 3), axis=0)]
+    sizes_mm = [calibration.extent_mm]
     sizes_mm += [model.values[model.sensors[n].names.pose].translation_mm for n in model.wrist]
     diagonal_mm = float(np.linalg.norm(sizes_mm, axis=1).max())
     doubts += [*motion.doubts, *(unknown or useless(calibration.expected_mm, diagonal_mm))]
