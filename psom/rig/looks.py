@@ -14,6 +14,7 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.errors import InputError, unknown_name
 from psom.rig.estimation.blocks import Block, Gaussian, Scale, Values
+from psom.rig.estimation.factors import plus_diagonal, posterior_factor
 from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import POSE_ERROR, Sightings
 from psom.rig.estimation.moves import find_move, per_move_of, pose_rows
@@ -108,16 +109,14 @@ class Evidence:
         jacobian, residuals = belief.innovation(
             self._whitened([name]), {**self.values, pose: belief.means[pose]}
         )
-        per_pose, total = (
-            jacobian[:, belief.columns[pose]],
-            jacobian @ belief.covariance @ jacobian.T,
-        )
-        weighted = np.linalg.solve(
-            total + np.eye(len(total)), np.column_stack([per_pose, residuals])
-        )
-        covariance = np.linalg.inv(per_pose.T @ weighted[:, :6] + np.diag((10 * _FREE_SD) ** -2))
-        step = covariance @ (residuals @ weighted[:, :6])
-        squares = residuals @ (weighted[:, 6] - weighted[:, :6] @ step)
+        # Rounding can leave the model's share of the variances below zero.
+        variances, axes = np.linalg.eigh(jacobian @ belief.covariance @ jacobian.T)
+        whitening = (axes / np.sqrt(1 + np.maximum(variances, 0))).T
+        per_pose, residuals = whitening @ jacobian[:, belief.columns[pose]], whitening @ residuals
+        factor = 10 * _FREE_SD[:, None] * posterior_factor(10 * _FREE_SD * per_pose)
+        fitted = residuals @ (per_pose @ factor)
+        step, squares = factor @ fitted, residuals @ residuals - fitted @ fitted
+        covariance = plus_diagonal(factor @ factor.T, 0.0)
         twist = self.values[pose].stepped(step).twist_from(belief.means[pose])
         moves = per_move_of(belief.means[pose]) * MOVES_SD[:, None]
         return Shift(twist, covariance, moves, not squares <= chance_limit(self.counts[name] - 6))
@@ -276,8 +275,10 @@ class Looks:
                     smooth = np.linalg.qr(np.column_stack([u**0, u, v, u * u, u * v, v * v]))[0]
                     left = residuals[seen, :2] - smooth @ (smooth.T @ residuals[seen, :2])
                     rough.append(left / np.sqrt(1 - _SMOOTH_TERMS / seen.sum()))
-            if rough and (ratio := noise_from_median(np.vstack(rough)) / noises[key]) > _NOISIER:
-                noises[key], ratios[name] = ratio * noises[key], ratio
+            noise_px = noise_from_median(np.vstack(rough)) if rough else 0.0
+            # More than the pixels' own spread is no noise: it comes of a camera put into the board.
+            if _NOISIER * noises[key] < noise_px < np.nanstd(self.frames.readings[name][..., 0]):
+                noises[key], ratios[name] = noise_px, noise_px / noises[key]
         return Looks(replace(self.model, noises=noises), self.frames), ratios
 
     def without_outliers(self) -> tuple["Looks", dict[str, Integers]]:

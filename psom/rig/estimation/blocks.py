@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from psom.arrays import Floats, Integers
+from psom.rig.estimation.factors import plus_diagonal
 from psom.rig.geometry.poses import Pose
 
 Values = Mapping[str, Any]  # by block name: an array, or a Pose
@@ -159,8 +160,8 @@ class Gaussian:
         shared = whole[:, index]
         if len(index) < len(every):
             shared = jacobian[:, index] @ self.covariance[index][:, index]
-        gain = np.linalg.solve(shared @ jacobian[:, index].T + np.eye(len(jacobian)), shared).T
-        innovation = whole @ jacobian.T + np.eye(len(jacobian))
+        gain = np.linalg.solve(plus_diagonal(shared @ jacobian[:, index].T, 1.0), shared).T
+        innovation = plus_diagonal(whole @ jacobian.T, 1.0)
         steps, covariance = np.zeros(len(every)), self.covariance.copy()
         steps[index] = self._offsets(at)[index] + gain @ residuals
         # Joseph's form, which holds for any gain.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats, Integers
+from psom.rig.estimation.factors import posterior_factor
 from psom.rig.estimation.priors import MOVES_SD
 from psom.rig.estimation.robust import loss
 from psom.rig.geometry.camera import Optics
@@ -125,15 +126,15 @@ def _fitted(
     for _ in range(_REWEIGHTINGS + 2 * (not noise_known)):
         roots = np.sqrt(weights / variance)[..., None]
         rows = (design * roots[..., None]).reshape(fits, -1, size)
-        normal = rows.mT @ rows + np.eye(size)
-        covariance = np.linalg.inv(normal)
-        coefficients = covariance @ (rows.mT @ (residuals * roots).reshape(fits, -1, 1))
+        factor = posterior_factor(rows)
+        coefficients = factor @ (factor.mT @ (rows.mT @ (residuals * roots).reshape(fits, -1, 1)))
         squares = np.sum((residuals - (design @ coefficients[:, None])[..., 0]) ** 2, axis=-1)
         if not noise_known:
-            freedom = count - size + np.trace(covariance, axis1=1, axis2=2)
+            freedom = count - size + np.sum(factor**2, axis=(1, 2))
             variance = (np.sum(weights * squares, axis=1) / np.maximum(freedom, 1))[:, None] + 1e-6
         costs, weights = loss(squares / variance)
-    priors = np.sum(coefficients**2, axis=(1, 2)) + np.linalg.slogdet(normal).logabsdet
+    log_volumes = np.log(np.diagonal(factor, 0, 1, 2)).sum(axis=1)
+    priors = np.sum(coefficients**2, axis=(1, 2)) - 2 * log_volumes
     return (
         costs.sum(axis=1) + priors + count * np.log(variance[:, 0]),
         coefficients[..., 0],
@@ -144,8 +145,7 @@ def _fitted(
 def pose_rows(residuals: Floats, per_pose: Floats, own_spread: Floats) -> tuple[Floats, Floats]:
     """Each view as the six rows or fewer that tell its pose, with the pose's own error as noise."""
     axes, per_pose = np.linalg.qr(per_pose)
-    own = axes.mT @ own_spread
-    whitening = np.linalg.inv(np.linalg.cholesky(own @ own.mT + np.eye(own.shape[1])))
+    whitening = posterior_factor(own_spread.mT @ axes).mT
     return (whitening @ axes.mT @ residuals[..., None])[..., 0], whitening @ per_pose
 
 

@@ -28,6 +28,7 @@ from psom.rig.estimation.blocks import (
     columns_of,
     stepped,
 )
+from psom.rig.estimation.factors import covariance_factor
 from psom.rig.geometry.poses import Pose
 
 MOST_STEPS = 60
@@ -37,7 +38,6 @@ _SETTLED = 0.05  # of the cost, which counts in units of the noise
 _LARGEST_RESCALING = 1.0  # of a log, in one step
 _PACES = 0.5, 5.0
 _FEWEST_FREEDOM = 3.0  # Student's t has no variance at 2 degrees of freedom.
-_LARGE = 48
 _HELD = 1e-12  # the standard deviation that stands for a fixed element
 _JITTER = 1e-13  # of the normal matrix's diagonal, against rounding
 _HOPELESS = 30.0  # more cost than the best fit's, even after the next step
@@ -248,7 +248,8 @@ class Posterior:
                     coupling[..., columns] += _by_row(mine.mT @ jacobian, used, len(own))
         local, diagonal = {}, np.diag(normal).copy()
         for name, (own, pull, coupling) in sums.items():
-            factor = covariance_factor(own)
+            # The Schur complement magnifies this block's rounding, so it needs jitter of its own.
+            factor = covariance_factor(own + _JITTER * own * np.eye(own.shape[-1]))
             whitened, pull = factor.mT @ coupling, factor.mT @ pull
             flat = whitened.reshape(pull.size, size)
             normal -= flat.T @ flat
@@ -401,16 +402,6 @@ def solve_each(
     factors = covariance_factor(normal)
     log_volumes = np.log(np.diagonal(factors, 0, 1, 2)).sum(axis=1)
     return Alternatives(value, costs, factors, log_volumes, parts)
-
-
-def covariance_factor(precision: Floats) -> Floats:
-    """Triangular F with F F' the inverse of each precision (..., n, n)."""
-    lower = np.linalg.cholesky(precision)
-    if lower.ndim > 2 or len(lower) < _LARGE:
-        return np.asarray(np.linalg.inv(lower)).mT
-    from scipy.linalg.lapack import dtrtri  # Six times less work, but `adapt` must start quickly.
-
-    return dtrtri(lower.T)[0]
 
 
 def _by_row(groups: Floats, rows: Integers | None, count: int) -> Floats:

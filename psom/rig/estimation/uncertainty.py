@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.estimation.factors import posterior_factor
 
 _TIMES = np.exp(np.arange(-14, 15, 2.0))
 _TIME_WEIGHTS = (np.pi * _TIMES) ** -0.5
@@ -89,10 +90,10 @@ def mean_length(covariance: Floats) -> float:
     return float(np.mean(np.sqrt(total[..., 0]) * ((1 - determinants**-0.5) @ _TIME_WEIGHTS)))
 
 
-def information_gain(metric: Floats, shared: Floats, seen: Floats) -> Floats:
-    """The Kalman update's drop in trace(metric C) from rows `seen`, where `shared` is seen @ C.
+def information_gain(metric: Floats, seen: Floats) -> Floats:
+    """The Kalman update's drop in trace(metric C) from rows `seen`, in units in which C is I.
 
     Choosing the observation with the largest drop is A-optimal design.
     """
-    innovation = shared @ seen.mT + np.eye(seen.shape[-2])
-    return np.sum(np.linalg.inv(innovation) * (shared @ metric @ shared.mT), axis=(-2, -1))
+    revealed = posterior_factor(seen.mT).mT @ seen
+    return np.sum(revealed @ metric * revealed, axis=(-2, -1))

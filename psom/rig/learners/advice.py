@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats
+from psom.rig.estimation.factors import posterior_factor
 from psom.rig.estimation.uncertainty import by_camera, information_gain, mm_per_reading
 from psom.rig.learner import (
     AIM,
@@ -52,7 +53,7 @@ def best_candidate(spreads: Iterable[Floats], probes: int, taken: Flags) -> int:
     gains = []
     for spread in spreads:
         flat, seen = spread[:probes].reshape(-1, spread.shape[-1]), spread[probes:]
-        gains.append(information_gain(flat.T @ flat, seen, seen))
+        gains.append(information_gain(flat.T @ flat, seen))
     return int(np.where(taken & ~np.all(taken), -np.inf, np.sum(gains, axis=0)).argmax())
 
 
@@ -151,34 +152,34 @@ class _Belief:
 
     def left(self, chosen: list[int], prior: str) -> Floats:
         """The squared error (places, candidates) in mm after one more observation."""
-        covariance, _ = self._after(chosen, prior)
-        before = np.sum(self._metric * covariance, axis=(1, 2))
-        gain = information_gain(self._metric[:, None], self._seen @ covariance[:, None], self._seen)
-        return np.maximum(before[:, None] - gain, 0)
+        factor = self._after(chosen, prior)
+        metric = factor.mT @ self._metric @ factor
+        gain = information_gain(metric[:, None], self._seen @ factor[:, None])
+        return np.maximum(np.trace(metric, axis1=1, axis2=2)[:, None] - gain, 0)
 
     def harm(self, chosen: list[int], prior: str) -> Floats:
         """The error in mm per unit of each change that the observations fail to reveal."""
-        covariance, information = self._after(chosen, prior)
-        missed = np.eye(covariance.shape[-1]) - covariance @ information
+        factor = self._after(chosen, prior)
+        missed = factor @ factor.mT / self._priors[prior] ** 2
         return np.sqrt(np.abs(np.sum(missed * (self._metric @ missed), axis=1))).mean(axis=0)
 
     def checks(self, chosen: list[int]) -> bool:
         """Whether these points give a checked estimate at every typical place."""
-        covariance, information = self._after(chosen, "kept")
-        leverages = np.linalg.eigvals(covariance @ information).real.astype(np.float64)
-        aim_sd = np.sqrt(np.diagonal(self._after(chosen, "aim")[0], 0, 1, 2)[:, AIM])
+        remaining = self._after(chosen, "kept") / self._priors["kept"][:, None]
+        leverages = 1 - np.linalg.svd(remaining, compute_uv=False) ** 2
+        aim_sd = np.linalg.norm(self._after(chosen, "aim")[:, AIM], axis=2)
         verified = (aim_sd < VERIFIED * self._priors["aim"][AIM]).all()
         return bool(verified and has_checks(len(chosen) * self._seen.shape[2], leverages).all())
 
     def hides_no_slip(self, chosen: list[int], floor_mm2: float) -> bool:
         """Whether the error stays about as small if any one constraint is left free."""
-        priors = ("kept", "aim", "height", "twist")
-        left = [np.sum(self._metric * self._after(chosen, p)[0], axis=(1, 2)) for p in priors]
+        factors = [self._after(chosen, prior) for prior in ("kept", "aim", "height", "twist")]
+        left = [np.sum(self._metric @ factor * factor, axis=(1, 2)) for factor in factors]
         squares = floor_mm2 + np.mean(left, axis=1)
         return bool(squares.max() < (1 + _UNNOTICED) * squares[0])
 
-    def _after(self, chosen: list[int], prior: str) -> tuple[Floats, Floats]:
+    def _after(self, chosen: list[int], prior: str) -> Floats:
+        """The factor (places, changes, changes) of the covariance that these points leave."""
         rows, prior_sd = self._seen[:, chosen], self._priors[prior]
         rows = rows.reshape(len(rows), len(chosen) * rows.shape[2], len(prior_sd))
-        information = rows.mT @ rows
-        return np.asarray(np.linalg.inv(information + np.diag(prior_sd**-2))), information
+        return prior_sd[:, None] * posterior_factor(rows * prior_sd)

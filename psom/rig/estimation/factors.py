@@ -1,0 +1,43 @@
+"""Inverses of sums of squares, in which rounding must not swallow the prior or the noise.
+
+Beside 1e16, adding 1 changes nothing. So a sum that is regular on paper becomes singular with exact
+data, or with a point right before a lens.
+"""
+
+import numpy as np
+
+from psom.arrays import Floats
+
+_LARGE = 48
+_SAFE_SQUARES = 1e10  # Beside these, a unit prior keeps six digits.
+_ROUNDING = 1e-15  # of a diagonal, for each row of its matrix
+
+
+def covariance_factor(precision: Floats) -> Floats:
+    """Triangular F with F F' the inverse of each precision (..., n, n)."""
+    lower = np.linalg.cholesky(precision)
+    if lower.ndim > 2 or len(lower) < _LARGE:
+        return np.asarray(np.linalg.inv(lower)).mT
+    from scipy.linalg.lapack import dtrtri  # Six times less work, but `adapt` must start quickly.
+
+    return dtrtri(lower.T)[0]
+
+
+def posterior_factor(rows: Floats) -> Floats:
+    """The `covariance_factor` of I + A'A, for rows A (..., m, n) in units of noise and prior.
+
+    Large rows are never squared. The QR of [A; I] leaves a diagonal of at least 1, whatever A is.
+    """
+    squares, prior = rows.mT @ rows, np.eye(rows.shape[-1])
+    if squares.max(initial=0) < _SAFE_SQUARES:
+        return covariance_factor(squares + prior)
+    stacked = np.concatenate([rows, np.broadcast_to(prior, squares.shape)], axis=-2)
+    upper = np.asarray(np.linalg.qr(stacked, mode="r"))
+    return np.linalg.inv(upper * np.sign(np.diagonal(upper, 0, -2, -1))[..., None])
+
+
+def plus_diagonal(squares: Floats, diagonal: Floats | float) -> Floats:
+    """For squares (..., n, n) whose rows are not at hand: adds no less than their own rounding."""
+    size = squares.shape[-1]
+    least = size * _ROUNDING * np.abs(np.diagonal(squares, 0, -2, -1))
+    return squares + np.maximum(diagonal, least)[..., None] * np.eye(size)
