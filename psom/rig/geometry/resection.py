@@ -26,6 +26,7 @@ _LEAST_PERSPECTIVE = 0.003  # the points' size over their distance
 _MOST_ASKANCE = (
     0.3  # a cosine; points further off the axis mean that the perspective is no camera's
 )
+_ON_A_LINE = 1e-9  # the image's width over its length
 _PERSPECTIVE_WEIGHT = 0.1
 _SQUARE = 0.04  # pixels that seem this near to square are first taken to be
 
@@ -181,9 +182,13 @@ def resect(position_mm: Floats, pixels: Floats) -> Camera:
     if dlt.span.ndim == 2:
         return _camera_over_plane(dlt, pixels[is_seen(pixels), :2])
     matrix, size_mm = dlt.matrix.copy(), np.linalg.norm(position_mm[is_seen(pixels)].std(axis=0))
-    sight = unit(
-        np.cross(*(matrix[:2, :3] - np.outer(dlt.project(dlt.span.origin_mm)[:2], matrix[2, :3])))
-    )
+    per_mm = matrix[:2, :3] - np.outer(dlt.project(dlt.span.origin_mm)[:2], matrix[2, :3])
+    if np.linalg.matrix_rank(per_mm, _ON_A_LINE * np.linalg.norm(matrix[:2, :3])) < 2:
+        raise InputError(
+            "A camera's pixels lie on one line, though the positions fill a volume. Check that u "
+            "and v are two different columns."
+        )
+    sight = unit(np.cross(*per_mm))
     askance = abs(sight @ unit(matrix[2, :3])) < _MOST_ASKANCE
     if askance or np.linalg.norm(matrix[2, :3]) * size_mm < _LEAST_PERSPECTIVE:
         forward = sight * _LEAST_PERSPECTIVE / size_mm  # a parallel projection, from far away

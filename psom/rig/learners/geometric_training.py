@@ -43,6 +43,7 @@ _FOLD_STEPS = 2
 # These bound the time of a fit: set-ups per camera, and detections in all and per set-up.
 _MOST_SETUPS, _MOST_POINTS, _FEWEST_POINTS = 36, 3000, 24
 _JUDGED = 27
+_NEAREST = 0.5  # of the least depth in training
 _UNKEPT = np.array([0.1, 0.1, 0.2, 0.2])  # the scatter of constraints that are not kept at all
 _LEAST_SCATTER = np.array([0.05, 0.05, 0.2, 0.2])  # in units of the angle that the noise spans
 _ANY_SCATTER_LOG_SD = 30.0
@@ -154,6 +155,7 @@ class Bundle:
         guesses = camera.nominal.standing_at(area.centres_mm(places), np.zeros(3))
         keeping = solve_each(POSE, guesses, [exactly]).value
         starts, typical = keeping[: STARTS_PER_SIDE**2], keeping[STARTS_PER_SIDE**2 :]
+        typical = self._clear_of_workspace(typical, poses)
 
         # Given the lens: an error in it moves poses and constraints alike, and so cancels.
         whitening = np.linalg.inv(fit.factor)[:, fit.columns[camera.kept.block]]
@@ -174,6 +176,19 @@ class Bundle:
             typical,
             len(camera.labels) >= FEWEST_SETUPS,
         )
+
+    def _clear_of_workspace(self, typical: Pose, trained: Pose) -> Pose:
+        """As many poses, repeating others for those far nearer the workspace than any in training.
+
+        The rectangle around a few places can reach into the workspace, where pixels have no bound.
+        """
+        sites_mm = self._reached_mm(self.workspace.sites_mm)
+        depth_mm, trained_mm = (
+            (poses.rotation[:, 2] @ sites_mm.T).min(axis=1) + poses.translation_mm[:, 2]
+            for poses in (typical, trained)
+        )
+        clear = np.flatnonzero(depth_mm >= min(_NEAREST * trained_mm.min(), depth_mm.max()))
+        return typical[np.resize(clear, len(typical))]
 
     def _model_error(self, camera: _Camera, position_mm: Floats) -> Floats:
         """What the uncertain lens and robot leave in the pixels, once a pose has been fitted."""

@@ -164,5 +164,5 @@ def _lenses(readings: Floats, focals: Iterable[float]) -> list[Lens]:
     """Centred on the pixels."""
     pixels = readings[is_seen(readings)][:, :2]
     middle_px = np.quantile(pixels, [0.01, 0.99], axis=0).mean(axis=0)
-    width_px = max(2 * abs(middle_px[0]), np.ptp(pixels[:, 0]))
+    width_px = max(2 * abs(middle_px[0]), np.ptp(pixels[:, 0]), 1.0)
     return [Lens(f * width_px, f * width_px, *middle_px.tolist()) for f in focals]
