@@ -1,15 +1,20 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from command_runs import in_new_process, in_this_process
 from hypothesis import settings
 
 from psom.sim.bullet import NoPyBulletError, has_pybullet, need_pybullet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """The workers start after this. They fill the cores, so BLAS threads would only fight."""
+    for library in ("OPENBLAS", "MKL", "OMP"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,11 +39,11 @@ def with_pybullet():
 
 @pytest.fixture(scope="session")
 def run_psom():
-    """Run the command in a new process, as a user would."""
+    """Run the command. It gets a process of its own if `fresh`, or for options other than `cwd`."""
 
-    def run(*arguments, **options):
-        command = [sys.executable, "-m", "psom.experiments.cli", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    def run(*arguments, fresh=False, cwd=".", **options):
+        start = in_new_process if fresh or options else in_this_process
+        return start([str(each) for each in arguments], cwd, **options)
 
     return run
 

@@ -19,7 +19,7 @@ def analytic(tmp_path):
 
 @pytest.mark.usefixtures("with_pybullet")
 def test_by_default_the_investment_goes_to_stdout_and_nothing_else(run_psom):
-    ran = run_psom("record")
+    ran = run_psom("record", fresh=True)
     assert (ran.returncode, ran.stderr) == (0, "")
     assert ran.stdout.splitlines()[0] == (
         "setup,x_mm,y_mm,z_mm,q1_deg,q2_deg,q3_deg,q4_deg,q5_deg,q6_deg,left_u,left_v,right_u,right_v"

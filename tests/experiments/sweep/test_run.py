@@ -136,7 +136,7 @@ def test_only_outcomes_that_still_hold_are_reused(tmp_path, monkeypatch):
 
 
 def test_processes_give_the_same_numbers(grid, tmp_path, run_psom):
-    result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--jobs", 2)
+    result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--jobs", 2, fresh=True)
     assert (result.returncode, result.stdout) == (0, ranking_text(grid[1]) + "\n")
     assert "Layouts: 6/6" in result.stderr
     assert (tmp_path / "sweep.csv").read_bytes() == (grid[0] / "sweep.csv").read_bytes()
@@ -147,7 +147,9 @@ def test_a_dask_cluster_gives_the_same_numbers(grid, tmp_path, run_psom):
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1"}
     with distributed.LocalCluster(**options, dashboard_address="127.0.0.1:0") as cluster:
         address = cluster.scheduler_address
-        result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--dask", address)
+        result = run_psom(
+            "sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--dask", address, fresh=True
+        )
         assert result.returncode == 0, result.stderr
         assert cluster.scheduler.n_tasks >= 6
     assert (tmp_path / "sweep.csv").read_bytes() == (grid[0] / "sweep.csv").read_bytes()

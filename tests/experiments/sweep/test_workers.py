@@ -29,14 +29,14 @@ def write(folder, in_init):
 
 def test_a_worker_that_dies_exits_with_2(tmp_path, run_psom):
     write(tmp_path, "os._exit(9)")
-    result = run_psom("sweep", "sweep.toml", "--jobs", 2, cwd=tmp_path)
+    result = run_psom("sweep", "sweep.toml", "--jobs", 2, cwd=tmp_path, fresh=True)
     assert result.returncode == 2
     assert "worker process was killed" in result.stderr and "Traceback" not in result.stderr
 
 
 def test_a_method_that_raises_in_a_worker_is_named_with_its_layout(tmp_path, run_psom):
     write(tmp_path, "raise KeyError('oops')")
-    result = run_psom("sweep", tmp_path / "sweep.toml", "--jobs", 2, "--out", tmp_path)
+    result = run_psom("sweep", tmp_path / "sweep.toml", "--jobs", 2, "--out", tmp_path, fresh=True)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert "mine:Own failed in __init__, at line 3 of mine.py: KeyError: 'oops'" in result.stderr
     assert "layout 'detection noise 0." in result.stderr

@@ -19,7 +19,7 @@ def small(overrides=None):
 @pytest.fixture(scope="module")
 def default_run(run_psom, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reproduce")
-    result = run_psom("reproduce", cwd=folder)
+    result = run_psom("reproduce", cwd=folder, fresh=True)
     assert result.returncode == 0, result.stderr
     with (folder / "psom-out" / "table1.csv").open() as file:
         return result, folder / "psom-out", list(csv.DictReader(file))
@@ -124,7 +124,7 @@ def test_a_users_method_joins_every_table_in_the_directions_that_it_has(run_psom
     shutil.copy(gaussian_process.__file__, tmp_path / "mine.py")
     (tmp_path / "cell.toml").write_text(cell_toml(small({"experiment.setups": 2})))
     options = "--config", "cell.toml", "--seeds", 2, "--method", "mine:GaussianProcess"
-    result = run_psom("reproduce", *options, cwd=tmp_path)
+    result = run_psom("reproduce", *options, cwd=tmp_path, fresh=True)
     assert result.returncode == 0, result.stderr
     with (tmp_path / "psom-out" / "table1.csv").open() as file:
         (row,) = [row for row in csv.DictReader(file) if row["method"] == "mine:GaussianProcess"]

@@ -274,7 +274,7 @@ def test_an_infeasible_cell_is_refused(simulate):
 
 @pytest.mark.usefixtures("with_pybullet")
 def test_the_animation_tells_both_stories_without_a_display(run_psom, tmp_path):
-    ran = run_psom("animate", "--width", 240, cwd=tmp_path)
+    ran = run_psom("animate", "--width", 240, cwd=tmp_path, fresh=True)
     assert ran.returncode == 0
     misses_mm = {
         line.split(":")[0]: float(line.split("miss ")[1].split()[0])
