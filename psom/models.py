@@ -33,8 +33,10 @@ def load(path: PathLike) -> Any:
     try:
         if kind in _GENERAL:
             return _GENERAL[kind].from_state(state)
-        from psom.rig.storage import schema, version_1
+        from psom.rig.storage import schema, version_1, version_2
 
-        return schema.KINDS[kind].read(version_1.migrated(kind, state) if version == 1 else state)
+        if version > 2:
+            return schema.KINDS[kind].read(state)
+        return version_2.read(kind, version_1.migrated(kind, state) if version == 1 else state)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise damaged(path, error) from error

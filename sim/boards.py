@@ -36,6 +36,7 @@ _STEEPEST_VIEW = np.cos(np.radians(70))
 _ROLL_PER_TILT = 1.6
 _WRIST_BOX = np.array([0.3, 0.2, 0.4])  # Of the wrist camera's distance.
 _TRIES = 20
+_DEPTH_NOISE = 5e-4
 
 # A camera that is set down anywhere is off by up to this.
 _ANY_HEIGHT_MM, _ANY_TWIST_DEG, _ANY_AIM_DEG = 250.0, 20.0, 8.0
@@ -243,6 +244,22 @@ class BoardCell:
             point=point,
             point_mm=self.board.points_mm[point],
         )
+
+    def with_depths(self, rows: Recording, setup: BoardSetup) -> Recording:
+        """Rows from `observe`, as cameras would give them that measure the depth to 0.05%."""
+        assert rows.joints_deg is not None and rows.point_mm is not None
+        flange2base, pixels = self.arm.true_flange2base(rows.joints_deg), {}
+        for name, seen in rows.pixels.items():
+            board2mount = flange2base @ setup.board2flange
+            if name in self.wrist:
+                board2mount = flange2base.inverse() @ setup.board2base
+            points_mm = board2mount.apply(self.settings.scale * rows.point_mm)
+            depth_mm = setup.cameras[name].to_camera_frame(points_mm)[:, 2]
+            noise = self.simulation.stream("depth", setup.label, name).normal(
+                1, _DEPTH_NOISE, len(rows)
+            )
+            pixels[name] = np.column_stack([seen, depth_mm * noise + 0 * seen[:, 0]])
+        return rows.replace(pixels=pixels)
 
     def robot_log(self, flange2base: Pose, joints_deg: Floats | None = None) -> Recording:
         """A row for each of the poses (N,), without pixels. Known joints save their search."""

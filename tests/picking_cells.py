@@ -144,7 +144,8 @@ class PickingCell:
         true_mm = (forward(self.links, inverse(sent)) @ tool)[:, :3, 3]
         seen, real = {}, None
         if self.wrist:
-            hovering_mm = [450, 20, height_mm + 380] + self.random.uniform(-40, 40, (count, 3))
+            above_mm = np.array([450, 20, height_mm + 380])
+            hovering_mm = above_mm + self.random.uniform(-40, 40, (count, 3))
             flanges = np.array([pose(shift_mm=place) @ DOWN for place in hovering_mm])
             joints_rad = inverse(flanges)
             seen = {"flange": seven(flanges), "joints_deg": np.degrees(joints_rad)}

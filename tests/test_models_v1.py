@@ -63,8 +63,10 @@ def test_a_calibration_locates_as_before_and_adapts_again_in_either_version(name
     test = rig.read_recording(FOLDER / "test_points.csv")
     save(load(FOLDER / f"{name}.npz"), tmp_path / "again.npz")
     for calibration in map(load, (FOLDER / f"{name}.npz", tmp_path / "again.npz")):
-        found_mm = rig.locate(calibration, test.pixels).position_mm
-        np.testing.assert_allclose(found_mm[:2], LOCATED_BY_THE_RELEASE[name], atol=1e-4)
+        by_psom_mm = calibration.complete(test.pixels, "position", calibration.sigma)["position"]
+        np.testing.assert_allclose(by_psom_mm[:2], LOCATED_BY_THE_RELEASE[name], atol=1e-4)
+        by_cameras_mm = rig.locate(calibration, test.pixels).position_mm
+        np.testing.assert_allclose(by_cameras_mm, by_psom_mm, atol=0.02)
         nudged = test.replace(pixels={**test.pixels, "left": test.pixels["left"] + [4, -3]})
         restored = rig.adapt(calibration, nudged)
         assert not rig.check(calibration, nudged, 3).passed

@@ -35,6 +35,7 @@ def adapt(
     names the best pose or point to observe next.
     """
     from psom import load, rig, save
+    from psom.experiments.fitting.summary import about_the_tool
     from psom.files import refuse_overwriting
     from psom.rig.calibration import adaptable, camera_sizes
     from psom.rig.estimation.frames import Frames
@@ -48,6 +49,7 @@ def adapt(
     if as_json:
         fields = (
             "expected_mm",
+            "expected_with_tool_mm",
             "expected_joints_mm",
             "method",
             "next_mm",
@@ -62,7 +64,7 @@ def adapt(
         typer.echo(
             f"Adapted the {result.method} model from "
             f"{counted(len(Frames.of(rows)), 'look' if result.hand_eye else 'observation')}. "
-            f"Expected error: {length_text(result.expected_mm)}."
+            f"Expected error: {length_text(result.expected_mm)}.{about_the_tool(result)}"
         )
     options.report_notes(result.notes)
     options.report_doubts(result.doubts)

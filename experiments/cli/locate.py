@@ -32,7 +32,7 @@ def locate(
     that the model no longer fits the cameras.
     """
     from psom.files import refuse_overwriting
-    from psom.rig.streaming import locate_file
+    from psom.rig.locating.streaming import locate_file
 
     refuse_overwriting([out], [model, pixels])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)

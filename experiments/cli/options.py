@@ -13,7 +13,7 @@ from psom.wording import counted
 
 if TYPE_CHECKING:
     from psom.rig.calibration import Calibration
-    from psom.rig.streaming import Summary
+    from psom.rig.locating.streaming import Summary
     from psom.rig.tables.options import TableOptions
 
 Columns = Annotated[

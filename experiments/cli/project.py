@@ -23,7 +23,7 @@ def project(
     Each row gets a status: ok, or the reason to doubt it.
     """
     from psom.files import refuse_overwriting
-    from psom.rig.streaming import project_file
+    from psom.rig.locating.streaming import project_file
 
     refuse_overwriting([out], [model, points])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)

@@ -4,12 +4,20 @@ import math
 from collections import defaultdict
 from typing import Any
 
+from psom.arrays import Floats
 from psom.rig.calibration import Calibration
 from psom.rig.estimation.frames import Frames
 from psom.rig.fitting import Fit
 from psom.rig.looking import look_advice
+from psom.rig.model.rig_model import TOOL_LEVER_MM
 from psom.rig.screening.ledger import line_ranges
 from psom.wording import counted, length_text, point_text
+
+_NOTABLE = 1.2
+_SEEN_FROM = (
+    "In the base frame, the target was seen",
+    "In the flange's frame, the target in the room was seen",
+)
 
 
 def headline(result: Fit) -> str:
@@ -44,19 +52,48 @@ def accuracy(result: Fit) -> list[str]:
             f"After moving a tripod, put the light at {points}, and run `psom adapt`. With "
             f"--aimed, the first {counted(model.observations_if_aimed, 'point')} will do.",
             *_about_joints(model.joint_error_mm, result.held_out_mm),
+            _region("The light was seen", model.region_mm),
         ]
     pixels = ", ".join(f"{name} {each:.2f} px" for name, each in result.held_out_px.items())
     advice = [] if model.next_pose is None else [look_advice(model.next_pose, "after a move")]
     floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
     return [
         f"Held-out error, on poses left out: {held_out}" + (f" ({pixels})." if pixels else "."),
-        f"Expected error inside the workspace: {length_text(model.expected_mm)}.",
+        *_regions(model),
+        f"Expected error there: {length_text(model.expected_mm)}.{about_the_tool(model)}",
         *_about_joints(model.joint_error_mm, model.expected_mm),
         f"More poses would help: {floor}."
         if result.more_poses_help
         else f"More poses would gain little: {floor}.",
         *advice,
     ]
+
+
+def about_the_tool(model: Calibration) -> str:
+    """A sentence to append, if a tool makes the expected error notably larger."""
+    if not model.expected_with_tool_mm > _NOTABLE * model.expected_mm:
+        return ""
+    return (
+        f" A tool {TOOL_LEVER_MM:.0f} mm from where the target sits, sent to a located point, "
+        f"should miss by {length_text(model.expected_with_tool_mm)}."
+    )
+
+
+def _regions(model: Calibration) -> list[str]:
+    beyond = "Beyond that, `locate` gives each row its own, larger error."
+    if model.rig_model is None:
+        beyond = "Beyond that, `locate` gives the status `outside`."
+    if model.hand_eye is None:
+        return [f"{_region('The light was seen', model.region_mm)} {beyond}"]
+    return [
+        f"{_region(_SEEN_FROM[on_wrist], model.hand_eye.region_mm(on_wrist))} {beyond}"
+        for on_wrist in model.hand_eye.mounts
+    ]
+
+
+def _region(seen: str, region_mm: Floats) -> str:
+    x, y, z = (f"{round(low)} to {round(high)}" for low, high in region_mm.T)
+    return f"{seen} at x = {x}, y = {y} and z = {z} mm."
 
 
 def _about_joints(joint_error_mm: float, position_mm: float) -> list[str]:
@@ -83,6 +120,7 @@ def as_data(result: Fit) -> dict[str, Any]:
     if isinstance(model, Calibration):
         own: dict[str, Any] = {
             "expected_mm": model.expected_mm,
+            "expected_with_tool_mm": model.expected_with_tool_mm,
             "expected_joints_mm": model.expected_joints_mm,
             "next_pose": model.next_pose,
             "floor_mm": result.floor_mm,
@@ -100,6 +138,7 @@ def as_data(result: Fit) -> dict[str, Any]:
         "method": result.method,
         "held_out_mm": result.held_out_mm,
         **own,
+        "region_mm": model.region_mm,
         "held_out_px": result.held_out_px,
         "lag_ms": dict(result.lag_ms),
         "drift_deg": result.drift_deg,

@@ -197,7 +197,7 @@ def _scored(scene: Scene, test: Recording, model: Calibration) -> Scored:
         flange2base = Pose.from_quaternion(rows.orientation, rows.position_mm)
         points_mm = np.zeros(3) if rows.point_mm is None else rows.point_mm
         stated_mm = _target2world(scene, names[0], flange2base).apply(points_mm)
-        expected_mm = (model.mounted(on_wrist) or model).expected_mm
+        expected_mm = model.accuracy(on_wrist).expected_mm
         if readings.shape[1] > 2:
             found = rig.locate(model, {name: rows.readings[name] for name in names})
             errors_mm, doubt = distances(found.position_mm, stated_mm), found.verdict.doubt

@@ -22,9 +22,9 @@ from psom.rig.estimation.frames import Frames, flange_poses
 from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
-from psom.rig.learners.hand_eye_sampling import point_errors_mm
+from psom.rig.locating.statuses import DOUBTED, OK
+from psom.rig.model.expected_error import point_errors_mm
 from psom.rig.recording import Recording
-from psom.rig.statuses import DOUBTED, OK
 from psom.rig.tables.pairing import interpolated
 
 BOARDS = ("charuco", "dots", "franka_fixed", "franka_wrist")

@@ -14,7 +14,7 @@ from psom.errors import InputError
 from psom.files import PathLike, replacing
 
 FORMAT = "psom"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 4 << 30
 
 _METADATA = "metadata"

@@ -25,14 +25,15 @@ if TYPE_CHECKING:
     from psom.rig.learner import Lattices as Lattices
     from psom.rig.light import find_light as find_light
     from psom.rig.locating import locate as locate
+    from psom.rig.locating import point_cloud as point_cloud
     from psom.rig.locating import project as project
+    from psom.rig.locating.streaming import locate_file as locate_file
+    from psom.rig.locating.streaming import project_file as project_file
     from psom.rig.planning import plan as plan
     from psom.rig.planning import plan_poses as plan_poses
     from psom.rig.printing import board as board
     from psom.rig.recording import Recording as Recording
     from psom.rig.screening.screen import screen as screen
-    from psom.rig.streaming import locate_file as locate_file
-    from psom.rig.streaming import project_file as project_file
     from psom.rig.tables.options import TableOptions as TableOptions
     from psom.rig.tables.recordings import read_recording as read_recording
     from psom.rig.tables.recordings import write_recording as write_recording
@@ -59,11 +60,12 @@ _MODULES = {
     "fit": "fitting",
     "invest": "investment",
     "locate": "locating",
-    "locate_file": "streaming",
+    "locate_file": "locating.streaming",
     "plan": "planning",
     "plan_poses": "planning",
+    "point_cloud": "locating",
     "project": "locating",
-    "project_file": "streaming",
+    "project_file": "locating.streaming",
     "read_lens": "camera_files",
     "read_recording": "tables.recordings",
     "screen": "screening.screen",

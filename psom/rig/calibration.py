@@ -1,10 +1,10 @@
 """The two kinds of model: the calibration of one set-up, and what several teach about others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,19 @@ from psom.core.kernel.search import Shortcut
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM, Variables
 from psom.errors import InputError
+from psom.rig.estimation.uncertainty import ROUND_ERROR
 from psom.rig.geometry.camera import Camera
-from psom.rig.hand_eye import HandEye
+from psom.rig.geometry.workspace import bounds_of
 from psom.rig.learner import Keep, Learner
+from psom.rig.model.expected_error import Accuracy, accuracy_of
+from psom.rig.model.rig_model import RigModel
+from psom.rig.model.sampling import sampled, sampled_on
 from psom.rig.recording import JOINTS, POSITION, Recording
 
-PLAIN = "plain"
+PLAIN, HAND_EYE = "plain", "hand_eye"
+
+_Value = TypeVar("_Value")
+OnDemand: TypeAlias = _Value | Callable[[], _Value]
 
 _INSTEAD = {
     "investment": "was fitted to several set-ups, so it does not know where the cameras stand now. "
@@ -96,6 +103,11 @@ class Investment:
         return self.points_mm[0]
 
     @property
+    def region_mm(self) -> Floats:
+        """(2, 3): the lowest and the highest position that the fit saw."""
+        return bounds_of(self.learner.base.weights[POSITION])
+
+    @property
     def held_out_mm(self) -> float:
         """The mean error of `locate` on set-ups that it did not learn from; NaN if not scored."""
         return self.scores.get(self.method, float("nan"))
@@ -111,15 +123,19 @@ class Investment:
 class Calibration(PSOM):
     """An ordinary PSOM over "position", "joints" (if recorded) and one variable per camera.
 
+    With a `rig_model`, `locate` and `project` go through that, and the PSOM need not be given: it
+    is sampled when it is first used. `rig_model`, `notes`, `next_mm` and `next_pose` may be given
+    as functions, which are likewise called only then.
+
     Attributes:
         method: the learner that made it.
-        expected_mm: the predicted mean error of `locate`.
+        expected_mm: the predicted mean error of `locate` at the recorded points.
         noise_px: the standard deviation of a pixel coordinate about the model, with model error.
         model_px: the part of `noise_px` that is model error, and so does not average out.
         sigma: per camera, each component's noise as a multiple of `noise_px`; by default 1.
         joint_map: position to joints on a denser lattice. `locate` prefers it.
         joint_error_mm: what interpolating the joints adds to the error; NaN if unknown.
-        cameras: camera models, where the method has them.
+        cameras: camera models, where the method has them. These are what `export` writes.
         investment: what it was adapted from, so that it can be adapted again.
         placements: how well each adapted camera is known.
         doubts: why it must not be trusted.
@@ -127,9 +143,11 @@ class Calibration(PSOM):
         next_mm: the best point to observe next, if another observation is advised.
         recording: the rows that it was fitted to. Those of an investment are in `investment`.
         observations: the rows that it was last adapted to.
-        hand_eye: for flange poses, the model that the PSOM was sampled from. The PSOM's positions
-            are then in the frame that its cameras are fixed in: the base, or the flange.
-        wrist_part: with both fixed and wrist cameras, the PSOM of those on the wrist.
+        rig_model: the fitted cameras and corrections; None for `direct`, `meta` and plain PSOMs.
+            The PSOM is that of the fixed cameras. If all are on the wrist, its positions are in the
+            flange's frame.
+        base: for a light's `rig_model`, the PSOM whose lattice, positions and joints this one has.
+        wrist_accuracy: with both fixed and wrist cameras, that of those on the wrist.
         next_pose: the best flange pose to look at, as a position in mm and a quaternion.
         lag_ms: how far each camera's stamps lag the robot's, where that is known.
     """
@@ -147,19 +165,15 @@ class Calibration(PSOM):
     investment: Investment | None
     placements: Mapping[str, Placement]
     doubts: tuple[str, ...]
-    notes: tuple[str, ...]
-    next_mm: Floats | None
     recording: Recording | None
     observations: Recording | None
-    hand_eye: HandEye | None
-    wrist_part: "Calibration | None"
-    next_pose: Floats | None
+    wrist_accuracy: Accuracy | None
     lag_ms: Mapping[str, float]
 
     def __init__(
         self,
-        lattice: Lattice,
-        weights: Variables,
+        lattice: Lattice | None = None,
+        weights: Variables | None = None,
         *,
         method: str = "direct",
         expected_mm: float = float("nan"),
@@ -172,19 +186,21 @@ class Calibration(PSOM):
         investment: Investment | None = None,
         placements: Mapping[str, Placement] | None = None,
         doubts: Sequence[str] = (),
-        notes: Sequence[str] = (),
-        next_mm: ArrayLike | None = None,
+        notes: OnDemand[Sequence[str]] = (),
+        next_mm: OnDemand[ArrayLike | None] = None,
         recording: Recording | None = None,
         observations: Recording | None = None,
-        hand_eye: HandEye | None = None,
-        wrist_part: "Calibration | None" = None,
-        next_pose: ArrayLike | None = None,
+        rig_model: OnDemand[RigModel | None] = None,
+        base: PSOM | None = None,
+        wrist_accuracy: Accuracy | None = None,
+        next_pose: OnDemand[ArrayLike | None] = None,
         lag_ms: Mapping[str, float] | None = None,
     ) -> None:
-        super().__init__(lattice, weights)
-        if POSITION not in weights or not self.camera_names:
-            raise InputError(f"A calibration needs {POSITION!r} and a camera, not {list(weights)}.")
+        later = {"notes": notes, "next_mm": next_mm, "next_pose": next_pose}
         vars(self).update(
+            _on_demand=later | {"rig_model": rig_model, "base": base},
+            _matchers={},
+            extrapolated=(),
             method=method,
             expected_mm=float(expected_mm),
             noise_px=float(noise_px),
@@ -196,23 +212,74 @@ class Calibration(PSOM):
             investment=investment,
             placements=MappingProxyType(dict(placements or {})),
             doubts=tuple(doubts),
-            notes=tuple(notes),
-            next_mm=None if next_mm is None else frozen(next_mm),
             recording=recording,
             observations=observations,
-            hand_eye=hand_eye,
-            wrist_part=wrist_part and wrist_part.amended(doubts=doubts),
-            next_pose=None if next_pose is None else frozen(next_pose),
+            wrist_accuracy=wrist_accuracy,
             lag_ms=MappingProxyType(dict(lag_ms or {})),
+        )
+        if lattice is not None or rig_model is None:
+            super().__init__(lattice, weights)  # type: ignore[arg-type]  # It names what is wrong.
+            if POSITION not in self.weights or not self.camera_names:
+                raise InputError(
+                    f"A calibration needs {POSITION!r} and a camera, not {list(self.weights)}."
+                )
+
+    @classmethod
+    def of_flange_poses(cls, model: RigModel, **attributes: Any) -> "Calibration":
+        first, *on_wrist = (accuracy_of(model, mount) for mount in model.mounts)
+        return cls(
+            method=HAND_EYE,
+            rig_model=model.prepared(),
+            cameras=model.cameras,
+            wrist_accuracy=next(iter(on_wrist), None),
+            **first._asdict() | attributes,
         )
 
     @cached_property
-    def camera_names(self) -> tuple[str, ...]:
-        return tuple(name for name in self.weights if name not in (POSITION, JOINTS))
+    def rig_model(self) -> RigModel | None:
+        return self._demanded("rig_model")
+
+    @property
+    def hand_eye(self) -> RigModel | None:
+        """The `rig_model`, if it was fitted to flange poses."""
+        return self.rig_model if self.method == HAND_EYE else None
 
     @cached_property
-    def locators(self) -> dict[tuple[str, ...], Any]:
-        """What `locate` has prepared so far, by the cameras that it was given."""
+    def notes(self) -> tuple[str, ...]:
+        return tuple(self._demanded("notes"))
+
+    @cached_property
+    def next_mm(self) -> Floats | None:
+        return None if (point := self._demanded("next_mm")) is None else frozen(point)
+
+    @cached_property
+    def next_pose(self) -> Floats | None:
+        return None if (pose := self._demanded("next_pose")) is None else frozen(pose)
+
+    @cached_property
+    def base(self) -> PSOM | None:
+        if (given := self._demanded("base")) is not None or self.method == HAND_EYE:
+            return given
+        return PSOM(self.lattice, self.weights)
+
+    @cached_property  # type: ignore[misc]
+    def lattice(self) -> Lattice:
+        return self._sampled.lattice
+
+    @property
+    def weights(self) -> Mapping[str, Floats]:
+        return super().weights if "_weights" in vars(self) else self._sampled.weights
+
+    @cached_property
+    def camera_names(self) -> tuple[str, ...]:
+        """Those of the PSOM: with both fixed and wrist cameras, the fixed ones."""
+        if "_weights" in vars(self) or self.rig_model is None:
+            return tuple(name for name in self.weights if name not in (POSITION, JOINTS))
+        return self.rig_model.names_on(self.rig_model.mounts[0])
+
+    @cached_property
+    def prepared(self) -> dict[Any, Any]:
+        """What `locate` and `project` have prepared so far, under keys of their own."""
         return {}
 
     @property
@@ -221,16 +288,30 @@ class Calibration(PSOM):
         return float((self.expected_mm**2 + self.joint_error_mm**2) ** 0.5)
 
     @property
-    def extent_mm(self) -> Floats:
-        """(3,): how far the workspace reaches along each axis."""
-        return np.ptp(self.weights[POSITION].reshape(-1, 3), axis=0)
+    def expected_with_tool_mm(self) -> float:
+        """`expected_mm` for a tool that is not where the target was, as each located row has it."""
+        if (model := self.hand_eye) is None:
+            return self.expected_mm
+        tool_mm2 = 3 * ROUND_ERROR * model.tool_variance_mm2(model.mounts[0])
+        return float((self.expected_mm**2 + tool_mm2) ** 0.5)
 
-    def mounted(self, on_wrist: bool) -> "Calibration | None":
-        """The PSOM of the fixed cameras or of those on the wrist, if there are any."""
-        wrist = self.hand_eye.wrist if self.hand_eye else ()
-        if (self.camera_names[0] in wrist) == on_wrist:
-            return self
-        return self.wrist_part if on_wrist else None
+    @property
+    def region_mm(self) -> Floats:
+        """(2, 3): the lowest and the highest position that the fit saw, in the PSOM's frame."""
+        if self.hand_eye is not None:
+            return self.hand_eye.region_mm(self.hand_eye.mounts[0])
+        return bounds_of(self.weights[POSITION])
+
+    @property
+    def extent_mm(self) -> Floats:
+        """(3,): how far that region reaches along each axis."""
+        return np.ptp(self.region_mm, axis=0)
+
+    def accuracy(self, on_wrist: bool) -> Accuracy:
+        """Of the fixed cameras, or of those on the wrist."""
+        if on_wrist and self.wrist_accuracy is not None:
+            return self.wrist_accuracy
+        return Accuracy(self.expected_mm, self.noise_px, self.model_px, self.sigma)
 
     def shortcut(self, cameras: tuple[str, ...]) -> Shortcut:
         """Where a search from these cameras' readings can start, if the map cannot fold."""
@@ -238,16 +319,45 @@ class Calibration(PSOM):
 
     def amended(self, **changes: Any) -> "Calibration":
         """The same, with some arguments of the constructor changed."""
-        changes.setdefault("weights", self.weights)
-        return Calibration(**(_arguments(self) | changes))
+        arguments = _arguments(self) | vars(self)["_on_demand"]
+        if "_weights" in vars(self):
+            arguments |= {"lattice": self.lattice, "weights": self.weights}
+        return Calibration(**arguments | changes)
+
+    def with_model(self, model: RigModel, **changes: Any) -> "Calibration":
+        """The same with cameras that have moved, each exported camera as far as the model's own."""
+        before, cameras = self.rig_model, model.cameras
+        assert before is not None
+        if self.method != HAND_EYE:
+            moves = {n: before.mount2cam(n).inverse() @ model.mount2cam(n) for n in self.cameras}
+            cameras = {n: Camera.at(c.lens, c.pose @ moves[n]) for n, c in self.cameras.items()}
+        own = {"lattice": None, "rig_model": model, "base": self.base, "cameras": cameras}
+        return self.amended(**changes | own)
+
+    def _demanded(self, name: str) -> Any:
+        on_demand = vars(self)["_on_demand"]
+        if callable(given := on_demand[name]):
+            on_demand[name] = given = given()
+        return given
+
+    @cached_property
+    def _sampled(self) -> PSOM:
+        assert self.rig_model is not None
+        return (
+            sampled(self.rig_model) if self.base is None else sampled_on(self.base, self.rig_model)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Calibration, weights=dict(self.weights), **_arguments(self)), ()
+        later = {name: self._demanded(name) for name in vars(self)["_on_demand"]}
+        return partial(
+            Calibration, self.lattice, dict(self.weights), **_arguments(self), **later
+        ), ()
 
 
 def _arguments(model: Investment | Calibration) -> dict[str, Any]:
-    values = {each.name: getattr(model, each.name) for each in fields(model)}
-    values.pop("extrapolated", None)  # A calibration has it as a doubt.
+    """Without a calibration's PSOM. What that `extrapolated` is among its doubts."""
+    names = (each.name for each in fields(model) if each.name not in ("lattice", "extrapolated"))
+    values = {name: getattr(model, name) for name in names}
     return {k: dict(v) if isinstance(v, MappingProxyType) else v for k, v in values.items()}
 
 
@@ -292,7 +402,7 @@ def adaptable(model: object, source: str = "The model") -> Investment | Calibrat
 
 def camera_sizes(model: Investment | Calibration) -> dict[str, int]:
     """Each camera's number of components: 2, 3 with depth, or 7 for a pose sensor."""
-    if isinstance(model, Calibration) and model.hand_eye is not None:
-        return model.hand_eye.sizes
+    if isinstance(model, Calibration) and model.rig_model is not None:
+        return dict(model.rig_model.sizes)
     skill = model.learner.base if isinstance(model, Investment) else model
     return {name: skill.weights[name].shape[-1] for name in model.camera_names}

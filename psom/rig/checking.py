@@ -13,14 +13,14 @@ from psom.rig.calibration import Calibration, as_calibration, camera_sizes
 from psom.rig.estimation.frames import time_order
 from psom.rig.estimation.robust import is_outlier
 from psom.rig.geometry.resection import is_seen
-from psom.rig.learners.hand_eye_sampling import point_errors_mm
 from psom.rig.learners.joints import TURN_DEG
 from psom.rig.learners.observations import move_among, nominal_camera
 from psom.rig.locating import locate, project
+from psom.rig.locating.statuses import DOUBTED, OK
 from psom.rig.looks import Looks, as_model_saw, lags_ms
+from psom.rig.model.expected_error import point_errors_mm
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
 from psom.rig.screening.poses import refuse_other_orientations
-from psom.rig.statuses import DOUBTED, OK
 from psom.rig.steadying import steadied
 from psom.wording import length_text
 
@@ -305,7 +305,7 @@ def advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
             f"tolerance is too tight for this model{own}."
         )
     remedy = "Record and fit again."
-    if calibration.hand_eye is not None and calibration.hand_eye.looks.points_mm.any():
+    if calibration.hand_eye is not None and calibration.hand_eye.has_points:
         remedy = "Restore it with `psom adapt`, from one look at the target."
     elif calibration.investment or calibration.cameras or calibration.hand_eye:
         remedy = "Restore it with `psom adapt`, from four or more points spread over the workspace."

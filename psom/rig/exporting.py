@@ -18,8 +18,9 @@ from psom.rig.estimation.uncertainty import mm_per_reading
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import span_of
-from psom.rig.hand_eye import HandEye
 from psom.rig.learners.regularised import fit_camera
+from psom.rig.model.lights import optics_through
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
 from psom.rig.tf_files import Link
 from psom.wording import length_text
@@ -31,7 +32,6 @@ _LARGEST_LOSS_IN_ERRORS = 2.0
 _NOTABLE = 1.2  # times the loss
 _EDGE_PX = 2.0  # Noise, or another pixel origin, puts a detection this far past the image's edge.
 _OFF_CENTRE = 0.15  # of the image's size; 1280 x 720 taken for 1920 x 1080 is off by 0.17
-_DEPTH_RANGE = 0.02  # of the depth; over less, an offset cannot be told from a gain
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,7 @@ def _devices(calibration: Calibration) -> dict[str, _Device]:
     return devices
 
 
-def _mounted(model: HandEye, name: str) -> _Device:
+def _mounted(model: RigModel, name: str) -> _Device:
     """Probed at recorded poses. The files lack the robot's errors and the board's warp."""
     looks, on_wrist = model.looks, name in model.wrist
     seen = np.any([looks.seen(n) for n in model.sensors if (n in model.wrist) == on_wrist], axis=0)
@@ -163,7 +163,7 @@ def _mounted(model: HandEye, name: str) -> _Device:
     return _camera(camera, on_wrist, points_mm, readings)
 
 
-def _targets(model: HandEye | None) -> dict[str, tuple[Pose, float, bool]]:
+def _targets(model: RigModel | None) -> dict[str, tuple[Pose, float, bool]]:
     """Each target's pose on its holder, its scale, and whether wrist cameras see it."""
     if model is None or not model.is_oriented:
         return {}
@@ -176,15 +176,8 @@ def _targets(model: HandEye | None) -> dict[str, tuple[Pose, float, bool]]:
 
 
 def _camera(camera: Camera, on_wrist: bool, points_mm: Floats, readings: Floats) -> _Device:
-    """A depth gets the gain and the offset that follow the calibration best."""
-    depth: tuple[float, ...] = ()
-    if readings.shape[1] == 3:
-        pairs = np.column_stack([camera.to_camera_frame(points_mm)[:, 2], readings[:, 2]])
-        z_mm, read_mm = pairs[np.isfinite(pairs).all(axis=1)].T
-        depth = (float(read_mm.mean() / z_mm.mean()), 0.0)
-        if np.ptp(z_mm) > _DEPTH_RANGE * z_mm.mean():
-            depth = tuple(np.polyfit(z_mm, read_mm, 1).tolist())
-    return _Device(Optics(camera.lens, depth), camera.pose, on_wrist, points_mm, readings)
+    optics = optics_through(camera, points_mm, readings)
+    return _Device(optics, camera.pose, on_wrist, points_mm, readings)
 
 
 def _image_sizes(

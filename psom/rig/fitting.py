@@ -8,13 +8,12 @@ import numpy as np
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike
 from psom.rig import investment
-from psom.rig.calibration import Calibration, Investment
+from psom.rig.calibration import HAND_EYE, Calibration, Investment
 from psom.rig.camera_files import read_lens
 from psom.rig.estimation.residuals import Residuals, WorstRow
 from psom.rig.geometry.camera import Lens
 from psom.rig.learners import single
 from psom.rig.learners.hand_eye_fit import Drift
-from psom.rig.learners.hand_eye_sampling import HAND_EYE
 from psom.rig.pose_fitting import (
     fit_poses,
     is_a_lone_camera_over_a_volume,

@@ -11,6 +11,7 @@ from psom.rig.estimation.robust import chance_limit
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.workspace import Workspace
+from psom.rig.model.rig_model import RigModel
 
 # The ways in which a camera can change: the aim (px, twice), height (mm), twist (deg), then place.
 AIM, HEIGHT, TWIST, PLACE = slice(0, 2), slice(2, 3), slice(3, 4), slice(4, None)
@@ -140,10 +141,15 @@ class CameraErrors(Protocol):
 
 
 class Adapter(Protocol):
-    """What it takes to adapt. `base` is the T-PSOM whose cameras get replaced."""
+    """What it takes to adapt. `base` is the T-PSOM whose cameras get replaced.
+
+    So do those of `rig_model`, where the learner has camera models.
+    """
 
     @property
     def base(self) -> PSOM: ...
+    @property
+    def rig_model(self) -> RigModel | None: ...
     @property
     def workspace(self) -> Workspace: ...
     @property

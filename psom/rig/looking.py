@@ -1,6 +1,7 @@
 """`adapt` for flange poses: cameras anywhere, restored from one look at the target or from more."""
 
 from collections.abc import Mapping
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,10 +10,10 @@ from psom.errors import InputError
 from psom.rig import remounts
 from psom.rig.calibration import Calibration, Placement
 from psom.rig.estimation.starts import FEWEST_POINTS
-from psom.rig.hand_eye import HandEye
 from psom.rig.learners import messages
-from psom.rig.learners.hand_eye_sampling import best_look, calibration_of
 from psom.rig.looks import Evidence, Fitted, Looks, Shift, as_model_saw, lags_ms
+from psom.rig.model.next_look import best_look
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
 from psom.wording import length_text, point_text
 
@@ -63,7 +64,7 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
     ]
 
     model = seen.model.believing(fit.belief)
-    result = calibration_of(model, before)
+    result = Calibration.of_flange_poses(model)
     size_mm = result.extent_mm.max()
     if moved and not result.expected_mm <= max(_VAGUE * before.expected_mm, _FINE * size_mm):
         doubts.setdefault(moved[0], messages.vague(moved[0], result.expected_mm))
@@ -81,16 +82,17 @@ def restored_by_looks(before: Calibration, observations: Recording) -> Calibrati
         placements[name] = Placement(np.zeros((0, 0, 0)), (doubts[name],) if name in doubts else ())
     earlier = {doubt for placement in before.placements.values() for doubt in placement.doubts}
     own = dict.fromkeys(doubt for placement in placements.values() for doubt in placement.doubts)
-    next_pose = best_look(model, moved or seen.names, seen.frames.flange2base)
+    next_pose = cache(partial(best_look, model, moved or seen.names, seen.frames.flange2base))
+    purpose = "next" if doubts else "for a better result"
     return result.amended(
         recording=before.recording,
         observations=observations,
         placements=placements,
         next_pose=next_pose,
-        next_mm=next_pose[:3],
+        next_mm=lambda: next_pose()[:3],
         lag_ms={**before.lag_ms, **lags_ms(model, seen.names if seen.lags else ())},
         doubts=[*(doubt for doubt in before.doubts if doubt not in earlier), *own],
-        notes=[*notes, look_advice(next_pose, "next" if doubts else "for a better result")],
+        notes=lambda: [*notes, look_advice(next_pose(), purpose)],
     )
 
 
@@ -198,11 +200,11 @@ def _latest_that_agree(
     return fewer if strays else seen
 
 
-def _remount_text(model: HandEye, fit: Fitted, camera: str) -> str:
+def _remount_text(model: RigModel, fit: Fitted, camera: str) -> str:
     sensor = model.sensors[camera]
     twist = fit.belief.means[sensor.names.target].twist_from(model.values[sensor.names.target])
     turn_deg, shift_mm = np.degrees(np.linalg.norm(twist[:3])), float(np.linalg.norm(twist[3:]))
-    turn = f"{turn_deg:.2g}° and " if model.looks.points_mm.any() or not sensor.optics else ""
+    turn = f"{turn_deg:.2g}° and " if model.has_points or not sensor.optics else ""
     return (
         f"The target was {'moved in the room' if sensor.on_wrist else 'remounted'}, "
         f"by {turn}{length_text(shift_mm)}. Its new place was fitted."

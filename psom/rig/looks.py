@@ -26,11 +26,11 @@ from psom.rig.estimation.validation import without_own_errors
 from psom.rig.geometry.poses import Pose, log
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
-from psom.rig.hand_eye import HandEye
 from psom.rig.learners import timing
 from psom.rig.learners.guessing import LAGS_S, Witness
 from psom.rig.learners.hand_eye_priors import LAG_SD_S
 from psom.rig.learners.hand_eye_start import placed
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
 from psom.rig.screening import poses
 
@@ -98,7 +98,7 @@ class Shift(NamedTuple):
 class Evidence:
     """Frames linearised at some values. Per camera, rows of [Jacobian, residual] and own errors."""
 
-    model: HandEye
+    model: RigModel
     values: Values
     rows: Mapping[str, tuple[Floats, Floats]]
     counts: Mapping[str, float]
@@ -145,11 +145,11 @@ class Evidence:
 
 @dataclass(frozen=True, eq=False)
 class Looks:
-    model: HandEye
+    model: RigModel
     frames: Frames
 
     @classmethod
-    def of(cls, model: HandEye, rows: Recording) -> "Looks":
+    def of(cls, model: RigModel, rows: Recording) -> "Looks":
         """For rows from `as_model_saw`. If the robot was moving, each lag is found afresh."""
         frames, belief = timing.timed_frames(rows, unstamped=False), model.belief
         if frames.trajectory is None or frames.time_s is None:
@@ -363,7 +363,7 @@ class Looks:
         return best_s if misfit(best_s) < 0.8 * misfit(usual_s) else usual_s
 
 
-def as_model_saw(model: HandEye, observations: Recording) -> Recording:
+def as_model_saw(model: RigModel, observations: Recording) -> Recording:
     """The usable rows, with each camera's readings at the size that it had in the fit."""
     source, sizes = observations.source, model.sizes
     for name in set(observations.cameras) - set(sizes):
@@ -387,9 +387,9 @@ def as_model_saw(model: HandEye, observations: Recording) -> Recording:
     return with_points_of(model, rows)
 
 
-def with_points_of(model: HandEye, rows: Recording) -> Recording:
+def with_points_of(model: RigModel, rows: Recording) -> Recording:
     """Rows that have points if the model's target has several, and else none."""
-    if not model.looks.points_mm.any():
+    if not model.has_points:
         return rows if rows.point_mm is None else rows.replace(point_mm=None)
     if rows.point_mm is None:
         raise InputError(
@@ -399,7 +399,7 @@ def with_points_of(model: HandEye, rows: Recording) -> Recording:
     return rows
 
 
-def lags_ms(model: HandEye, names: Collection[str]) -> dict[str, float]:
+def lags_ms(model: RigModel, names: Collection[str]) -> dict[str, float]:
     """Those that are known."""
     lags = {name: model.belief.marginal([model.sensors[name].names.lag]) for name in names}
     return {

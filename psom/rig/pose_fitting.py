@@ -1,6 +1,7 @@
 """`fit` for flange poses: which frames are fitted, and what the user is told."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,9 @@ from psom.rig.geometry.workspace import evenly, radius, span_of
 from psom.rig.learners import timing
 from psom.rig.learners.guessing import Witness, first_witness
 from psom.rig.learners.hand_eye_fit import Drift, HandEyeFit
-from psom.rig.learners.hand_eye_sampling import (
-    best_look,
-    calibration_of,
-    errors_of,
-    point_errors_mm,
-    seen_points,
-)
 from psom.rig.learners.single import useless
+from psom.rig.model import expected_error
+from psom.rig.model.next_look import best_look
 from psom.rig.recording import Recording
 from psom.rig.screening import poses
 from psom.rig.screening.ledger import SetAside
@@ -104,11 +100,11 @@ def fit_poses(recording: Recording, wrist: Collection[str], lenses: Mapping[str,
             "The joints are not used: no chain of revolute joints gives these poses, "
             "or the poses are too few to tell."
         )
-    on_wrist = len(model.wrist) == len(model.sensors)
-    floor_mm = errors_of(model, on_wrist, *seen_points(model, on_wrist)).floor_mm
+    floor_mm = expected_error.floor_mm(model, model.mounts[0])
     about, unknown = poses.about_the_target(rows, model, floor_mm)
-    calibration = calibration_of(
-        model, recording=rows, next_pose=best_look(model, list(model.sensors)), lag_ms=motion.lag_ms
+    next_pose = partial(best_look, model, list(model.sensors))
+    calibration = Calibration.of_flange_poses(
+        model, recording=rows, next_pose=next_pose, lag_ms=motion.lag_ms
     )
     # A wrist camera's points may all lie near its axis, so its distance counts too.
     sizes_mm = [calibration.extent_mm]
@@ -237,7 +233,7 @@ def _residuals(rows: Recording, fit: HandEyeFit, calibration: Calibration) -> Re
         for name, each in fit.left_out().items()
     }
     judged = np.any([is_seen(each) for each in held_out.values()], axis=0)
-    errors_mm = point_errors_mm(model, frames, held_out)[judged]
+    errors_mm = expected_error.point_errors_mm(model, frames, held_out)[judged]
     order = np.argsort(frames.rows[judged])
     readings = {name: each[judged][order] for name, each in held_out.items()}
     return Residuals(rows[frames.rows[judged][order]], readings, errors_mm[order])

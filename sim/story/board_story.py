@@ -13,8 +13,8 @@ from psom.errors import InputError
 from psom.rig.geometry.poses import Pose, exp
 from psom.rig.geometry.resection import is_seen
 from psom.rig.locating import locate
+from psom.rig.locating.statuses import Located
 from psom.rig.recording import Recording
-from psom.rig.statuses import Located
 from psom.sim.arm import Arm
 from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.kinematics import UnreachableError

@@ -8,8 +8,8 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.calibration import Calibration
 from psom.rig.locating import locate, project
+from psom.rig.locating.statuses import Located
 from psom.rig.recording import POSITION
-from psom.rig.statuses import Located
 
 _LINE_POINTS = 121
 _LINE_REACH = 1.0  # How far a line of matches is followed from the middle, in workspace sizes.

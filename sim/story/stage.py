@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.statuses import Located
+from psom.rig.locating.statuses import Located
 from psom.sim.feasibility import inside_reach, refuse_infeasible
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from psom import PSOM, Factor, Hierarchy, InputError, Lattice, load, save
+from psom.core.storage import FORMAT_VERSION
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_a_hierarchy_adapts_as_before(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, arrays: header.update(version=3), "newer psom"),
+        (lambda header, arrays: header.update(version=FORMAT_VERSION + 1), "newer psom"),
         (lambda header, arrays: header.update(kind="other"), "unknown kind"),
         (lambda header, arrays: header.pop("format"), "not a psom model"),
         (lambda header, arrays: header["state"].pop("lattice"), "damaged"),

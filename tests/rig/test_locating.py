@@ -7,8 +7,8 @@ from psom.rig.calibration import Calibration
 from psom.rig.fitting import fit
 from psom.rig.learners.direct import direct
 from psom.rig.locating import locate, project
-from psom.rig.locator import Locator
-from psom.rig.statuses import Verdict
+from psom.rig.locating.psom_locator import PsomLocator
+from psom.rig.locating.statuses import Verdict
 
 
 @pytest.fixture(scope="module")
@@ -87,9 +87,9 @@ def test_unusable_cameras_are_named(calibration, pixels, cause):
     ids=["two", "three", "depth", "plane"],
 )
 def test_the_compiled_path_agrees_with_the_general_search(rig, shape, monkeypatch):
-    model = fit(rig.record(grid_mm(shape))).model
+    model = fit(rig.record(grid_mm(shape))).model.amended(rig_model=None)
     points_mm = CENTRE_MM + 1.2 * (scattered_mm(99) - CENTRE_MM) * (np.array(shape) > 1)
-    pixels, locator = rig.record(points_mm, 1).pixels, Locator.of(model, model.camera_names)
+    pixels, locator = rig.record(points_mm, 1).pixels, PsomLocator.of(model, model.camera_names)
     general, searched, search = locator.search(pixels), [], locator.search
     monkeypatch.setattr(locator, "search", lambda rows: searched.append(rows) or search(rows))
     quick = locate(model, pixels)

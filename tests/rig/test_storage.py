@@ -1,4 +1,4 @@
-"""Models of a light in format version 2."""
+"""Models of a light in format version 3."""
 
 import json
 
@@ -41,7 +41,7 @@ def test_a_model_comes_back_whole_with_its_rows(make, method, tmp_path):
     copy = load(tmp_path / "first.npz")
     save(copy, tmp_path / "second.npz")
     first, second = (dict(np.load(tmp_path / f"{name}.npz")) for name in ("first", "second"))
-    assert json.loads(str(first["metadata"]))["version"] == 2
+    assert json.loads(str(first["metadata"]))["version"] == 3
     assert_same(first, second)
     assert_same(dict((copy.investment or copy).recording.pixels), dict(rows.pixels))
     assert_same(*(rig.locate(each, seen.pixels).expected_mm for each in (model, copy)))

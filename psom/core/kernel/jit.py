@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -9,12 +10,12 @@ import numpy as np
 from numba import config, njit, typeof, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Callers own all memory, so reference counts, which threads would fight over, are switched off.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
 # Numba would compile a function anew for each literal that it is called with.
 YES, NO = cast(bool, np.True_), cast(bool, np.False_)
@@ -37,8 +38,6 @@ def entry_point(function: Function) -> Function:
     Checking the arguments' types would cost more than a query does, so the first call fixes them.
     Callers must always pass C-ordered arrays of the same dtype and number of dimensions.
     """
-    # Numba watches only the function's own file; the name makes an edit to any callee count.
-    function.__qualname__ += f"_{zlib.crc32(_SOURCES):08x}"
     if config.DISABLE_JIT:
         return function
     dispatcher = machine_code = None
@@ -58,6 +57,10 @@ def entry_point(function: Function) -> Function:
 
 def _dispatcher(function: Function, signature: tuple[Any, ...]) -> Any:
     """One that has the signature loaded from numba's cache, or else compiles it."""
+    # Numba watches only the function's own file; the name makes an edit to any callee count.
+    files = {*Path(__file__).parent.glob("*.py"), *_source_files(function)}
+    sources = b"".join(path.read_bytes() for path in sorted(files))
+    function.__qualname__ = f"{function.__name__}_{zlib.crc32(sources):08x}"
     try:
         dispatcher = njit(nogil=True, cache=True, **_OPTIONS)(function)
         try:
@@ -70,6 +73,14 @@ def _dispatcher(function: Function, signature: tuple[Any, ...]) -> Any:
     except (RuntimeError, OSError):  # No folder can be written, or the disk is full.
         dispatcher = njit(nogil=True, **_OPTIONS)(function)
     return dispatcher
+
+
+@cache
+def _source_files(function: Callable[..., Any]) -> frozenset[Path]:
+    """Those of a function, and of all the compiled functions that it calls."""
+    named: list[Any] = [function.__globals__.get(name) for name in function.__code__.co_names]
+    callees = (_source_files(each.py_func) for each in named if is_jitted(each))
+    return frozenset([Path(function.__code__.co_filename)]).union(*callees)
 
 
 def _type_of(argument: Any) -> Any:

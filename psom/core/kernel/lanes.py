@@ -7,7 +7,7 @@ NUMBA_DISABLE_JIT=1. Lanes are stored in `Rows`: a flat array, or once compiled 
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -20,6 +20,7 @@ LANES = 16
 Lanes = Floats
 Mask = Flags
 Rows = Floats
+Number = TypeVar("Number", float, Lanes)  # for a formula that serves one value or lanes alike
 
 
 def as_rows(memory: Floats, first: int) -> Rows:
@@ -68,6 +69,19 @@ def where(mask: Mask, chosen: Lanes | float, otherwise: Lanes | float) -> Lanes:
 def larger(first: Lanes, second: Lanes | float) -> Lanes:
     """The larger of two values, or the second if either is NaN."""
     return np.where(first > second, first, second)
+
+
+def smaller(first: Lanes, second: Lanes | float) -> Lanes:
+    """The smaller of two values, or the second if either is NaN."""
+    return np.where(first < second, first, second)
+
+
+def sqrt(value: Number) -> Number:
+    return np.sqrt(value)
+
+
+def nearest_whole(value: Number) -> Number:
+    return np.rint(value)
 
 
 def any_lane(mask: Mask) -> bool:
@@ -171,8 +185,23 @@ def _gather(builder: Any, table: Any, row: Any, column: Any, shift: Any) -> Any:
     return result
 
 
-def _larger(builder: Any, first: Any, second: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+def _first_if(comparison: str) -> Callable[..., Any]:
+    return lambda builder, first, second: builder.select(
+        builder.fcmp_ordered(comparison, first, second), first, second
+    )
+
+
+def _define_intrinsic(function: Callable[..., Any], name: str) -> None:
+    """One of LLVM's functions of one value, for a number and for lanes."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        suffix = f"v{LANES}f64" if value.type == _NUMBERS else "f64"
+        kind = ir.FunctionType(value.type, [value.type])
+        declared = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+        return builder.call(declared, [value])
+
+    for accepted in _Vector, types.Number:
+        _define(function, lambda value: value, emit, accepted)
 
 
 def _any_lane(builder: Any, mask: Any) -> Any:
@@ -204,7 +233,10 @@ for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
     _define_binary(getattr(operator, _name), _mask, _instruction("fcmp_ordered", _code))
 _define_binary(operator.and_, _mask, _instruction("and_"))
 _define_binary(operator.or_, _mask, _instruction("or_"))
-_define_binary(larger, _lanes, _larger)
+_define_binary(larger, _lanes, _first_if(">"))
+_define_binary(smaller, _lanes, _first_if("<"))
+_define_intrinsic(sqrt, "sqrt")
+_define_intrinsic(nearest_whole, "rint")
 _define(operator.invert, lambda m: _mask if m == _mask else None, _instruction("not_"), _Vector)
 _define(splat, lambda value: _lanes, lambda builder, value: value, types.Any)
 _define(where, lambda m, a, b: _lanes, _instruction("select"), _Vector, types.Any, types.Any)

@@ -12,6 +12,9 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.estimation.factors import posterior_factor
 
+# The squared mean length of a Gaussian error over its mean square, if no direction stands out.
+ROUND_ERROR = 0.849
+
 _TIMES = np.exp(np.arange(-14, 15, 2.0))
 _TIME_WEIGHTS = (np.pi * _TIMES) ** -0.5
 _ALIKE = 1.35  # Noises within this factor get no weights, so that `locate` and `complete` agree.

@@ -11,21 +11,26 @@ where g = (1 + k1 r² + k2 r⁴ + k3 r⁶) / (1 + k4 r² + k5 r⁴ + k6 r⁶) fo
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import entry_point
+from psom.core.kernel.jit import compiled, entry_point
+from psom.core.kernel.lanes import sqrt
+from psom.core.kernel.trigonometry import atan
 from psom.rig.geometry.poses import Pose
 
 # What a fit may change: the focal length, log aspect, the principal point, k1, k2, p1, p2, k3, and
 # the depth's log gain and its offset in mm. Lengths in px count in focal lengths.
 # The focal length is no log, so that its trade against the distance is a straight valley.
 OPTICS_SIZE = 11
+LENS_SIZE = 9  # those of them that are not the depth's
 
 _LEAST_ZOOM = 0.02
 _UNDISTORT_STEPS = 8
+_WIDEST_DEG = 89.0
 _AT_REST = Pose.shift(np.zeros((1, 3)))
 
 
@@ -108,6 +113,11 @@ class Optics(NamedTuple):
     def size(self) -> int:
         return 3 if self.depth else 2
 
+    @property
+    def packed(self) -> Floats:
+        """For compiled code: the lens's values in their order, then the gain and the offset."""
+        return np.array([*self.lens, *(self.depth or (1.0, 0.0))], dtype=np.float64)
+
     def readings(self, world2cam: Pose, points_mm: Floats) -> Floats:
         """(poses, points, size) for points (points, 3) or (poses, points, 3)."""
         return self._image(world2cam, points_mm, 0, 0).readings
@@ -135,7 +145,7 @@ class Optics(NamedTuple):
         shape = len(world2cam), points_mm.shape[-2], self.size
         image = Image(np.empty(shape), np.empty((*shape, twists)), np.zeros((*shape, offsets)))
         _project(
-            np.array([*self.lens, *(self.depth or (1.0, 0.0))], dtype=np.float64),
+            self.packed,
             np.ascontiguousarray(world2cam.rotation, dtype=np.float64),
             np.ascontiguousarray(world2cam.translation_mm, dtype=np.float64),
             np.ascontiguousarray(points_mm[None] if points_mm.ndim == 2 else points_mm, np.float64),
@@ -173,9 +183,67 @@ class Camera:
         return pixels.reshape(*np.shape(world_mm)[:-1], 2)
 
 
+@lru_cache(maxsize=64)
+def widest_radius(lens: Lens) -> float:
+    """How far from the axis, on the plane z = 1, the lens maps points one to one.
+
+    Further out its polynomial turns back, and would put points that are out of view into the image.
+    """
+    radii = np.tan(np.radians(np.linspace(0, _WIDEST_DEG, 179)))
+    u_px = lens._replace(p1=0.0, p2=0.0).pixels(np.column_stack([radii, 0 * radii]))[:, 0]
+    growing = np.diff(u_px) * lens.fx_px > 0
+    return float(radii[-1 if growing.all() else growing.argmin()])
+
+
 def _on_unit_plane(ideal: Floats) -> Floats:
     flat = ideal.reshape(-1, 2)
     return np.column_stack([flat, np.ones(len(flat))])
+
+
+@compiled
+def distort(optics: Floats, x: Any, y: Any) -> tuple[Any, Any, Any]:
+    """The lens at a point on the plane z = 1, given as numbers or as lanes.
+
+    Returns (u, v) from the principal point, the derivatives ((du/dx, du/dy), (dv/dx, dv/dy)), and
+    the factors (base, s) of g = base * polynomial(s), which `per_optics_at` takes.
+    """
+    fx, fy, k1, k2, p1, p2 = optics[0], optics[1], optics[4], optics[5], optics[6], optics[7]
+    k3, k4, k5, k6 = optics[8], optics[9], optics[10], optics[11]
+    r2 = x * x + y * y
+    # The slope is dg / d(r²).
+    if optics[12] > 0:
+        r = sqrt(r2 + 1e-12)
+        base = atan(r) / r
+        s = base * base * r2
+        poly = 1.0 + s * (k1 + s * (k2 + s * (k3 + s * k4)))
+        along = 1.0 + s * (3 * k1 + s * (5 * k2 + s * (7 * k3 + s * (9 * k4))))
+        slope = (along / (1.0 + r * r) - base * poly) / (2.0 * r * r)
+    else:
+        s, base = r2, 1.0 + r2 * (k4 + r2 * (k5 + r2 * k6))
+        poly = 1.0 + s * (k1 + s * (k2 + s * k3))
+        slope = k1 + s * (2 * k2 + s * (3 * k3))
+        if k4 or k5 or k6:
+            base = 1.0 / base
+            slope = base * (slope - poly * base * (k4 + s * (2 * k5 + s * (3 * k6))))
+    g, xy = base * poly, x * y
+    u = fx * (x * g + 2 * p1 * xy + p2 * (r2 + 2.0 * x * x))
+    v = fy * (y * g + 2 * p2 * xy + p1 * (r2 + 2.0 * y * y))
+    across = 2.0 * (slope * xy + p1 * x + p2 * y)
+    of_u = fx * (g + 2.0 * slope * x * x + 2 * p1 * y + 6 * p2 * x), fx * across
+    of_v = fy * across, fy * (g + 2.0 * slope * y * y + 2 * p2 * x + 6 * p1 * y)
+    return (u, v), (of_u, of_v), (base, s)
+
+
+@compiled
+def per_optics_at(optics: Floats, axis: int, x: Any, y: Any, centred: Any, factors: Any) -> Any:
+    """The derivatives of u (axis 0) or v along the first LENS_SIZE offsets, from `distort`."""
+    focal, own, zero = optics[axis], y if axis else x, 0.0 * x
+    radial, s = focal * own * factors[0] * factors[1], factors[1]
+    mixed, square = 2 * focal * x * y, focal * (x * x + y * y + 2.0 * own * own)
+    zoom, k2 = centred * (1 / optics[0]), radial * s
+    if axis:
+        return zoom, centred, zero, zero + 1.0, radial, k2, square, mixed, k2 * s
+    return zoom, zero, zero + 1.0, zero, radial, k2, mixed, square, k2 * s
 
 
 def project_into(
@@ -188,8 +256,7 @@ def project_into(
     per_optics: Floats,
 ) -> None:
     """The projection, for compiled callers. A Jacobian with no columns is not computed."""
-    fx, fy, k1, k2, p1, p2 = optics[0], optics[1], optics[4], optics[5], optics[6], optics[7]
-    k3, k4, k5, k6, gain = optics[8], optics[9], optics[10], optics[11], optics[13]
+    gain = optics[13]
     for pose in range(len(readings)):
         own = pose if len(points) > 1 else 0
         for n in range(readings.shape[1]):
@@ -202,21 +269,7 @@ def project_into(
             nearest = 1e-3 * (abs(x) + abs(y) + abs(z)) + 1e-12
             z = z if z > nearest else nearest
             x, y = x / z, y / z
-            r2 = x * x + y * y
-            # g = base * poly(s); slope is dg / d(r²).
-            if optics[12] > 0:
-                r = math.sqrt(r2 + 1e-12)
-                base = math.atan(r) / r
-                s = base * base * r2
-                poly = 1 + s * (k1 + s * (k2 + s * (k3 + s * k4)))
-                along = 1 + s * (3 * k1 + s * (5 * k2 + s * (7 * k3 + s * 9 * k4)))
-                slope = (along / (1 + r * r) - base * poly) / (2 * r * r)
-            else:
-                s, base = r2, 1 / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
-                poly = 1 + s * (k1 + s * (k2 + s * k3))
-                below = k4 + s * (2 * k5 + 3 * s * k6)
-                slope = base * (k1 + s * (2 * k2 + 3 * s * k3) - poly * base * below)
-            g = base * poly
+            centred, slopes, factors = distort(optics, x, y)
             for axis in range(readings.shape[2]):
                 if axis == 2:
                     readings[pose, n, 2] = gain * z + optics[14]
@@ -224,21 +277,13 @@ def project_into(
                     if per_optics.shape[3]:
                         per_optics[pose, n, 2, 9], per_optics[pose, n, 2, 10] = gain * z, 1.0
                 else:
-                    f, a, b, pa, pb = (fx, x, y, p2, p1) if axis == 0 else (fy, y, x, p1, p2)
-                    centred = f * (a * g + 2 * pb * a * b + pa * (r2 + 2 * a * a))
-                    readings[pose, n, axis] = centred + optics[2 + axis]
-                    da = f / z * (g + 2 * slope * a * a + 2 * pb * b + 6 * pa * a)
-                    db = f / z * 2 * (slope * a * b + pb * a + pa * b)
-                    dx, dy, dz = da if axis == 0 else db, db if axis == 0 else da, -da * a - db * b
+                    readings[pose, n, axis] = centred[axis] + optics[2 + axis]
+                    dx, dy = slopes[axis][0] / z, slopes[axis][1] / z
+                    dz = -dx * x - dy * y
                     if per_optics.shape[3]:
-                        per_optics[pose, n, axis, 0] = centred / fx
-                        per_optics[pose, n, axis, 1] = centred * axis
-                        per_optics[pose, n, axis, 2 + axis] = 1.0
-                        per_optics[pose, n, axis, 4] = f * a * base * s
-                        per_optics[pose, n, axis, 5] = f * a * base * s * s
-                        per_optics[pose, n, axis, 8] = f * a * base * s * s * s
-                        per_optics[pose, n, axis, 6 + axis] = f * 2 * a * b
-                        per_optics[pose, n, axis, 7 - axis] = f * (r2 + 2 * a * a)
+                        along = per_optics_at(optics, axis, x, y, centred[axis], factors)
+                        for offset in range(LENS_SIZE):
+                            per_optics[pose, n, axis, offset] = along[offset]
                 if per_pose.shape[3]:
                     per_pose[pose, n, axis, 0] = ty * dz - tz * dy
                     per_pose[pose, n, axis, 1] = tz * dx - tx * dz

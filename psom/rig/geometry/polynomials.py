@@ -30,19 +30,35 @@ class Monomials:
     lowest: int
     highest: int
 
-    @property
+    @cached_property
     def degrees(self) -> Integers:
         return self._powers.sum(axis=0)
 
     def at(self, position_mm: Floats) -> Floats:
         """The value (n, terms) of each term at positions (n, 3)."""
         low, high = self.grid.lattice.bounds.T
-        unit = ((2 * self.grid.coordinates(position_mm) - low - high) / (high - low)).T
-        powers = np.ones((len(unit), self.highest + 1, unit.shape[1]))
+        return self.at_unit((2 * self.grid.coordinates(position_mm) - low - high) / (high - low))
+
+    def at_unit(self, unit: Floats) -> Floats:
+        """The same at coordinates (n, ndim) that run from -1 to 1 across the box."""
+        powers = np.ones((unit.shape[1], self.highest + 1, len(unit)))
         for power in range(self.highest):
-            powers[:, power + 1] = powers[:, power] * unit
+            powers[:, power + 1] = powers[:, power] * unit.T
         values = self._bases.mT @ powers if self.grid.regular else powers
-        return values[np.arange(len(unit))[:, None], self._powers].prod(axis=0).T * self._weights
+        return values[np.arange(len(powers))[:, None], self._powers].prod(axis=0).T * self._weights
+
+    @cached_property
+    def as_powers(self) -> Floats:
+        """(powers, terms): each term as a sum over x^i y^j z^k, in the order of nested loops.
+
+        Over a plane or a line, k is only 0.
+        """
+        count, ndim = self.highest + 1, self.grid.span.ndim
+        powers = np.indices([count, count, count if ndim == 3 else 1])
+        powers = powers[:, powers.sum(axis=0) <= self.highest]
+        along = zip(self._bases, powers, self._powers, strict=False)
+        factors = np.prod([basis[np.ix_(plain, own)] for basis, plain, own in along], axis=0)
+        return factors * self._weights * (powers[ndim:].sum(axis=0) == 0)[:, None]
 
     @cached_property
     def _powers(self) -> Integers:

@@ -172,9 +172,13 @@ class Workspace:
         return probes_in(self.bounds)
 
     @cached_property
+    def probes_mm(self) -> Floats:
+        return self.span.positions(self.probes)
+
+    @cached_property
     def sites_mm(self) -> Floats:
         """The probes' positions, followed by the candidates."""
-        return np.vstack([self.span.positions(self.probes), self.candidates_mm])
+        return np.vstack([self.probes_mm, self.candidates_mm])
 
     @cached_property
     def size_mm(self) -> float:
@@ -199,6 +203,12 @@ def probes_in(bounds: Floats) -> Floats:
 def evenly(count: int, most: int) -> Integers:
     """At most so many indices, spread evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
+def bounds_of(position_mm: Floats) -> Floats:
+    """(2, 3): the lowest and the highest coordinates among positions (..., 3)."""
+    flat_mm = position_mm.reshape(-1, 3)
+    return np.array([flat_mm.min(axis=0), flat_mm.max(axis=0)])
 
 
 def radius(points: Floats) -> float:

@@ -1,6 +1,7 @@
 """From observations of a light to a calibration that says how far it can be trusted."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from psom.rig.learners.observations import (
     seen_by_camera,
     without_outliers,
 )
+from psom.rig.model.lights import with_cameras_at
 from psom.rig.recording import Recording
 
 _SAME_POINT = 0.1  # of the workspace's size
@@ -120,12 +122,15 @@ def adapted(
                 investment.points_mm, observations, adapter.workspace.size_mm, next_mm
             )
         notes.append(messages.next_step([] if all_doubts or too_few else unchecked, next_mm))
+    placed = cameras, {n: p.covariance for n, p in placements.items()}, adapter.workspace.probes_mm
     return Calibration(
         adapter.base.lattice,
         weights,
         expected_mm=errors.expected_mm,
         **errors.weighting._asdict(),
         cameras=cameras,
+        rig_model=adapter.rig_model and partial(with_cameras_at, adapter.rig_model, *placed),
+        base=adapter.base,
         investment=investment,
         placements=placements,
         doubts=[*(investment.doubts if investment else ()), *all_doubts],

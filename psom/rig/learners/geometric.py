@@ -10,12 +10,12 @@ import numpy as np
 from psom.arrays import Flags, Floats, Integers
 from psom.core.psom import PSOM
 from psom.rig.estimation.hypotheses import mixture, probabilities, ranked
-from psom.rig.estimation.measurement import Resection
+from psom.rig.estimation.measurement import ROBOT_ERROR, Resection
 from psom.rig.estimation.solver import Alternatives, solve_each
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera, Optics
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.workspace import Workspace
+from psom.rig.geometry.workspace import RobotGrid, Workspace
 from psom.rig.learner import (
     AIM,
     SELF_SUFFICIENT,
@@ -28,6 +28,8 @@ from psom.rig.learner import (
     widened,
 )
 from psom.rig.learners.tripods import COUNT, Constraints, Expected
+from psom.rig.model.lights import model_of_cameras, polynomial_through
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
 
 ERROR = "error"  # the variable that holds the robot's error
@@ -53,6 +55,7 @@ _FREE_AIM = list(_HYPOTHESES).index("aim")
 _MOST_STARTS = 3
 _EXTRA_STARTS = 6
 _STARTING_POINTS = 12
+_SHIFT_LOSS = 1e-5  # of the workspace's size: what a polynomial for the robot's error may lose
 _SAME_FIT = 3.0  # standard deviations
 _NEGLIGIBLE = 1e-4  # probability
 
@@ -231,6 +234,25 @@ class Geometric:
             list(_HYPOTHESES)[hypotheses[best]].removeprefix("slight "),
             Camera.at(tripod.optics.lens, pose[0] @ Pose.shift(-self.workspace.span.origin_mm)),
             needs_no_area=verified and len(pixels) >= SELF_SUFFICIENT,
+        )
+
+    @cached_property
+    def rig_model(self) -> RigModel:
+        """With each camera in the middle of its area, as in `base`."""
+        span, cameras = self.workspace.span, self.cameras.items()
+        terms, shift = polynomial_through(
+            RobotGrid(span, self.robot.lattice, regular=False),
+            lambda position_mm: self.robot.evaluate(span.coordinates(position_mm))[ERROR],
+            _SHIFT_LOSS * self.workspace.size_mm,
+        )
+        from_base = Pose.shift(-span.origin_mm)
+        return model_of_cameras(
+            {n: (c.optics, c.starts[len(c.starts) // 2] @ from_base) for n, c in cameras},
+            {name: tripod.noise for name, tripod in cameras},
+            {name: tripod.model_error for name, tripod in cameras},
+            self.workspace,
+            terms,
+            {ROBOT_ERROR: shift.ravel()},
         )
 
     def area(self, name: str) -> Area:

@@ -34,8 +34,8 @@ from psom.rig.learners.regularised import (
     robot_error_prior,
     shift_basis,
 )
-from psom.rig.learners.sampling import faithful_grid, probes_mm
 from psom.rig.learners.tripods import COUNT, FEWEST_SETUPS, PRIOR_SD, Constraints, Expected, Kept
+from psom.rig.model.sampling import faithful_grid, probes_mm
 from psom.rig.recording import POSITION, Recording
 
 _SETTLED = 0.3
@@ -162,8 +162,7 @@ class Bundle:
         jacobian = constraints.per_value(starts)
         covariance = jacobian @ np.linalg.inv(whitening.T @ whitening) @ jacobian.mT
         covariance += np.diag([fit.predictive_noises[name] ** 2 for name in camera.kept.noises])
-        sites_mm = self.workspace.sites_mm
-        model_error = self._model_error(camera, sites_mm[: len(self.workspace.probes)])
+        model_error = self._model_error(camera, self.workspace.probes_mm)
         return Tripod(
             sensor.fitted_optics(fit.values),
             constraints,

@@ -23,11 +23,12 @@ from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.chain import fit_chain
 from psom.rig.geometry.poses import Pose, unit
 from psom.rig.geometry.workspace import evenly
-from psom.rig.hand_eye import HandEye, RobotErrors
 from psom.rig.learners.guessing import Witness
 from psom.rig.learners.hand_eye_priors import box_around, drift_prior, robot_prior, with_links
 from psom.rig.learners.hand_eye_start import started
 from psom.rig.learners.regularised import FISHEYE_MARGIN, mm_per_px
+from psom.rig.model.rig_model import RigModel
+from psom.rig.model.robot_errors import RobotErrors
 
 _ROUGH, _SETTLED = 8.0, 1.0
 _MOST_LOOKS = 40
@@ -152,7 +153,7 @@ class HandEyeFit:
             result[name] = Drift(angle_deg, float(np.linalg.norm(shift_mm)), self.knocks.get(name))
         return result
 
-    def model(self) -> HandEye:
+    def model(self) -> RigModel:
         """The cameras as they stood at the end."""
         fit = self.posterior
         drifts = {term.sensor.names.drift for term in self.terms.values()}
@@ -169,7 +170,7 @@ class HandEyeFit:
         looks = self.frames.only(self.used)[fitted[evenly(len(fitted), _MOST_LOOKS)]]
         looks = replace(looks, time_s=None, trajectory=None)
         own_sd = fit.prior_sd[POSE_ERROR][0]
-        return HandEye(
+        return RigModel(
             sensors, self.robot, Gaussian(means, factor @ factor.T), noises, own_sd, looks
         )
 

@@ -11,7 +11,7 @@ from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import SHAPE_SIZE
 from psom.rig.estimation.priors import MOVES_SD, WIDE_START, decaying
 from psom.rig.geometry.workspace import RobotGrid, find_grid
-from psom.rig.hand_eye import TURN_DEGREE, RobotErrors
+from psom.rig.model.robot_errors import TURN_DEGREE, RobotErrors
 
 LAG_SD_S = 0.5
 

@@ -15,9 +15,9 @@ from psom.rig.estimation.solver import Posterior
 from psom.rig.estimation.starts import HandEyeGuess, resect_views
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, nearest_rotation
-from psom.rig.hand_eye import RobotErrors
 from psom.rig.learners.guessing import Witness, astray
 from psom.rig.learners.hand_eye_priors import LAG_SD_S, box_around, shape_prior, sized_by_kind
+from psom.rig.model.robot_errors import RobotErrors
 
 _PRINTED = 0.5, 2.0  # A guessed scale within these is less sure than the stated one.
 

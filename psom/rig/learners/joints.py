@@ -9,7 +9,7 @@ from psom.core.metrics import distances
 from psom.core.psom import PSOM
 from psom.rig.geometry.polynomials import MAX_NODES, fit_smooth
 from psom.rig.geometry.workspace import RobotGrid, find_grid
-from psom.rig.learners.sampling import probes_mm
+from psom.rig.model.sampling import probes_mm
 from psom.rig.recording import JOINTS, POSITION, Recording
 
 TURN_DEG = 360.0

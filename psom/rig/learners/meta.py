@@ -90,6 +90,10 @@ class Meta:
     def base(self) -> PSOM:
         return self.hierarchy.base
 
+    @property
+    def rig_model(self) -> None:
+        """It knows no camera model."""
+
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
         camera, meta = self.cameras[name], self.hierarchy.factors[name].meta
         at = self.workspace.span.coordinates(position_mm)

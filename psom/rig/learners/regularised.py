@@ -27,6 +27,8 @@ from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.poses import Pose, unit
 from psom.rig.geometry.resection import is_seen, poses_under, resect, robust_dlt, shared_lens
 from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, radius
+from psom.rig.model.lights import if_camera_like, model_of_a_light
+from psom.rig.model.rig_model import RigModel
 
 DEGREE = 4
 
@@ -165,6 +167,15 @@ class Regularised:
     @property
     def cameras(self) -> dict[str, Camera]:
         return {sensor.name: sensor.camera(self.posterior.values) for sensor in self.sensors}
+
+    def model(self, noise: Mapping[str, Floats], probes_mm: Floats) -> RigModel | None:
+        """With this noise (size,) for each camera, which may count more than the fit's own."""
+        assert self.terms is not None
+        belief = self.posterior.belief()
+        if ROBOT_ERROR in belief.means:  # From the grid's axes to the robot's.
+            to_robot = np.kron(self.terms.grid.span.axes.T, np.eye(len(self.terms.degrees)))
+            belief = belief.mapped(ROBOT_ERROR, to_robot.astype(np.float64))
+        return if_camera_like(model_of_a_light(self.sensors, self.terms, belief, noise, probes_mm))
 
     def readings(self, position_mm: Floats) -> Floats:
         values = self.posterior.values

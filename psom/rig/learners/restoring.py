@@ -26,6 +26,7 @@ from psom.rig.geometry.workspace import Workspace
 from psom.rig.learner import SELF_SUFFICIENT, Changes, Estimate, leverages_of, total_error
 from psom.rig.learners.adapting import adapted, forecast
 from psom.rig.learners.observations import seen_by_camera
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION, Recording
 
 NUDGE = 0.15  # rad, and of the camera's distance
@@ -52,27 +53,34 @@ class Nudged:
     base: PSOM
     workspace: Workspace
     cameras: Mapping[str, _Camera]
+    rig_model: RigModel | None
 
     @classmethod
-    def of(cls, model: Calibration, cameras: Mapping[str, Camera]) -> "Nudged":
+    def of(cls, model: Calibration) -> "Nudged":
+        cameras = (model.rig_model or model).cameras
         noise_px = np.sqrt(max(model.noise_px**2 - model.model_px**2, LEAST_NOISE**2))
         placing = np.mean([each.variance_px2 for each in model.placements.values()] or 0)
         model_px, errors = np.sqrt(max(model.model_px**2 - placing, 0)), {}
         for name in model.camera_names:
             sigma = np.broadcast_to(model.sigma.get(name, 1.0), model.weights[name].shape[-1])
             errors[name] = _Camera(noise_px * sigma, model_px * sigma, cameras[name])
-        return cls(model, Workspace.spanned_by(model.lattice, model.weights[POSITION]), errors)
+        workspace = Workspace.spanned_by(model.lattice, model.weights[POSITION])
+        return cls(PSOM(model.lattice, model.weights), workspace, errors, model.rig_model)
 
     def optics(self, name: str) -> Optics:
-        own = self.cameras[name]
-        return Optics(own.camera.lens, (1.0, 0.0) if len(own.noise) == 3 else ())
+        own, fitted = self.cameras[name], self.rig_model and self.rig_model.optics(name)
+        return fitted or Optics(own.camera.lens, (1.0, 0.0) if len(own.noise) == 3 else ())
+
+    def _predicted(self, name: str, position_mm: Floats) -> Floats:
+        if self.rig_model is not None:
+            return self.rig_model.readings(name, position_mm)
+        return self.base.evaluate(self.workspace.span.coordinates(position_mm), name)[name]
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
         own, span, optics = self.cameras[name], self.workspace.span, self.optics(name)
         was = (own.camera.pose @ Pose.shift(span.origin_mm))[None]
         points_mm, distance_mm = position_mm - span.origin_mm, np.linalg.norm(was.translation_mm)
-        held = self.base.evaluate(span.coordinates(position_mm), name)[name]
-        pixels = pixels - held + optics.readings(was, points_mm)[0]
+        pixels = pixels - self._predicted(name, position_mm) + optics.readings(was, points_mm)[0]
 
         units = np.repeat([1, distance_mm], 3)
         as_move = transport(np.eye(3), -was.translation_mm[0]) / units[:, None]
@@ -114,7 +122,7 @@ class Nudged:
 
 
 def restored(model: Calibration, observations: Recording) -> Calibration:
-    nudged, placements = Nudged.of(model, model.cameras), dict(model.placements)
+    nudged, placements = Nudged.of(model), dict(model.placements)
     for name, own in nudged.cameras.items():
         shape = len(nudged.workspace.probes), len(own.noise), len(own.noise)
         placements.setdefault(name, Placement(np.zeros(shape), ()))
@@ -126,7 +134,11 @@ def restored(model: Calibration, observations: Recording) -> Calibration:
                 f"{len(seen.lines)} for {name!r}. To adapt from fewer, record a board, or the "
                 "several set-ups that `psom plan` lists."
             )
-    result = adapted(nudged, observations, model.amended(placements=placements), None)
+    cameras = {name: own.camera for name, own in nudged.cameras.items()}
+    before = model.amended(placements=placements, cameras=cameras)
+    result = adapted(nudged, observations, before, None)
+    if result.rig_model is not None:
+        result = result.amended(cameras=model.with_model(result.rig_model).cameras)
     # The fit knew errors that the cameras share, which stay. Only the poses' part changes.
     others_mm2 = model.expected_mm**2 - forecast(nudged, model, placements).expected_mm ** 2
     of_cameras = {doubt for placement in placements.values() for doubt in placement.doubts}

@@ -21,7 +21,7 @@ from psom.rig.geometry.workspace import RobotGrid, find_grid, group_means
 from psom.rig.learners.direct import direct, seen_rows
 from psom.rig.learners.joints import joint_error_mm, joint_map, joints_at
 from psom.rig.learners.regularised import FEW_POSITIONS, Regularised, fit_camera
-from psom.rig.learners.sampling import faithful_grid, probes_mm
+from psom.rig.model.sampling import faithful_grid, probes_mm
 from psom.rig.recording import JOINTS, POSITION, Recording
 
 REGULARISED, DIRECT = METHODS = ("regularised", "direct")
@@ -116,6 +116,7 @@ def calibrate(
         },
         doubts=useless(expected_mm, float(np.linalg.norm(np.diff(box.lattice.bounds)))),
         recording=recording,
+        rig_model=fit.model(split(rows, noise), at_mm) if method == REGULARISED else None,
     )
     return Calibrated(model, residuals, scores, expected_error(gains, noise))
 

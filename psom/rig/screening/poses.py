@@ -13,8 +13,8 @@ from psom.rig.estimation.measurement import POSE_ERROR, Sightings
 from psom.rig.estimation.robust import is_outlier
 from psom.rig.geometry.poses import log, nearest_rotation
 from psom.rig.geometry.resection import is_seen
-from psom.rig.hand_eye import HandEye
 from psom.rig.learners.hand_eye_fit import HandEyeFit
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
 from psom.rig.screening.blanks import LOST_MARKS
 from psom.rig.screening.detections import MOST_OUTLIERS
@@ -218,7 +218,7 @@ def _cause(recording: Recording, fit: HandEyeFit, term: Sightings, frame: int) -
 
 
 def about_the_target(
-    recording: Recording, model: HandEye, floor_mm: float
+    recording: Recording, model: RigModel, floor_mm: float
 ) -> tuple[list[str], list[str]]:
     """Notes and doubts on what the poses leave open about each target, and on its real size."""
     notes: list[str] = []

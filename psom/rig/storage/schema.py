@@ -5,6 +5,7 @@ of them needs a new format version, and a migration.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from psom.core.hierarchy import Hierarchy
@@ -13,17 +14,19 @@ from psom.core.psom import PSOM
 from psom.rig.calibration import Calibration, Investment, Placement
 from psom.rig.estimation.blocks import Gaussian
 from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import Sensor
+from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.chain import Chain
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import RobotGrid, Span, Workspace
-from psom.rig.hand_eye import HandEye, RobotErrors
 from psom.rig.learner import Keep
 from psom.rig.learners.geometric import Geometric, Tripod
 from psom.rig.learners.meta import Meta, MetaCamera
 from psom.rig.learners.tripods import Constraints
+from psom.rig.model.expected_error import Accuracy
+from psom.rig.model.rig_model import RigModel
+from psom.rig.model.robot_errors import RobotErrors
 from psom.rig.recording import Recording
 
 
@@ -125,8 +128,8 @@ _VALUE = Codec(
     lambda value: _POSE.write(value) if isinstance(value, Pose) else value,
     lambda state: _POSE.read(state) if isinstance(state, dict) else state,
 )
-_HAND_EYE = record(
-    HandEye,
+_RIG_MODEL = record(
+    RigModel,
     "pose_error_sd",
     sensors=by_name(
         record(Sensor, "name pivot_mm on_wrist centre_mm radius_mm", optics=optional(_OPTICS))
@@ -136,16 +139,56 @@ _HAND_EYE = record(
         "anchor_mm usual links_without_joints room_target_mm",
         grid=record(RobotGrid, "regular", span=_SPAN, lattice=_LATTICE),
         chain=optional(record(Chain, "rotations translations_mm")),
+        degrees=_TUPLE,
     ),
     belief=record(Gaussian, "covariance", means=by_name(_VALUE)),
     noises=_NAMED,
     looks=record(Frames, "points_mm rows joints_deg", flange2base=_POSE, readings=_NAMED),
+    remeasured=_NAMED,
 )
-_PART = {"lattice": _LATTICE, "weights": _NAMED, "sigma": _NAMED}
+
+
+def _keys_of_values(sensors: Mapping[str, Sensor]) -> dict[str, str]:
+    """The file's key for each fitted value and noise, by the name that the code has for it."""
+    keys = {ROBOT_ERROR: "robot error"}
+    for name, sensor in sensors.items():
+        names, target = sensor.names, "room target" if sensor.on_wrist else "tool target"
+        keys |= {
+            names.pose: f"{name}.pose",
+            names.optics: f"{name}.optics",
+            names.lag: f"{name}.lag",
+            names.image_error: f"{name}.image error",
+            names.noise: f"{name}.noise",
+            names.second_noise: f"{name}.second noise",
+            names.target: target,
+            names.shape: f"{target} shape",
+        }
+    return keys
+
+
+def _renamed(model: RigModel, names: Mapping[str, str]) -> RigModel:
+    """A value with no entry in `names` is an error, so that none is ever lost in silence."""
+    means, noises = (
+        {names[k]: v for k, v in each.items()} for each in (model.values, model.noises)
+    )
+    return replace(model, belief=Gaussian(means, model.belief.covariance), noises=noises)
+
+
+def _read_rig_model(state: Any) -> RigModel:
+    stored = _RIG_MODEL.read(state)
+    model = _renamed(stored, {key: name for name, key in _keys_of_values(stored.sensors).items()})
+    return model.prepared()
+
+
+_STORED_RIG_MODEL = Codec(
+    lambda model: _RIG_MODEL.write(_renamed(model, _keys_of_values(model.sensors))), _read_rig_model
+)
 CALIBRATION = record(
     Calibration,
     "method expected_mm noise_px model_px joint_error_mm next_mm next_pose",
-    **_PART,
+    lattice=_LATTICE,
+    weights=_NAMED,
+    sigma=_NAMED,
     joint_map=optional(_PSOM),
     cameras=by_name(_CAMERA),
     investment=optional(INVESTMENT),
@@ -154,8 +197,8 @@ CALIBRATION = record(
     notes=_TUPLE,
     recording=_RECORDING,
     observations=_RECORDING,
-    hand_eye=optional(_HAND_EYE),
-    wrist_part=optional(record(Calibration, "method expected_mm noise_px model_px", **_PART)),
+    rig_model=optional(_STORED_RIG_MODEL),
+    wrist_accuracy=optional(record(Accuracy, "expected_mm noise_px model_px", sigma=_NAMED)),
     lag_ms=_NAMED,
 )
 KINDS = {Calibration.KIND: CALIBRATION, Investment.KIND: INVESTMENT}

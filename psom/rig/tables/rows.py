@@ -19,6 +19,7 @@ ROBOT = frozenset({POSITION, ORIENTATION, JOINTS})
 LABELS = frozenset({SETUP, FRAME, TIME})
 EVERYTHING = ROBOT | LABELS | {POINT}
 MAX_LABEL_CHARACTERS = 200
+POSE_IN = "pose in "
 
 _CONSTANT_DEG = 0.05  # A controller's jitter; 0.2 mm at the end of a 200 mm tool.
 _CAMERA = "camera "  # Keeps a camera's name apart from those of the other variables.
@@ -30,6 +31,7 @@ def read_rows(
     cameras: Mapping[str, int] | None = None,
     needed: int = 0,
     complete: bool = False,
+    posed: Collection[str] = (),
 ) -> Iterator[Recording]:
     """Every row of the table in order, blank ones too, as one recording per block.
 
@@ -42,16 +44,19 @@ def read_rows(
             The rows have just these, blank where the table lacks them. By default, all it has.
         needed: how many values of `cameras` the table must have columns for.
         complete: refuse a row that holds a number but lacks its pose, its point or its set-up.
+        posed: those of the `cameras` for which the table has the columns of an object's pose. The
+            rows have each as a pose sensor whose name starts with POSE_IN.
     """
     if complete and cameras != {} and POSITION in wanted and not table.columns.has(POSITION):
         advice = " If the robot's log is a file of its own, give it with --poses."
         raise table.columns.lacking(["x_mm", "y_mm", "z_mm"], advice)
-    variables = _variables(table, wanted, cameras, needed)
+    variables = _variables(table, wanted, cameras, needed, posed)
     sizes = cameras or {
         name.removeprefix(_CAMERA): len(columns) if len(columns) <= 3 else POSE_SIZE
         for name, columns in variables.items()
         if name.startswith(_CAMERA)
     }
+    sizes = {**sizes, **{POSE_IN + name: POSE_SIZE for name in posed}}
     for reserved in {POSITION, JOINTS} & set(sizes):
         raise InputError(f"{table.source}: a camera cannot be called {reserved!r}.")
     # A light at one orientation needs no convention, as the orientation is then of no use.
@@ -99,7 +104,11 @@ def read_rows(
 
 
 def _variables(
-    table: Table, wanted: Collection[str], cameras: Mapping[str, int] | None, needed: int
+    table: Table,
+    wanted: Collection[str],
+    cameras: Mapping[str, int] | None,
+    needed: int,
+    posed: Collection[str],
 ) -> dict[str, list[Column]]:
     columns = table.columns
     lookups = {
@@ -113,6 +122,7 @@ def _variables(
         found = columns.pixels() | columns.sensors()
     else:
         found = columns.sensors([name for name in cameras if cameras[name] == POSE_SIZE])
+        found |= {POSE_IN + name: part for name, part in columns.sensors(posed).items()}
         imaging = {name: size for name, size in cameras.items() if size != POSE_SIZE}
         found |= columns.pixels(imaging, 0 if found else needed) if imaging else {}
         if cameras and not found:

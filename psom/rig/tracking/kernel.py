@@ -8,9 +8,7 @@ let the camera drift, and the one that has lately predicted best speaks (Magill,
 Poses here are (3, 4) matrices, and steps are those of `Pose.stepped`.
 """
 
-import inspect
 import math
-import zlib
 from typing import Any
 
 import numpy as np
@@ -437,7 +435,8 @@ def _weigh(s: Any, first: int, last: int, pace: float) -> int:
     return FITS
 
 
-def _update(
+@entry_point
+def update(
     state: Any,
     table: Floats,
     path: Floats,
@@ -501,10 +500,3 @@ def _update(
         _step(s, s["pose"], s["twist"])
         s["lag"] += s["twist"][LAG]
     return outcome
-
-
-# Numba's cache watches this file alone, so the name makes an edit to the others count.
-_update.__qualname__ += (
-    f"_{zlib.crc32((inspect.getsource(camera) + inspect.getsource(robust)).encode()):08x}"
-)
-update = entry_point(_update)

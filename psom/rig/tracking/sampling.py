@@ -1,19 +1,18 @@
 """From the cameras' tracked poses back to a Calibration."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.calibration import Calibration, Placement
-from psom.rig.estimation.blocks import Gaussian
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import Workspace
-from psom.rig.hand_eye import HandEye
-from psom.rig.learners.hand_eye_sampling import best_look, calibration_of
+from psom.rig.model.next_look import best_look
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
 from psom.rig.tracking.start import Start, pose_of
 
@@ -38,11 +37,13 @@ def resampled(
             placements[name] = known._replace(doubts=(camera.doubt,) if camera.doubt else ())
     doubts += tuple(doubt for placement in placements.values() for doubt in placement.doubts)
     changes |= {"placements": placements, "doubts": doubts, "notes": ()}
-    if model.hand_eye is not None:
-        hand_eye = _believing(model.hand_eye, cameras, changes["lag_ms"])
-        doubted = [name for name, camera in cameras.items() if camera.doubt]
-        changes["next_pose"] = best_look(hand_eye, doubted) if doubted else model.next_pose
-        return calibration_of(hand_eye, model, recording=model.recording, **changes)
+    if (before := model.rig_model) is not None:
+        moved = _moved(before, cameras, changes["lag_ms"])
+        if model.hand_eye is not None:
+            changes |= {"next_mm": None, "observations": None}
+            if doubted := [name for name, camera in cameras.items() if camera.doubt]:
+                changes["next_pose"] = partial(best_look, moved, doubted)
+        return model.with_model(moved, **changes)
     weights, models = dict(model.weights), dict(model.cameras)
     for name, ((sensor, optics, state, *_), pose, _, _) in cameras.items():
         assert optics is not None
@@ -54,21 +55,18 @@ def resampled(
     return model.amended(weights=weights, cameras=models, **changes)
 
 
-def _believing(
-    model: HandEye, cameras: Mapping[str, Standing], lag_ms: Mapping[str, float]
-) -> HandEye:
-    """A tracked pose makes up for the errors of the lens and the target as the fitted one did.
-
-    So it keeps its correlations with them, and only adds its own uncertainty.
-    """
-    means, covariance = dict(model.values), model.belief.covariance.copy()
+def _moved(
+    model: RigModel, cameras: Mapping[str, Standing], lag_ms: Mapping[str, float]
+) -> RigModel:
+    values: dict[str, Any] = {}
     for name, camera in cameras.items():
         names = model.sensors[name].names
-        own, means[names.pose] = model.belief.columns[names.pose], camera.pose
-        covariance[own, own] += 0 if camera.doubt else camera.covariance
-        if name in lag_ms and names.lag in means:
-            means[names.lag] = np.array([lag_ms[name] / 1e3])
-    return replace(model, belief=Gaussian(means, covariance))
+        values[names.pose] = camera.pose
+        if name in lag_ms and names.lag in model.values:
+            values[names.lag] = np.array([lag_ms[name] / 1e3])
+    return model.moved(
+        values, {n: each.covariance for n, each in cameras.items() if not each.doubt}
+    )
 
 
 def _exact(model: Calibration, name: str) -> Placement:

@@ -13,10 +13,10 @@ from psom.rig.estimation.uncertainty import by_camera, mean_length, mm_per_readi
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, exp, transport
 from psom.rig.geometry.workspace import Span, Workspace, evenly, radius
-from psom.rig.hand_eye import HandEye
-from psom.rig.learners.hand_eye_sampling import names_on, per_mm, seen_points
 from psom.rig.learners.regularised import fit_camera
 from psom.rig.locating import project
+from psom.rig.model.expected_error import Accuracy
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
 from psom.rig.tracking.kernel import DRIFTS, ERROR, RATE, SIZE, STATE, TABLE_NODES
 
@@ -57,9 +57,8 @@ def starts_of(model: Calibration) -> dict[str, Start]:
     if model.hand_eye is None:
         return _of_a_light(model)
     starts: dict[str, Start] = {}
-    for on_wrist in (False, True):
-        if part := model.mounted(on_wrist):
-            starts |= _of_flange_poses(model.hand_eye, part, on_wrist)
+    for on_wrist in model.hand_eye.mounts:
+        starts |= _of_flange_poses(model.hand_eye, model.accuracy(on_wrist), on_wrist)
     return {name: starts[name] for name in model.hand_eye.sensors}
 
 
@@ -72,10 +71,12 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
     to_table, grid_mm, outside = _grid(span, bounds, _TRUSTED_REACH)
     held = project(model, grid_mm).pixels
     noise_px = np.sqrt(max(model.noise_px**2 - model.model_px**2, LEAST_NOISE**2))
-    probes_mm, starts, jacobians = workspace.sites_mm[: len(workspace.probes)], {}, []
+    probes_mm, starts, jacobians = workspace.probes_mm, {}, []
     for name in model.camera_names:
-        size = model.weights[name].shape[-1]
-        if name in model.cameras:
+        size, pivot_mm = model.weights[name].shape[-1], nodes_mm.mean(axis=0)
+        if (fitted := model.rig_model) and (optics := fitted.optics(name)):
+            camera, pivot_mm = fitted.cameras[name], fitted.sensors[name].pivot_mm
+        elif name in model.cameras:
             camera = model.cameras[name]
             optics = Optics(camera.lens, (1.0, 0.0) if size == 3 else ())
         else:
@@ -85,7 +86,7 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
         image = optics.image(camera.pose[None], grid_mm)
         beyond = np.nan_to_num(held[name] - image.readings[0])[..., None]
         shifts_mm = (mm_per_reading(image.per_local[0]) @ beyond)[..., 0] @ camera.world2cam
-        sensor = Sensor(name, optics, nodes_mm.mean(axis=0))
+        sensor = Sensor(name, optics, pivot_mm)
         state = _state(sensor, optics, camera.pose @ Pose.shift(sensor.pivot_mm))
         state["to_table"], state["quietest"] = to_table, 0.2 if model.method == PLAIN else 1
         state["noise"][0, :size] = noise_px * np.broadcast_to(model.sigma.get(name, 1.0), size)
@@ -98,8 +99,9 @@ def _of_a_light(model: Calibration) -> dict[str, Start]:
     return _with_errors(starts, probes_mm, jacobians, span.axes, shares, {})
 
 
-def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[str, Start]:
+def _of_flange_poses(model: RigModel, part: Accuracy, on_wrist: bool) -> dict[str, Start]:
     robot, values = model.robot, model.values
+    assert robot.usual is not None
 
     def basis(at_mm: Floats, rotation: Floats) -> Floats:
         rotation = np.broadcast_to(rotation, (len(at_mm), 3, 3))
@@ -108,8 +110,9 @@ def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[
     to_table, grid_mm, outside = _grid(robot.grid.span, robot.grid.lattice.bounds, _TABLE_REACH)
     on_grid = basis(grid_mm, robot.usual)
     table = np.column_stack([on_grid @ values[ROBOT_ERROR], 1 + _UNSURE_BEYOND * outside])
-    turned = basis(grid_mm[[0, 0, 0]], exp(np.eye(3)) @ robot.usual)
-    per_turn = (turned - on_grid[0]) @ values[ROBOT_ERROR]
+    middle = len(grid_mm) // 2
+    turned = basis(grid_mm[[middle] * 3], exp(np.eye(3)) @ robot.usual)
+    per_turn = (turned - on_grid[middle]) @ values[ROBOT_ERROR]
     # Away from the recorded poses the robot is less well known. Their mean error is in the poses.
     recorded = robot.basis(model.looks.flange2base)
     shifts = np.vstack([on_grid[:, 3:], recorded[:, 3:]]) - recorded[:, 3:].mean(axis=0)
@@ -118,9 +121,9 @@ def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[
     variances += np.sum(model.pose_error_sd[3:6] ** 2) + LEAST_NOISE**2
     relative = variances[: len(table)] / variances[len(table) :].mean()
     table[:, 6] = np.maximum(table[:, 6], np.sqrt(relative))
-    probes_mm = seen_points(model, on_wrist)[1]
+    probes_mm = model.seen_points[on_wrist].all_mm
     probes_mm, starts, own = probes_mm[evenly(len(probes_mm), _PROBES)], {}, {}
-    for name, term in model.sightings(model.looks, names_on(model, on_wrist)).items():
+    for name, term in model.sightings(model.looks, model.names_on(on_wrist)).items():
         sensor = term.sensor
         optics = sensor.optics and sensor.fitted_optics(values)
         state, noise = _state(sensor, optics, values[sensor.names.pose]), sensor.noise(model.noises)
@@ -137,7 +140,7 @@ def _of_flange_poses(model: HandEye, part: Calibration, on_wrist: bool) -> dict[
         own[name] = np.mean(spreads @ spreads.mT, axis=0)
         starts[name] = Start(sensor, optics, state, table, part.expected_mm)
     share = part.model_px / np.sqrt(max(part.noise_px**2 - part.model_px**2, LEAST_NOISE**2))
-    jacobians = [per_mm(model, name, probes_mm) for name in starts]
+    jacobians = [model.per_mm(name, probes_mm) for name in starts]
     return _with_errors(starts, probes_mm, jacobians, np.eye(3), dict.fromkeys(starts, share), own)
 
 
@@ -162,7 +165,7 @@ def _state(sensor: Sensor, optics: Optics | None, pivot2cam: Pose) -> Any:
     state["scale"] = state["noisiness"] = state["quietest"] = 1
     state["size"], state["on_wrist"] = optics.size if optics else 6, sensor.on_wrist
     if optics is not None:
-        state["optics"] = [*optics.lens, *(optics.depth or (1.0, 0.0))]
+        state["optics"] = optics.packed
     moves = per_move_of(pivot2cam) * _DRIFT_SHAPE
     state["drift"] = moves @ moves.T
     return state

@@ -86,7 +86,7 @@ class Tracker:
         placing = {doubt for name in self._unplaced for doubt in model.placements[name].doubts}
         self._doubts = tuple(doubt for doubt in model.doubts if doubt not in placing)
         self._oriented = model.hand_eye is not None and model.hand_eye.is_oriented
-        self._has_points = model.hand_eye is not None and bool(model.hand_eye.looks.points_mm.any())
+        self._has_points = model.hand_eye is not None and model.hand_eye.has_points
         self._path, self._poses, self._path_s = np.empty((_PATH_POSES, 8)), 0, -math.inf
         self._time_s, self._timed = math.nan, False
         self._points: tuple[bytes, dict[str, Floats]] = b"", {}
@@ -216,8 +216,7 @@ class Tracker:
     def calibration(self) -> Calibration:
         """The calibration after the last frame, which later frames do not change.
 
-        It is sampled when it is asked for, which takes milliseconds. Unless the status is "ok", it
-        has `doubts`.
+        It is made when it is asked for. Unless the status is "ok", it has `doubts`.
         """
         with self._lock:
             if self._calibration is not None:
@@ -231,8 +230,9 @@ class Tracker:
             # A doubted model keeps its earlier error, which is what a repair leads back to.
             expected_mm = self._model.expected_mm if self._reasons else last.expected_mm
         doubts = self._doubts if cameras else (*self._doubts, _NOTHING_SEEN)
-        calibration = resampled(self._model, cameras, doubts, lag_ms=lag_ms)
-        calibration = calibration.amended(expected_mm=expected_mm)
+        calibration = resampled(
+            self._model, cameras, doubts, lag_ms=lag_ms, expected_mm=expected_mm
+        )
         with self._lock:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration

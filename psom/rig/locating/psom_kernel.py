@@ -1,4 +1,4 @@
-"""The compiled path of `locate` and `project`, for the rows that need no second thought.
+"""The compiled `locate` and `project` of a bare PSOM, for the rows that need no second thought.
 
 A robot asks for one row or a few, so the cost of a call matters as much as that of a row. All that
 a call needs is packed into one array, with each PSOM as a polynomial for Horner's rule. A row is
@@ -15,18 +15,19 @@ from psom.core.kernel.jit import NO, YES, compiled, entry_point
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
+    Mask,
     Rows,
     after,
     any_lane,
     as_rows,
     get,
     load,
-    put,
     splat,
     store,
     where,
 )
 from psom.core.lattice import Lattice
+from psom.rig.locating.vectors import read_block
 
 Codes = np.typing.NDArray[np.uint8]
 
@@ -105,12 +106,16 @@ def _affine(model: Floats, at: int, inputs: Rows, size: int, pitch: int, out: Ro
 
 
 @compiled
-def _read(rows: Floats, first: int, out: Rows) -> int:
-    count = min(LANES, len(rows) - first)
-    for lane in range(LANES):
-        for index in range(rows.shape[1]):
-            put(out, index, lane, rows[first + min(lane, count - 1), index])
-    return count
+def mapped_inside(model: Floats, position_mm: Rows, point: Rows, out: Rows) -> Mask:
+    """The values of a map from positions, and whether those are within its reach.
+
+    The model's parts: the lattice's coordinates, and the values. Over a plane, the third coordinate
+    is the height above it, in units of what counts as on it.
+    """
+    at = _affine(model, HEAD, position_mm, 3, 1, point)
+    x, y, z, reach = load(point, 0), load(point, 1), load(point, 2), model[REACH] * model[REACH]
+    _polynomial(model, at, x, y, z, out, NO)
+    return (x * x <= reach) & (y * y <= reach) & (z * z <= reach)
 
 
 @entry_point
@@ -129,7 +134,7 @@ def locate_rows(
     seen = after(position, 12)
     values = after(seen, size)
     for first in range(0, len(readings), LANES):
-        count = _read(readings, first, seen)
+        count = read_block(readings, first, seen)
         at = _affine(model, HEAD + size, seen, size, 1, point)
         start = _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), point, NO)
         x, y, z = load(point, 0), load(point, 1), load(point, 2)
@@ -202,18 +207,12 @@ def locate_rows(
 def project_rows(
     model: Floats, position_mm: Floats, out: Floats, codes: Codes, memory: Floats
 ) -> int:
-    """The model's parts: the lattice's coordinates, and the readings. Returns the undecided rows.
-
-    Over a plane, the third coordinate is the height above it, in units of what counts as on it.
-    """
+    """The model is one for `mapped_inside`. Returns how many rows are undecided."""
     given, undecided = as_rows(memory, 0), 0
     point, values = after(given, 3), after(given, 6)
     for first in range(0, len(position_mm), LANES):
-        count = _read(position_mm, first, given)
-        at = _affine(model, HEAD, given, 3, 1, point)
-        x, y, z, reach = load(point, 0), load(point, 1), load(point, 2), model[REACH] * model[REACH]
-        _polynomial(model, at, x, y, z, values, NO)
-        store(given, 0, where((x * x <= reach) & (y * y <= reach) & (z * z <= reach), 1.0, 0.0))
+        count = read_block(position_mm, first, given)
+        store(given, 0, where(mapped_inside(model, given, point, values), 1.0, 0.0))
         for lane in range(count):
             for index in range(out.shape[1]):
                 out[first + lane, index] = get(values, index, lane)

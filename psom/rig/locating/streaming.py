@@ -1,7 +1,8 @@
 """`locate` and `project` from file to file, a block at a time, so that memory stays bounded."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -12,18 +13,20 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import Calibration, camera_sizes
-from psom.rig.locating import locate, project
-from psom.rig.recording import POSITION
-from psom.rig.statuses import STATUSES, Verdict
+from psom.rig.locating.calls import locate, project
+from psom.rig.locating.statuses import STATUSES, Located, Verdict
+from psom.rig.recording import POSITION, Recording
 from psom.rig.tables.bulk import Coded
+from psom.rig.tables.columns import POSE_SIZE
 from psom.rig.tables.names import ORIENTATION, POINT
 from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.tables.rows import ROBOT, read_rows
+from psom.rig.tables.rows import POSE_IN, ROBOT, read_rows
 from psom.rig.tables.table import open_tables
 from psom.rig.tables.writing import (
     Destination,
     append_rows,
     joint_columns,
+    orientation_columns,
     pixel_columns,
     position_columns,
     whole_output,
@@ -65,25 +68,33 @@ def locate_file(
             and model.wrist
             and (table.columns.has(POSITION) or len(model.wrist) == len(sizes))
         )
-        needed = 2 if z_mm is not None or list(sizes.values()) == [2] else calibration.lattice.ndim
+        in_a_volume = model is not None or calibration.lattice.ndim == 3
+        needed = 3 if in_a_volume and z_mm is None and list(sizes.values()) != [2] else 2
+        posed = table.columns.sensors([name for name in sizes if sizes[name] != POSE_SIZE])
 
         def rows() -> Iterator[_Rows]:
-            for block in read_rows(table, ROBOT if on_wrist else (), sizes, needed):
-                flange = None
-                if on_wrist and block.orientation is not None:
-                    flange = np.hstack([block.position_mm, block.orientation])
-                hit = locate(
-                    calibration,
-                    block.readings,
-                    flange=flange,
-                    joints_deg=block.joints_deg,
-                    z_mm=z_mm,
-                )
-                columns = position_columns(hit.position_mm) | joint_columns(hit.joints_deg)
-                columns |= {"residual_px": hit.residual_px}
+            for block in read_rows(table, ROBOT if on_wrist else (), sizes, needed, posed=posed):
+                hit = _located(calibration, block, posed, z_mm)
+                columns = position_columns(hit.position_mm) | orientation_columns(hit.orientation)
+                columns |= joint_columns(hit.joints_deg) | {"residual_px": hit.residual_px}
                 yield _Rows(columns, hit.code, hit.verdict, {"expected_mm": hit.expected_mm})
 
         return _write(calibration, rows(), table.source, destination)
+
+
+def _located(
+    calibration: Calibration, rows: Recording, posed: Collection[str], z_mm: float | None
+) -> Located:
+    """In a row that has both pixels and an object's pose, the pixels give the position."""
+    flange = None if rows.orientation is None else np.hstack([rows.position_mm, rows.orientation])
+    located = partial(locate, calibration, flange=flange, joints_deg=rows.joints_deg, z_mm=z_mm)
+    readings = rows.readings
+    if not posed:
+        return located(readings)
+    by_pose = located({name: readings.pop(POSE_IN + name) for name in posed})
+    if all(np.isnan(seen).all() for seen in readings.values()):
+        return by_pose
+    return located(readings).or_else(by_pose)._replace(orientation=by_pose.orientation)
 
 
 def project_file(

@@ -1,25 +1,23 @@
-"""Points to readings and back, in the frame that a calibration's cameras are fixed in."""
+"""`locate` and `project` through a bare PSOM, which knows only its own lattice."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Floats
-from psom.core.batches import in_chunks
+from psom.core.arguments import real_array
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
 from psom.errors import InputError, unknown_name
-from psom.rig import locating_kernel as kernel
 from psom.rig.calibration import Calibration
 from psom.rig.estimation.uncertainty import expected_error, mm_per_reading
 from psom.rig.geometry.workspace import probes_in
-from psom.rig.learners.hand_eye_sampling import HAND_EYE
 from psom.rig.learners.joints import joints_at
-from psom.rig.recording import JOINTS, POSITION
-from psom.rig.statuses import (
+from psom.rig.locating import psom_kernel as kernel
+from psom.rig.locating.statuses import (
     AMBIGUOUS,
     DISAGREE,
     DOUBTED,
@@ -30,24 +28,23 @@ from psom.rig.statuses import (
     UNCERTAIN,
     Located,
     Projected,
+    Tolerances,
     Verdict,
+    largest_error_mm,
+    largest_residual,
+    made,
 )
+from psom.rig.locating.threads import ONE_CALL_ROWS, over_chunks
+from psom.rig.recording import JOINTS, POSITION
+from psom.rig.tables.columns import POSE_SIZE
 
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
 _OFF_THE_PLANE = 0.01  # of that size
-_FINEST_PX = 0.05  # Less is no disagreement, even if the recording had no noise at all.
-_ROW_SIGMAS = 4.0
-_NOISE_VARIANCES = 2.0  # what the mean squared residual may reach, from noise and from model error
-_MODEL_VARIANCES = 4.0
-_UNCERTAIN = 2.0  # times the model's expected error; beyond it, a row too often misses by 2.5 times
 _START_NODES = 4
-_ONE_CALL = 16_384  # rows; more are shared among threads
-_WORK_PER_ROW = 1000
 _EXACT = 1e-9
-_made: Any = tuple.__new__  # A named tuple's own constructor takes twice as long.
 
 
-class Locator:
+class PsomLocator:
     """`locate` for one calibration and one choice of cameras. Build it with `of`."""
 
     def __init__(self, calibration: Calibration, names: tuple[str, ...]) -> None:
@@ -57,19 +54,19 @@ class Locator:
         self._sizes = [calibration.weights[name].shape[-1] for name in names]
         self._freedom = sum(self._sizes) - calibration.lattice.ndim
         self._accepted = DOUBTED if calibration.doubts else OK
-        self._noise_px, model_px2 = max(calibration.noise_px, _FINEST_PX), calibration.model_px**2
-        noise_px2 = self._noise_px**2 - model_px2
-        self._strain_px2 = _NOISE_VARIANCES * noise_px2 + _MODEL_VARIANCES * model_px2
+        self._noise_px, self._strain_px2 = Tolerances.of(calibration.noise_px, calibration.model_px)
         joints = (calibration.joint_map or calibration).weights.get(JOINTS)
         self._joints = 0 if joints is None else joints.shape[-1]
         self._scratch = kernel.scratch_size([*self._sizes, self._joints, 3])
 
     @staticmethod
-    def of(calibration: Calibration, names: tuple[str, ...]) -> "Locator":
-        known = calibration.locators
-        return known.get(names) or known.setdefault(names, Locator(calibration, names))
+    def of(calibration: Calibration, names: tuple[str, ...]) -> "PsomLocator":
+        known = calibration.prepared
+        return known.get(names) or known.setdefault(names, PsomLocator(calibration, names))
 
-    def locate(self, pixels: Mapping[str, ArrayLike]) -> Located:
+    def locate(self, pixels: Mapping[str, ArrayLike], z_mm: float | None = None) -> Located:
+        if z_mm is not None:
+            return self.search(pixels, z_mm)
         parts, model = [*map(np.asarray, pixels.values())], self._packed
         try:
             readings = np.concatenate(parts, -1, dtype=np.float64)
@@ -82,14 +79,14 @@ class Locator:
         count = len(rows)
         code: Any
         out, code = np.empty((count, 5 + self._joints)), np.empty(count, np.uint8)
-        if count <= _ONE_CALL:
+        if count <= ONE_CALL_ROWS:
             undecided, squares = kernel.locate_rows(model, rows, out, code, np.empty(self._scratch))
         else:
-            sums = _in_threads(kernel.locate_rows, model, (rows, out, code), self._scratch)
+            sums = self._in_threads(kernel.locate_rows, model, rows, out, code)
             undecided, squares = np.sum(sums, axis=0).tolist()
         checked = count - int(undecided) if self._freedom else 0
         strain = squares / (self._strain_px2 * self._freedom) if checked else 0.0
-        verdict = _made(Verdict, (checked, 0, strain, self._calibration.doubts))
+        verdict = made(Verdict, (checked, 0, strain, self._calibration.doubts))
         if undecided:
             rest = code == kernel.UNDECIDED
             columns = np.split(rows[rest], np.cumsum(self._sizes)[:-1], axis=1)
@@ -103,27 +100,25 @@ class Locator:
             shape = readings.shape[:-1]
             out, code = out.reshape(*shape, out.shape[1]), code.reshape(shape)
         joints_deg = out[..., 5:] if self._joints else None
-        return _made(Located, (out[..., :3], joints_deg, out[..., 3], code, verdict, out[..., 4]))
+        return made(
+            Located, (out[..., :3], joints_deg, out[..., 3], code, verdict, out[..., 4], None)
+        )
 
     def search(self, pixels: Mapping[str, ArrayLike], z_mm: float | None = None) -> Located:
         """The general way, for any rows and any PSOM. `z_mm` is a level that the point lies on."""
         calibration, known, sigma = self._calibration, dict(pixels), dict(self._calibration.sigma)
+        if any(np.shape(real_array(repr(n), v))[-1:] == (POSE_SIZE,) for n, v in known.items()):
+            raise no_camera_model(calibration, "move an object's pose into the base frame")
         if z_mm is not None:
             known[POSITION], sigma[POSITION] = (
                 [np.nan, np.nan, z_mm],
                 np.full(3, self._mm_per_px / 100),
             )
         elif self._freedom < 0:
-            raise InputError(
-                f"The pixels of {', '.join(known) or 'no camera'} cannot fix a position. "
-                f"The model's cameras are {', '.join(calibration.camera_names)}. For one camera "
-                "without depth, give the level of the point with --z-mm."
-            )
+            raise too_few_pixels(known, calibration.camera_names)
         own_joints = self._joints and calibration.joint_map is None
-        # A wide lens's polynomial may fold where no camera ever looked, and trap a wider search.
-        start = calibration.lattice.bounds.mean(axis=1) if calibration.method == HAND_EYE else None
         wanted = [POSITION, JOINTS] if own_joints else [POSITION]
-        hit = calibration.complete(known, wanted, sigma, start=start)
+        hit = calibration.complete(known, wanted, sigma)
         joints_deg = hit[JOINTS] if own_joints else None
         if calibration.joint_map is not None:
             joints_deg = joints_at(calibration.joint_map, hit[POSITION])
@@ -137,7 +132,7 @@ class Locator:
         at = np.clip(np.nan_to_num(hit.coordinates), *self._reach.T)
         error_mm = self._gain * self._unit_error(at, list(known), np.concatenate(sd, axis=-1))
         checked = freedom > 0
-        disagree = checked & ~(hit.residual <= self._largest_residual(freedom))
+        disagree = checked & ~(hit.residual <= largest_residual(self._noise_px, freedom))
         squares = np.sum(hit.residual**2 / np.maximum(freedom, 1), where=checked & ~disagree)
         counts = int(checked.sum()), int(disagree.sum())
         verdict = Verdict(*counts, float(squares / self._strain_px2), calibration.doubts)
@@ -152,12 +147,10 @@ class Locator:
         rows = points_mm if points_mm.ndim == 2 else points_mm.reshape(-1, 3)
         code: Any
         out, code = np.empty((len(rows), self._ends[-1][2])), np.empty(len(rows), np.uint8)
-        if len(rows) <= _ONE_CALL:
+        if len(rows) <= ONE_CALL_ROWS:
             undecided = kernel.project_rows(model, rows, out, code, np.empty(self._scratch))
         else:
-            undecided = sum(
-                _in_threads(kernel.project_rows, model, (rows, out, code), self._scratch)
-            )
+            undecided = sum(self._in_threads(kernel.project_rows, model, rows, out, code))
         if undecided:
             rest = code == kernel.UNDECIDED
             found = self._searched_projection(rows[rest])
@@ -188,8 +181,8 @@ class Locator:
         code[missing] = MISSING
         return code
 
-    def _largest_residual(self, freedom: Any) -> Any:
-        return self._noise_px * (_ROW_SIGMAS - 1 + np.sqrt(np.maximum(freedom, 1)))
+    def _in_threads(self, job: Any, model: Floats, *tables: Any) -> list[Any]:
+        return over_chunks(lambda *some: job(model, *some, np.empty(self._scratch)), *tables)
 
     def _gains(self, coordinates: Floats, names: list[str], sd: Floats) -> Floats:
         """(..., 3, components): how each weighted reading moves the located position."""
@@ -226,16 +219,14 @@ class Locator:
             gains = calibration.jacobian(probes_in(lattice.bounds), POSITION)[POSITION] @ across
             usual = float(np.sqrt(np.sum(gains**2, axis=(1, 2))).mean())
             gain = np.nan_to_num(calibration.expected_mm / usual, nan=calibration.noise_px)
-            return float(gain), float(_UNCERTAIN**2 * gain * usual)
+            return float(gain), largest_error_mm(gain * usual, np.inf)
         probes, expected_mm = probes_in(lattice.bounds), calibration.expected_mm
         if np.isnan(expected_mm):
             noise = np.full(len(sd), calibration.noise_px)
             expected_mm = expected_error(self._gains(probes, names, sd), noise)
         gain = expected_mm / self._unit_error(probes, names, sd).mean()
         worst_mm = gain * np.quantile(self._unit_error(lattice.grid(), names, sd), 0.9)
-        return float(gain), max(
-            _UNCERTAIN * expected_mm, min(worst_mm, _UNCERTAIN**2 * expected_mm)
-        )
+        return float(gain), largest_error_mm(expected_mm, worst_mm)
 
     @property
     def _gain(self) -> float:
@@ -259,13 +250,11 @@ class Locator:
         ends = np.cumsum(self._sizes).tolist()
         return list(zip(self._names, [0, *ends], ends, strict=False))
 
-    def _head(self, largest_residual: float = 0.0) -> Floats:
-        head = np.zeros(kernel.HEAD)
-        head[[kernel.ACCEPTED, kernel.REACH]] = self._accepted, 1 + 2 * _MARGIN
-        if largest_residual:
-            head[[kernel.ERROR_GAIN, kernel.LARGEST_ERROR]] = self._error_scale
-            head[kernel.LARGEST_RESIDUAL] = largest_residual
-            head[kernel.FLAT] = self._calibration.lattice.ndim == 2
+    def _head(self, largest_px: float) -> Floats:
+        head = _head(self._accepted)
+        head[[kernel.ERROR_GAIN, kernel.LARGEST_ERROR]] = self._error_scale
+        head[kernel.LARGEST_RESIDUAL] = largest_px
+        head[kernel.FLAT] = self._calibration.lattice.ndim == 2
         return head
 
     def _joined(self) -> Floats:
@@ -289,12 +278,13 @@ class Locator:
         seen = calibration.evaluate(low + (high - low) * (dense + 1) / 2, self._names)
         rough = np.column_stack([*seen.values(), np.ones(len(dense))]) @ shortcut.start.T
         nodes = Lattice.regular([_START_NODES] * lattice.ndim)
-        refined = np.linalg.lstsq(
-            nodes.basis(rough), np.pad(dense, [(0, 0), (0, 3 - lattice.ndim)])
-        )[0]
+        design = nodes.basis(rough)
+        refined = np.linalg.solve(design.T @ design, design.T @ dense @ np.eye(lattice.ndim, 3))
         weights = 1 / self._sigma(self._names)
         parts = [
-            self._head(min(self._largest_residual(self._freedom), shortcut.safe_residual)),
+            self._head(
+                min(largest_residual(self._noise_px, self._freedom), shortcut.safe_residual)
+            ),
             weights,
             kernel.packed_affine(shortcut.start),
             kernel.packed_polynomial(nodes, refined.reshape(*nodes.shape, 3).astype(float)),
@@ -308,16 +298,55 @@ class Locator:
 
     @cached_property
     def _packed_projection(self) -> Floats | None:
-        lattice, to_lattice = self._calibration.lattice, _unit_coordinates(self._calibration)
-        if to_lattice is None or lattice.ndim < 2:
-            return None
-        if lattice.ndim == 2:
-            normal = np.cross(*to_lattice[:, :3])
-            normal *= (1 + 2 * _MARGIN) / (_OFF_THE_PLANE * self._size_mm * np.linalg.norm(normal))
-            on_plane_mm = self._calibration.weights[POSITION][0, 0]
-            to_lattice = np.vstack([to_lattice, np.append(normal, -normal @ on_plane_mm)])
-        polynomial = kernel.packed_polynomial(lattice, self._joined())
-        return np.concatenate([self._head(), kernel.packed_affine(to_lattice), polynomial])
+        return _packed_map(self._calibration, self._joined(), self._accepted)
+
+
+def too_few_pixels(given: Iterable[str], cameras: Iterable[str]) -> InputError:
+    return InputError(
+        f"The pixels of {', '.join(given) or 'no camera'} cannot fix a position. "
+        f"The model's cameras are {', '.join(cameras)}. For one camera "
+        "without depth, give the level of the point with --z-mm."
+    )
+
+
+def no_camera_model(calibration: Calibration, job: str) -> InputError:
+    return InputError(
+        f"A {calibration.method!r} model has no camera model with which to {job}. Fit with the "
+        "method regularised or geometric, or from flange poses."
+    )
+
+
+def packed_joint_map(calibration: Calibration) -> tuple[Floats, int] | None:
+    """For `kernel.mapped_inside`, with the number of joints, if the calibration has learned any."""
+    source = calibration.joint_map or calibration.base
+    return _packed_joints(source) if source is not None and JOINTS in source.weights else None
+
+
+@lru_cache(maxsize=8)  # Adapted and tracked calibrations share the PSOM that holds their joints.
+def _packed_joints(skill: PSOM) -> tuple[Floats, int]:
+    packed = _packed_map(skill, skill.weights[JOINTS], OK)
+    assert packed is not None  # A joint map is one polynomial over a box.
+    return packed, skill.weights[JOINTS].shape[-1]
+
+
+def _head(accepted: int) -> Floats:
+    head = np.zeros(kernel.HEAD)
+    head[[kernel.ACCEPTED, kernel.REACH]] = accepted, 1 + 2 * _MARGIN
+    return head
+
+
+def _packed_map(skill: PSOM, values: Floats, accepted: int) -> Floats | None:
+    """Values at a PSOM's nodes for `kernel.mapped_inside`, if it is one polynomial over a box."""
+    lattice, to_lattice = skill.lattice, _unit_coordinates(skill)
+    if to_lattice is None or lattice.ndim < 2:
+        return None
+    if lattice.ndim == 2:
+        nodes_mm, normal = skill.weights[POSITION].reshape(-1, 3), np.cross(*to_lattice[:, :3])
+        thickness_mm = _OFF_THE_PLANE * np.ptp(nodes_mm, axis=0).max()
+        normal *= (1 + 2 * _MARGIN) / (thickness_mm * np.linalg.norm(normal))
+        to_lattice = np.vstack([to_lattice, np.append(normal, -normal @ nodes_mm[0])])
+    polynomial = kernel.packed_polynomial(lattice, values)
+    return np.concatenate([_head(accepted), kernel.packed_affine(to_lattice), polynomial])
 
 
 def _unit_coordinates(skill: PSOM) -> Floats | None:
@@ -335,14 +364,3 @@ def _unit_coordinates(skill: PSOM) -> Floats | None:
         return None
     inverse = np.linalg.pinv(affine[:-1]).T
     return np.column_stack([inverse, -inverse @ affine[-1]])
-
-
-def _in_threads(job: Any, model: Floats, arrays: tuple[Any, ...], scratch: int) -> list[Any]:
-    """The results of a kernel on chunks of rows, in order."""
-    results = {}
-
-    def run(first: int, last: int) -> None:
-        results[first] = job(model, *(each[first:last] for each in arrays), np.empty(scratch))
-
-    in_chunks(run, len(arrays[0]), _WORK_PER_ROW)
-    return [results[first] for first in sorted(results)]

@@ -1,0 +1,209 @@
+"""Where the flange really is at recorded poses: `RigModel.real_flange`, compiled.
+
+The result stays in lanes, (blocks, FLANGE_ROWS, LANES), as the other kernels read it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.kernel.jit import compiled, entry_point
+from psom.core.kernel.lanes import (
+    LANES,
+    Lanes,
+    Rows,
+    after,
+    any_lane,
+    as_rows,
+    load,
+    splat,
+    store,
+    where,
+)
+from psom.core.kernel.trigonometry import sin_cos
+from psom.rig.estimation.measurement import ROBOT_ERROR
+from psom.rig.locating.layout import Records, polynomial, powers_at, uncorrected_variance
+from psom.rig.locating.vectors import (
+    Matrix,
+    Vector,
+    aligned_rows,
+    combination,
+    cross,
+    dot,
+    either,
+    is_finite,
+    load_vector,
+    matrix,
+    minus,
+    plus,
+    product,
+    read_block,
+    store_vector,
+    times,
+    vector,
+    zeros,
+)
+from psom.rig.model.rig_model import RigModel
+
+# After the rotation's nine rows. The variances are those of what is not corrected, per axis.
+TRANSLATION, KEPT_SHARE, SHIFT_VARIANCE, TURN_VARIANCE, FLANGE_ROWS = 9, 12, 13, 14, 15
+
+# The polynomials: the twist without joints, and its smooth part alone.
+_TURN, _SHIFT, _SMOOTH_TURN, _SMOOTH_SHIFT = cast(list[int], np.arange(4))  # no literals; see `jit`
+# A link of the chain, and its learned error as a twist.
+_LINK = np.dtype(
+    [
+        ("rotation", float, (3, 3)),
+        ("translation", float, 3),
+        ("turn", float, 3),
+        ("shift", float, 3),
+    ]
+)
+
+
+def flange_function(model: RigModel, mount: Records) -> Callable[[Floats, Floats, Floats], Floats]:
+    """The real flanges, from tables of positions, of quaternions and of joints.
+
+    The position is a table's first columns and the quaternion its last, so one table may be both.
+    Joints count only if they have a column for each joint of the chain.
+    """
+    robot, coefficients = model.robot, model.values[ROBOT_ERROR]
+    twists = robot.power_basis @ np.array([coefficients, robot.without_links(coefficients)]).T
+    polynomials = twists.reshape(-1, 2, 3, 2).transpose(3, 1, 0, 2).reshape(4, -1, 3).copy()
+    links = np.zeros(robot.link_count, _LINK)
+    if robot.chain is not None:
+        links["rotation"], links["translation"] = robot.chain
+        errors = coefficients[-6 * len(links) :].reshape(-1, 2, 3)
+        links["turn"], links["shift"] = errors[:, 0], errors[:, 1]
+    scratch = LANES * (polynomials.shape[1] + len(links) + 1)
+
+    def flanges(position_mm: Floats, quaternion: Floats, joints_deg: Floats) -> Floats:
+        out, memory = (
+            np.empty((-(-len(position_mm) // LANES), FLANGE_ROWS, LANES)),
+            np.empty(scratch),
+        )
+        _real_flanges(mount, polynomials, links, position_mm, quaternion, joints_deg, out, memory)
+        return out
+
+    return flanges
+
+
+def rotations_of(flanges: Floats, count: int) -> Floats:
+    """(count, 3, 3), from what a `flange_function` gave for so many poses."""
+    return flanges[:, :TRANSLATION].mT.reshape(-1, 3, 3)[:count]
+
+
+@compiled
+def flange_rows(flanges: Floats, first: int) -> Rows:
+    """Those of the block that starts at this row. A lone block serves all."""
+    return as_rows(flanges, first * FLANGE_ROWS if len(flanges) > 1 else 0)
+
+
+@compiled
+def flange_pose(rows: Rows) -> tuple[Matrix, Vector]:
+    rotation = load_vector(rows), load_vector(after(rows, 3)), load_vector(after(rows, 6))
+    return rotation, load_vector(after(rows, TRANSLATION))
+
+
+@compiled
+def _rotation(axis: Vector, w: Lanes) -> Matrix:
+    """Of a quaternion of any length."""
+    x, y, z = axis
+    a, b, c = times(2.0 / (dot(axis, axis) + w * w), axis)
+    return (
+        (1.0 - b * y - c * z, a * y - c * w, a * z + b * w),
+        (a * y + c * w, 1.0 - a * x - c * z, b * z - a * w),
+        (a * z - b * w, b * z + a * w, 1.0 - a * x - b * y),
+    )
+
+
+@compiled
+def _composed(last: Matrix, first: Matrix) -> Matrix:
+    return combination(last[0], first), combination(last[1], first), combination(last[2], first)
+
+
+@compiled
+def _links_twist(links: Any, joints_deg: Rows, about: Vector) -> tuple[Vector, Vector]:
+    """`Chain.link_twists`, times the learned errors."""
+    zero, one = splat(0.0), splat(1.0)
+    axes, end = ((one, zero, zero), (zero, one, zero), (zero, zero, one)), zeros()
+    turn, shift = zeros(), zeros()
+    for index in range(len(links)):
+        link = links[index]
+        if index:
+            sin, cos = sin_cos(load(joints_deg, index - 1) * (math.pi / 180))
+            axes = _composed(axes, ((cos, zero - sin, zero), (sin, cos, zero), (zero, zero, one)))
+        end = plus(end, product(axes, vector(link.translation)))
+        own = product(axes, vector(link.turn))
+        turn = plus(turn, own)
+        shift = plus(shift, plus(product(axes, vector(link.shift)), cross(own, minus(about, end))))
+        axes = _composed(axes, matrix(link.rotation))
+    return turn, shift
+
+
+@entry_point
+def _real_flanges(
+    mounts: Records,
+    polynomials: Floats,
+    links: Records,
+    position_mm: Floats,
+    quaternion: Floats,
+    joints_deg: Floats,
+    out: Floats,
+    memory: Floats,
+) -> None:
+    mount: Any = mounts[0]
+    scratch, has_joints = aligned_rows(memory), len(links) == joints_deg.shape[1] + 1
+    for first in range(0, len(position_mm), LANES):
+        read_block(quaternion, first, scratch)
+        xyzw = after(scratch, quaternion.shape[1] - 4)
+        rotation = _rotation(load_vector(xyzw), load(xyzw, 3))
+        read_block(position_mm, first, scratch)
+        anchor = plus(load_vector(scratch), product(rotation, vector(mount.anchor)))
+
+        share, beyond_mm2 = powers_at(mount, anchor, scratch)
+        usual = matrix(mount.usual)
+        x, y, z = (
+            product(usual, rotation[0]),
+            product(usual, rotation[1]),
+            product(usual, rotation[2]),
+        )
+        sines = z[1] - y[2], x[2] - z[0], y[0] - x[1]
+        store_vector(after(scratch, polynomials.shape[1] - 3), times(0.5 * share, sines))
+        turn, shift = (
+            polynomial(polynomials, _TURN, scratch),
+            polynomial(polynomials, _SHIFT, scratch),
+        )
+        shift_mm2 = uncorrected_variance(mount.shift_size[0], share, beyond_mm2)
+        turn_rad2 = uncorrected_variance(mount.turn_size[0], share, beyond_mm2)
+        if has_joints:
+            joints = after(scratch, polynomials.shape[1])
+            read_block(joints_deg, first, joints)
+            links_turn, links_shift = _links_twist(links, joints, anchor)
+            known = is_finite(dot(links_shift, links_shift))
+            if any_lane(known):
+                turn = either(
+                    known, plus(polynomial(polynomials, _SMOOTH_TURN, scratch), links_turn), turn
+                )
+                shift = either(
+                    known, plus(polynomial(polynomials, _SMOOTH_SHIFT, scratch), links_shift), shift
+                )
+                less = uncorrected_variance(mount.shift_size[1], share, beyond_mm2)
+                shift_mm2 = where(known, less, shift_mm2)
+                less = uncorrected_variance(mount.turn_size[1], share, beyond_mm2)
+                turn_rad2 = where(known, less, turn_rad2)
+
+        # The quaternion (tan(angle / 2) axis, 1), to the fourth order in the angle.
+        half_turn = times(0.5 + dot(turn, turn) * (1 / 24), turn)
+        rotation = _composed(_rotation(half_turn, splat(1.0)), rotation)
+        rows = as_rows(out, first * FLANGE_ROWS)
+        for axis in range(3):
+            store_vector(after(rows, 3 * axis), rotation[axis])
+        origin = minus(plus(anchor, shift), product(rotation, vector(mount.anchor)))
+        store_vector(after(rows, TRANSLATION), origin)
+        store(rows, KEPT_SHARE, share)
+        store(rows, SHIFT_VARIANCE, shift_mm2)
+        store(rows, TURN_VARIANCE, turn_rad2)

@@ -1,0 +1,195 @@
+"""The `RigModel` of a light at known positions: from a fit, from cameras, or from a PSOM."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.core.psom import PSOM
+from psom.rig.estimation.blocks import Gaussian
+from psom.rig.estimation.factors import posterior_factor
+from psom.rig.estimation.frames import Frames
+from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor
+from psom.rig.estimation.priors import optics_prior
+from psom.rig.estimation.uncertainty import mm_per_reading
+from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Optics
+from psom.rig.geometry.polynomials import Monomials
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.workspace import RobotGrid, Workspace, evenly
+from psom.rig.model.rig_model import RigModel
+from psom.rig.model.robot_errors import RobotErrors
+from psom.rig.recording import POSITION
+
+_MOST_PROBES = 32
+_LEAST_POSE_ERROR = np.full(6, 1e-12)  # Its noise is in the pixels' own.
+_DEGREES = (2, 4, 6)
+_SAMPLED_NODES = 8
+_ALLOWED_LOSS = 0.01  # of the noise
+_DEPTH_RANGE = 0.02  # of the depth; over less, an offset cannot be told from a gain
+_FITTED_VALUES = 9  # what a camera's fit usually pins down: its pose, and three of its lens
+_LEAST_MODEL_ERROR = 0.1  # of the noise
+_STEEPEST = 0.3  # mm of correction per mm. Water behind glass gives a tenth of that.
+_POSE_SD = np.repeat([1.0, 1e3], 3)  # as good as no prior
+_RIDGE = 1e-9
+
+
+def model_of_a_light(
+    sensors: Iterable[Sensor],
+    terms: Monomials,
+    belief: Gaussian,
+    noise: Mapping[str, Floats],
+    probes_mm: Floats,
+) -> RigModel:
+    """`noise` is per camera (size,), and `probes_mm` are points across the workspace."""
+    by_name, noises = {sensor.name: sensor for sensor in sensors}, dict[str, float]()
+    for name, sensor in by_name.items():
+        noises |= {key: float(noise[name][part].mean()) for key, part in sensor.parts}
+    if ROBOT_ERROR not in belief.means:  # A lone camera's image error does as well.
+        nothing = np.zeros(3 * len(terms.degrees))
+        belief = belief.forgetting({ROBOT_ERROR: (nothing, nothing)})
+    probes_mm = probes_mm[evenly(len(probes_mm), _MOST_PROBES)]
+    seen = {name: each.camera(belief.means).project(probes_mm) for name, each in by_name.items()}
+    looks = Frames.of_light(probes_mm, seen)
+    model = RigModel(
+        by_name, RobotErrors.of_a_light(terms), belief, noises, _LEAST_POSE_ERROR, looks
+    )
+    return model.prepared()
+
+
+def if_camera_like(model: RigModel) -> RigModel | None:
+    """None if its corrections bend the readings so much that its cameras are no guide to them."""
+    probes_mm, names = model.seen_points[False].probes_mm, model.sensors
+    steps_mm = model.robot.grid.span.axes
+
+    def per_step(readings: Callable[[str, Floats], Floats]) -> Floats:
+        around_mm = (probes_mm[:, None] + np.vstack([np.zeros(3), steps_mm])).reshape(-1, 3)
+        read = np.hstack([readings(name, around_mm) for name in names])
+        read = read.reshape(len(probes_mm), len(steps_mm) + 1, -1)
+        return (read[:, 1:] - read[:, :1]).mT
+
+    noise = np.concatenate([sensor.noise(model.noises) for sensor in names.values()])
+    bare = per_step(model.bare_readings)
+    bends = mm_per_reading(bare, noise) @ (per_step(model.readings) - bare)
+    return model if np.abs(np.linalg.eigvals(bends)).max() < _STEEPEST else None
+
+
+def model_of_cameras(
+    cameras: Mapping[str, tuple[Optics, Pose]],
+    noise: Mapping[str, Floats],
+    model_error: Mapping[str, Floats],
+    workspace: Workspace,
+    terms: Monomials,
+    corrections: Mapping[str, Floats],
+) -> RigModel:
+    """For cameras whose covariance was not kept. Their poses are from the base.
+
+    Each gets that of a fit across the workspace which leaves this `model_error` in its readings.
+    `corrections` has the coefficients of the robot's shift, or of image errors, by their names.
+    """
+    probes_mm, pivot_mm = workspace.probes_mm, workspace.span.origin_mm
+    sensors = [Sensor(name, optics, pivot_mm) for name, (optics, _) in cameras.items()]
+    belief = Gaussian({}, np.empty((0, 0)))
+    for sensor, (optics, base2cam) in zip(sensors, cameras.values(), strict=True):
+        pose, (prior, scales) = base2cam @ Pose.shift(pivot_mm), optics_prior(sensor)
+        lens_sd = prior.sd * np.prod(
+            [scales[n].usual ** p for n, p in prior.powers.items()], axis=0
+        )
+        image = optics.image(pose[None], probes_mm - pivot_mm, per_optics=True)
+        rows = np.concatenate([image.per_pose, optics.per_offset(image.per_optics)], axis=-1)[0]
+        error = np.maximum(model_error[sensor.name], _LEAST_MODEL_ERROR * noise[sensor.name])
+        rows = (rows / error[:, None]).reshape(-1, 6 + OPTICS_SIZE)
+        sd = np.append(_POSE_SD, lens_sd)
+        factor = sd[:, None] * posterior_factor(rows * sd * np.sqrt(_FITTED_VALUES / len(rows)))
+        own = {sensor.names.pose: (pose, sd[:6]), sensor.names.optics: (prior.value, sd[6:])}
+        belief = belief.forgetting(own)
+        belief.covariance[-len(sd) :, -len(sd) :] = factor @ factor.T
+    belief = belief.forgetting({name: (each, 0 * each) for name, each in corrections.items()})
+    return model_of_a_light(sensors, terms, belief, noise, probes_mm)
+
+
+def model_of_a_psom(
+    skill: PSOM,
+    cameras: Mapping[str, Camera],
+    noise: Mapping[str, Floats],
+    model_error: Mapping[str, Floats],
+) -> RigModel:
+    """What the PSOM holds beyond these cameras becomes their image error."""
+    workspace = Workspace.spanned_by(skill.lattice, skill.weights[POSITION])
+    grid, with_optics = RobotGrid(workspace.span, skill.lattice, regular=False), {}
+    nodes_mm = skill.weights[POSITION].reshape(-1, 3)
+    for name, camera in cameras.items():
+        nodes = skill.weights[name].reshape(len(nodes_mm), -1)
+        with_optics[name] = optics_through(camera, nodes_mm, nodes), camera.pose
+
+    def beyond_the_cameras(position_mm: Floats) -> Floats:
+        held = skill.evaluate(grid.coordinates(position_mm), cameras)
+        return np.hstack(
+            [
+                held[n] - o.readings(pose[None], position_mm)[0]
+                for n, (o, pose) in with_optics.items()
+            ]
+        )
+
+    allowed = _ALLOWED_LOSS * np.concatenate([noise[name] for name in cameras])
+    terms, coefficients = polynomial_through(grid, beyond_the_cameras, allowed)
+    ends = np.cumsum([len(noise[name]) for name in cameras])[:-1]
+    errors = {
+        Sensor(name, None, np.zeros(3)).names.image_error: own.ravel()
+        for name, own in zip(cameras, np.split(coefficients, ends), strict=True)
+    }
+    return model_of_cameras(with_optics, noise, model_error, workspace, terms, errors)
+
+
+def polynomial_through(
+    grid: RobotGrid, values_at: Callable[[Floats], Floats], allowed: Floats | float
+) -> tuple[Monomials, Floats]:
+    """The lowest that follows a function across a box, with coefficients (components, terms)."""
+    dense = grid.resampled([_SAMPLED_NODES] * grid.span.ndim)
+    position_mm = dense.positions_mm().reshape(-1, 3)
+    values = values_at(position_mm)
+    for degree in _DEGREES:
+        terms = Monomials(dense, 0, degree)
+        design = terms.at(position_mm)
+        coefficients = np.linalg.solve(design.T @ design, design.T @ values)
+        if np.mean(((design @ coefficients - values) / allowed) ** 2) <= 1:
+            break
+    return terms, coefficients.T.astype(np.float64)
+
+
+def optics_through(camera: Camera, points_mm: Floats, readings: Floats) -> Optics:
+    """With the depth's gain and offset that follow these readings best, if they have a depth."""
+    if readings.shape[1] < 3:
+        return Optics(camera.lens)
+    pairs = np.column_stack([camera.to_camera_frame(points_mm)[:, 2], readings[:, 2]])
+    z_mm, read_mm = pairs[np.isfinite(pairs).all(axis=1)].T
+    if np.ptp(z_mm) > _DEPTH_RANGE * z_mm.mean():
+        return Optics(camera.lens, tuple(np.polyfit(z_mm, read_mm, 1).tolist()))
+    return Optics(camera.lens, (float(read_mm.mean() / z_mm.mean()), 0.0))
+
+
+def with_cameras_at(
+    model: RigModel,
+    cameras: Mapping[str, Camera],
+    of_readings: Mapping[str, Floats],
+    probes_mm: Floats,
+) -> RigModel:
+    """With those cameras' poses whose readings at the probes have a covariance (n, size, size)."""
+    poses, covariances = {}, {}
+    for name, covariance in of_readings.items():
+        sensor, optics, camera = model.sensors[name], model.optics(name), cameras[name]
+        assert optics is not None
+        poses[sensor.names.pose] = pose = camera.pose @ Pose.shift(sensor.pivot_mm)
+        per_pose = optics.image(pose[None], probes_mm - sensor.pivot_mm).per_pose[0]
+        covariances[name] = _pose_covariance(per_pose, covariance)
+    return model.moved(poses, covariances)
+
+
+def _pose_covariance(jacobian: Floats, of_readings: Floats) -> Floats:
+    """The C (6, 6) for which J C J' comes nearest to the readings' covariance at each probe."""
+    whitening = posterior_factor(jacobian.reshape(-1, 6) * _POSE_SD) * _POSE_SD[:, None]
+    whitened = jacobian @ whitening
+    design = (whitened[:, :, None, :, None] * whitened[:, None, :, None, :]).reshape(-1, 36)
+    entries = np.linalg.solve(design.T @ design + _RIDGE * np.eye(36), of_readings.ravel() @ design)
+    variances, axes = np.linalg.eigh(entries.reshape(6, 6))
+    factor = whitening @ axes * np.sqrt(np.maximum(variances, 0))
+    return factor @ factor.T
