@@ -104,7 +104,7 @@ class PickingCell:
             middle = pose(shift_mm=(500, 0, 250)) @ DOWN
             return np.array(
                 [
-                    middle @ pose(turn) @ pose(shift_mm=offset * [50, 50, 70] - [65, 20, 340])
+                    middle @ pose(turn) @ pose(shift_mm=offset * [50, 50, 60] - [65, 20, 320])
                     for turn, offset in zip(turns_deg, offsets, strict=True)
                 ]
             )

@@ -9,7 +9,16 @@ import typer
 from psom.errors import InputError, unknown_name
 from psom.experiments.cli.cell_options import Config, Seed
 
-_STUDIES = ("ablation", "adaptation", "faults", "measured", "messy", "one-look", "shift")
+_STUDIES = (
+    "ablation",
+    "adaptation",
+    "below-the-board",
+    "faults",
+    "measured",
+    "messy",
+    "one-look",
+    "shift",
+)
 
 
 def study(
