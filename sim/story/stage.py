@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.learners.joints import joints_at
 from psom.rig.locating.statuses import Located
 from psom.sim.feasibility import inside_reach, refuse_infeasible
 from psom.sim.scene import Scene
@@ -203,9 +204,14 @@ class Stage(ABC):
             self._goal_deg = self._aim_deg
 
     def _joints_for(self, found: Located) -> Floats | None:
-        if found.joints_deg is None or not np.isfinite(found.joints_deg).all():
+        model = self.learner.calibration
+        if model is None or found.joints_deg is None or np.isnan(found.position_mm).any():
             return None
-        return found.joints_deg.clip(*self.simulation.arm.limits_deg.T)
+        joints_deg = found.joints_deg
+        if np.isnan(joints_deg).any():  # Beyond their box. A wild guess is how the miss is shown.
+            joints_deg = joints_at(model.joint_map or model, found.position_mm)
+        limits_deg = self.simulation.arm.limits_deg.T
+        return joints_deg.clip(*limits_deg) if np.isfinite(joints_deg).all() else None
 
     def _tip_mm(self, joints_deg: Floats) -> Floats:
         """Where the point that is sent to targets really is."""
