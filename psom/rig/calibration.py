@@ -325,13 +325,8 @@ class Calibration(PSOM):
         return Calibration(**arguments | changes)
 
     def with_model(self, model: RigModel, **changes: Any) -> "Calibration":
-        """The same with cameras that have moved, each exported camera as far as the model's own."""
-        before, cameras = self.rig_model, model.cameras
-        assert before is not None
-        if self.method != HAND_EYE:
-            moves = {n: before.mount2cam(n).inverse() @ model.mount2cam(n) for n in self.cameras}
-            cameras = {n: Camera.at(c.lens, c.pose @ moves[n]) for n, c in self.cameras.items()}
-        own = {"lattice": None, "rig_model": model, "base": self.base, "cameras": cameras}
+        """The same with cameras that have moved."""
+        own = {"lattice": None, "rig_model": model, "base": self.base, "cameras": model.cameras}
         return self.amended(**changes | own)
 
     def _demanded(self, name: str) -> Any:

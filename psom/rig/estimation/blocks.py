@@ -132,14 +132,6 @@ class Gaussian:
             result.covariance[own, own] = np.diag(sd**2)
         return result
 
-    def mapped(self, name: str, matrix: Floats) -> "Gaussian":
-        """With one block in other terms: the matrix times its present values."""
-        own, covariance = self.columns[name], self.covariance
-        for _ in range(2):  # its rows, and then its columns
-            parts = covariance[: own.start], matrix @ covariance[own], covariance[own.stop :]
-            covariance = np.vstack(parts).T
-        return Gaussian({**self.means, name: matrix @ self.means[name]}, covariance)
-
     def innovation(self, rows: Floats, at: Values) -> tuple[Floats, Floats]:
         """From rows of [Jacobian, residual] at other values, both as they are at the means."""
         if len(rows) > rows.shape[1]:

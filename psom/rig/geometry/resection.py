@@ -22,6 +22,7 @@ _CROWDED_SHARE = 0.15
 _INLIER_MEDIANS = 4.0
 _CLEAN_SHARE = 0.01  # of the pixels' spread: a median miss that no gross outlier has inflated
 _USUAL_FOCAL_SPREADS = 6.0
+_LEAST_TILT = 0.15  # a sine; less foreshortens a plane by under 1%, as noise and distortion do
 _LEAST_PERSPECTIVE = 0.003  # the points' size over their distance
 _MOST_ASKANCE = (
     0.3  # a cosine; points further off the axis mean that the perspective is no camera's
@@ -237,7 +238,7 @@ def _camera_over_plane(dlt: Dlt, pixels: Floats) -> Camera:
     focal_px = px_per_mm * sine_of_tilt / max(recession, 1e-12)
     if dlt.depth is not None:
         focal_px = px_per_mm * (dlt.depth @ _homogeneous(span.origin_mm))
-    elif not 0.1 < focal_px / usual_px < 10:
+    elif sine_of_tilt < _LEAST_TILT or not 0.1 < focal_px / usual_px < 10:
         focal_px = usual_px
     distance_mm = focal_px / px_per_mm
     left, _, right = np.linalg.svd(in_plane / [[focal_px], [focal_px], [1]], full_matrices=False)

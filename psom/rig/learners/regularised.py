@@ -26,9 +26,7 @@ from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.poses import Pose, unit
 from psom.rig.geometry.resection import is_seen, poses_under, resect, robust_dlt, shared_lens
-from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, radius
-from psom.rig.model.lights import if_camera_like, model_of_a_light
-from psom.rig.model.rig_model import RigModel
+from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, radius, span_of
 
 DEGREE = 4
 
@@ -42,6 +40,9 @@ _USUAL_SKEW_PX, _SKEW_LOG_SD = 0.2, 1.5  # Only glass or water in the way skews 
 _WIDE_VIEW = 0.38  # rad from the middle; within it a fisheye is just a barrel
 _BENT = 0.015  # of the pixels' radius: a DLT that misses by more hints at a wide view
 _FISHEYE_FOCALS = (1.2, 2.5)  # in radii of the pixels
+# A plane seen head-on fits any focal length, and noise would pull that to zero and the camera down
+# onto the plane. So it may leave its first guess only as far as the plane is tilted.
+_HEAD_ON_ZOOM_SD = 0.05
 FISHEYE_MARGIN = 8.0  # of cost. Other tools take an ordinary lens more readily.
 
 Start = tuple[Sensor, Pose]
@@ -91,9 +92,14 @@ class Regularised:
         """Ready to be `refitted`. The lenses of the `given` cameras were calibrated before."""
         blocks: dict[str, Block] = {}
         scales: dict[str, Scale] = {}
+        span = span_of(position_mm)
         for sensor, pose in starts:
             blocks[sensor.names.pose] = Block(pose)
-            blocks[sensor.names.optics], lens_scales = optics_prior(sensor, sensor.name in given)
+            lens, lens_scales = optics_prior(sensor, sensor.name in given)
+            if span.ndim == 2 and pixels[sensor.name].shape[1] == 2:
+                sine_of_tilt = float(np.linalg.norm(span.axes @ unit(pose.origin_mm)))
+                lens.sd[0] = min(lens.sd[0], max(sine_of_tilt, _HEAD_ON_ZOOM_SD))
+            blocks[sensor.names.optics] = lens
             scales |= lens_scales
         if terms is not None:
             _add_model_errors(starts, terms, blocks, scales)
@@ -167,15 +173,6 @@ class Regularised:
     @property
     def cameras(self) -> dict[str, Camera]:
         return {sensor.name: sensor.camera(self.posterior.values) for sensor in self.sensors}
-
-    def model(self, noise: Mapping[str, Floats], probes_mm: Floats) -> RigModel | None:
-        """With this noise (size,) for each camera, which may count more than the fit's own."""
-        assert self.terms is not None
-        belief = self.posterior.belief()
-        if ROBOT_ERROR in belief.means:  # From the grid's axes to the robot's.
-            to_robot = np.kron(self.terms.grid.span.axes.T, np.eye(len(self.terms.degrees)))
-            belief = belief.mapped(ROBOT_ERROR, to_robot.astype(np.float64))
-        return if_camera_like(model_of_a_light(self.sensors, self.terms, belief, noise, probes_mm))
 
     def readings(self, position_mm: Floats) -> Floats:
         values = self.posterior.values

@@ -57,13 +57,12 @@ class Nudged:
 
     @classmethod
     def of(cls, model: Calibration) -> "Nudged":
-        cameras = (model.rig_model or model).cameras
         noise_px = np.sqrt(max(model.noise_px**2 - model.model_px**2, LEAST_NOISE**2))
         placing = np.mean([each.variance_px2 for each in model.placements.values()] or 0)
         model_px, errors = np.sqrt(max(model.model_px**2 - placing, 0)), {}
         for name in model.camera_names:
             sigma = np.broadcast_to(model.sigma.get(name, 1.0), model.weights[name].shape[-1])
-            errors[name] = _Camera(noise_px * sigma, model_px * sigma, cameras[name])
+            errors[name] = _Camera(noise_px * sigma, model_px * sigma, model.cameras[name])
         workspace = Workspace.spanned_by(model.lattice, model.weights[POSITION])
         return cls(PSOM(model.lattice, model.weights), workspace, errors, model.rig_model)
 
@@ -134,11 +133,7 @@ def restored(model: Calibration, observations: Recording) -> Calibration:
                 f"{len(seen.lines)} for {name!r}. To adapt from fewer, record a board, or the "
                 "several set-ups that `psom plan` lists."
             )
-    cameras = {name: own.camera for name, own in nudged.cameras.items()}
-    before = model.amended(placements=placements, cameras=cameras)
-    result = adapted(nudged, observations, before, None)
-    if result.rig_model is not None:
-        result = result.amended(cameras=model.with_model(result.rig_model).cameras)
+    result = adapted(nudged, observations, model.amended(placements=placements), None)
     # The fit knew errors that the cameras share, which stay. Only the poses' part changes.
     others_mm2 = model.expected_mm**2 - forecast(nudged, model, placements).expected_mm ** 2
     of_cameras = {doubt for placement in placements.values() for doubt in placement.doubts}

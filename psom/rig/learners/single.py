@@ -21,6 +21,7 @@ from psom.rig.geometry.workspace import RobotGrid, find_grid, group_means
 from psom.rig.learners.direct import direct, seen_rows
 from psom.rig.learners.joints import joint_error_mm, joint_map, joints_at
 from psom.rig.learners.regularised import FEW_POSITIONS, Regularised, fit_camera
+from psom.rig.model.lights import model_of_a_psom
 from psom.rig.model.sampling import faithful_grid, probes_mm
 from psom.rig.recording import JOINTS, POSITION, Recording
 
@@ -102,6 +103,11 @@ def calibrate(
     if joints is not None:
         nodes_mm = variables.pop(POSITION)
         variables = {POSITION: nodes_mm, JOINTS: joints_at(joints, nodes_mm), **variables}
+    cameras = {
+        name: fit_camera(rows.position_mm, seen, lenses.get(name))[0]
+        for name, seen in rows.pixels.items()
+    }
+    errors = split(rows, noise), split(rows, np.sqrt(model_variances))
     model = Calibration(
         skill.lattice,
         variables,
@@ -110,13 +116,10 @@ def calibrate(
         **weights._asdict(),
         joint_map=joints,
         joint_error_mm=joint_error_mm(recording, joints),
-        cameras={
-            name: fit_camera(rows.position_mm, seen, lenses.get(name))[0]
-            for name, seen in rows.pixels.items()
-        },
+        cameras=cameras,
         doubts=useless(expected_mm, float(np.linalg.norm(np.diff(box.lattice.bounds)))),
         recording=recording,
-        rig_model=fit.model(split(rows, noise), at_mm) if method == REGULARISED else None,
+        rig_model=model_of_a_psom(skill, cameras, *errors) if method == REGULARISED else None,
     )
     return Calibrated(model, residuals, scores, expected_error(gains, noise))
 

@@ -24,6 +24,9 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
 from psom.rig.screening.poses import refuse_other_orientations
 from psom.rig.tables.columns import POSE_SIZE
+from psom.wording import length_text
+
+_KNOWN_DISTANCE = 0.02  # of a camera's distance; about the error of a cheap depth camera itself
 
 
 def locate(
@@ -51,8 +54,8 @@ def locate(
         )
     if type(calibration) is not Calibration:
         calibration = as_calibration(calibration)
-    if z_mm is not None and not math.isfinite(z_mm):
-        raise InputError(f"The level z_mm must be a finite number, not {z_mm}.")
+    if z_mm is not None and (type(z_mm) is not float or not math.isfinite(z_mm)):
+        z_mm = _as_level(z_mm)
     if calibration.rig_model is None:
         return PsomLocator.of(calibration, tuple(pixels)).locate(pixels, z_mm)
     parts, key = [], (flange is None, z_mm is None, *pixels)
@@ -117,8 +120,38 @@ def point_cloud(
         raise unknown_name("camera", camera, model.cameras)
     if camera in model.wrist and flange is None:
         raise _needs_the_flange(camera)
+    _refuse_unplaced_depths(Mount.of(calibration, camera in model.wrist), camera, depths_mm)
     locator = ModelLocator(calibration, camera in model.wrist, {camera: 3})
     return locator.point_cloud(depths_mm, flange, joints_deg)
+
+
+def _as_level(z_mm: Any) -> float:
+    level = real_array("The level z_mm", z_mm)
+    if level.size != 1 or not np.isfinite(level).all():
+        raise InputError(f"The level z_mm must be a finite number, not {z_mm}.")
+    return float(level.item())
+
+
+def _refuse_unplaced_depths(mount: Mount, camera: str, depths_mm: Any) -> None:
+    """A point cloud has no statuses, so what would make all of it wrong is an error."""
+    model, nearest_mm = mount.model, mount.nearest_mm[camera]
+    if not (depths_mm >= nearest_mm).any() and (depths_mm > 0).any():
+        raise InputError(
+            f"No depth exceeds {np.nanmax(depths_mm):.3g} mm, far nearer than anything that "
+            f"{camera!r} saw in its recording. Give the depths in mm, not in metres."
+        )
+    if mount.may_be_mirrored:
+        raise InputError(
+            f"By its recording of one plane, {camera!r} looks at that plane from below. Either it "
+            "does, or its image is mirrored. Record a second level, which tells them apart."
+        )
+    pose = model.sensors[camera].names.pose
+    sd_mm = np.sqrt(model.belief.marginal([pose]).covariance[5, 5])
+    if model.sizes[camera] == 2 and sd_mm > _KNOWN_DISTANCE * model.values[pose].translation_mm[2]:
+        raise InputError(
+            f"The recording had no depths, and shows how far away {camera!r} stands only to "
+            f"{length_text(sd_mm)}. Fit again with depths, with its lens, or over more levels."
+        )
 
 
 def _locator(

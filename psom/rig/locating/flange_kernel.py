@@ -24,6 +24,7 @@ from psom.core.kernel.lanes import (
     where,
 )
 from psom.core.kernel.trigonometry import sin_cos
+from psom.errors import InputError
 from psom.rig.estimation.measurement import ROBOT_ERROR
 from psom.rig.locating.layout import Records, polynomial, powers_at, uncorrected_variance
 from psom.rig.locating.vectors import (
@@ -68,7 +69,7 @@ def flange_function(model: RigModel, mount: Records) -> Callable[[Floats, Floats
     """The real flanges, from tables of positions, of quaternions and of joints.
 
     The position is a table's first columns and the quaternion its last, so one table may be both.
-    Joints count only if they have a column for each joint of the chain.
+    Joints count only if the links' errors were learned.
     """
     robot, coefficients = model.robot, model.values[ROBOT_ERROR]
     twists = robot.power_basis @ np.array([coefficients, robot.without_links(coefficients)]).T
@@ -81,6 +82,11 @@ def flange_function(model: RigModel, mount: Records) -> Callable[[Floats, Floats
     scratch = LANES * (polynomials.shape[1] + len(links) + 1)
 
     def flanges(position_mm: Floats, quaternion: Floats, joints_deg: Floats) -> Floats:
+        if len(links) and joints_deg.size and joints_deg.shape[1] != len(links) - 1:
+            raise InputError(
+                f"The model learned an arm of {len(links) - 1} joints, but the rows have "
+                f"{joints_deg.shape[1]}. Give the same joints as in its recording, or none."
+            )
         out, memory = (
             np.empty((-(-len(position_mm) // LANES), FLANGE_ROWS, LANES)),
             np.empty(scratch),

@@ -45,6 +45,7 @@ MOUNT = np.dtype(
         ("usual", float, (3, 3)),
         ("shift_size", float, (2, 2)),  # without joints and with them; the mean over the axes
         ("turn_size", float, (2, 2)),
+        ("may_be_mirrored", float),  # 1 or 0; see `Mount`
         ("settled_mm2", float),
         # The box in which the target was seen, along the same axes; see `uncertainty.as_seen`.
         ("seen_middle", float, 3),
@@ -72,6 +73,7 @@ SENSOR = np.dtype(
         ("has_lens", int),
         ("optics", float, 15),  # `Optics.packed`. A pose sensor has only the gain, of all three.
         ("widest_squared", float),
+        ("nearest_mm", float),
         ("weights", float, 3),
         ("noise", float, 3),  # variances
         ("image_error_size", float, (3, 2)),
@@ -180,6 +182,14 @@ def powers_at(mount: Any, position: Vector, out: Rows) -> tuple[Lanes, Lanes]:
             of_xy = of_xy * y
         of_x = of_x * x
     return share, beyond_mm2
+
+
+@compiled
+def shift_variance(mount: Any, position: Vector, fading: tuple[Lanes, Lanes]) -> Lanes:
+    """Per axis, of what all fixed cameras miss at a position beyond the recorded box."""
+    off_plane = dot(vector(mount.axes[2]), minus(position, vector(mount.middle)))
+    faded_mm2 = uncorrected_variance(mount.shift_size[0], fading[0], fading[1])
+    return faded_mm2 + mount.may_be_mirrored * (2.0 * off_plane) * (2.0 * off_plane)
 
 
 @compiled

@@ -40,6 +40,7 @@ from psom.rig.locating.layout import (
     in_camera,
     polynomial,
     powers_at,
+    shift_variance,
     uncorrected_variance,
 )
 from psom.rig.locating.psom_kernel import Codes, mapped_inside
@@ -237,19 +238,21 @@ def _gain(
 def _fit_of(
     sensors: Any, columns: Integers, state: Rows, real: Vector
 ) -> tuple[Lanes, Lanes, Mask]:
-    """The squared residual, how many readings were used, and whether a camera has it behind."""
+    """The squared residual, how many readings were used, and whether a sensor cannot see there."""
     squares, used = splat(0.0), splat(0.0)
-    behind = used > 0.0
+    unseen = used > 0.0
     for index in range(len(sensors)):
         sensor, own = sensors[index], after(state, _SENSOR_ROWS * index)
-        per_depth = 1.0 / in_camera(sensor, real)[2]
+        local = in_camera(sensor, real)
+        per_depth, too_near = 1.0 / local[2], dot(local, local) < sensor.nearest_mm**2
+        if sensor.has_lens:
+            too_near = too_near | (per_depth < 0.0)
         for axis in range(columns[index, 1]):
             row, value, weight = _equation(sensor, own, axis, per_depth)
             squares += (dot(row, real) - value) * (dot(row, real) - value)
             used += where(weight > 0.0, 1.0, 0.0)
-            if sensor.has_lens:
-                behind = behind | ((weight > 0.0) & (per_depth < 0.0))
-    return squares, used, behind
+            unseen = unseen | ((weight > 0.0) & too_near)
+    return squares, used, unseen
 
 
 @compiled
@@ -363,15 +366,15 @@ def locate_rows(
                     store_vector(after(state, _SENSOR_ROWS * index + _IMAGE_ERROR), error)
 
         share = fading[0]
-        shared_mm2 = uncorrected_variance(mount.shift_size[0], share, fading[1])
+        shared_mm2 = shift_variance(mount, position, fading)
         if mount.on_wrist:
             rotation, origin = flange_pose(flange)
             position = plus(product(rotation, real), origin)
             given = where(is_finite(origin[0] + origin[1] + origin[2]), given, 0.0)
             share, shared_mm2 = flange_variance(flange, minus(real, vector(mount.anchor)))
-        squares, used, behind = _fit_of(sensors, columns, state, real)
+        squares, used, unseen = _fit_of(sensors, columns, state, real)
         freedom = used + (1.0 * on_plane - 3.0)
-        solved = (freedom >= 0.0) & is_finite(dot(position, position)) & ~(behind | moving)
+        solved = (freedom >= 0.0) & is_finite(dot(position, position)) & ~(unseen | moving)
         position = either(solved, position, (splat(np.nan), splat(np.nan), splat(np.nan)))
         store_vector(results, position)
         if out.shape[1] == POSITION_ONLY:

@@ -40,7 +40,6 @@ class ModelLocator:
     def __init__(self, calibration: Calibration, on_wrist: bool, widths: dict[str, int]) -> None:
         self._mount, self._doubts = Mount.of(calibration, on_wrist), calibration.doubts
         self._posed = [name for name, width in widths.items() if width == POSE_SIZE]
-        self._cameras, self._of_a_light = calibration.cameras, calibration.hand_eye is None
         self.widths, self._columns, self._on_wrist = widths, self._mount.columns(widths), on_wrist
         self._planes = NO_PLANES if self._posed else self._mount.plane
         joint_map, joints = packed_joint_map(calibration) or (NO_JOINT_MAP, 0)
@@ -114,28 +113,27 @@ class ModelLocator:
         for name in self._posed:
             first = self._columns[list(mount.sizes).index(name), 0]
             own = rows[:, first : first + POSE_SIZE]
-            camera = self._cameras.get(name)
-            cam2mount = (camera.pose if camera else mount.model.mount2cam(name)).inverse()
-            on_mount = cam2mount @ Pose.from_quaternion(own[:, 3:], own[:, :3])
+            object2cam = Pose.from_quaternion(own[:, 3:], own[:, :3])
+            on_mount = mount.model.mount2cam(name).inverse() @ object2cam
             rotation = np.where(np.isnan(rotation), on_mount.rotation, rotation)
-            if camera:
+            if name in mount.model.cameras:
+                # A camera finds the whole pose or none, but a tracker may give a position alone.
                 own[:, :3] = self._as_readings(name, on_mount.translation_mm)
+                own[np.isnan(on_mount.rotation[:, 0, 0])] = np.nan
         if mount.on_wrist:
             flanges = mount.flanges(poses, poses, joints)
             rotation = rotations_of(flanges, len(poses)) @ rotation
         return quaternion_of(rotation)
 
     def _as_readings(self, name: str, on_mount_mm: Floats) -> Floats:
-        """The pixels and depths from which the exported camera would place these points."""
-        model, camera = self._mount.model, self._cameras[name]
-        optics, local_mm = model.optics(name), camera.to_camera_frame(on_mount_mm)
+        """The pixels and depths from which the camera would place these points."""
+        model = self._mount.model
+        optics, mount2cam = model.optics(name), model.mount2cam(name)
         assert optics is not None
-        # A light's exported camera was fitted to the robot's positions, and has their shift in it.
-        real_mm = on_mount_mm + model.shift_mm(on_mount_mm) if self._of_a_light else on_mount_mm
         with_depth = Optics(optics.lens, optics.depth or (1.0, 0.0))
-        readings = with_depth.readings(model.mount2cam(name)[None], real_mm)[0]
-        unseen = np.hypot(*local_mm.T[:2]) >= widest_radius(camera.lens) * local_mm[:, 2]
-        readings[:, :2] = np.where(unseen[:, None], _OUT_OF_VIEW_PX, camera.project(on_mount_mm))
+        readings = with_depth.readings(mount2cam[None], on_mount_mm)[0]
+        x, y, z = mount2cam.apply(on_mount_mm).T
+        readings[np.hypot(x, y) >= widest_radius(optics.lens) * z, :2] = _OUT_OF_VIEW_PX
         return readings
 
 

@@ -36,6 +36,8 @@ _GRID = np.array(list(product((-1.0, 0.0, 1.0), repeat=3)))
 _TO_POWERS = np.linalg.inv(np.prod(_GRID[:, None] ** (1 - _GRID), axis=-1))  # highest first
 _FAITHFUL = 0.2  # by how much interpolating may be off in the error of any probe
 _LEFT_MM = 0.002
+# Of the least recorded distance. No lens is sharp at both, and a depth in metres lies far below it.
+_NEAREST = 0.1
 _FLANGE_AT_REST = np.zeros((1, FLANGE_ROWS, LANES))
 _FLANGE_AT_REST[0, [0, 4, 8, KEPT_SHARE]] = 1
 
@@ -46,6 +48,9 @@ class Mount:
     Attributes:
         sizes: per sensor, how many of its values say where a point is: 2 or 3.
         plane: (1, 4) if a light was recorded over a plane, on which its points then lie.
+        may_be_mirrored: whether a camera looks at that plane from below. A mirrored image from
+            above gives the same pixels, so off the plane its answers cannot be trusted.
+        nearest_mm: per sensor, the distance below which a reading is taken for a mistake.
     """
 
     def __init__(self, calibration: Calibration, on_wrist: bool) -> None:
@@ -69,6 +74,14 @@ class Mount:
         self._on_a_plane = len(self.plane) > 0 or sum(self.sizes.values()) < 3
 
         _, probes_mm, _, box = model.seen_points[on_wrist]
+        places_mm = np.array([model.mount2cam(name).origin_mm for name in self.sizes])
+        nearest_mm = _NEAREST * np.linalg.norm(probes_mm - places_mm[:, None], axis=2).min(axis=1)
+        self.packed.sensors["nearest_mm"] = nearest_mm
+        self.nearest_mm = dict(zip(self.sizes, nearest_mm.tolist(), strict=True))
+        # Of a wall, neither side is the likelier one, and its own side is believed.
+        upward = box.axes[2] * np.round(box.axes[2, 2])
+        below = bool(((places_mm - box.middle_mm) @ upward < 0).any())
+        self.may_be_mirrored = mount["may_be_mirrored"] = below and len(self.plane) > 0
         box = box._replace(half_mm=_MARGIN * box.half_mm)
         variances = self._variances(np.vstack([box.positions(_GRID), probes_mm]))
         at_probes = variances[:, len(_GRID) :]

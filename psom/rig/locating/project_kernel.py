@@ -28,6 +28,7 @@ from psom.rig.locating.layout import (
     in_camera,
     polynomial,
     powers_at,
+    shift_variance,
     uncorrected_variance,
 )
 from psom.rig.locating.psom_kernel import Codes
@@ -164,7 +165,7 @@ def project_rows(
             fading = powers_at(mount, point, powers)
             real = plus(point, polynomial(polynomials, ZERO, powers)) if mount.shifts else point
             share = fading[0]
-            shared_mm2 = uncorrected_variance(mount.shift_size[0], share, fading[1])
+            shared_mm2 = shift_variance(mount, point, fading)
             recorded = as_seen(mount, point)[0]
 
         seen = share < 0.0

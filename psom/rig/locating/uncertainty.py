@@ -71,6 +71,10 @@ def store_sensitivities(sensor: Any, point: Vector, gains: Matrix, out: Rows) ->
         if sensor.parameters > 6 + LENS_SIZE:
             store_vector(after(out, 3 * (6 + LENS_SIZE)), times(gain * local[2], gains[2]))
             store_vector(after(out, 3 * (7 + LENS_SIZE)), gains[2])
+        else:  # Any depth is that of an object's pose, which was found through this very lens.
+            zoom, aspect = after(out, 3 * 6), after(out, 3 * 7)
+            store_vector(zoom, plus_times(load_vector(zoom), local[2] * (-1 / optics[0]), gains[2]))
+            store_vector(aspect, plus_times(load_vector(aspect), local[2] * -0.5, gains[2]))
     else:
         along_x, along_y, along_z = (
             times(gain, gains[0]),

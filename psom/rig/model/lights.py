@@ -1,6 +1,11 @@
-"""The `RigModel` of a light at known positions: from a fit, from cameras, or from a PSOM."""
+"""The `RigModel` of a light at known positions, from its cameras and what they leave unexplained.
 
-from collections.abc import Callable, Iterable, Mapping
+A fit of cameras and corrections together may split the readings between them in any way that the
+recorded box allows: through water, a third of the image's slope went into the correction. Only
+plain cameras, fitted by themselves, still hold where the correction has faded.
+"""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -26,37 +31,13 @@ _DEGREES = (2, 4, 6)
 _SAMPLED_NODES = 8
 _ALLOWED_LOSS = 0.01  # of the noise
 _DEPTH_RANGE = 0.02  # of the depth; over less, an offset cannot be told from a gain
-_FITTED_VALUES = 9  # what a camera's fit usually pins down: its pose, and three of its lens
 _LEAST_MODEL_ERROR = 0.1  # of the noise
-_STEEPEST = 0.3  # mm of correction per mm. Water behind glass gives a tenth of that.
+_STEEPEST = 0.3  # mm of correction per mm. Plain cameras leave 0.014 of water behind glass.
 _POSE_SD = np.repeat([1.0, 1e3], 3)  # as good as no prior
 _RIDGE = 1e-9
 
 
-def model_of_a_light(
-    sensors: Iterable[Sensor],
-    terms: Monomials,
-    belief: Gaussian,
-    noise: Mapping[str, Floats],
-    probes_mm: Floats,
-) -> RigModel:
-    """`noise` is per camera (size,), and `probes_mm` are points across the workspace."""
-    by_name, noises = {sensor.name: sensor for sensor in sensors}, dict[str, float]()
-    for name, sensor in by_name.items():
-        noises |= {key: float(noise[name][part].mean()) for key, part in sensor.parts}
-    if ROBOT_ERROR not in belief.means:  # A lone camera's image error does as well.
-        nothing = np.zeros(3 * len(terms.degrees))
-        belief = belief.forgetting({ROBOT_ERROR: (nothing, nothing)})
-    probes_mm = probes_mm[evenly(len(probes_mm), _MOST_PROBES)]
-    seen = {name: each.camera(belief.means).project(probes_mm) for name, each in by_name.items()}
-    looks = Frames.of_light(probes_mm, seen)
-    model = RigModel(
-        by_name, RobotErrors.of_a_light(terms), belief, noises, _LEAST_POSE_ERROR, looks
-    )
-    return model.prepared()
-
-
-def if_camera_like(model: RigModel) -> RigModel | None:
+def _if_camera_like(model: RigModel) -> RigModel | None:
     """None if its corrections bend the readings so much that its cameras are no guide to them."""
     probes_mm, names = model.seen_points[False].probes_mm, model.sensors
     steps_mm = model.robot.grid.span.axes
@@ -81,7 +62,7 @@ def model_of_cameras(
     terms: Monomials,
     corrections: Mapping[str, Floats],
 ) -> RigModel:
-    """For cameras whose covariance was not kept. Their poses are from the base.
+    """The cameras' poses are from the base, and `noise` is per camera (size,).
 
     Each gets that of a fit across the workspace which leaves this `model_error` in its readings.
     `corrections` has the coefficients of the robot's shift, or of image errors, by their names.
@@ -89,22 +70,34 @@ def model_of_cameras(
     probes_mm, pivot_mm = workspace.probes_mm, workspace.span.origin_mm
     sensors = [Sensor(name, optics, pivot_mm) for name, (optics, _) in cameras.items()]
     belief = Gaussian({}, np.empty((0, 0)))
+    # Fitted to the probes alone, a lens would be free to swing in the corners.
+    at_mm = np.vstack([probes_mm, terms.grid.positions_mm().reshape(-1, 3)]) - pivot_mm
     for sensor, (optics, base2cam) in zip(sensors, cameras.values(), strict=True):
         pose, (prior, scales) = base2cam @ Pose.shift(pivot_mm), optics_prior(sensor)
         lens_sd = prior.sd * np.prod(
             [scales[n].usual ** p for n, p in prior.powers.items()], axis=0
         )
-        image = optics.image(pose[None], probes_mm - pivot_mm, per_optics=True)
+        image = optics.image(pose[None], at_mm, per_optics=True)
         rows = np.concatenate([image.per_pose, optics.per_offset(image.per_optics)], axis=-1)[0]
         error = np.maximum(model_error[sensor.name], _LEAST_MODEL_ERROR * noise[sensor.name])
-        rows = (rows / error[:, None]).reshape(-1, 6 + OPTICS_SIZE)
         sd = np.append(_POSE_SD, lens_sd)
-        factor = sd[:, None] * posterior_factor(rows * sd * np.sqrt(_FITTED_VALUES / len(rows)))
+        rows = (rows / error[:, None]).reshape(-1, 6 + OPTICS_SIZE) * sd
+        at_probes = rows[: len(probes_mm) * len(error)] @ posterior_factor(rows)
+        factor = sd[:, None] * posterior_factor(rows * np.mean(np.sum(at_probes**2, axis=1)) ** 0.5)
         own = {sensor.names.pose: (pose, sd[:6]), sensor.names.optics: (prior.value, sd[6:])}
         belief = belief.forgetting(own)
         belief.covariance[-len(sd) :, -len(sd) :] = factor @ factor.T
     belief = belief.forgetting({name: (each, 0 * each) for name, each in corrections.items()})
-    return model_of_a_light(sensors, terms, belief, noise, probes_mm)
+    if ROBOT_ERROR not in corrections:  # The image errors then hold it.
+        nothing = np.zeros(3 * len(terms.degrees))
+        belief = belief.forgetting({ROBOT_ERROR: (nothing, nothing)})
+    noises = {key: float(noise[s.name][part].mean()) for s in sensors for key, part in s.parts}
+    probes_mm = probes_mm[evenly(len(probes_mm), _MOST_PROBES)]
+    looks = Frames.of_light(
+        probes_mm, {s.name: s.camera(belief.means).project(probes_mm) for s in sensors}
+    )
+    by_name, robot = {sensor.name: sensor for sensor in sensors}, RobotErrors.of_a_light(terms)
+    return RigModel(by_name, robot, belief, noises, _LEAST_POSE_ERROR, looks).prepared()
 
 
 def model_of_a_psom(
@@ -112,8 +105,11 @@ def model_of_a_psom(
     cameras: Mapping[str, Camera],
     noise: Mapping[str, Floats],
     model_error: Mapping[str, Floats],
-) -> RigModel:
-    """What the PSOM holds beyond these cameras becomes their image error."""
+) -> RigModel | None:
+    """What the PSOM holds beyond these cameras becomes their image error, unless it is steep.
+
+    The cameras are taken to have absorbed a smooth error as large as the one that they left.
+    """
     workspace = Workspace.spanned_by(skill.lattice, skill.weights[POSITION])
     grid, with_optics = RobotGrid(workspace.span, skill.lattice, regular=False), {}
     nodes_mm = skill.weights[POSITION].reshape(-1, 3)
@@ -137,7 +133,11 @@ def model_of_a_psom(
         Sensor(name, None, np.zeros(3)).names.image_error: own.ravel()
         for name, own in zip(cameras, np.split(coefficients, ends), strict=True)
     }
-    return model_of_cameras(with_optics, noise, model_error, workspace, terms, errors)
+    left = np.split(np.mean(beyond_the_cameras(workspace.probes_mm) ** 2, axis=0) ** 0.5, ends)
+    unsure = {
+        name: np.hypot(model_error[name], own) for name, own in zip(cameras, left, strict=True)
+    }
+    return _if_camera_like(model_of_cameras(with_optics, noise, unsure, workspace, terms, errors))
 
 
 def polynomial_through(

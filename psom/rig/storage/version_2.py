@@ -8,7 +8,7 @@ from typing import Any
 
 from psom.rig.calibration import Calibration, Investment
 from psom.rig.learners.restoring import Nudged
-from psom.rig.model.lights import if_camera_like, model_of_a_psom, with_cameras_at
+from psom.rig.model.lights import model_of_a_psom, with_cameras_at
 from psom.rig.model.rig_model import RigModel
 from psom.rig.storage.schema import KINDS
 
@@ -28,6 +28,6 @@ def _of_a_light(stored: Calibration) -> RigModel | None:
     nudged = Nudged.of(stored)
     noise = {name: camera.noise for name, camera in nudged.cameras.items()}
     model_error = {name: camera.model_error for name, camera in nudged.cameras.items()}
-    model = if_camera_like(model_of_a_psom(stored, stored.cameras, noise, model_error))
+    model = model_of_a_psom(stored, stored.cameras, noise, model_error)
     known = {name: placement.covariance for name, placement in stored.placements.items()}
     return model and with_cameras_at(model, stored.cameras, known, nudged.workspace.probes_mm)

@@ -137,6 +137,34 @@ def test_a_lights_model_reaches_beyond_its_box_and_knows_how_far(method):
     assert expected_mm == sorted(expected_mm)
 
 
+def test_a_light_under_water_is_found_beyond_its_levels():
+    """A surface of water shortens every depth by a quarter, which no one camera of air explains."""
+    cameras = {f"cam{n}": camera_at(90 * n, 400, height_mm=1100) for n in range(4)}
+    random = np.random.default_rng(0)
+
+    def record(points_mm):
+        seen, depth_mm = {}, 700 - points_mm[:, 2]
+        for name, camera in cameras.items():
+            aside_mm, above_mm = points_mm[:, :2] - camera.centre_mm[:2], camera.centre_mm[2] - 700
+            reach_mm = np.linalg.norm(aside_mm, axis=1)
+            slope = reach_mm / (above_mm + depth_mm)
+            for _ in range(30):  # Snell's law: the ray's slope in air
+                slope = reach_mm / (
+                    above_mm + depth_mm / np.sqrt(1.33**2 + (1.33**2 - 1) * slope**2)
+                )
+            entry_mm = camera.centre_mm[:2] + aside_mm * (slope * above_mm / reach_mm)[:, None]
+            surface_mm = np.column_stack([entry_mm, np.full(len(slope), 700)])
+            seen[name] = random.normal(camera.project(surface_mm), 0.05)
+        return rig.Recording(points_mm, seen)
+
+    grid = grid_mm((7, 7, 4))
+    model = rig.fit(record(grid)).model
+    deeper_mm = grid[grid[:, 2] == grid[:, 2].min()] - [0, 0, 80]
+    found = rig.locate(model, record(deeper_mm).pixels)
+    assert "outside" not in found.status
+    assert mean_mm(found.position_mm, deeper_mm) < min(2 * found.expected_mm.mean(), 1.5)
+
+
 def test_a_correction_fades_to_nothing_and_the_camera_is_left():
     _, model = calibrated("stereo", STOCK_URDF_MM, SEEDS[0])
     middle_mm = model.region_mm.mean(axis=0)

@@ -184,6 +184,34 @@ def test_a_depth_of_zero_is_none_and_a_point_behind_a_camera_has_no_answer():
     assert np.isnan(seen.pixels["cam"]).all()
 
 
+@pytest.mark.parametrize(
+    ("name", "in_mm"), [("depth", [640, 360, 1100]), ("pose", [10, 20, 1100, 0, 0, 0, 1])]
+)
+def test_a_distance_in_metres_has_no_answer(name, in_mm):
+    _, model = fitted(name)
+    in_metres = np.array(in_mm, float)
+    in_metres[2 if name == "depth" else slice(3)] /= 1000
+    found = rig.locate(model, {model.camera_names[0]: [in_mm, in_metres]})
+    assert found.status.tolist() == ["ok", "no_solution"]
+
+
+def test_a_level_is_one_number_of_any_type():
+    _, model = fitted("lone")
+    at = partial(rig.locate, model, {model.camera_names[0]: [640, 360]})
+    for level in (400, np.float32(400), np.array(400.0), np.array([400])):
+        np.testing.assert_array_equal(at(z_mm=level).position_mm, at(z_mm=400.0).position_mm)
+    for level in (np.nan, np.array([400, 410]), "high"):
+        with pytest.raises(InputError, match="z_mm"):
+            at(z_mm=level)
+
+
+def test_another_number_of_joints_than_was_learned_is_refused():
+    cell, model = with_links("depth")
+    rows = cell.record(3)
+    with pytest.raises(InputError, match="arm of 6 joints, but the rows have 5"):
+        rig.project(model, rows.replace(joints_deg=rows.joints_deg[:, :5]))
+
+
 def test_a_point_beyond_a_lenss_reach_is_not_folded_back_into_the_image():
     bench = Rig({"deep": camera_at(0, k1=-0.3)}, noise_px=0.05, depth=True)
     model = rig.fit(
@@ -210,6 +238,31 @@ def test_a_plane_is_kept_unless_another_level_is_given_and_then_the_error_says_s
     assert np.allclose(found.position_mm[:, 2], raised_mm[:, 2])
     assert misses_mm.mean() < 2.5 * found.expected_mm.mean()
     assert np.mean(found.status == "uncertain") > 0.5
+    assert 0.3 < model.cameras["top"].lens.fx_px / bench.cameras["top"].lens.fx_px < 3
+    with pytest.raises(InputError, match="how far away 'top' stands only to"):
+        rig.point_cloud(model, "top", np.full((2, 2), 900))
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_mirrored_view_of_one_plane_holds_on_that_plane_alone(mirrored):
+    bench = Rig({"cam": camera_at(20)}, noise_px=0.05)
+
+    def seen(points_mm):
+        pixels = bench.record(points_mm).pixels["cam"]
+        return {"cam": [1024, 0] + pixels * [-1, 1] if mirrored else pixels}
+
+    plane_mm = grid_mm((6, 6, 1))
+    model = rig.fit(rig.Recording(plane_mm, seen(plane_mm))).model
+    assert set(rig.locate(model, seen(plane_mm)).status) == {"ok"}
+    lower_mm = plane_mm - [0, 0, 10]
+    found = rig.locate(model, seen(lower_mm), z_mm=lower_mm[0, 2])
+    assert set(found.status) == {"uncertain" if mirrored else "ok"}
+    assert (
+        np.linalg.norm(found.position_mm - lower_mm, axis=1).mean() < 2 * found.expected_mm.mean()
+    )
+    if mirrored:
+        with pytest.raises(InputError, match="its image is mirrored"):
+            rig.point_cloud(model, "cam", np.full((2, 2), 900))
 
 
 @pytest.mark.parametrize("name", ["depth", "lone", "wrist depth"])
@@ -245,6 +298,7 @@ def test_a_point_cloud_lies_where_opencv_and_the_true_camera_put_it(name):
         ("depth", ("can", np.ones((2, 2))), "mean 'cam'"),
         ("depth", ("cam", np.ones((2, 2, 3))), r"\(height, width\)"),
         ("wrist", ("hand", np.ones((2, 2))), "need the flange's pose"),
+        ("depth", ("cam", [[0, 1.1], [np.nan, 1.2]]), "No depth exceeds 1.2 mm.*not in metres"),
     ],
 )
 def test_a_point_cloud_names_what_is_wrong(name, arguments, cause):
@@ -285,7 +339,7 @@ def objects_in_a_camera(name):
 @pytest.mark.parametrize("name", ["stereo", "depth", "pose", "wrist", "wrist pose", "regularised"])
 def test_an_objects_pose_goes_from_the_camera_to_the_base(name):
     model, camera, objects, in_camera, robot = objects_in_a_camera(name)
-    in_camera[4] = np.nan
+    in_camera[4, 3 * ("pose" not in name) :] = np.nan  # A tracker may give a position alone.
     found = rig.locate(model, {camera: in_camera}, **robot)
     assert found.status[4] == "missing" and np.isnan(found.orientation[4]).all()
     kept = np.arange(9) != 4
@@ -300,6 +354,20 @@ def test_an_objects_pose_goes_from_the_camera_to_the_base(name):
     np.testing.assert_allclose(
         flange_of([*one.position_mm, *one.orientation])[0], objects[0], atol=2.5
     )
+
+
+def test_an_object_found_through_the_exported_lens_shares_its_error_of_focal_length():
+    cell, model = fitted("lone")
+    ((name, camera),), points_mm, zero = model.cameras.items(), board_mm(6, 4), np.zeros(3)
+    places_mm, poses = scattered_mm(30), []
+    for place_mm in places_mm:
+        local_mm = apply(np.linalg.inv(cell.fixed[name]), points_mm + place_mm)
+        pixels = cv2.projectPoints(local_mm, zero, zero, MATRIX, DISTORTION)[0]
+        _, turn, shift = cv2.solvePnP(points_mm, pixels, camera.lens.matrix, camera.lens.distortion)
+        poses.append([*shift.ravel(), *Rotation.from_rotvec(turn.ravel()).as_quat()])
+    found = rig.locate(model, {name: poses})
+    assert set(found.status) == {"ok"}
+    assert found.expected_mm.mean() < 2 * model.expected_with_tool_mm
 
 
 def test_a_file_may_hold_an_objects_pose_in_some_rows_and_pixels_in_others(tmp_path):
