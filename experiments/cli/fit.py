@@ -39,6 +39,16 @@ def fit(
             help="A camera's lens, as ROS camera_info or OpenCV YAML. May be repeated.",
         ),
     ] = None,
+    target_mm: Annotated[
+        tuple[float, float, float] | None,
+        typer.Option(
+            "--target-mm",
+            metavar="X Y Z",
+            help="Where you measured the target's origin to be, with nan for what you did not: in "
+            "the flange's frame for fixed cameras, and in the base frame for wrist cameras. An arm "
+            "that cannot tilt needs it along its axis.",
+        ),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an HTML page of the residuals.")
     ] = None,
@@ -66,7 +76,9 @@ def fit(
     from psom.models import save
     from psom.rig.fitting import fit as fit_recording
 
-    result = fit_recording(rows, method and method.lower(), wrist=wrist or (), lenses=lenses)
+    result = fit_recording(
+        rows, method and method.lower(), wrist=wrist or (), lenses=lenses, target_mm=target_mm
+    )
     with ExitStack() as unless_saving_fails:
         if report is not None:
             from psom.experiments.fitting.report import write_report

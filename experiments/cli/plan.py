@@ -35,10 +35,14 @@ Whenever a tripod moves, now or later, keep the same:
   - the pixel of one landmark: put the light at {landmark} and aim until it is at
     that pixel, best the image centre"""
 _ON_TRIPODS = """\
-Fix the {target} on the flange, facing along its z axis. Stand the cameras within 30° of
+Fix the {target} on the flange, facing {on_flange}. Stand the cameras within 30° of
 the direction {facing} from {place}."""
 _ON_WRIST = """\
 Fix the {target} at {place}, facing {facing}. The camera looks along the flange's z axis."""
+_UNTILTED = (
+    "These poses cannot show how high the target sits. Measure the z of its origin in the {frame} "
+    "frame, and give it to `fit` as --target-mm nan nan Z."
+)
 _THEN = """
 Check that the arm reaches all {count} poses and hits nothing. Take an image at each, standing
 still; the last is the first again. Then run:
@@ -86,7 +90,7 @@ def plan(
             metavar="FILE", help="Plan flange poses about this one, which has a good view."
         ),
     ] = None,
-    tilt_deg: Annotated[float, typer.Option(help="The flange's largest tilt.")] = 25,
+    tilt_deg: Annotated[float, typer.Option(help="The flange's largest tilt; 0 for a SCARA.")] = 25,
     tool_mm: Annotated[
         Triple,
         typer.Option(metavar="X Y Z", help="Roughly where the target or camera is on the flange."),
@@ -147,6 +151,8 @@ def plan(
         )
         write_table(poses.form(rotation), out, decimals=6)
         typer.echo(_pose_instructions(poses, board, wrist or [], names, rotation, out), err=True)
+        if not tilt_deg:
+            typer.echo(_UNTILTED.format(frame="base" if wrist else "flange's"), err=True)
     else:
         result = rig.plan(
             centre_mm or example_mm,
@@ -197,6 +203,8 @@ def _pose_instructions(
     detect = ["psom", "detect", "IMAGES", "--cameras", names, "--poses", str(out or "POSES")]
     detect += (["--board", board] if board else []) + (["--rotation", rotation] if rotation else [])
     fit = ["psom", "fit", "recording.csv", *(word for name in wrist for word in ("--wrist", name))]
+    along_z = result.facing @ result.flange2base.rotation[0, :, 2] > 0
+    on_flange = "along its z axis" if along_z else "up and clear of the arm"
     return (_ON_WRIST if wrist else _ON_TRIPODS).format(
-        target=target, place=place, facing=facing
+        target=target, place=place, facing=facing, on_flange=on_flange
     ) + _THEN.format(count=len(result.flange2base), detect=shlex.join(detect), fit=shlex.join(fit))

@@ -4,7 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from psom.arrays import Floats
+from psom.core.arguments import real_array
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike
 from psom.rig import investment
@@ -107,6 +110,7 @@ def fit(
     *,
     wrist: str | Collection[str] = (),
     lenses: Mapping[str, Lens | PathLike] | None = None,
+    target_mm: ArrayLike | None = None,
 ) -> Fit:
     """Screen a recording, then learn from it.
 
@@ -118,6 +122,9 @@ def fit(
         wrist: the cameras that ride on the flange and see a target in the room.
         lenses: by camera, a lens that was calibrated before, or its file. It is a prior whose width
             the data set.
+        target_mm: where the target's origin was measured to be, with NaN for what was not: in the
+            flange's frame for fixed cameras, and in the base frame for wrist cameras. It is used
+            where the poses cannot tell, as on a SCARA or a gantry, and checked where they can.
 
     Raises:
         InputError: with the cause, if the recording cannot work.
@@ -139,13 +146,34 @@ def fit(
             f"{recording.source} holds flange poses, and the method {method!r} needs a light at "
             "one orientation. Leave the method out."
         )
+    measured_mm = None if target_mm is None else _measured(target_mm, recording, wrist, flange)
     if flange or method == HAND_EYE or (not method and is_a_lone_camera_over_a_volume(recording)):
-        return _of_flange_poses(recording, wrist, given)
+        return _of_flange_poses(recording, wrist, given, measured_mm)
     return _of_a_light(recording, method, given)
 
 
-def _of_flange_poses(recording: Recording, wrist: list[str], lenses: Mapping[str, Lens]) -> Fit:
-    model, rows, set_aside, residuals, floor_mm, motion, notes = fit_poses(recording, wrist, lenses)
+def _measured(target_mm: ArrayLike, recording: Recording, wrist: list[str], flange: bool) -> Floats:
+    measured_mm = real_array("--target-mm", target_mm).astype(np.float64)
+    if measured_mm.shape != (3,) or np.isinf(measured_mm).any():
+        raise InputError("--target-mm takes x, y and z in mm, with nan for what was not measured.")
+    if not flange:
+        raise InputError(
+            f"{recording.source} holds a light at one orientation, so its positions are taken to "
+            "be the light's own. Add the light's offset to them, and leave out --target-mm."
+        )
+    if wrist and len(set(wrist)) < len(recording.cameras):
+        raise InputError(
+            "--target-mm is for one target, but fixed and wrist cameras see two. Fit each kind of "
+            "camera from a file of its own."
+        )
+    return measured_mm
+
+
+def _of_flange_poses(
+    recording: Recording, wrist: list[str], lenses: Mapping[str, Lens], target_mm: Floats | None
+) -> Fit:
+    fitted = fit_poses(recording, wrist, lenses, target_mm)
+    model, rows, set_aside, residuals, floor_mm, motion, notes = fitted
     scores = {HAND_EYE: residuals.mean_mm}
     return Fit(
         model,

@@ -38,6 +38,7 @@ _RISE_PER_DISTANCE = {3: 0.4, 2: 0.7}
 _STEREO_BEARING_DEG = 45.0
 _WIDEST_BEARING_DEG = 90.0
 
+_USUAL_TILT_DEG = 25.0
 _ROLL_PER_TILT = 1.6  # A turn about the line of sight hides nothing, so it can be larger.
 _WRIST_DISTANCE_PER_DIAGONAL = 1.6  # The board then spans 35°, half of a usual view.
 _WRIST_DISTANCE_MM = 400.0
@@ -191,7 +192,7 @@ def plan_poses(
     board: Board | str | None = None,
     wrist: Sequence[str] = (),
     count: int = 30,
-    tilt_deg: float = 25.0,
+    tilt_deg: float = _USUAL_TILT_DEG,
     tool_mm: ArrayLike = (0, 0, 0),
     distance_mm: float | None = None,
     joints: int = 6,
@@ -210,15 +211,16 @@ def plan_poses(
         board: its description, or None for a light.
         wrist: the cameras on the flange, if any. The target is then fixed in the room.
         count: how many poses, with the first and its repetition.
-        tilt_deg: the largest tilt. Turns about the flange's z axis reach 1.6 times this.
+        tilt_deg: the largest tilt. Turns about the flange's z axis reach 1.6 times this. 0 is
+            for a SCARA, whose flange points down and turns by up to 40°.
         tool_mm: roughly where the target, or the wrist camera, sits in the flange's frame.
         distance_mm: from a wrist camera to the target; by default 1.6 of the board's diagonals.
     """
     _check_count("poses", count, *FLANGE_POSES)
     _check_count("joints", joints, 0, MAX_JOINTS)
     _check_names(cameras := [*cameras, *(name for name in wrist if name not in cameras)])
-    if not 10 <= tilt_deg <= 60:
-        raise InputError(f"The tilt must be from 10° to 60°, not {tilt_deg:g}°.")
+    if tilt_deg and not 10 <= tilt_deg <= 60:
+        raise InputError(f"The tilt must be from 10° to 60°, or 0 for a SCARA, not {tilt_deg:g}°.")
     if distance_mm is not None and not (wrist and 0 < distance_mm <= _LARGEST_MM):
         raise InputError("With flange poses, the distance is a wrist camera's, and is positive.")
     pivot_mm, usual_mm = np.array(tool_mm, dtype=float), _WRIST_DISTANCE_MM
@@ -231,7 +233,7 @@ def plan_poses(
     if size_mm is None:
         size_mm = distance_mm * _WRIST_BOX if distance_mm else PAPER_SIZE_MM
     size = np.asarray(size_mm, dtype=float)
-    rotation, centre_mm = _home(around, size, pivot_mm, bool(wrist))
+    rotation, centre_mm = _home(around, size, pivot_mm, bool(wrist) or not tilt_deg)
 
     # An additive recurrence spreads any count evenly; the sine then favours the extremes.
     evenly = np.outer(np.arange(1, count - 1), np.sqrt([2, 3, 5, 7, 11, 17])) % 1
@@ -239,18 +241,18 @@ def plan_poses(
     tilts = (0.7 + 0.3 * spread[:, 3]) * np.exp(2j * np.pi * evenly[:, 4])
     steps = np.column_stack([spread[:, :3] / 2, tilts.real, tilts.imag, spread[:, 5]])
     steps = _tour(np.vstack([np.zeros(6), steps]))
-    turns = np.radians(tilt_deg) * steps[:, 3:]
+    turns = np.radians([tilt_deg, tilt_deg, tilt_deg or _USUAL_TILT_DEG]) * steps[:, 3:]
     rotations = rotation @ exp(turns * (1, 1, 0)) @ exp(turns * (0, 0, _ROLL_PER_TILT))
     offsets_mm = steps[:, :3] * size
     if wrist:
         offsets_mm = Pose(rotations, np.zeros(3)).apply(offsets_mm)
     poses = Pose(rotations, (centre_mm + offsets_mm - rotations @ pivot_mm).round(1))
-    facing = -rotation[:, 2] if wrist else rotation[:, 2]
+    facing = -rotation[:, 2] if wrist or not tilt_deg else rotation[:, 2]
     return PosePlan(poses, centre_mm, facing, () if board else cameras, joints)
 
 
 def _home(
-    around: ArrayLike | Recording, size: Floats, pivot_mm: Floats, has_wrist: bool
+    around: ArrayLike | Recording, size: Floats, pivot_mm: Floats, pointing_down: bool
 ) -> tuple[Floats, Floats]:
     """The flange's rotation in the first pose, and where the target then is."""
     if isinstance(around, Recording):
@@ -264,7 +266,7 @@ def _home(
     _dimensions(centre_mm := np.asarray(around, dtype=float), size)
     outward = unit(centre_mm * (1, 1, 0)) if centre_mm[:2].any() else np.array([1.0, 0, 0])
     down = np.array([0, 0, -1.0])
-    x_axis, z_axis = (-outward, down) if has_wrist else (down, outward)
+    x_axis, z_axis = (-outward, down) if pointing_down else (down, outward)
     return np.column_stack([x_axis, np.cross(z_axis, x_axis), z_axis]), centre_mm
 
 

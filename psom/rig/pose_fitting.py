@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Integers
+from psom.arrays import Floats, Integers
 from psom.errors import InputError
 from psom.rig.calibration import Calibration
 from psom.rig.estimation.frames import Frames
@@ -23,6 +23,7 @@ from psom.rig.model.next_look import best_look
 from psom.rig.recording import Recording
 from psom.rig.screening import poses
 from psom.rig.screening.ledger import SetAside
+from psom.rig.screening.mounts import about_the_targets
 from psom.rig.screening.readings import refuse_misread_poses
 from psom.wording import length_text
 
@@ -71,7 +72,12 @@ def is_a_lone_camera_over_a_volume(recording: Recording) -> bool:
     return along.shape[1] == 3 and radius(along[:, 2:]) > _THICK * radius(along[:, :1])
 
 
-def fit_poses(recording: Recording, wrist: Collection[str], lenses: Mapping[str, Lens]) -> PoseFit:
+def fit_poses(
+    recording: Recording,
+    wrist: Collection[str],
+    lenses: Mapping[str, Lens],
+    target_mm: Floats | None,
+) -> PoseFit:
     oriented = bool(wrist) or needs_orientation(recording)
     if not oriented:
         recording = poses.upright(recording)
@@ -83,7 +89,7 @@ def fit_poses(recording: Recording, wrist: Collection[str], lenses: Mapping[str,
         )
     rows = rows if poses.has_a_board(rows) else rows.replace(point_mm=None)
     every_frame = timing.timed_frames(rows)
-    fit = fitted_frames(rows, every_frame, wrist, lenses, oriented)
+    fit = fitted_frames(rows, every_frame, wrist, lenses, oriented, target_mm=target_mm)
     unused, mistakes, doubts = poses.unused(rows, fit)
     model, motion = fit.model(), motion_of(rows, fit)
     if len(fit.frames) < len(every_frame):
@@ -101,7 +107,7 @@ def fit_poses(recording: Recording, wrist: Collection[str], lenses: Mapping[str,
             "or the poses are too few to tell."
         )
     floor_mm = expected_error.floor_mm(model, model.mounts[0])
-    about, unknown = poses.about_the_target(rows, model, floor_mm)
+    about, unknown = about_the_targets(rows, model, fit.open_directions, target_mm, floor_mm)
     next_pose = partial(best_look, model, list(model.sensors))
     calibration = Calibration.of_flange_poses(
         model, recording=rows, next_pose=next_pose, lag_ms=motion.lag_ms
@@ -135,6 +141,7 @@ def fitted_frames(
     oriented: bool,
     drift: bool = True,
     most: int | None = None,
+    target_mm: Floats | None = None,
 ) -> HandEyeFit:
     board, setups = rows.point_mm is not None, setup_numbers(rows, frames)
     every_frame, thin = frames, most is None
@@ -185,12 +192,12 @@ def fitted_frames(
             first,
             *(Witness.of(frames, setups == label, first.optics, *own) for label in others),
         ]
-    fit = HandEyeFit.of(frames, setups, witnesses, centres_mm, lenses, lags_s, drift)
+    fit = HandEyeFit.of(frames, setups, witnesses, centres_mm, lenses, lags_s, drift, target_mm)
     # Frames that share their errors would count many times, and the fit would follow those errors.
     fewer = max(most // fit.frames_alike(), _FEWEST_MOVING) if thin and lags_s else most
     if fewer > 0.6 * most:
         return fit
-    return fitted_frames(rows, every_frame, wrist, lenses, oriented, drift, fewer)
+    return fitted_frames(rows, every_frame, wrist, lenses, oriented, drift, fewer, target_mm)
 
 
 def motion_of(rows: Recording, fit: HandEyeFit) -> Motion:

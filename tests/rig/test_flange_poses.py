@@ -181,13 +181,6 @@ def test_a_board_in_other_units_is_named(factor, unit):
         rig.fit(recording.replace(point_mm=factor * recording.point_mm))
 
 
-def test_rotation_about_one_axis_says_what_is_unknown_and_what_would_settle_it():
-    cell = Cell(tilt_deg=(0, 0, 40))
-    (doubt,) = rig.fit(cell.record(cell.poses(20))).doubts
-    assert "one axis only, (1" in doubt
-    assert "Add a pose" in doubt
-
-
 def test_two_swapped_frames_are_named_and_cost_nothing():
     cell = Cell(seed=7)
     fit = rig.fit(

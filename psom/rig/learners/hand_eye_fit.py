@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
-from psom.rig.estimation.blocks import NONE, Block, Gaussian, Scale
+from psom.rig.estimation.blocks import NONE, Block, Gaussian, Scale, Term
 from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sightings
+from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor, Sightings
 from psom.rig.estimation.moves import find_move, per_move_of, pose_rows
 from psom.rig.estimation.priors import MOVES_SD, optics_prior
 from psom.rig.estimation.robust import chance_limit
@@ -26,6 +26,7 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.learners.guessing import Witness
 from psom.rig.learners.hand_eye_priors import box_around, drift_prior, robot_prior, with_links
 from psom.rig.learners.hand_eye_start import started
+from psom.rig.learners.mount_prior import OpenDirections
 from psom.rig.learners.regularised import FISHEYE_MARGIN, mm_per_px
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.robot_errors import RobotErrors
@@ -53,12 +54,14 @@ class HandEyeFit:
     """`terms` hold every reading, and `used` says which of their frames were fitted.
 
     With several set-ups, each camera's pose has a row for each in which it saw anything.
+    `open_directions` are by whether the target's cameras are on the wrist.
     """
 
     posterior: Posterior
     terms: Mapping[str, Sightings]
     used: Mapping[str, Flags]
     robot: RobotErrors
+    open_directions: Mapping[bool, OpenDirections]
     knocks: Mapping[str, int]
 
     @classmethod
@@ -71,9 +74,12 @@ class HandEyeFit:
         given: Mapping[str, Lens],
         lags_s: Mapping[str, float],
         drift: bool = True,
+        target_mm: Floats | None = None,
     ) -> "HandEyeFit":
         """Each camera has a witness for each set-up that it saw, the largest first."""
-        fit = cls(*started(frames, setups, witnesses, centres_mm, given, lags_s), knocks={})
+        fit = cls(
+            *started(frames, setups, witnesses, centres_mm, given, lags_s, target_mm), knocks={}
+        )
         fit = fit._solved(_ROUGH)._with_best_lenses(given)._with_robot_errors()._screened()
         if drift and not setups.any():
             fit = fit._with_drift()
@@ -163,7 +169,8 @@ class HandEyeFit:
                 several = isinstance(fit.values[name], Pose) and len(fit.blocks[name].shape) > 1
                 means[name] = fit.values[name][-1] if several else fit.values[name]
                 columns.append(np.arange(span.stop - 6 if several else span.start, span.stop))
-        factor = fit.factor[np.concatenate(columns)]
+        assumed = [each.assumed_spread(fit, sensor) for each, sensor in self._open_by_sensor]
+        factor = np.hstack([fit.factor, *assumed])[np.concatenate(columns)]
         sensors = {name: term.sensor for name, term in self.terms.items()}
         noises = {key: fit.predictive_noises[key] for s in sensors.values() for key, _ in s.parts}
         fitted = np.flatnonzero(np.any(list(self.used.values()), axis=0))
@@ -174,6 +181,11 @@ class HandEyeFit:
             sensors, self.robot, Gaussian(means, factor @ factor.T), noises, own_sd, looks
         )
 
+    @property
+    def _open_by_sensor(self) -> list[tuple[OpenDirections, Sensor]]:
+        sensors = {term.sensor.on_wrist: term.sensor for term in self.terms.values()}
+        return [(each, sensors[on_wrist]) for on_wrist, each in self.open_directions.items()]
+
     def _solved(
         self,
         settled: float = _SETTLED,
@@ -183,7 +195,9 @@ class HandEyeFit:
     ) -> "HandEyeFit":
         """With more blocks and scales."""
         frames = self.frames.only(self.used)
-        terms = [replace(term, frames=frames) for term in self.terms.values()]
+        terms: list[Term] = [replace(term, frames=frames) for term in self.terms.values()]
+        for directions, sensor in self._open_by_sensor:
+            terms += directions.priors(sensor)
         blocks = {**self.posterior.blocks, **blocks}
         scales = {**self.posterior.scales, **scales}
         return replace(

@@ -17,6 +17,7 @@ from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, nearest_rotation
 from psom.rig.learners.guessing import Witness, astray
 from psom.rig.learners.hand_eye_priors import LAG_SD_S, box_around, shape_prior, sized_by_kind
+from psom.rig.learners.mount_prior import OpenDirections
 from psom.rig.model.robot_errors import RobotErrors
 
 _PRINTED = 0.5, 2.0  # A guessed scale within these is less sure than the stated one.
@@ -27,6 +28,7 @@ class Start(NamedTuple):
     terms: dict[str, Sightings]
     used: dict[str, Flags]
     robot: RobotErrors
+    open_directions: dict[bool, OpenDirections]
 
 
 def started(
@@ -36,6 +38,7 @@ def started(
     centres_mm: Mapping[bool, Floats],
     given: Collection[str],
     lags_s: Mapping[str, float],
+    target_mm: Floats | None,
 ) -> Start:
     """The best witness of each target places it, and the target then places every camera."""
     guesses = {
@@ -46,7 +49,15 @@ def started(
     firsts = [own[0] for own in guesses.values()]
     for witness, guess in sorted(firsts, key=lambda p: np.median(p[1].misfits) / len(p[0].used)):
         targets.setdefault(witness.on_wrist, guess)
-    oriented = firsts[0][0].oriented
+    oriented, open_directions = firsts[0][0].oriented, {}
+    for on_wrist, guess in targets.items() if oriented else ():
+        seen = [frames.showing(w.name) for w, _ in firsts if w.on_wrist == on_wrist]
+        turns = frames.flange2base.rotation[np.any(seen, axis=0)]
+        open_directions[on_wrist] = own_directions = OpenDirections.of(
+            turns.mT if on_wrist else turns, target_mm
+        )
+        slid = own_directions.slid(guess, centres_mm[on_wrist], on_wrist)
+        targets[on_wrist] = guess._replace(target2holder=slid)
     robot = RobotErrors(
         targets[False].target2holder.translation_mm if False in targets else np.zeros(3),
         box_around(np.eye(3)),
@@ -96,7 +107,7 @@ def started(
     values = {name: block.value for name, block in blocks.items()}
     for term in terms.values():
         scales |= noise_priors(replace(term, frames=frames.only(used)), values)
-    return Start(Posterior(blocks, [], scales, {}), terms, used, robot)
+    return Start(Posterior(blocks, [], scales, {}), terms, used, robot, open_directions)
 
 
 def placed(

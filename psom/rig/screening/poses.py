@@ -8,25 +8,19 @@ import numpy as np
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration, Investment
-from psom.rig.estimation.frames import Frames, flange_poses
+from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import POSE_ERROR, Sightings
 from psom.rig.estimation.robust import is_outlier
-from psom.rig.geometry.poses import log, nearest_rotation
 from psom.rig.geometry.resection import is_seen
 from psom.rig.learners.hand_eye_fit import HandEyeFit
-from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
 from psom.rig.screening.blanks import LOST_MARKS
 from psom.rig.screening.detections import MOST_OUTLIERS
 from psom.rig.screening.ledger import SetAside, line_ranges
-from psom.wording import length_text, point_text
 
 _STILL_DEG = 0.1  # A controller's jitter; a third of a mm at the end of a 200 mm tool.
-_ONE_AXIS_DEG, _TURNED_DEG = 2.0, 20.0  # about the second axis
 _EXPLAINED = 0.15  # of a view's residual
 _MOST_EXPLAINED = 40
-_VAGUE = 3.0  # times the error that noise alone leaves
-_UNKNOWN = 0.03  # of the camera's distance
 
 
 def turns(recording: Recording) -> bool:
@@ -215,62 +209,3 @@ def _cause(recording: Recording, fit: HandEyeFit, term: Sightings, frame: int) -
             tried[f"it shows the view of {other!r}"] = residuals(theirs, points_mm)[frame]
     cause = min(tried, key=tried.__getitem__)
     return cause if tried[cause] < _EXPLAINED * own[frame] else ""
-
-
-def about_the_target(
-    recording: Recording, model: RigModel, floor_mm: float
-) -> tuple[list[str], list[str]]:
-    """Notes and doubts on what the poses leave open about each target, and on its real size."""
-    notes: list[str] = []
-    doubts: list[str] = []
-    belief = model.belief
-    for on_wrist in sorted({sensor.on_wrist for sensor in model.sensors.values()}):
-        names = next(s.names for s in model.sensors.values() if s.on_wrist == on_wrist)
-        what = "the target in the room" if on_wrist else "the target on the tool"
-        variances = np.linalg.eigvalsh(belief.marginal([names.target]).covariance[3:, 3:])
-        if (sd_mm := np.sqrt(variances[-1])) > _VAGUE * floor_mm:
-            distance_mm = np.linalg.norm(belief.means[names.pose].translation_mm)
-            unknown = (
-                sd_mm > _UNKNOWN * distance_mm or _turn_ranges_deg(recording)[0][1] < _ONE_AXIS_DEG
-            )
-            (doubts if unknown else notes).append(
-                _too_little_rotation(recording, what, sd_mm, unknown)
-            )
-        if names.shape in belief.means:
-            scale, sd = (
-                model.target_scale(on_wrist),
-                np.sqrt(belief.marginal([names.shape]).covariance[0, 0]),
-            )
-            if abs(np.log(scale)) > max(3 * sd, 0.002):
-                notes.append(
-                    f"By the robot's motion, {what} is {scale:.4g} times its stated size "
-                    f"(± {sd * scale:.1g}). The model uses that size."
-                )
-    return notes, doubts
-
-
-def _turn_ranges_deg(recording: Recording) -> tuple[Floats, Floats]:
-    """How far the tool turns about its two main axes, and those axes in the base."""
-    rotations = flange_poses(recording).rotation
-    turns_deg = np.degrees(log(rotations @ nearest_rotation(rotations.sum(axis=0)).T))
-    axes = np.linalg.eigh(turns_deg.T @ turns_deg)[1].T[::-1]
-    axes *= np.sign(axes[np.arange(3), np.abs(axes).argmax(axis=1)])[:, None]
-    return np.ptp(turns_deg @ axes[:2].T, axis=0), axes[:2]
-
-
-def _too_little_rotation(recording: Recording, what: str, sd_mm: float, unknown: bool) -> str:
-    (first_deg, second_deg), axes = _turn_ranges_deg(recording)
-    main, other = (point_text(axis, "", 2) for axis in axes)
-    known = "is not known" if unknown else f"is known only to {length_text(sd_mm)}"
-    state = f"where {what} sits {known}, and with it the cameras' places"
-    if second_deg > _TURNED_DEG:
-        return f"From these poses, {state}. More of them, tilted in other ways, would help."
-    if first_deg < max(4 * second_deg, 2):
-        return (
-            f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by "
-            "20° or more, about two different axes."
-        )
-    return (
-        f"The tool turns about one axis only, {main} in the base, so along that axis {state}. "
-        f"Add a pose that is tilted by 20° or more about {other}."
-    )

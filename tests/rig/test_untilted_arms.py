@@ -1,0 +1,115 @@
+"""SCARA and gantry robots, whose poses cannot show all of where the target sits."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from board_rigs import RIGS, miss_mm, pose
+
+from psom import InputError, load, rig
+
+SCARA = Path(__file__).parent / "faults/scara"
+ONE_AXIS, NO_AXIS = (0, 0, 40), (0, 0, 0)
+
+
+def recorded(name, tilt_deg):
+    """With the true origin of the target, as far as it must be measured."""
+    cell = RIGS[name](tilt_deg=tilt_deg, seed=11)
+    origin_mm = (cell.room if cell.wrist else cell.mount)[:3, 3]
+    if any(tilt_deg):  # The flange's z axis lies along the base's x.
+        origin_mm = np.where(np.arange(3) == (0 if cell.wrist else 2), origin_mm, np.nan)
+    return cell, cell.record(cell.poses(20)), origin_mm
+
+
+def camera_off_mm(model, cell):
+    name, cam2mount = next(iter((cell.wrist or cell.fixed).items()))
+    return np.linalg.norm(model.hand_eye.mount2cam(name).origin_mm - cam2mount[:3, 3])
+
+
+@pytest.mark.parametrize("tilt_deg", [ONE_AXIS, NO_AXIS])
+@pytest.mark.parametrize("name", ["stereo", "depth", "pose", "wrist", "wrist pose"])
+def test_one_measurement_settles_it_and_without_that_the_error_is_honest(name, tilt_deg):
+    cell, rows, origin_mm = recorded(name, tilt_deg)
+    fit = rig.fit(rows, wrist=list(cell.wrist), target_mm=origin_mm)
+    assert fit.doubts == ()
+    assert camera_off_mm(fit.model, cell) < 8
+    assert miss_mm(fit.model, cell) < 1.5 * fit.model.expected_mm < 2.5
+
+    fit = rig.fit(rows, wrist=list(cell.wrist))
+    (doubt,) = fit.doubts
+    asked = "X Y Z" if tilt_deg == NO_AXIS else "X nan nan" if cell.wrist else "nan nan Z"
+    assert f"--target-mm {asked}." in doubt
+    assert camera_off_mm(fit.model, cell) < 200
+    assert miss_mm(fit.model, cell) < fit.model.expected_mm
+
+
+def test_a_model_adapts_from_one_look_and_keeps_the_measured_height():
+    cell, rows, origin_mm = recorded("stereo", ONE_AXIS)
+    model = rig.fit(rows, target_mm=origin_mm).model
+    cell.fixed = cell.anywhere()
+    for looks in (1, 3):
+        adapted = rig.adapt(model, cell.record(cell.poses(looks)))
+        assert adapted.doubts == ()
+        assert miss_mm(adapted, cell) < 2 * adapted.expected_mm < 5
+
+
+def test_a_wrist_camera_that_was_remounted_is_level_with_the_flange_at_the_end():
+    cell, before, _ = recorded("wrist", ONE_AXIS)
+    cell.wrist = {"hand": cell.wrist["hand"] @ pose((1, 0, 2), (5, 0, 30))}
+    after = cell.record(cell.poses(20), frame=np.repeat(np.arange(20, 40), len(cell.points_mm)))
+    rows = rig.Recording(
+        np.vstack([before.position_mm, after.position_mm]),
+        {"hand": np.vstack([before.pixels["hand"], after.pixels["hand"]])},
+        setup=np.repeat(["first", "second"], len(before)),
+        **{
+            name: np.concatenate([getattr(before, name), getattr(after, name)])
+            for name in ("orientation", "point_mm", "frame")
+        },
+    )
+    model = rig.fit(rows, wrist="hand").model
+    assert model.hand_eye.mount2cam("hand").origin_mm[2] == pytest.approx(0, abs=1)
+    assert miss_mm(model, cell) < 0.5
+
+
+def test_a_measurement_that_the_poses_contradict_is_doubted_and_not_used():
+    cell = RIGS["stereo"](seed=11)
+    rows, origin_mm = cell.record(cell.poses(20)), cell.mount[:3, 3]
+    assert rig.fit(rows, target_mm=origin_mm + 1).doubts == ()
+    fit = rig.fit(rows, target_mm=origin_mm * [1, 1, -1])
+    assert "but the robot's motion puts the target's origin at" in fit.doubts[0]
+    assert miss_mm(fit.model, cell) < 1
+
+
+@pytest.mark.parametrize(
+    ("name", "tilt_deg", "target_mm", "cause"),
+    [
+        ("stereo", ONE_AXIS, [0, 0], "takes x, y and z"),
+        ("mixed", ONE_AXIS, [0, 0, 0], "is for one target"),
+        ("light", NO_AXIS, [0, 0, 0], "a light at one orientation"),
+    ],
+)
+def test_a_measurement_that_cannot_apply_is_refused(name, tilt_deg, target_mm, cause):
+    cell, rows, _ = recorded(name, tilt_deg)
+    with pytest.raises(InputError, match=cause):
+        rig.fit(rows, wrist=list(cell.wrist), target_mm=target_mm)
+
+
+def test_the_command_asks_for_the_height_and_then_places_the_camera(run_psom, tmp_path):
+    fit = "fit", SCARA / "recording.csv", "--lens", f"cam={SCARA / 'lens.yaml'}"
+    ran = run_psom(*fit, "-o", tmp_path / "open.npz")
+    assert ran.returncode == 1 and "--target-mm nan nan Z" in ran.stderr
+    ran = run_psom(*fit, "--target-mm", "nan", "nan", 10.4, "-o", tmp_path / "model.npz")
+    assert ran.returncode == 0
+    model = load(tmp_path / "model.npz")
+    np.testing.assert_allclose(model.cameras["cam"].centre_mm, [422, -2, 740], atol=1)
+    for u, v, *true_mm in np.loadtxt(SCARA / "objects.csv", delimiter=",", skiprows=1):
+        found = rig.locate(model, {"cam": [u, v]}, z_mm=true_mm[2])
+        assert found.status == "ok" and np.linalg.norm(found.position_mm - true_mm) < 1
+
+
+def test_a_plan_for_a_scara_turns_about_the_vertical_alone(run_psom):
+    poses = rig.plan_poses((400, 0, 100), board="aruco:50", tilt_deg=0).flange2base
+    np.testing.assert_allclose(poses.rotation[:, :, 2], [[0, 0, -1]] * 30, atol=1e-12)
+    bearings_deg = np.degrees(np.arctan2(-poses.rotation[:, 1, 0], -poses.rotation[:, 0, 0]))
+    assert 75 < np.ptp(bearings_deg) <= 80
+    assert "--target-mm nan nan Z" in run_psom("plan", "--count", 15, "--tilt-deg", 0).stderr
