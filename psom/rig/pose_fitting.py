@@ -25,6 +25,7 @@ from psom.rig.screening import poses
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.mounts import about_the_targets
 from psom.rig.screening.readings import refuse_misread_poses
+from psom.rig.screening.scatter import inverted_sensors, loose_arm
 from psom.wording import length_text
 
 # Frames that are fitted at most; with more, the model's error is far below the noise.
@@ -116,7 +117,10 @@ def fit_poses(
     sizes_mm = [calibration.extent_mm]
     sizes_mm += [model.values[model.sensors[n].names.pose].translation_mm for n in model.wrist]
     diagonal_mm = float(np.linalg.norm(sizes_mm, axis=1).max())
-    doubts += [*motion.doubts, *(unknown or useless(calibration.expected_mm, diagonal_mm))]
+    loose = loose_arm(model, floor_mm)
+    too_large = [] if unknown else useless(calibration.expected_mm, diagonal_mm, loose)
+    doubts += [*inverted_sensors(fit), *motion.doubts, *unknown, *too_large]
+    notes += [loose] if loose and not too_large else []
     set_aside = sorted([*set_aside, *unused], key=lambda entry: entry.line)
     notes += [*mistakes, *about, *motion.notes]
     residuals = _residuals(rows, fit, calibration)

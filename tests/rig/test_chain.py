@@ -9,6 +9,8 @@ from psom.rig.geometry.poses import Pose
 # Denavit and Hartenberg's a, d and alpha, and the joint's offset.
 UR5 = [(0, 162, 90, 0), (-425, 0, 0, 0), (-392, 0, 0, 0), (0, 133, 90, 0), (0, 100, -90, 0)]
 UR5 += [(0, 100, 0, 0)]
+FANUC = [(50, 330, -90, 0), (330, 0, 180, -90), (35, 0, -90, 0), (0, -335, 90, 0), (0, 0, -90, 0)]
+FANUC += [(0, -80, 180, 0)]
 SKEWED = [(20, 270, 90, 10), (410, 0, 180, -70), (0, -10, 90, 25), (0, -250, 60, 0)]
 SKEWED += [(0, -85, 60, 0), (0, -200, 180, 0)]
 
@@ -52,6 +54,16 @@ def test_fifteen_poses_give_the_others(arm, joints):
     assert np.linalg.norm(chain.translations_mm[1:], axis=1).max() < 1000
 
 
+@pytest.mark.parametrize(("joint", "sign"), [(2, 1), (2, -1), (5, 1)])
+@pytest.mark.parametrize("range_deg", [15, 60])
+def test_a_joint_that_is_given_relative_to_the_one_before_is_found(joint, sign, range_deg):
+    joints = joints_within(range_deg)
+    poses = denavit_hartenberg(FANUC, joints)
+    joints[:, joint] -= sign * joints[:, joint - 1]
+    chain = fit_chain(poses[:15], joints[:15])
+    assert np.abs(chain.flange2base(joints).twist_from(poses)).max() < 1e-3
+
+
 def test_an_arm_of_seven_joints_matches_pybullet():
     bullet = pytest.importorskip("pybullet")
     urdf = pytest.importorskip("pybullet_data").getDataPath() + "/kuka_iiwa/model.urdf"
@@ -71,10 +83,10 @@ def test_link_twists_are_the_derivative():
     joints = joints_within(60, 20)
     chain = fit_chain(denavit_hartenberg(UR5, joints), joints)
     step = 1e-7 * np.random.default_rng(0).normal(size=(7, 6))
-    bent = Pose(*chain).stepped(step)
+    bent = chain.links.stepped(step)
     tool = Pose.shift(np.array([30.0, -40, 200]))
     before = chain.flange2base(joints) @ tool
-    after = Chain(bent.rotation, bent.translation_mm).flange2base(joints) @ tool
+    after = Chain(bent.rotation, bent.translation_mm, chain.coupling).flange2base(joints) @ tool
     predicted = chain.link_twists(joints, before.translation_mm) @ step.ravel()
     np.testing.assert_allclose(predicted, after.twist_from(before), rtol=1e-3, atol=1e-10)
 

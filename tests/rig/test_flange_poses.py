@@ -14,6 +14,7 @@ from board_rigs import (
     apply,
     board_mm,
     facing,
+    flange_of,
     miss_mm,
     on_the_wrist,
     pose,
@@ -179,6 +180,49 @@ def test_a_board_in_other_units_is_named(factor, unit):
     recording = cell.record(cell.poses(20))
     with pytest.raises(InputError, match=f"target's points were in {unit}"):
         rig.fit(recording.replace(point_mm=factor * recording.point_mm))
+
+
+@pytest.mark.parametrize(("factor", "cause"), [(5, "about 0.2 times.*size. Check"), (10, "centim")])
+def test_a_wrong_size_of_marker_is_named_and_a_unit_only_if_it_fits(factor, cause):
+    cell = RIGS["wrist pose"]()
+    rows = cell.record(cell.poses(16))
+    told = rows.target_poses["hand"] * np.repeat([factor, 1], [3, 4])
+    with pytest.raises(InputError, match=f"{cause}.* the marker's size that 'hand' was told"):
+        rig.fit(rows.replace(target_poses={"hand": told}), wrist="hand")
+
+
+def as_a_tag_tracker_reads(cell, inverted):
+    """Its angles are far less sure than its positions."""
+    rows = cell.record(cell.poses(20), noisy=False)
+    ((name, exact),) = rows.target_poses.items()
+    errors = cell.random.normal(0, [0.2, 0.5], (len(exact), 3, 2))
+    views = np.array(
+        [flange_of(each)[0] @ pose(*e.T) for each, e in zip(exact, errors, strict=True)]
+    )
+    return rows.replace(target_poses={name: seven(np.linalg.inv(views) if inverted else views)})
+
+
+def test_a_sensor_that_gives_the_inverse_pose_passes_neither_on_the_wrist_nor_as_fixed():
+    rows = as_a_tag_tracker_reads(RIGS["wrist pose"](seed=31), inverted=True)
+    with pytest.raises(InputError, match="its own pose in the target's frame"):
+        rig.fit(rows, wrist="hand")
+    (doubt,) = rig.fit(rows).doubts
+    assert "--wrist hand" in doubt and "its own pose in the target's frame" in doubt
+    assert rig.fit(as_a_tag_tracker_reads(RIGS["pose"](seed=31), inverted=False)).doubts == ()
+
+
+@pytest.mark.parametrize("name", ["stereo", "wrist", "wrist pose"])
+@pytest.mark.parametrize("loose", [True, False])
+def test_a_loose_arm_is_told_from_noisy_readings(name, loose):
+    cell = RIGS[name](seed=32, noise_px=0.25 if loose else 3)
+    flanges = cell.poses(25)
+    errors = loose * cell.random.normal(0, [1, 4], (25, 3, 2))
+    cell.real = lambda flanges: flanges @ np.array([pose(*each.T) for each in errors])
+    fit = rig.fit(cell.record(flanges), wrist=list(cell.wrist))
+    blamed = [text for text in (*fit.notes, *fit.doubts) if "robot's poses are the largest" in text]
+    assert len(blamed) == loose
+    if loose:
+        assert np.degrees(fit.model.hand_eye.pose_error_sd[0]) == pytest.approx(1, rel=0.3)
 
 
 def test_two_swapped_frames_are_named_and_cost_nothing():

@@ -16,9 +16,8 @@ from psom.rig.geometry.poses import Pose, exp, log, nearest_rotation, transport
 
 _TOLERANCE = np.repeat([np.radians(0.2), 2.0], 3)  # of the RMS residual, in rad and mm
 _SEARCHED_POSES, _POLISHED_POSES = 16, 200
-_STARTS, _ROUNDS = 8, 12
+_STARTS, _ROUNDS, _ROUNDS_BEFORE_COUPLING = 8, 12, 3
 _MOST_SQUARE_JOINTS = 7  # The candidates grow sixfold with each.
-# Rotations that take z to z, -z, x, -x, y and -y.
 # Turns that take z to each of the six directions along the axes.
 _SQUARE = np.array(
     [
@@ -40,17 +39,22 @@ class Chain(NamedTuple):
 
     rotations: Floats  # (joints + 1, 3, 3)
     translations_mm: Floats  # (joints + 1, 3)
+    coupling: Floats  # (joints,): each joint also turns by this multiple of the one before it
+
+    @property
+    def links(self) -> Pose:
+        return Pose(self.rotations, self.translations_mm)
 
     def flange2base(self, joints_deg: Floats) -> Pose:
-        return _frames(Pose(*self), _turns(joints_deg))[:, -1]
+        return _frames(self.links, _turns(joints_deg, self.coupling))[:, -1]
 
     def link_twists(self, joints_deg: Floats, about_mm: Floats) -> Floats:
         """The flange's step about points (n, 3), per step of each link: (n, 6, 6 (joints + 1)).
 
         A link's step is in axes fixed to it, about a point of the next joint's axis near the arm.
         """
-        links = Pose(*self)
-        return _jacobian(links, _frames(links, _turns(joints_deg)), about_mm)
+        frames = _frames(self.links, _turns(joints_deg, self.coupling))
+        return _jacobian(self.links, frames, about_mm)
 
 
 def fit_chain(flange2base: Pose, joints_deg: Floats) -> Chain | None:
@@ -62,9 +66,10 @@ def fit_chain(flange2base: Pose, joints_deg: Floats) -> Chain | None:
         return None
     random = np.random.default_rng(0)
     rows = random.permutation(rows)
-    poses, turns = flange2base[rows], _turns(joints_deg[rows])
+    poses = flange2base[rows]
     few, many = slice(_SEARCHED_POSES), slice(_POLISHED_POSES)
-    for attempt in range(_ROUNDS):
+    for attempt, coupling in _attempts(size - 1):
+        turns = _turns(joints_deg[rows], coupling)
         # Rotations alone have fewer false minima, but say nothing of a tool held at one angle.
         rotations = nearest_rotation(random.normal(size=(_STARTS, size, 3, 3)))
         if attempt == 0 and 2 < size <= _MOST_SQUARE_JOINTS + 1:
@@ -81,8 +86,20 @@ def fit_chain(flange2base: Pose, joints_deg: Floats) -> Chain | None:
             best = _compact(_shortest(best, turns[many]))
             residuals = poses.twist_from(_frames(best, turns)[:, -1]) / _TOLERANCE
             if np.mean(residuals**2, axis=0).reshape(2, 3).sum(axis=1).max() < 1:
-                return Chain(best.rotation, best.translation_mm)
+                return Chain(best.rotation, best.translation_mm, coupling)
     return None
+
+
+def _attempts(joints: int) -> list[tuple[int, Floats]]:
+    """Each with its number among those of its coupling.
+
+    A controller may give a joint's angle from the horizontal, as FANUC's does for the third. Such
+    arms are square, so one attempt finds them.
+    """
+    plain = [(attempt, np.zeros(joints)) for attempt in range(_ROUNDS)]
+    third_first = sorted(range(1, joints), key=lambda joint: joint != 2)
+    coupled = [(0, sign * np.eye(joints)[joint]) for joint in third_first for sign in (1, -1)]
+    return plain[:_ROUNDS_BEFORE_COUPLING] + coupled + plain[_ROUNDS_BEFORE_COUPLING:]
 
 
 def _square_arm(flange2base: Floats, turns: Floats) -> Floats:
@@ -159,9 +176,11 @@ def _compact(links: Pose) -> Pose:
     return Pose(links.rotation, shifts_mm)
 
 
-def _turns(joints_deg: Floats) -> Floats:
+def _turns(joints_deg: Floats, coupling: Floats) -> Floats:
     """(n, joints + 1, 3, 3): the turn before each link, which is none for the base."""
-    return exp(np.radians(np.pad(joints_deg, ((0, 0), (1, 0))))[..., None] * np.eye(3)[2])
+    angles = np.radians(np.pad(joints_deg, ((0, 0), (1, 0))))
+    angles[:, 1:] += coupling * angles[:, :-1]
+    return exp(angles[..., None] * np.eye(3)[2])
 
 
 def _frames(links: Pose, turns: Floats) -> Pose:

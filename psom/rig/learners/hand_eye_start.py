@@ -107,6 +107,12 @@ def started(
     values = {name: block.value for name, block in blocks.items()}
     for term in terms.values():
         scales |= noise_priors(replace(term, frames=frames.only(used)), values)
+    # One pose a frame cannot show the sensor's noise alone. From a narrow start, a loose arm's
+    # errors would all pass for that noise.
+    for names in (term.sensor.names for term in terms.values() if term.sensor.optics is None):
+        for kind, noise in (("own shift", names.noise), ("own turn", names.second_noise)):
+            start = max(scales[kind].value, scales[noise].value / 2)
+            scales[kind] = scales[kind]._replace(value=start)
     return Start(Posterior(blocks, [], scales, {}), terms, used, robot, open_directions)
 
 

@@ -124,14 +124,17 @@ def calibrate(
     return Calibrated(model, residuals, scores, expected_error(gains, noise))
 
 
-def useless(expected_mm: float, diagonal_mm: float) -> list[str]:
-    """The doubt about an error that is large for the workspace, if it is."""
+def useless(expected_mm: float, diagonal_mm: float, cause: str | None = None) -> list[str]:
+    """The doubt about an error that is large for the workspace, if it is, with any known cause."""
     if expected_mm <= _USELESS_SHARE * diagonal_mm:
         return []
+    cause = cause or (
+        "Either the readings are very noisy, or the cameras cannot see one direction of movement: "
+        "they stand too close together, face each other, or see a plane edge-on."
+    )
     return [
         f"The expected error is {expected_mm:.3g} mm in a workspace {diagonal_mm:.0f} mm across. "
-        "Either the pixels are very noisy, or the cameras cannot see one direction of movement: "
-        "they stand too close together, face each other, or see a plane edge-on."
+        f"{cause}"
     ]
 
 

@@ -59,6 +59,7 @@ _LINK = np.dtype(
     [
         ("rotation", float, (3, 3)),
         ("translation", float, 3),
+        ("coupling", float),  # of the joint before it
         ("turn", float, 3),
         ("shift", float, 3),
     ]
@@ -76,7 +77,7 @@ def flange_function(model: RigModel, mount: Records) -> Callable[[Floats, Floats
     polynomials = twists.reshape(-1, 2, 3, 2).transpose(3, 1, 0, 2).reshape(4, -1, 3).copy()
     links = np.zeros(robot.link_count, _LINK)
     if robot.chain is not None:
-        links["rotation"], links["translation"] = robot.chain
+        links["rotation"], links["translation"], links["coupling"][1:] = robot.chain
         errors = coefficients[-6 * len(links) :].reshape(-1, 2, 3)
         links["turn"], links["shift"] = errors[:, 0], errors[:, 1]
     scratch = LANES * (polynomials.shape[1] + len(links) + 1)
@@ -140,7 +141,8 @@ def _links_twist(links: Any, joints_deg: Rows, about: Vector) -> tuple[Vector, V
     for index in range(len(links)):
         link = links[index]
         if index:
-            sin, cos = sin_cos(load(joints_deg, index - 1) * (math.pi / 180))
+            own_deg, before_deg = load(joints_deg, index - 1), load(joints_deg, max(index - 2, 0))
+            sin, cos = sin_cos((own_deg + link.coupling * before_deg) * (math.pi / 180))
             axes = _composed(axes, ((cos, zero - sin, zero), (sin, cos, zero), (zero, zero, one)))
         end = plus(end, product(axes, vector(link.translation)))
         own = product(axes, vector(link.turn))

@@ -17,6 +17,7 @@ _FITS = 0.2  # in rad or as a share of the motion, by a first guess with a rough
 _LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
 _OTHER_UNITS = 4.0  # A printed size is never off by so much.
+_NEAR_A_UNIT = 0.25  # in the log; a first guess of the size is seldom further off
 _UNITS = {1000.0: "metres", 10.0: "centimetres", 25.4: "inches"}
 
 
@@ -48,7 +49,15 @@ def refuse_misread_poses(
             "target is rigidly mounted, and that the camera did not move."
         )
     if not 1 / _OTHER_UNITS < guess.scale < _OTHER_UNITS:
-        raise InputError(f"{recording.source}: mixed units: {_unit_mistake(guess.scale, witness)}")
+        raise InputError(f"{recording.source}: {_size_mistake(guess.scale, witness)}")
+
+
+def inverse_pose(sensor: str) -> str:
+    """A cause that gives the same readings as the other mount does."""
+    return (
+        f"the columns of {sensor!r} hold its own pose in the target's frame: give the target's "
+        "pose in the sensor's frame."
+    )
 
 
 def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterator[tuple[str, Pose]]:
@@ -64,6 +73,8 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
         "If it is not, the poses are inverted: give the flange's pose in the base, "
         "not the base's in the flange."
     )
+    if witness.optics is None:
+        inverted += f" Or {inverse_pose(name)}"
     yield f"{other} {inverted}", poses.inverse()
     yield (
         "each rotation is inverted, as when a matrix is transposed. "
@@ -112,11 +123,19 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
         )
 
 
-def _unit_mistake(scale: float, witness: Witness) -> str:
+def _size_mistake(scale: float, witness: Witness) -> str:
     target = "the target's points" if witness.optics else f"the positions from {witness.name!r}"
     small, ratio = (target, scale) if scale > 1 else ("the robot's positions", 1 / scale)
-    nearest = min(_UNITS, key=lambda factor: abs(np.log(ratio / factor)))
-    return (
-        f"by the robot's motion, the target is about {scale:.3g} times its stated size, as if "
-        f"{small} were in {_UNITS[nearest]}. Write both in the unit that their columns name."
+    finding = f"by the robot's motion, the target is about {scale:.3g} times its stated size"
+    check = (
+        "the size in the board's description"
+        if witness.optics
+        else f"the marker's size that {witness.name!r} was told"
     )
+    for factor, unit in _UNITS.items():
+        if abs(np.log(ratio / factor)) < _NEAR_A_UNIT:
+            return (
+                f"mixed units: {finding}, as if {small} were in {unit}. Write both in the unit "
+                f"that their columns name, and check {check}."
+            )
+    return f"{finding}. Check {check}."

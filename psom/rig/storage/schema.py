@@ -138,7 +138,7 @@ _RIG_MODEL = record(
         RobotErrors,
         "anchor_mm usual links_without_joints room_target_mm",
         grid=record(RobotGrid, "regular", span=_SPAN, lattice=_LATTICE),
-        chain=optional(record(Chain, "rotations translations_mm")),
+        chain=optional(record(Chain, "rotations translations_mm coupling")),
         degrees=_TUPLE,
     ),
     belief=record(Gaussian, "covariance", means=by_name(_VALUE)),

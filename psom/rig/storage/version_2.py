@@ -6,6 +6,8 @@ PSOM, so that within the workspace it answers as the PSOM did.
 
 from typing import Any
 
+import numpy as np
+
 from psom.rig.calibration import Calibration, Investment
 from psom.rig.learners.restoring import Nudged
 from psom.rig.model.lights import model_of_a_psom, with_cameras_at
@@ -17,7 +19,10 @@ def read(kind: str, state: dict[str, Any]) -> Calibration | Investment:
     if kind != "calibration":
         return KINDS[kind].read(state)
     if model := state["hand_eye"]:
-        model = model | {"robot": model["robot"] | {"degrees": [1, 3]}, "remeasured": {}}
+        robot = model["robot"] | {"degrees": [1, 3]}
+        if chain := robot["chain"]:
+            robot["chain"] = chain | {"coupling": np.zeros(len(chain["rotations"]) - 1)}
+        model = model | {"robot": robot, "remeasured": {}}
     stored = KINDS[kind].read(state | {"rig_model": model, "wrist_accuracy": state["wrist_part"]})
     return stored if model else stored.amended(rig_model=_of_a_light(stored))
 

@@ -23,7 +23,7 @@ from made_up_rigs import CENTRE_MM, Rig, camera_at, grid_mm, scattered_mm
 from picking_cells import STOCK_URDF_MM, PickingCell
 from scipy.spatial.transform import Rotation
 
-from psom import InputError, rig
+from psom import InputError, load, rig, save
 from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.uncertainty import mean_length, mm_per_reading
 from psom.rig.geometry.camera import widest_radius
@@ -203,6 +203,22 @@ def test_a_level_is_one_number_of_any_type():
     for level in (np.nan, np.array([400, 410]), "high"):
         with pytest.raises(InputError, match="z_mm"):
             at(z_mm=level)
+
+
+def test_coupled_joints_do_as_well_as_plain_ones_and_are_stored(tmp_path):
+    cell = PickingCell("depth", STOCK_URDF_MM, seed=22)
+    fitted_to, tested = cell.record(20), cell.record(10)
+
+    def coupled(rows):
+        return rows.replace(
+            joints_deg=rows.joints_deg + np.outer(rows.joints_deg[:, 1], np.eye(6)[2])
+        )
+
+    save(rig.fit(coupled(fitted_to)).model, tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    assert_projects_as_the_fit_does(model, coupled(tested))
+    plain = rig.project(rig.fit(fitted_to).model, tested).pixels["cam"]
+    np.testing.assert_allclose(rig.project(model, coupled(tested)).pixels["cam"], plain, atol=0.02)
 
 
 def test_another_number_of_joints_than_was_learned_is_refused():
