@@ -53,6 +53,13 @@ class Placement(NamedTuple):
         return float(self.variances[:2].mean())
 
 
+class Creep(NamedTuple):
+    """What a camera that drifted in its recording adds to `expected_mm`, and to the doubts."""
+
+    error_mm: float
+    doubt: str | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Investment:
     """What a recording of several set-ups teaches about all others.
@@ -150,6 +157,7 @@ class Calibration(PSOM):
         wrist_accuracy: with both fixed and wrist cameras, that of those on the wrist.
         next_pose: the best flange pose to look at, as a position in mm and a quaternion.
         lag_ms: how far each camera's stamps lag the robot's, where that is known.
+        creeps: of the cameras that drifted, until they are measured anew.
     """
 
     KIND: ClassVar[str] = "calibration"
@@ -169,6 +177,7 @@ class Calibration(PSOM):
     observations: Recording | None
     wrist_accuracy: Accuracy | None
     lag_ms: Mapping[str, float]
+    creeps: Mapping[str, Creep]
 
     def __init__(
         self,
@@ -195,6 +204,7 @@ class Calibration(PSOM):
         wrist_accuracy: Accuracy | None = None,
         next_pose: OnDemand[ArrayLike | None] = None,
         lag_ms: Mapping[str, float] | None = None,
+        creeps: Mapping[str, Creep] | None = None,
     ) -> None:
         later = {"notes": notes, "next_mm": next_mm, "next_pose": next_pose}
         vars(self).update(
@@ -216,6 +226,7 @@ class Calibration(PSOM):
             observations=observations,
             wrist_accuracy=wrist_accuracy,
             lag_ms=MappingProxyType(dict(lag_ms or {})),
+            creeps=MappingProxyType(dict(creeps or {})),
         )
         if lattice is not None or rig_model is None:
             super().__init__(lattice, weights)  # type: ignore[arg-type]  # It names what is wrong.
@@ -328,6 +339,29 @@ class Calibration(PSOM):
         """The same with cameras that have moved."""
         own = {"lattice": None, "rig_model": model, "base": self.base, "cameras": model.cameras}
         return self.amended(**changes | own)
+
+    def with_creeps(self, creeps: Mapping[str, Creep]) -> "Calibration":
+        """The same with these in place of its own, in its expected errors and its doubts too."""
+        if not creeps and not self.creeps:
+            return self
+        apart = self.hand_eye.wrist if self.hand_eye and self.wrist_accuracy else ()
+
+        def changed_mm(expected_mm: float, on_wrist: bool) -> float:
+            old_mm2, new_mm2 = (
+                sum(each.error_mm**2 for name, each in some.items() if (name in apart) == on_wrist)
+                for some in (self.creeps, creeps)
+            )
+            return float((expected_mm**2 - old_mm2 + new_mm2) ** 0.5)
+
+        old_doubts, wrist = {each.doubt for each in self.creeps.values()}, self.wrist_accuracy
+        doubts = [doubt for doubt in self.doubts if doubt not in old_doubts]
+        wrist = wrist and wrist._replace(expected_mm=changed_mm(wrist.expected_mm, True))
+        return self.amended(
+            creeps=creeps,
+            expected_mm=changed_mm(self.expected_mm, False),
+            wrist_accuracy=wrist,
+            doubts=[*doubts, *dict.fromkeys(each.doubt for each in creeps.values() if each.doubt)],
+        )
 
     def _demanded(self, name: str) -> Any:
         on_demand = vars(self)["_on_demand"]

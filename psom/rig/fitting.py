@@ -24,6 +24,7 @@ from psom.rig.pose_fitting import (
 )
 from psom.rig.recording import Recording, as_recording
 from psom.rig.screening.blanks import refuse_past_limits
+from psom.rig.screening.drift import with_drift_to_come
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.screen import Screened, screen
 from psom.rig.steadying import steadied
@@ -100,7 +101,8 @@ class Fit:
         """For one set-up, whether more poses could take a tenth off the error, joints included."""
         if self.floor_mm is None or not isinstance(self.model, Calibration):
             return None
-        expected_mm = np.fmax(self.model.expected_mm, self.model.expected_joints_mm)
+        at_rest = self.model.with_creeps({})
+        expected_mm = np.fmax(at_rest.expected_mm, at_rest.expected_joints_mm)
         return bool(self.floor_mm < (1 - _WORTH_RECORDING) * expected_mm)
 
 
@@ -200,6 +202,7 @@ def _of_a_light(recording: Recording, method: str | None, lenses: Mapping[str, L
         model = fitted.model.amended(
             doubts=(*motion.doubts, *screened.doubts, *fitted.model.doubts), lag_ms=motion.lag_ms
         )
+        model = with_drift_to_come(model, motion.drifts)
         residuals, floor_mm = fitted.residuals, fitted.floor_mm
         scores: Mapping[str, float] = fitted.scores
     else:

@@ -96,6 +96,10 @@ def adapt(
             that are too few to check the result, such as the paper's one, are then no doubt.
     """
     model, observations = adaptable(model), as_recording(observations)
+    if isinstance(model, Calibration) and model.creeps:
+        seen = [name for name, read in observations.readings.items() if is_seen(read).any()]
+        unseen = {name: creep for name, creep in model.creeps.items() if name not in seen}
+        return adapt(model.with_creeps({}), observations, aimed=aimed).with_creeps(unseen)
     if isinstance(model, Calibration) and model.hand_eye is not None:
         return restored_by_looks(model, observations)
     refuse_other_orientations(model, observations)

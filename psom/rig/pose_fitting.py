@@ -22,6 +22,7 @@ from psom.rig.model import expected_error
 from psom.rig.model.next_look import best_look
 from psom.rig.recording import Recording
 from psom.rig.screening import poses
+from psom.rig.screening.drift import with_drift_to_come
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.mounts import about_the_targets
 from psom.rig.screening.readings import refuse_misread_poses
@@ -124,9 +125,8 @@ def fit_poses(
     set_aside = sorted([*set_aside, *unused], key=lambda entry: entry.line)
     notes += [*mistakes, *about, *motion.notes]
     residuals = _residuals(rows, fit, calibration)
-    return PoseFit(
-        calibration.amended(doubts=doubts), rows, set_aside, residuals, floor_mm, motion, notes
-    )
+    calibration = with_drift_to_come(calibration.amended(doubts=doubts), motion.drifts)
+    return PoseFit(calibration, rows, set_aside, residuals, floor_mm, motion, notes)
 
 
 def setup_numbers(rows: Recording, frames: Frames) -> Integers:

@@ -1,10 +1,13 @@
 """Cameras that lag a moving robot, or creep while it is recorded."""
 
+from copy import deepcopy
+from functools import cache
+
 import numpy as np
 import pytest
 from board_rigs import CENTRE_MM, RIGS, Cell, miss_mm, pose, seven
 
-from psom import rig
+from psom import load, rig, save
 
 LIGHT = np.zeros((1, 3))
 
@@ -87,17 +90,64 @@ def test_motion_without_stamps_is_doubted_only_if_it_lags(tilt_deg):
     assert timely.doubts == ()
 
 
-@pytest.mark.parametrize(("points_mm", "count"), [(None, 30), (LIGHT, 120)])
-def test_drift_is_reported_and_the_model_has_the_camera_as_it_stood_at_the_end(points_mm, count):
-    cell = Cell() if points_mm is None else Cell(points_mm=points_mm, tilt_deg=(0, 0, 0))
-    flanges, start, views = cell.poses(count), cell.fixed["left"], []
-    for flange, tilt_deg in zip(flanges, np.linspace(0, 0.5, count), strict=True):
+@cache
+def drifting(board, jump=False):
+    """The left camera tilts while it records, evenly or in one jump."""
+    cell = Cell() if board else Cell(points_mm=LIGHT, tilt_deg=(0, 0, 0))
+    flanges, start, views = cell.poses(30 if board else 120), cell.fixed["left"], []
+    shares = np.linspace(0, 1, len(flanges)).round(0 if jump else 9)
+    for flange, tilt_deg in zip(flanges, 0.5 * shares, strict=True):
         cell.fixed["left"] = start @ pose((tilt_deg, 0, 0))
         views.append(cell.record(flange[None]).pixels["left"])
     rows = cell.record(flanges)
     rows = rows.replace(pixels={**rows.pixels, "left": np.vstack(views)})
-    fit = rig.fit(rows if points_mm is None else at_known_positions(cell, rows))
+    return cell, rig.fit(rows if board else at_known_positions(cell, rows))
+
+
+def tilted_further(cell):
+    later = deepcopy(cell)
+    later.fixed["left"] = cell.fixed["left"] @ pose((0.5, 0, 0))
+    return later
+
+
+@pytest.mark.parametrize("board", [True, False])
+def test_drift_is_reported_and_the_model_has_the_camera_as_it_stood_at_the_end(board):
+    cell, fit = drifting(board)
     assert fit.drift_deg == pytest.approx({"left": 0.5, "right": 0}, abs=0.07)
     assert fit.drifts["left"].mm == pytest.approx(11, rel=0.25)
-    assert fit.doubts == ()
-    assert miss_mm(fit.model, cell) < 1.5
+    assert miss_mm(fit.model, deepcopy(cell)) < 1.5
+
+
+@pytest.mark.parametrize("board", [True, False])
+def test_as_much_drift_again_is_expected_and_doubted_until_a_look_clears_it(board, tmp_path):
+    cell, fit = drifting(board)
+    (doubt,) = fit.doubts
+    assert "If 'left' should go on drifting" in doubt
+    save(fit.model, tmp_path / "model.npz")
+    model, later = load(tmp_path / "model.npz"), tilted_further(cell)
+    assert model.expected_mm == pytest.approx(miss_mm(model, later), rel=0.3)
+    rows = later.record(later.poses(3 if board else 12))
+    assert rig.locate(model, rows.pixels).expected_mm.mean() > 0.8 * model.expected_mm
+    rows = rows if board else at_known_positions(later, rows)
+
+    adapted = rig.adapt(model, rows)
+    assert adapted.doubts == () and not adapted.creeps
+    assert adapted.expected_mm == pytest.approx(miss_mm(adapted, later), rel=0.5)
+    unseen = rig.adapt(model, rows.replace(pixels={"right": rows.pixels["right"]}))
+    assert unseen.doubts == (doubt,) and unseen.expected_mm > 0.9 * model.expected_mm
+
+
+def test_a_tracker_follows_the_drift_and_drops_its_term():
+    cell, fit = drifting(True)
+    tracker, later = rig.Tracker(fit.model), deepcopy(cell)
+    for time_s, flange in enumerate(later.poses(10)):
+        rows = later.record(flange[None])
+        last = tracker.see(time_s, seven(flange[None])[0], rows.pixels, rows.point_mm)
+    assert last.status == "ok" and last.expected_mm < fit.model.expected_mm / 4
+    assert tracker.calibration.doubts == ()
+
+
+def test_one_knock_is_no_drift_to_come():
+    cell, fit = drifting(True, jump=True)
+    assert fit.drifts["left"].knock == 15 and fit.doubts == ()
+    assert fit.model.expected_mm < 1.5 * miss_mm(fit.model, deepcopy(cell))

@@ -28,6 +28,7 @@ from psom.rig.learners.hand_eye_priors import box_around, drift_prior, robot_pri
 from psom.rig.learners.hand_eye_start import started
 from psom.rig.learners.mount_prior import OpenDirections
 from psom.rig.learners.regularised import FISHEYE_MARGIN, mm_per_px
+from psom.rig.model.expected_error import move_errors_mm
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.robot_errors import RobotErrors
 
@@ -35,6 +36,7 @@ _ROUGH, _SETTLED = 8.0, 1.0
 _MOST_LOOKS = 40
 _MOST_KNOTS, _FRAMES_PER_KNOT = 10, 3
 _DRIFT_MARGIN = 10.0  # of cost: odds of 150 to 1 before the model follows the last frames
+_FALLING = 0.7
 _TIME_BLOCKS, _TIME_PARTS = 10, 3
 _ALIKE = 0.2  # the correlation of residuals' signs
 _GROSS_MEDIANS, _LEAST_GROSS = 6.0, 3.0  # for a whole view, in what its residuals should be
@@ -42,11 +44,17 @@ _FISHEYE_VIEW, _FISHEYE_K1 = 0.55, -0.12  # rad off the axis; nearer, Brown's mo
 
 
 class Drift(NamedTuple):
-    """How far a camera moved from the first frame to the last: its view's swing and shift."""
+    """How far a camera moved from the first frame to the last: its view's swing and shift.
+
+    Attributes:
+        knock: the frame from which on a step was fitted, if one was.
+        error_mm: what as much creep again, without the knock, would add to the error of `locate`.
+    """
 
     deg: float
     mm: float
-    knock: int | None  # the frame from which on a step was fitted, if one was
+    knock: int | None
+    error_mm: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,18 +154,27 @@ class HandEyeFit:
 
     def drifts(self) -> dict[str, Drift]:
         result, values = {}, self.posterior.values
+        creeps = {name: self._undone(name, with_knock=False) for name in self.terms}
+        errors_mm = move_errors_mm(self.model(), creeps) if np.any([*creeps.values()]) else {}
         for name, term in self.terms.items():
-            twist, first = np.zeros(6), self.used[name].argmax()
-            if term.drift_basis is not None:
-                twist = term.drift_basis[first] @ values[term.sensor.names.drift]
+            twist = self._undone(name, with_knock=True)
             pose = term.sensor.names.pose
             at_mm = values[pose].translation_mm.reshape(-1, 3)[-1]
             # A turn and a slide look much alike, but how far the view has swung is well known.
             shift_mm, sight = np.cross(twist[:3], at_mm) + twist[3:], unit(at_mm)
             swing = np.linalg.norm(np.cross(sight, shift_mm)) / np.linalg.norm(at_mm)
             angle_deg = float(np.degrees(np.hypot(swing, twist[:3] @ sight)))
-            result[name] = Drift(angle_deg, float(np.linalg.norm(shift_mm)), self.knocks.get(name))
+            size = angle_deg, float(np.linalg.norm(shift_mm))
+            result[name] = Drift(*size, self.knocks.get(name), errors_mm.get(name, 0.0))
         return result
+
+    def _undone(self, name: str, with_knock: bool) -> Floats:
+        """The twist that takes a camera from where it ended to where it began."""
+        if (basis := self.terms[name].drift_basis) is None:
+            return np.zeros(6)
+        terms = slice(-6 if name in self.knocks and not with_knock else None)
+        drift = self.posterior.values[self.terms[name].sensor.names.drift]
+        return basis[self.used[name].argmax(), :, terms] @ drift[terms]
 
     def model(self) -> RigModel:
         """The cameras as they stood at the end."""
@@ -306,7 +323,9 @@ class HandEyeFit:
         drifting = replace(self, terms=terms, knocks=knocks)._solved(
             _ROUGH, blocks, scales, most_steps=3
         )
-        if drifting.posterior.surprise > self.posterior.surprise + _DRIFT_MARGIN:
+        # While a noise is still falling, the residuals lag behind it and the evidence looks poor.
+        falling = any(drifting.noise_mm(name) < _FALLING * self.noise_mm(name) for name in terms)
+        if not falling and drifting.posterior.surprise > self.posterior.surprise + _DRIFT_MARGIN:
             return self
         drifting = drifting._solved(_ROUGH)
         margin = self._solved(most_steps=2).posterior.surprise - drifting.posterior.surprise

@@ -60,6 +60,30 @@ def floor_mm(model: RigModel, on_wrist: bool) -> float:
     return expected_error(mm_per_reading(jacobian, noise), noise)
 
 
+def move_errors_mm(model: RigModel, twists: Mapping[str, Floats]) -> dict[str, float]:
+    """What each camera's unnoticed move (6,), in its own frame, adds to the error of `locate`.
+
+    They add up as squares. Where the moves push a point the same way, each is raised to match.
+    """
+    errors_mm: dict[str, float] = {}
+    for on_wrist in model.mounts:
+        names, points_mm = model.names_on(on_wrist), model.seen_points[on_wrist].probes_mm
+        jacobians = [model.per_mm(name, points_mm) for name in names]
+        noises = [model.sensors[name].noise(model.noises)[:3] for name in names]
+        gains = mm_per_reading(np.concatenate(jacobians, axis=1), np.concatenate(noises))
+        by_name = zip(names, by_camera(gains, [len(n) for n in noises]), jacobians, strict=True)
+        shifts_mm = []
+        for name, gain, jacobian in by_name:
+            mount2cam, twist = model.mount2cam(name), twists[name]
+            local_mm = np.cross(twist[:3], mount2cam.apply(points_mm)) + twist[3:]
+            shifts_mm.append((gain @ jacobian @ (local_mm @ mount2cam.rotation)[..., None])[..., 0])
+        own_mm = np.linalg.norm(shifts_mm, axis=2).mean(axis=1)
+        together_mm = np.linalg.norm(np.sum(shifts_mm, axis=0), axis=1).mean()
+        own_mm *= max(together_mm / (np.linalg.norm(own_mm) or 1.0), 1.0)
+        errors_mm |= dict(zip(names, own_mm.tolist(), strict=True))
+    return errors_mm
+
+
 def accuracy_of(model: RigModel, on_wrist: bool) -> Accuracy:
     names, (frames, points_mm, *_) = model.names_on(on_wrist), model.seen_points[on_wrist]
     sensors = [model.sensors[name] for name in names]

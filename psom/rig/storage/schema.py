@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from psom.core.hierarchy import Hierarchy
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
-from psom.rig.calibration import Calibration, Investment, Placement
+from psom.rig.calibration import Calibration, Creep, Investment, Placement
 from psom.rig.estimation.blocks import Gaussian
 from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor
@@ -200,5 +200,6 @@ CALIBRATION = record(
     rig_model=optional(_STORED_RIG_MODEL),
     wrist_accuracy=optional(record(Accuracy, "expected_mm noise_px model_px", sigma=_NAMED)),
     lag_ms=_NAMED,
+    creeps=by_name(record(Creep, "error_mm doubt")),
 )
 KINDS = {Calibration.KIND: CALIBRATION, Investment.KIND: INVESTMENT}

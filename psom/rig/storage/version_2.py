@@ -23,7 +23,8 @@ def read(kind: str, state: dict[str, Any]) -> Calibration | Investment:
         if chain := robot["chain"]:
             robot["chain"] = chain | {"coupling": np.zeros(len(chain["rotations"]) - 1)}
         model = model | {"robot": robot, "remeasured": {}}
-    stored = KINDS[kind].read(state | {"rig_model": model, "wrist_accuracy": state["wrist_part"]})
+    renamed = {"rig_model": model, "wrist_accuracy": state["wrist_part"], "creeps": {}}
+    stored = KINDS[kind].read(state | renamed)
     return stored if model else stored.amended(rig_model=_of_a_light(stored))
 
 

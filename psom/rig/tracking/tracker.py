@@ -74,7 +74,8 @@ class Tracker:
     """
 
     def __init__(self, model: Calibration) -> None:
-        self._model = model = as_calibration(model)
+        given = as_calibration(model)
+        self._model = model = given.with_creeps({})  # It follows the drift itself.
         self._sizes, self._lock = camera_sizes(model), threading.Lock()
         self._followers = {
             name: Follower(start, model.lag_ms.get(name, 0.0) / 1e3)
@@ -92,7 +93,7 @@ class Tracker:
         self._points: tuple[bytes, dict[str, Floats]] = b"", {}
         self._rooms: dict[str, Room] = {}
         self._reasons: dict[str, str] = {}
-        self._calibration: Calibration | None = model
+        self._calibration: Calibration | None = given
         self.last = Tracked("unseen", self._floor_mm)
 
     def see(
