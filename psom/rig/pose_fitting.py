@@ -26,7 +26,9 @@ from psom.rig.screening.drift import with_drift_to_come
 from psom.rig.screening.ledger import SetAside
 from psom.rig.screening.mounts import about_the_targets
 from psom.rig.screening.readings import refuse_misread_poses
+from psom.rig.screening.repeats import without_frozen_views
 from psom.rig.screening.scatter import inverted_sensors, loose_arm
+from psom.rig.screening.units import mixed_depth
 from psom.wording import length_text
 
 # Frames that are fitted at most; with more, the model's error is far below the noise.
@@ -90,10 +92,14 @@ def fit_poses(
             "Fit each from a file of its own."
         )
     rows = rows if poses.has_a_board(rows) else rows.replace(point_mm=None)
-    every_frame = timing.timed_frames(rows)
+    every_frame, frozen = without_frozen_views(rows, timing.timed_frames(rows))
     fit = fitted_frames(rows, every_frame, wrist, lenses, oriented, target_mm=target_mm)
     unused, mistakes, doubts = poses.unused(rows, fit)
     model, motion = fit.model(), motion_of(rows, fit)
+    for name in model.cameras:
+        optics = model.optics(name)
+        if optics and optics.depth and (cause := mixed_depth(name, optics.depth[0])):
+            raise InputError(f"{rows.source}: {cause}")
     if len(fit.frames) < len(every_frame):
         notes.append(
             f"Fitted {len(fit.frames):,} of {len(every_frame):,} frames, spread evenly; "
@@ -122,7 +128,7 @@ def fit_poses(
     too_large = [] if unknown else useless(calibration.expected_mm, diagonal_mm, loose)
     doubts += [*inverted_sensors(fit), *motion.doubts, *unknown, *too_large]
     notes += [loose] if loose and not too_large else []
-    set_aside = sorted([*set_aside, *unused], key=lambda entry: entry.line)
+    set_aside = sorted([*set_aside, *frozen, *unused], key=lambda entry: entry.line)
     notes += [*mistakes, *about, *motion.notes]
     residuals = _residuals(rows, fit, calibration)
     calibration = with_drift_to_come(calibration.amended(doubts=doubts), motion.drifts)
@@ -183,10 +189,10 @@ def fitted_frames(
             lags_s[name] = first.rough_lag_s(frames)
             frames = frames.only({name: frames.covered(lags_s[name])})
             first = Witness.of(frames, largest, first.optics, *own)
-        if oriented and (
-            not witnesses or on_wrist not in {w[0].on_wrist for w in witnesses.values()}
-        ):
-            refuse_misread_poses(rows, frames, first, centres_mm[on_wrist], lags_s.get(name))
+        if oriented:
+            confirmed = on_wrist in {each[0].on_wrist for each in witnesses.values()}
+            lag_s = lags_s.get(name)
+            refuse_misread_poses(rows, frames, first, centres_mm[on_wrist], lag_s, confirmed)
         others = [
             label
             for label in np.flatnonzero(counts >= (1 if fewest == _FEWEST_VIEWS else fewest))

@@ -5,12 +5,11 @@ import numpy as np
 from psom.arrays import Flags
 from psom.errors import InputError
 from psom.rig.geometry.workspace import RobotGrid
-from psom.rig.screening.ledger import Ledger, View
+from psom.rig.screening.ledger import MOST_OUTLIERS, Ledger, View
 from psom.rig.screening.mixups import fits_better_throughout, mixed_up_rows, possible_mixups
 from psom.rig.screening.moves import Suspicion, suspected_move
 from psom.rig.screening.outliers import Outliers, find_outliers
 
-MOST_OUTLIERS = 0.3  # of one camera's detections in one set-up
 _MOST_NOISE = 0.08  # of the pixels' radius
 _TELLING_RUN = 4  # outliers at either end of a set-up; so many in a row are no accident
 _BEYOND_A_RUN = 2

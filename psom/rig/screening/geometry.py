@@ -1,13 +1,13 @@
 """Whether there are enough positions, spread as the cameras need them."""
 
 from collections import Counter
-from itertools import combinations
 
 import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.rig.geometry.workspace import span_of
 from psom.rig.screening.ledger import Ledger, View
+from psom.rig.screening.repeats import refuse_copied_cameras
 
 POSITIONS_NEEDED = {2: 6, 3: 8}  # two more than fix a camera, so that rows can be held out
 _PLENTY_OF_SETUPS = 6
@@ -31,7 +31,7 @@ def check_geometry(ledger: Ledger) -> None:
     A set-up in which one did not is set aside for that camera, if plenty of others remain.
     """
     ndim = needed_ndim(ledger)
-    _refuse_copied_cameras(ledger)
+    refuse_copied_cameras(ledger.original.source, ledger.pixels)
     if ndim == 2 and len(strays := _off_the_plane(ledger, _STRAY_SHARE)):
         ledger.drop_rows(strays, "the position is off the plane of the other rows")
     views, everywhere_mm = ledger.views(), ledger.position_mm[ledger.seen]
@@ -88,12 +88,6 @@ def _stand_out(places_mm: Floats, kept: Integers) -> bool:
     plane = span_of(places_mm[kept])
     heights_mm = np.abs((places_mm - plane.origin_mm) @ np.cross(*plane.axes))
     return bool((np.delete(heights_mm, kept) > 2 * heights_mm[kept].max()).all())
-
-
-def _refuse_copied_cameras(ledger: Ledger) -> None:
-    for (first, one), (second, other) in combinations(ledger.pixels.items(), 2):
-        if np.array_equal(one, other, equal_nan=True):
-            raise ledger.refusal(f"cameras {first!r} and {second!r} hold the same pixels.")
 
 
 def _shortfall(position_mm: Floats, ndim: int, subject: str) -> str | None:

@@ -14,6 +14,7 @@ from psom.rig.geometry.resection import is_seen, seen_by_any
 from psom.rig.geometry.workspace import radius
 from psom.rig.recording import Recording
 
+MOST_OUTLIERS = 0.3  # of one camera's detections in one set-up
 _LISTED_RUNS = 6
 
 

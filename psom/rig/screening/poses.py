@@ -15,8 +15,8 @@ from psom.rig.geometry.resection import is_seen
 from psom.rig.learners.hand_eye_fit import HandEyeFit
 from psom.rig.recording import Recording
 from psom.rig.screening.blanks import LOST_MARKS
-from psom.rig.screening.detections import MOST_OUTLIERS
-from psom.rig.screening.ledger import SetAside, line_ranges
+from psom.rig.screening.ledger import MOST_OUTLIERS, SetAside, line_ranges
+from psom.rig.screening.repeats import refuse_copied_cameras
 
 _STILL_DEG = 0.1  # A controller's jitter; a third of a mm at the end of a 200 mm tool.
 _EXPLAINED = 0.15  # of a view's residual
@@ -89,6 +89,7 @@ def without_blanks(
             notes.append(f"Camera {name!r} is blank in every row and is left out.")
     if not readings:
         raise InputError(f"{recording.source} holds no pixel of any camera.")
+    refuse_copied_cameras(recording.source, readings)
     parts = (recording.position_mm, recording.orientation, recording.point_mm)
     placed = np.isfinite(np.hstack([part for part in parts if part is not None])).all(axis=1)
     seen = np.any([is_seen(each) for each in readings.values()], axis=0)

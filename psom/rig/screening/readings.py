@@ -1,7 +1,8 @@
 """The classic mistakes with flange poses. One that fits is named, and never adopted."""
 
 from collections.abc import Iterator
-from itertools import product
+from dataclasses import replace
+from itertools import chain, product
 
 import numpy as np
 
@@ -9,39 +10,60 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.estimation.frames import Frames
 from psom.rig.geometry.poses import Pose, from_angles
-from psom.rig.learners.guessing import Witness
+from psom.rig.learners.guessing import Witness, first_witness
 from psom.rig.recording import Recording
+from psom.rig.screening.units import SMALLER_UNITS
 
 _CLEARLY_BETTER = 2.5  # times less misfit
 _FITS = 0.2  # in rad or as a share of the motion, by a first guess with a rough lens
 _LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
+_SUSPECT = 0.05  # The rarer mistakes are tried only beyond it, which spares clean data their time.
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
 _OTHER_UNITS = 4.0  # A printed size is never off by so much.
 _NEAR_A_UNIT = 0.25  # in the log; a first guess of the size is seldom further off
-_UNITS = {1000.0: "metres", 10.0: "centimetres", 25.4: "inches"}
+_MIRRORED = (
+    "its image is mirrored: u and v are swapped, or one of them runs backwards. Give u to the "
+    "right and v downwards."
+)
 
 
 def refuse_misread_poses(
-    recording: Recording, frames: Frames, witness: Witness, centre_mm: Floats, lag_s: float | None
+    recording: Recording,
+    frames: Frames,
+    witness: Witness,
+    centre_mm: Floats,
+    lag_s: float | None,
+    poses_confirmed: bool,
 ) -> None:
-    """Raise if another reading of the poses clearly fits this witness better, or if none does."""
+    """Raise if another reading of the rows clearly fits this witness better, or if none does.
+
+    With `poses_confirmed` by another camera, only its own image is in question.
+    """
     guess = witness.guess(witness.flange_at(frames, lag_s))
     as_given = float(np.median(guess.misfits))
     light = witness.views is None
-    witnesses = [witness] if not light or as_given > _LIGHT_FITS else []
-    if as_given > (2 * _LIGHT_FITS if light else _FITS):
+    suspect = as_given > (_LIGHT_FITS if light else _SUSPECT)
+    witnesses = [witness] if (suspect or not light) and not poses_confirmed else []
+    if witnesses and as_given > (2 * _LIGHT_FITS if light else _FITS):
         witnesses += witness.with_other_lenses(frames, centre_mm)
-    tried = (
+    tried = [
         (each.misfit(poses), cause)
         for each in witnesses
-        for cause, poses in _readings(recording, frames, each)
-    )
+        for cause, poses in chain(
+            _readings(recording, frames, each),
+            _other_axes(frames.flange2base[each.used]) if suspect else (),
+        )
+    ]
+    if suspect and witness.optics is not None:
+        tried += _if_mirrored(frames, witness, centre_mm, lag_s)
     misfit, cause = min(tried, default=(np.inf, ""))
     if misfit < min(as_given / _CLEARLY_BETTER, _FITS):
         raise InputError(
             f"{recording.source}: the poses do not fit what {witness.name!r} saw, but they do if "
             f"{cause}"
         )
+    if poses_confirmed:
+        return
     if as_given > 2 * _FITS:
         raise InputError(
             f"{recording.source}: what {witness.name!r} saw does not follow the robot's poses, in "
@@ -123,6 +145,32 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
         )
 
 
+def _other_axes(poses: Pose) -> Iterator[tuple[str, Pose]]:
+    mistakes = {f"in {unit}": factor for unit, factor in SMALLER_UNITS.items()}
+    for axis, (mistake, factor) in product(range(3), (mistakes | {"reversed": -1.0}).items()):
+        position_mm = poses.translation_mm * np.where(np.arange(3) == axis, factor, 1)
+        yield (
+            f"the robot's {'xyz'[axis]} is {mistake}. Write x, y and z in one unit, along the axes "
+            "of the right-handed frame that the orientation is in.",
+            Pose(poses.rotation, position_mm),
+        )
+
+
+def _if_mirrored(
+    frames: Frames, witness: Witness, centre_mm: Floats, lag_s: float | None
+) -> list[tuple[float, str]]:
+    """Both hands get the lens that suits them, or a wrong given lens could pass for a mirror."""
+    name, among = witness.name, np.isin(np.arange(len(frames)), witness.used)
+
+    def misfit(columns: list[int]) -> float:
+        own = replace(frames, readings={name: frames.readings[name][..., columns]})
+        best = first_witness(own, among, {}, name, witness.on_wrist, True, centre_mm)
+        return best.misfit(best.flange_at(own, lag_s))
+
+    mirrored = misfit([1, 0])
+    return [(mirrored, _MIRRORED)] if _CLEARLY_BETTER * mirrored < misfit([0, 1]) else []
+
+
 def _size_mistake(scale: float, witness: Witness) -> str:
     target = "the target's points" if witness.optics else f"the positions from {witness.name!r}"
     small, ratio = (target, scale) if scale > 1 else ("the robot's positions", 1 / scale)
@@ -132,7 +180,7 @@ def _size_mistake(scale: float, witness: Witness) -> str:
         if witness.optics
         else f"the marker's size that {witness.name!r} was told"
     )
-    for factor, unit in _UNITS.items():
+    for unit, factor in SMALLER_UNITS.items():
         if abs(np.log(ratio / factor)) < _NEAR_A_UNIT:
             return (
                 f"mixed units: {finding}, as if {small} were in {unit}. Write both in the unit "

@@ -9,7 +9,7 @@ from psom.rig.geometry.workspace import radius, span_of
 from psom.rig.screening.geometry import POSITIONS_NEEDED
 from psom.rig.screening.ledger import Ledger, View
 
-_SMALLER_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
+SMALLER_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 _SIZE_GAP = 5.0
 _CLEARLY_BETTER = 3.0
 _SQUARE, _NOT_SQUARE = 1.06, 1.2  # ratios of a pixel's longest to its shortest side
@@ -39,17 +39,19 @@ def refuse_mixed_lengths(ledger: Ledger) -> None:
 
 
 def refuse_mixed_depth(ledger: Ledger, view: View) -> None:
-    """A depth changes by 1 mm for each mm along the optical axis."""
     depth = robust_dlt(view.position_mm, view.pixels).depth
-    if depth is None:
-        return
-    slope = float(np.linalg.norm(depth[:3]))
-    if not 1 / _WRONG_DEPTH < slope < _WRONG_DEPTH:
-        raise ledger.refusal(
-            f"mixed units: the depth of camera {view.camera!r} changes by {slope:.3g} for each "
-            "mm that the robot moves towards it. Check the units of depth and position.",
-            view.setup,
-        )
+    if depth is not None and (cause := mixed_depth(view.camera, float(np.linalg.norm(depth[:3])))):
+        raise ledger.refusal(cause, view.setup)
+
+
+def mixed_depth(camera: str, gain: float) -> str | None:
+    """A depth changes by 1 mm for each mm along the optical axis."""
+    if 1 / _WRONG_DEPTH < gain < _WRONG_DEPTH:
+        return None
+    return (
+        f"mixed units: the depth of camera {camera!r} changes by {gain:.3g} for each mm that the "
+        "robot moves towards it. Check the units of depth and position."
+    )
 
 
 def refuse_mixed_angles(ledger: Ledger) -> None:
@@ -90,7 +92,7 @@ def _refuse_mixed_rows(ledger: Ledger, view: View) -> None:
         return
     small = sizes <= ordered[gaps.argmax()]
     as_given = _misfit(view.position_mm, view)
-    for unit, factor in _SMALLER_UNITS.items():
+    for unit, factor in SMALLER_UNITS.items():
         converted = _misfit(view.position_mm * np.where(small, factor, 1)[:, None], view)
         if _CLEARLY_BETTER * converted < as_given:
             raise ledger.refusal(
@@ -105,7 +107,7 @@ def _refuse_mixed_axes(ledger: Ledger, views: list[View]) -> None:
     flat = span_of(views[0].position_mm).ndim < 3
     if not flat and max(_squareness(view.position_mm, view) for view in views) < _NOT_SQUARE:
         return
-    for unit, factor in _SMALLER_UNITS.items():
+    for unit, factor in SMALLER_UNITS.items():
         for axes in np.vstack([np.eye(3), 1 - np.eye(3)]).astype(bool):
             if all(_mends(np.where(axes, factor, 1), view, flat) for view in views):
                 names = " and ".join(np.array(list("xyz"))[axes])

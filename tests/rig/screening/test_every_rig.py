@@ -1,0 +1,92 @@
+"""The mistakes that a recording of a light is refused for, on every rig of flange poses."""
+
+import numpy as np
+import pytest
+from board_rigs import DISTORTION, MATRIX, RIGS, miss_mm
+
+from psom import InputError, rig
+
+POSES = 20
+WITH_CAMERAS = "stereo", "lone", "depth", "wrist", "light", "tag"
+
+
+def recorded(name):
+    cell = RIGS[name](seed=41)
+    return cell, cell.record(cell.poses(POSES))
+
+
+def with_last_camera(rows, change):
+    """`change` takes and gives its readings as (frames, points, size)."""
+    name, read = [*rows.readings.items()][-1]
+    changed = {name: change(read.reshape(POSES, -1, read.shape[1]).copy()).reshape(read.shape)}
+    if rows.target_poses:
+        return rows.replace(target_poses=changed)
+    return rows.replace(pixels=rows.pixels | changed)
+
+
+def swapped(read):
+    read[..., :2] = read[..., [1, 0]]
+    return read
+
+
+def upwards(read):
+    read[..., 1] = 720 - read[..., 1]
+    return read
+
+
+def frozen_from(frame):
+    return lambda read: read[np.minimum(np.arange(POSES), frame - 1)]
+
+
+@pytest.mark.parametrize("name", WITH_CAMERAS)
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [(swapped, "is mirrored"), (upwards, "is mirrored"), (frozen_from(10), "may be frozen")],
+)
+def test_a_mistake_in_one_cameras_columns_is_named(name, change, cause):
+    cell, rows = recorded(name)
+    with pytest.raises(InputError, match=f"{rows.cameras[-1]!r}.*{cause}"):
+        rig.fit(with_last_camera(rows, change), wrist=list(cell.wrist))
+
+
+@pytest.mark.parametrize("name", [*WITH_CAMERAS, "pose"])
+@pytest.mark.parametrize(
+    ("factors", "cause"), [([1, 1, 0.1], "z is in centimetres"), ([1, -1, 1], "y is reversed")]
+)
+def test_a_mistake_in_one_axis_is_named(name, factors, cause):
+    cell, rows = recorded(name)
+    with pytest.raises(InputError, match=cause):
+        rig.fit(rows.replace(position_mm=rows.position_mm * factors), wrist=list(cell.wrist))
+
+
+@pytest.mark.parametrize("name", ["stereo", "light", "tag"])
+def test_copied_columns_are_refused_by_fit_and_adapt(name):
+    _, rows = recorded(name)
+    copied = rows.replace(pixels=dict.fromkeys(rows.pixels, rows.pixels["left"]))
+    with pytest.raises(InputError, match="'left' and 'right' hold the same pixels"):
+        rig.fit(copied)
+    with pytest.raises(InputError, match="hold the same pixels"):
+        rig.adapt(rig.fit(rows).model, copied)
+
+
+def test_depths_in_metres_are_refused():
+    _, rows = recorded("depth")
+    with pytest.raises(InputError, match=r"depth of camera 'cam' changes by 0\.001"):
+        rig.fit(with_last_camera(rows, lambda read: read / [1, 1, 1000]))
+
+
+@pytest.mark.parametrize("name", [*WITH_CAMERAS, "pose"])
+def test_a_few_frozen_views_are_set_aside_and_cost_little(name):
+    cell, rows = recorded(name)
+    fit = rig.fit(with_last_camera(rows, frozen_from(17)), wrist=list(cell.wrist))
+    frozen = [each.line for each in fit.set_aside if each.reason == "the image is frozen"]
+    assert frozen == rows.lines[17 * len(cell.points_mm) :].tolist()
+    assert fit.doubts == () and miss_mm(fit.model, cell) < 2 * fit.model.expected_mm < 3
+
+
+@pytest.mark.parametrize("name", ["stereo", "light"])
+def test_a_wrong_given_lens_is_not_taken_for_a_mirror(name):
+    cell, rows = recorded(name)
+    lens = rig.Lens(*MATRIX[[0, 1, 0, 1], [0, 1, 2, 2]] * [1.5, 1.5, 1, 1], *DISTORTION)
+    fit = rig.fit(rows, lenses={"right": lens})
+    assert miss_mm(fit.model, cell) < 2 * fit.model.expected_mm
