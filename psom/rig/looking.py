@@ -11,6 +11,7 @@ from psom.rig import remounts
 from psom.rig.calibration import Calibration, Placement
 from psom.rig.estimation.starts import FEWEST_POINTS
 from psom.rig.learners import messages
+from psom.rig.learners.mount_prior import unturned
 from psom.rig.looks import Evidence, Fitted, Looks, Shift, as_model_saw, lags_ms
 from psom.rig.model.next_look import best_look
 from psom.rig.model.rig_model import RigModel
@@ -27,6 +28,11 @@ _LOOK_AGAIN = (
 _ASSUMED = (
     "Assumed, not checked: the target has not been remounted or moved. "
     f"{remounts.LOOKS_AFTER_A_REMOUNT} looks at different orientations would show that."
+)
+_MEASURE_AGAIN = "If it was, measure it and fit again: this arm cannot tilt to show where it sits."
+_ASSUMED_UNTILTED = (
+    "Assumed, not checked: the target has not been remounted or moved. Along an axis that the tool "
+    "does not tilt, that would look just like a move of the cameras."
 )
 
 
@@ -152,12 +158,19 @@ def _remounted(
     """The fit with a target's new place, if the looks show one; a doubt if they only hint at it."""
     groups = remounts.suspects(seen, moved)
     few = not seen.has_orientations(remounts.LOOKS_AFTER_A_REMOUNT)
+    untilted = len(unturned([seen.frames.flange2base.rotation])) > 0
+    cannot_tilt = untilted and len(unturned([seen.model.looks.flange2base.rotation])) > 0
     if (
         groups
         and len(seen.frames) > 1
         and (found := remounts.refitted(seen, evidence, groups, moved))
     ):
         fit, names = found
+        if cannot_tilt:
+            doubts |= dict.fromkeys(
+                names, f"The target seems to have been remounted. {_MEASURE_AGAIN}"
+            )
+            return held
         if remounts.could_be_a_bump(seen, evidence, fit):
             cause = "Either a camera moved between the looks, or the target was remounted."
             doubts |= dict.fromkeys(names, f"{cause} {_LOOK_AGAIN}")
@@ -173,11 +186,13 @@ def _remounted(
         if stayed:
             cause = f"as {messages.listed(list(map(repr, stayed)))} would then not have moved"
             advice = _LOOK_AGAIN if few else "Add looks that are tilted further."
+            advice = _MEASURE_AGAIN if cannot_tilt else advice
             doubts |= dict.fromkeys(
                 names, f"The target seems to have been remounted, {cause}. {advice}"
             )
-        elif few and _ASSUMED not in notes:
-            notes.append(_ASSUMED)
+        elif few or untilted:
+            assumed = _ASSUMED if few and not cannot_tilt else _ASSUMED_UNTILTED
+            notes += [assumed] * (assumed not in notes)
     return None
 
 

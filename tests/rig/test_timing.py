@@ -147,6 +147,18 @@ def test_a_tracker_follows_the_drift_and_drops_its_term():
     assert tracker.calibration.doubts == ()
 
 
+def test_a_tracker_keeps_the_drift_of_a_camera_that_it_never_saw():
+    cell, fit = drifting(True)
+    tracker, later = rig.Tracker(fit.model), deepcopy(cell)
+    for time_s, flange in enumerate(later.poses(10)):
+        rows = later.record(flange[None])
+        seen = {"right": rows.pixels["right"]}
+        last = tracker.see(time_s, seven(flange[None])[0], seen, rows.point_mm)
+    assert last.status == "doubted" and tracker.calibration.doubts == fit.doubts
+    for expected_mm in (last.expected_mm, tracker.calibration.expected_mm):
+        assert expected_mm == pytest.approx(fit.model.expected_mm, rel=0.05)
+
+
 def test_one_knock_is_no_drift_to_come():
     cell, fit = drifting(True, jump=True)
     assert fit.drifts["left"].knock == 15 and fit.doubts == ()

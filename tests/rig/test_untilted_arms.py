@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from board_rigs import RIGS, miss_mm, pose
+from board_rigs import RIGS, facing, miss_mm, pose
 
 from psom import InputError, load, rig
 
@@ -51,6 +51,51 @@ def test_a_model_adapts_from_one_look_and_keeps_the_measured_height():
         adapted = rig.adapt(model, cell.record(cell.poses(looks)))
         assert adapted.doubts == ()
         assert miss_mm(adapted, cell) < 2 * adapted.expected_mm < 5
+
+
+@pytest.mark.parametrize("name", ["lone", "pose"])
+def test_a_remount_asks_for_a_new_measurement_and_a_move_says_what_it_assumed(name):
+    cell, rows, origin_mm = recorded(name, ONE_AXIS)
+    model = rig.fit(rows, target_mm=origin_mm).model
+    cell.fixed = cell.anywhere()
+    adapted = rig.adapt(model, cell.record(cell.poses(6)))
+    assert adapted.doubts == () and "does not tilt" in adapted.notes[0]
+    cell.mount = pose(shift_mm=(10, 5, 0)) @ cell.mount
+    adapted = rig.adapt(model, cell.record(cell.poses(6)))
+    assert "measure it and fit again" in adapted.doubts[0]
+
+
+@pytest.mark.parametrize("name", ["stereo", "pose", "wrist"])
+def test_one_wrong_orientation_does_not_pass_for_a_tilt(name):
+    cell, rows, origin_mm = recorded(name, ONE_AXIS)
+    orientation = np.where((rows.frame == rows.frame[0])[:, None], [0, 0, 0, 1], rows.orientation)
+    rows = rows.replace(orientation=orientation)
+    fit = rig.fit(rows, wrist=list(cell.wrist), target_mm=origin_mm)
+    assert fit.doubts == () and camera_off_mm(fit.model, cell) < 8
+
+
+def test_a_slight_tilt_is_used_and_outweighs_a_wrong_measurement():
+    cell, rows, origin_mm = recorded("stereo", (2, 2, 40))
+    fit = rig.fit(rows)
+    assert fit.doubts == () and miss_mm(fit.model, cell) < 1.5
+    assert "--target-mm gives" in rig.fit(rows, target_mm=-origin_mm).doubts[0]
+
+
+def test_a_board_at_one_height_keeps_a_plausible_lens_and_says_what_it_assumed():
+    cell = RIGS["lone"](tilt_deg=NO_AXIS, mount=pose(shift_mm=(-90, -60, 120)), seed=11)
+    cell.fixed = {"cam": facing((1700, 50, 400), (720, 50, 400))}
+    flanges = cell.poses(20)
+    flanges[:, 0, 3] = 600
+    fit = rig.fit(cell.record(flanges), target_mm=cell.mount[:3, 3])
+    assert fit.model.cameras["cam"].lens.fx_px > 400
+    assert any("the camera is fixed in the room" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gantrys_wrist_camera_that_was_not_declared_is_named(seed):
+    cell = RIGS["wrist"](tilt_deg=NO_AXIS, seed=seed)
+    with pytest.raises(InputError, match="they do if 'hand' is on the wrist"):
+        rig.fit(cell.record(cell.poses(20)))
 
 
 def test_a_wrist_camera_that_was_remounted_is_level_with_the_flange_at_the_end():

@@ -7,6 +7,8 @@ import numpy as np
 from psom.rig.estimation.blocks import Block, Scale
 from psom.rig.estimation.measurement import Sensor, Sightings
 from psom.rig.estimation.robust import LEAST_NOISE, noise_from_median
+from psom.rig.geometry.poses import Pose, unit
+from psom.rig.geometry.workspace import Span
 
 # The standard deviations of OPTICS_SIZE offsets. The focal length and the principal point start
 # from a rough guess. Ones stand for the parts whose size the data decide, by _LENS_SCALES.
@@ -21,6 +23,7 @@ _LENS_SCALES = {
 # What a careful calibration with a board leaves uncertain. The data scale it as a whole.
 _GIVEN_OPTICS = np.array([3e-3, 5e-4, 3e-3, 3e-3, 5e-3, 0.01, 3e-4, 3e-4, 0.01, 0.1, 100])
 _GIVEN_LOG_SD = 1.5
+_HEAD_ON_ZOOM_SD = 0.05
 # A fit starts with wide priors: narrowing one is safe, but a narrow one can trap the fit.
 WIDE_START = 4.0
 
@@ -47,6 +50,19 @@ def optics_prior(sensor: Sensor, given: bool = False) -> tuple[Block, dict[str, 
         powers[name := f"{sensor.name}.{part}"] = np.isin(np.arange(len(used)), offsets)
         scales[name] = Scale(usual * WIDE_START ** (log_sd / 2), usual, log_sd)
     return Block.zero(used * _UNKNOWN_OPTICS, powers), scales
+
+
+def held_if_head_on(lens: Block, sensor: Sensor, span: Span, pivot2cam: Pose) -> Block:
+    """For points that span this on the sensor's mount.
+
+    A plane seen head-on fits any focal length, and noise would pull that to zero and the camera
+    down onto the plane. So it may leave its first guess only as far as the plane is tilted.
+    """
+    if span.ndim != 2 or sensor.optics is None or sensor.optics.depth:
+        return lens
+    sine_of_tilt = float(np.linalg.norm(span.axes @ unit(pivot2cam.origin_mm)))
+    zoom_sd = min(lens.sd[0], max(sine_of_tilt, _HEAD_ON_ZOOM_SD))
+    return lens._replace(sd=np.append(zoom_sd, lens.sd[1:]))
 
 
 def noise_priors(term: Sightings, values: Mapping[str, object]) -> dict[str, Scale]:

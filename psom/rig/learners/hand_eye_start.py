@@ -10,11 +10,12 @@ from psom.arrays import Flags, Floats, Integers
 from psom.rig.estimation.blocks import POSE_SD, Block
 from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import POSE_ERROR, Sensor, Sightings
-from psom.rig.estimation.priors import noise_priors, optics_prior
+from psom.rig.estimation.priors import held_if_head_on, noise_priors, optics_prior
 from psom.rig.estimation.solver import Posterior
 from psom.rig.estimation.starts import HandEyeGuess, resect_views
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, nearest_rotation
+from psom.rig.geometry.workspace import span_of
 from psom.rig.learners.guessing import Witness, astray
 from psom.rig.learners.hand_eye_priors import LAG_SD_S, box_around, shape_prior, sized_by_kind
 from psom.rig.learners.mount_prior import OpenDirections
@@ -51,10 +52,10 @@ def started(
         targets.setdefault(witness.on_wrist, guess)
     oriented, open_directions = firsts[0][0].oriented, {}
     for on_wrist, guess in targets.items() if oriented else ():
-        seen = [frames.showing(w.name) for w, _ in firsts if w.on_wrist == on_wrist]
-        turns = frames.flange2base.rotation[np.any(seen, axis=0)]
+        views = (pair for own in guesses.values() for pair in own if pair[0].on_wrist == on_wrist)
+        turns = [frames.flange2base.rotation[w.used[~astray(each.misfits)]] for w, each in views]
         open_directions[on_wrist] = own_directions = OpenDirections.of(
-            turns.mT if on_wrist else turns, target_mm
+            [each.mT if on_wrist else each for each in turns], target_mm
         )
         slid = own_directions.slid(guess, centres_mm[on_wrist], on_wrist)
         targets[on_wrist] = guess._replace(target2holder=slid)
@@ -93,7 +94,10 @@ def started(
         blocks[names.pose] = Block(pose[0] if rows is None else pose)
 
         if optics is not None:
-            blocks[names.optics], lens_scales = optics_prior(sensor, name in given)
+            lens, lens_scales = optics_prior(sensor, name in given)
+            points_mm = target2mount[:, None].apply(frames.points_mm - centres_mm[on_wrist])
+            span = span_of(points_mm[frames.seen(name) & used[name][:, None]])
+            blocks[names.optics] = held_if_head_on(lens, sensor, span, pose[-1])
             scales |= lens_scales
         blocks[names.target] = Block(target, oriented * POSE_SD)
         if oriented and sized:

@@ -5,7 +5,7 @@ no reading. A SCARA leaves one such direction open, and a gantry that never turn
 a measurement by the user decides. Without one, whatever rides on the flange is taken to be near it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,10 +21,17 @@ from psom.rig.geometry.poses import Pose, nearest_rotation, skew
 _MEASURED_SD_MM = 0.5  # a careful reading of a ruler
 _NEAR_THE_FLANGE_MM = 200.0  # a standard deviation; about a tool's length
 
-# A direction that swings by less than this, as a root mean square, places the target 30 times worse
-# than one view does. A ruler is then the better tool.
-_UNTURNED = np.radians(2.0)
+# A root mean square, above a controller's jitter. Any real tilt is left to the fit, whose
+# covariance then says whether it was enough.
+_UNTURNED = np.radians(0.25)
 _MEASURES = 0.5  # of a direction: a measured axis must lie this much along it to settle it
+
+
+def unturned(rotations: Sequence[Floats]) -> Floats:
+    """(k, 3): the directions that no rotation (frames, 3, 3) swings within its own set-up."""
+    swings = np.concatenate([each - each.mean(axis=0) for each in rotations])
+    squares, directions = np.linalg.eigh(np.mean(swings.mT @ swings, axis=0))
+    return directions.T[squares < _UNTURNED**2]
 
 
 class OpenDirections(NamedTuple):
@@ -47,20 +54,18 @@ class OpenDirections(NamedTuple):
     holder2mount: Floats
 
     @classmethod
-    def of(cls, holder2mount: Floats, target_mm: Floats | None) -> "OpenDirections":
-        """From the rotations (frames, 3, 3), and the target's origin with NaN where unmeasured."""
+    def of(cls, holder2mount: Sequence[Floats], target_mm: Floats | None) -> "OpenDirections":
+        """From rotations as for `unturned`, and the target's origin with NaN where unmeasured."""
         target_mm = np.full(3, np.nan) if target_mm is None else target_mm
-        swings = holder2mount - holder2mount.mean(axis=0)
-        squares, directions = np.linalg.eigh(np.mean(swings.mT @ swings, axis=0))
-        unturned = directions.T[squares < _UNTURNED**2]
-        mixes, shares, axes = np.linalg.svd(unturned * np.isfinite(target_mm), full_matrices=False)
-        directions, settled = mixes.T @ unturned, shares > _MEASURES
+        free = unturned(holder2mount)
+        mixes, shares, axes = np.linalg.svd(free * np.isfinite(target_mm), full_matrices=False)
+        directions, settled = mixes.T @ free, shares > _MEASURES
         return cls(
             directions[settled],
             axes[settled] / shares[settled, None],
             directions[~settled],
             np.nan_to_num(target_mm),
-            nearest_rotation(holder2mount.sum(axis=0)),
+            nearest_rotation(np.concatenate(holder2mount).sum(axis=0)),
         )
 
     def slid(self, guess: HandEyeGuess, centre_mm: Floats, on_wrist: bool) -> Pose:

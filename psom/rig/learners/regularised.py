@@ -18,7 +18,14 @@ from psom.errors import InputError
 from psom.rig.estimation.blocks import NONE, Block, Scale
 from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor, Sightings
-from psom.rig.estimation.priors import MOVES_SD, WIDE_START, decaying, noise_priors, optics_prior
+from psom.rig.estimation.priors import (
+    MOVES_SD,
+    WIDE_START,
+    decaying,
+    held_if_head_on,
+    noise_priors,
+    optics_prior,
+)
 from psom.rig.estimation.solver import Posterior, solve
 from psom.rig.estimation.starts import resect_views
 from psom.rig.estimation.validation import LeftOut, chunks, left_out, unseen
@@ -40,9 +47,6 @@ _USUAL_SKEW_PX, _SKEW_LOG_SD = 0.2, 1.5  # Only glass or water in the way skews 
 _WIDE_VIEW = 0.38  # rad from the middle; within it a fisheye is just a barrel
 _BENT = 0.015  # of the pixels' radius: a DLT that misses by more hints at a wide view
 _FISHEYE_FOCALS = (1.2, 2.5)  # in radii of the pixels
-# A plane seen head-on fits any focal length, and noise would pull that to zero and the camera down
-# onto the plane. So it may leave its first guess only as far as the plane is tilted.
-_HEAD_ON_ZOOM_SD = 0.05
 FISHEYE_MARGIN = 8.0  # of cost. Other tools take an ordinary lens more readily.
 
 Start = tuple[Sensor, Pose]
@@ -96,10 +100,7 @@ class Regularised:
         for sensor, pose in starts:
             blocks[sensor.names.pose] = Block(pose)
             lens, lens_scales = optics_prior(sensor, sensor.name in given)
-            if span.ndim == 2 and pixels[sensor.name].shape[1] == 2:
-                sine_of_tilt = float(np.linalg.norm(span.axes @ unit(pose.origin_mm)))
-                lens.sd[0] = min(lens.sd[0], max(sine_of_tilt, _HEAD_ON_ZOOM_SD))
-            blocks[sensor.names.optics] = lens
+            blocks[sensor.names.optics] = held_if_head_on(lens, sensor, span, pose)
             scales |= lens_scales
         if terms is not None:
             _add_model_errors(starts, terms, blocks, scales)

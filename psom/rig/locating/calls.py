@@ -135,9 +135,10 @@ def _as_level(z_mm: Any) -> float:
 def _refuse_unplaced_depths(mount: Mount, camera: str, depths_mm: Any) -> None:
     """A point cloud has no statuses, so what would make all of it wrong is an error."""
     model, nearest_mm = mount.model, mount.nearest_mm[camera]
-    if not (depths_mm >= nearest_mm).any() and (depths_mm > 0).any():
+    deepest_mm = np.max(depths_mm, initial=0, where=np.isfinite(depths_mm))
+    if 0 < deepest_mm < nearest_mm:
         raise InputError(
-            f"No depth exceeds {np.nanmax(depths_mm):.3g} mm, far nearer than anything that "
+            f"No depth exceeds {deepest_mm:.3g} mm, far nearer than anything that "
             f"{camera!r} saw in its recording. Give the depths in mm, not in metres."
         )
     if mount.may_be_mirrored:

@@ -36,8 +36,8 @@ _GRID = np.array(list(product((-1.0, 0.0, 1.0), repeat=3)))
 _TO_POWERS = np.linalg.inv(np.prod(_GRID[:, None] ** (1 - _GRID), axis=-1))  # highest first
 _FAITHFUL = 0.2  # by how much interpolating may be off in the error of any probe
 _LEFT_MM = 0.002
-# Of the least recorded distance. No lens is sharp at both, and a depth in metres lies far below it.
-_NEAREST = 0.1
+# Of the least recorded distance. No lens is sharp at both, and a depth in cm or m lies below it.
+_NEAREST = 0.2
 _FLANGE_AT_REST = np.zeros((1, FLANGE_ROWS, LANES))
 _FLANGE_AT_REST[0, [0, 4, 8, KEPT_SHARE]] = 1
 

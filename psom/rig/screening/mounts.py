@@ -8,6 +8,7 @@ from psom.arrays import Floats
 from psom.rig.estimation.frames import flange_poses
 from psom.rig.estimation.measurement import Sensor
 from psom.rig.geometry.poses import log, nearest_rotation
+from psom.rig.geometry.workspace import span_of
 from psom.rig.learners.mount_prior import OpenDirections, origin_of
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
@@ -49,6 +50,8 @@ def about_the_targets(
             (doubts if unknown else notes).append(text)
         if target_mm is not None:
             doubts += _contradicted(model, sensor, target_mm)
+        if len(directions.measured) + len(directions.unknown) == 3:
+            notes += _about_the_mount(recording, on_wrist)
         notes += _about_the_size(model, sensor)
     return notes, doubts
 
@@ -118,6 +121,16 @@ def _contradicted(model: RigModel, sensor: Sensor, target_mm: Floats) -> list[st
         f"--target-mm gives {point_text(target_mm)}, but the robot's motion puts the target's "
         f"origin at {point_text(fitted_mm)} in {_HOLDER[sensor.on_wrist]}. The origin is where the "
         "points' x, y and z are 0. Check that you measured to it, along the axes of that frame."
+    ]
+
+
+def _about_the_mount(recording: Recording, on_wrist: bool) -> list[str]:
+    if span_of(recording.position_mm).ndim == 3:
+        return []
+    taken = "on the wrist" if on_wrist else "fixed in the room, as --wrist was not given"
+    return [
+        f"Assumed, not checked: the camera is {taken}. If the tool moves in one plane and never "
+        "turns, both give the same images. Poses at a second height would tell."
     ]
 
 

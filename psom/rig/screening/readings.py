@@ -15,6 +15,7 @@ from psom.rig.recording import Recording
 from psom.rig.screening.units import SMALLER_UNITS
 
 _CLEARLY_BETTER = 2.5  # times less misfit
+_ALIKE = 1.2
 _FITS = 0.2  # in rad or as a share of the motion, by a first guess with a rough lens
 _LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
 _SUSPECT = 0.05  # The rarer mistakes are tried only beyond it, which spares clean data their time.
@@ -56,7 +57,9 @@ def refuse_misread_poses(
     ]
     if suspect and witness.optics is not None:
         tried += _if_mirrored(frames, witness, centre_mm, lag_s)
-    misfit, cause = min(tried, default=(np.inf, ""))
+    # The usual mistakes come first, and on an arm that hardly turns several fit alike.
+    least = min(tried, default=(np.inf, ""))
+    misfit, cause = next((each for each in tried if each[0] <= _ALIKE * least[0]), least)
     if misfit < min(as_given / _CLEARLY_BETTER, _FITS):
         raise InputError(
             f"{recording.source}: the poses do not fit what {witness.name!r} saw, but they do if "

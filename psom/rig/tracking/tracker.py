@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Flags, Floats
 from psom.errors import InputError, unknown_name
-from psom.rig.calibration import Calibration, as_calibration, camera_sizes
+from psom.rig.calibration import Calibration, Creep, as_calibration, camera_sizes
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.learners.restoring import NUDGE
@@ -76,12 +76,14 @@ class Tracker:
     def __init__(self, model: Calibration) -> None:
         given = as_calibration(model)
         self._model = model = given.with_creeps({})  # It follows the drift itself.
+        self._creeps = given.creeps
         self._sizes, self._lock = camera_sizes(model), threading.Lock()
         self._followers = {
             name: Follower(start, model.lag_ms.get(name, 0.0) / 1e3)
             for name, start in starts_of(model).items()
         }
         self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
+        self._followed_mm = self._floor_mm
         self._limits_mm2 = {name: _limits_mm2(each.start) for name, each in self._followers.items()}
         self._unplaced = {name for name, placement in model.placements.items() if placement.doubts}
         placing = {doubt for name in self._unplaced for doubt in model.placements[name].doubts}
@@ -229,11 +231,11 @@ class Tracker:
                 if each.followed or each.moved
             }
             # A doubted model keeps its earlier error, which is what a repair leads back to.
-            expected_mm = self._model.expected_mm if self._reasons else last.expected_mm
+            expected_mm = self._model.expected_mm if self._reasons else self._followed_mm
         doubts = self._doubts if cameras else (*self._doubts, _NOTHING_SEEN)
         calibration = resampled(
             self._model, cameras, doubts, lag_ms=lag_ms, expected_mm=expected_mm
-        )
+        ).with_creeps({n: creep for n, creep in self._creeps.items() if n not in cameras})
         with self._lock:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration
@@ -343,9 +345,10 @@ class Tracker:
         return self._rooms[name]
 
     def _judge(self, now_s: float) -> Tracked:
-        reasons, added_mm2, noisiness = {}, 0.0, []
+        reasons, added_mm2, noisiness, creeps = {}, 0.0, [], list[Creep]()
         for name, each in self._followers.items():
             if not (each.followed or each.moved):
+                creeps += [self._creeps[name]] if name in self._creeps else []
                 continue
             error_mm2, (first_mm2, repaired_mm2, vague_mm2) = (
                 each.error_mm2.item(),
@@ -371,10 +374,14 @@ class Tracker:
         louder = math.hypot(*noisiness) / math.sqrt(len(noisiness) or 1) / _AS_NOISY
         pose_mm = _MEAN_OVER_RMS * math.sqrt(max(added_mm2, 0))
         expected_mm, self._reasons = math.hypot(self._floor_mm * max(louder, 1), pose_mm), reasons
-        if not reasons:
-            return Tracked(
-                "doubted" if self._doubts else "ok" if noisiness else "unseen", expected_mm
+        self._followed_mm, doubted = expected_mm, bool(self._doubts)
+        for creep in creeps:  # Of cameras that it has yet to measure anew.
+            expected_mm, doubted = (
+                math.hypot(expected_mm, creep.error_mm),
+                doubted or bool(creep.doubt),
             )
+        if not reasons:
+            return Tracked("doubted" if doubted else "ok" if noisiness else "unseen", expected_mm)
         status = next(status for status in _DOUBTS if status in reasons.values())
         return Tracked(status, expected_mm, tuple(n for n in reasons if reasons[n] == "moved"))
 

@@ -187,11 +187,12 @@ def test_a_depth_of_zero_is_none_and_a_point_behind_a_camera_has_no_answer():
 @pytest.mark.parametrize(
     ("name", "in_mm"), [("depth", [640, 360, 1100]), ("pose", [10, 20, 1100, 0, 0, 0, 1])]
 )
-def test_a_distance_in_metres_has_no_answer(name, in_mm):
+@pytest.mark.parametrize("factor", [10, 1000])
+def test_a_distance_in_another_unit_has_no_answer(name, in_mm, factor):
     _, model = fitted(name)
-    in_metres = np.array(in_mm, float)
-    in_metres[2 if name == "depth" else slice(3)] /= 1000
-    found = rig.locate(model, {model.camera_names[0]: [in_mm, in_metres]})
+    too_small = np.array(in_mm, float)
+    too_small[2 if name == "depth" else slice(3)] /= factor
+    found = rig.locate(model, {model.camera_names[0]: [in_mm, too_small]})
     assert found.status.tolist() == ["ok", "no_solution"]
 
 
@@ -314,7 +315,7 @@ def test_a_point_cloud_lies_where_opencv_and_the_true_camera_put_it(name):
         ("depth", ("can", np.ones((2, 2))), "mean 'cam'"),
         ("depth", ("cam", np.ones((2, 2, 3))), r"\(height, width\)"),
         ("wrist", ("hand", np.ones((2, 2))), "need the flange's pose"),
-        ("depth", ("cam", [[0, 1.1], [np.nan, 1.2]]), "No depth exceeds 1.2 mm.*not in metres"),
+        ("depth", ("cam", [[0, np.inf], [np.nan, 1.2]]), "No depth exceeds 1.2 mm.*not in metres"),
     ],
 )
 def test_a_point_cloud_names_what_is_wrong(name, arguments, cause):
