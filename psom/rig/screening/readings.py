@@ -18,7 +18,6 @@ _CLEARLY_BETTER = 2.5  # times less misfit
 _ALIKE = 1.2
 _FITS = 0.2  # in rad or as a share of the motion, by a first guess with a rough lens
 _LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
-_SUSPECT = 0.05  # The rarer mistakes are tried only beyond it, which spares clean data their time.
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
 _OTHER_UNITS = 4.0  # A printed size is never off by so much.
 _NEAR_A_UNIT = 0.25  # in the log; a first guess of the size is seldom further off
@@ -43,7 +42,7 @@ def refuse_misread_poses(
     guess = witness.guess(witness.flange_at(frames, lag_s))
     as_given = float(np.median(guess.misfits))
     light = witness.views is None
-    suspect = as_given > (_LIGHT_FITS if light else _SUSPECT)
+    suspect = as_given > (_LIGHT_FITS if light else _FITS)  # Clean rows skip the rarer mistakes.
     witnesses = [witness] if (suspect or not light) and not poses_confirmed else []
     if witnesses and as_given > (2 * _LIGHT_FITS if light else _FITS):
         witnesses += witness.with_other_lenses(frames, centre_mm)
