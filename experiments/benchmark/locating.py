@@ -19,7 +19,8 @@ from psom.rig.geometry.poses import Pose
 from psom.wording import counted
 
 _ROWS = (1, 30, 100_000)
-_LOCATE_TARGETS, _PROJECT_TARGETS = (0.5, 1.0, 1.0), (0.5, 1.0, 1.0)
+_TARGETS = 0.5, 1.0, 1.0  # by rows
+_LIGHT_TARGETS = (0.5, 1.5, 6.0), (1.0, 2.0, 10.0)  # of locate and project, for a light in stereo
 _FIRST_CALLS = 20
 
 
@@ -27,10 +28,11 @@ def measure() -> Iterator[Measurement]:
     cv2.setNumThreads(1)
     with threads(1):
         for name, located in located_rigs():
-            for count, target in zip(_ROWS, _LOCATE_TARGETS, strict=True):
+            to_locate, to_project = (_TARGETS,) * 2 if located.model.hand_eye else _LIGHT_TARGETS
+            for count, target in zip(_ROWS, to_locate, strict=True):
                 what = f"locate, {name}, {counted(count, 'row')}"
                 yield speed_up(what, *_locating(located, count), target)
-            for count, target in zip(_ROWS, _PROJECT_TARGETS, strict=True):
+            for count, target in zip(_ROWS, to_project, strict=True):
                 for kind, jobs in _projecting(located, count):
                     yield speed_up(
                         f"project {kind}, {name}, {counted(count, 'row')}", *jobs, target

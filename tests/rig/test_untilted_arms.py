@@ -81,6 +81,13 @@ def test_a_slight_tilt_is_used_and_outweighs_a_wrong_measurement():
     assert "--target-mm gives" in rig.fit(rows, target_mm=-origin_mm).doubts[0]
 
 
+@pytest.mark.parametrize("name", ["stereo", "pose", "light"])
+def test_a_tilt_of_half_a_degree_is_doubted_with_the_tilt_that_would_settle_it(name):
+    _, rows, _ = recorded(name, (0.5, 0.5, 40))
+    (doubt,) = rig.fit(rows).doubts
+    assert "mostly about one axis, (1" in doubt and "Add a pose" in doubt
+
+
 def test_a_board_at_one_height_keeps_a_plausible_lens_and_says_what_it_assumed():
     cell = RIGS["lone"](tilt_deg=NO_AXIS, mount=pose(shift_mm=(-90, -60, 120)), seed=11)
     cell.fixed = {"cam": facing((1700, 50, 400), (720, 50, 400))}

@@ -14,7 +14,9 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
 from psom.wording import length_text, point_text
 
-_TURNED_DEG = 20.0  # about a second axis: enough to place a target well
+# The tool's range about its second axis. Under the first, the robot's own errors rival what the
+# tilt shows, and the covariance is too hopeful. The second is enough to place a target well.
+_ONE_AXIS_DEG, _TURNED_DEG = 2.0, 20.0
 _VAGUE = 3.0  # times the error that noise alone leaves
 _UNKNOWN = 0.03  # of the camera's distance
 _SIGMAS = 3.0
@@ -45,7 +47,10 @@ def about_the_targets(
             doubts.append(_needs_a_measurement(directions, target_mm, on_wrist))
         elif sd_mm > _VAGUE * floor_mm:
             distance_mm = np.linalg.norm(model.values[sensor.names.pose].translation_mm)
-            unknown = bool(sd_mm > _UNKNOWN * distance_mm)
+            one_axis = _turn_ranges_deg(recording)[0][1] < _ONE_AXIS_DEG
+            unknown = bool(sd_mm > _UNKNOWN * distance_mm) or (
+                one_axis and not len(directions.measured)
+            )
             text = _too_little_rotation(recording, on_wrist, sd_mm, unknown, directions)
             (doubts if unknown else notes).append(text)
         if target_mm is not None:
@@ -84,22 +89,27 @@ def _needs_a_measurement(
     )
 
 
-def _too_little_rotation(
-    recording: Recording, on_wrist: bool, sd_mm: float, unknown: bool, directions: OpenDirections
-) -> str:
+def _turn_ranges_deg(recording: Recording) -> tuple[Floats, Floats]:
+    """How far the tool turns about its two main axes, and those axes in the base."""
     rotations = flange_poses(recording).rotation
     turns_deg = np.degrees(log(rotations @ nearest_rotation(rotations.sum(axis=0)).T))
     axes = np.linalg.eigh(turns_deg.T @ turns_deg)[1].T[::-1]
     axes *= np.sign(axes[np.arange(3), np.abs(axes).argmax(axis=1)])[:, None]
-    first_deg, second_deg = np.ptp(turns_deg @ axes[:2].T, axis=0)
-    main, other = (point_text(axis, "", 2) for axis in axes[:2])
+    return np.ptp(turns_deg @ axes[:2].T, axis=0), axes[:2]
+
+
+def _too_little_rotation(
+    recording: Recording, on_wrist: bool, sd_mm: float, unknown: bool, directions: OpenDirections
+) -> str:
+    (first_deg, second_deg), axes = _turn_ranges_deg(recording)
+    main, other = (point_text(axis, "", 2) for axis in axes)
     known = "is not known" if unknown else f"is known only to {length_text(sd_mm)}"
     state = f"where {_WHAT[on_wrist]} sits {known}, and with it the cameras' places"
     if len(directions.measured):
         return f"The tool turns by {first_deg:.1f}°, and {state}. Turn it further, or add poses."
     if second_deg > _TURNED_DEG:
         return f"From these poses, {state}. More of them, tilted in other ways, would help."
-    if first_deg < 4 * second_deg:
+    if first_deg < max(4 * second_deg, _ONE_AXIS_DEG):
         return (
             f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by "
             "20° or more, about two different axes."
