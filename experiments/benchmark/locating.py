@@ -13,7 +13,7 @@ import numpy as np
 
 from psom import rig
 from psom.arrays import Floats
-from psom.experiments.benchmark.rigs import IMAGE_PX, Located, located_rigs
+from psom.experiments.benchmark.rigs import IMAGE_PX, TimedRig, located_rigs
 from psom.experiments.benchmark.timing import Measurement, speed_up, threads
 from psom.rig.geometry.poses import Pose
 from psom.wording import counted
@@ -43,7 +43,7 @@ def measure() -> Iterator[Measurement]:
             yield Measurement(f"first locate after adapt, {name}", first_ms, "ms", at_most=1)
 
 
-def _locating(located: Located, count: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
+def _locating(located: TimedRig, count: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
     model, rows, z_mm, _ = located
     rows = rows[np.resize(np.arange(len(rows)), count)]
     pixels, arguments = (
@@ -75,7 +75,7 @@ def _locating(located: Located, count: int) -> tuple[Callable[[], Any], Callable
     return ours, peer
 
 
-def _arguments(located: Located, rows: rig.Recording) -> dict[str, Any]:
+def _arguments(located: TimedRig, rows: rig.Recording) -> dict[str, Any]:
     arguments: dict[str, Any] = {"z_mm": located.z_mm}
     if (model := located.model.hand_eye) and model.wrist and rows.orientation is not None:
         flange = np.hstack([rows.position_mm, rows.orientation])
@@ -98,7 +98,7 @@ def _triangulation(model: rig.Calibration, pixels: dict[str, Floats]) -> Callabl
     return peer
 
 
-def _projecting(located: Located, count: int) -> Iterator[tuple[str, tuple[Any, Any]]]:
+def _projecting(located: TimedRig, count: int) -> Iterator[tuple[str, tuple[Any, Any]]]:
     """The peer gets the points where they are, even for flange poses."""
     model, rows = located.model, located.rows[np.resize(np.arange(len(located.rows)), count)]
     points_mm = np.resize(model.weights["position"].reshape(-1, 3), (count, 3))
@@ -120,7 +120,7 @@ def _projecting(located: Located, count: int) -> Iterator[tuple[str, tuple[Any, 
         yield "points", (lambda: ours(points_mm), peer)
 
 
-def _clouds(located: Located) -> tuple[Callable[[], Any], Callable[[], Any]]:
+def _clouds(located: TimedRig) -> tuple[Callable[[], Any], Callable[[], Any]]:
     (name, camera), arguments = (
         next(iter(located.model.cameras.items())),
         _arguments(located, located.rows[:1]),
@@ -137,7 +137,7 @@ def _clouds(located: Located) -> tuple[Callable[[], Any], Callable[[], Any]]:
     return lambda: rig.point_cloud(located.model, name, depth_mm, **arguments), peer
 
 
-def _first_call_s(located: Located) -> float:
+def _first_call_s(located: TimedRig) -> float:
     model, row = located.adapted(), located.rows[:1]
     arguments, start = _arguments(located, row), time.perf_counter()
     rig.locate(model, row.pixels, **arguments)

@@ -30,7 +30,7 @@ _BOARD_RIGS: dict[str, dict[str, Any]] = {
 }
 
 
-class Located(NamedTuple):
+class TimedRig(NamedTuple):
     """A model, rows that all its cameras saw, any level for `locate`, and a way to adapt it."""
 
     model: rig.Calibration
@@ -46,7 +46,7 @@ def board_rows() -> tuple[rig.Recording, rig.Recording]:
     return boards.investment(), boards.observe(boards.anywhere(1), middle)
 
 
-def located_rigs() -> Iterator[tuple[str, Located]]:
+def located_rigs() -> Iterator[tuple[str, TimedRig]]:
     """One of each kind. PSOM_DATA adds a measured one."""
     simulation = Simulation(load_cell().with_overrides({"detection.source": "analytic", **_BARREL}))
     home, training = simulation.home_setup(), simulation.investment().recording
@@ -54,9 +54,9 @@ def located_rigs() -> Iterator[tuple[str, Located]]:
     rows = simulation.observe(home, simulation.random_points(home, 1000)).recording
     for method in ("regularised", "direct"):
         model = rig.as_calibration(rig.fit(grid, method).model)
-        yield f"a light, {method}", Located(model, rows, None, partial(rig.adapt, model, grid))
+        yield f"a light, {method}", TimedRig(model, rows, None, partial(rig.adapt, model, grid))
     adapted = partial(rig.adapt, rig.invest(training, held_out=False), grid[[0, 8, 20, 24]])
-    yield "a light, geometric", Located(adapted(), rows, None, adapted)
+    yield "a light, geometric", TimedRig(adapted(), rows, None, adapted)
 
     links = {"robot.link_error_mm": 0.5, "robot.zero_error_deg": 0.03, **_BARREL}
     for name, settings in _BOARD_RIGS.items():
@@ -73,11 +73,13 @@ def located_rigs() -> Iterator[tuple[str, Located]]:
         yield "ur3e", _located(rig.read_recording(Path(os.environ["PSOM_DATA"], "ur3e/ur3e.csv")))
 
 
-def _located(rows: rig.Recording, wrist: Sequence[str] = (), z_mm: float | None = None) -> Located:
+def _located(rows: rig.Recording, wrist: Sequence[str] = (), z_mm: float | None = None) -> TimedRig:
     model = rig.as_calibration(rig.fit(rows, wrist=wrist).model)
     seen = rows[np.isfinite(np.hstack(list(rows.pixels.values())).sum(axis=1))]
     assert seen.frame is not None
-    return Located(model, seen, z_mm, partial(rig.adapt, model, seen[seen.frame == seen.frame[-1]]))
+    return TimedRig(
+        model, seen, z_mm, partial(rig.adapt, model, seen[seen.frame == seen.frame[-1]])
+    )
 
 
 def _board_cell(settings: Mapping[str, Any]) -> BoardCell:

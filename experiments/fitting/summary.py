@@ -13,7 +13,7 @@ from psom.rig.model.rig_model import TOOL_LEVER_MM
 from psom.rig.screening.ledger import line_ranges
 from psom.wording import counted, length_text, point_text
 
-_NOTABLE = 1.2
+_NOTABLE = 1.2  # times the expected error without a tool
 _SEEN_FROM = (
     "In the base frame, the target was seen",
     "In the flange's frame, the target in the room was seen",

@@ -344,6 +344,7 @@ class Calibration(PSOM):
         """The same with these in place of its own, in its expected errors and its doubts too."""
         if not creeps and not self.creeps:
             return self
+        # Wrist cameras have an accuracy of their own only beside fixed ones.
         apart = self.hand_eye.wrist if self.hand_eye and self.wrist_accuracy else ()
 
         def changed_mm(expected_mm: float, on_wrist: bool) -> float:
@@ -384,7 +385,7 @@ class Calibration(PSOM):
 
 
 def _arguments(model: Investment | Calibration) -> dict[str, Any]:
-    """Without a calibration's PSOM. What that `extrapolated` is among its doubts."""
+    """Of its constructor, without a calibration's PSOM and what it works out on demand."""
     names = (each.name for each in fields(model) if each.name not in ("lattice", "extrapolated"))
     values = {name: getattr(model, name) for name in names}
     return {k: dict(v) if isinstance(v, MappingProxyType) else v for k, v in values.items()}

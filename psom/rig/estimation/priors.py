@@ -53,9 +53,9 @@ def optics_prior(sensor: Sensor, given: bool = False) -> tuple[Block, dict[str, 
 
 
 def held_if_head_on(lens: Block, sensor: Sensor, span: Span, pivot2cam: Pose) -> Block:
-    """For points that span this on the sensor's mount.
+    """A lens's prior, with less freedom to zoom if the seen points `span` a plane seen head-on.
 
-    A plane seen head-on fits any focal length, and noise would pull that to zero and the camera
+    Such a plane fits any focal length, and noise would pull that to zero and the camera
     down onto the plane. So it may leave its first guess only as far as the plane is tilted.
     """
     if span.ndim != 2 or sensor.optics is None or sensor.optics.depth:

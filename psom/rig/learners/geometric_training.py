@@ -43,7 +43,7 @@ _FOLD_STEPS = 2
 # These bound the time of a fit: set-ups per camera, and detections in all and per set-up.
 _MOST_SETUPS, _MOST_POINTS, _FEWEST_POINTS = 36, 3000, 24
 _JUDGED = 27
-_NEAREST = 0.5  # of the least depth in training
+_LEAST_DEPTH_SHARE = 0.5  # of the least depth in training
 _UNKEPT = np.array([0.1, 0.1, 0.2, 0.2])  # the scatter of constraints that are not kept at all
 _LEAST_SCATTER = np.array([0.05, 0.05, 0.2, 0.2])  # in units of the angle that the noise spans
 _ANY_SCATTER_LOG_SD = 30.0
@@ -186,7 +186,9 @@ class Bundle:
             (poses.rotation[:, 2] @ sites_mm.T).min(axis=1) + poses.translation_mm[:, 2]
             for poses in (typical, trained)
         )
-        clear = np.flatnonzero(depth_mm >= min(_NEAREST * trained_mm.min(), depth_mm.max()))
+        clear = np.flatnonzero(
+            depth_mm >= min(_LEAST_DEPTH_SHARE * trained_mm.min(), depth_mm.max())
+        )
         return typical[np.resize(clear, len(typical))]
 
     def _model_error(self, camera: _Camera, position_mm: Floats) -> Floats:

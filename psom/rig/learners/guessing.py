@@ -23,7 +23,7 @@ from psom.rig.geometry.workspace import evenly, span_of
 LAGS_S = np.arange(-0.25, 0.66, 0.05)  # near enough to each other for a fit to go on from
 
 _FOCALS = 0.55, 0.9, 1.5, 2.6, 5.0  # in widths of the image
-_USUAL_FOCAL = 0.9
+_USUAL = 1  # the index of the commonest
 _CLEARLY = 2.0  # times less misfit
 _WIDE_FOCALS = 0.27, 0.38
 _MOST_FRAMES, _MOST_RAYS, _FRAMES_FOR_A_LENS = 80, 30, 10
@@ -150,13 +150,13 @@ def first_witness(
         return few.misfit(frames.flange2base[few.used])
 
     lenses_tried = _lenses(readings[seen], _FOCALS)
-    best = min((misfit(lens), lens) for lens in lenses_tried)
-    if span_of(frames.flange2base.translation_mm[among]).ndim < 3:
-        # At one distance any focal length may fit. The misfit then only follows the noise in the
-        # views' angles, which favours a wide lens, and the usual one is the better guess.
-        (usual,) = _lenses(readings[seen], [_USUAL_FOCAL])
-        if misfit(usual) < _CLEARLY * min(best[0], _LEAST_ASTRAY):
-            return witness(usual)
+    misfits = [misfit(lens) for lens in lenses_tried]
+    best = min(zip(misfits, lenses_tried, strict=True))
+    # At one distance any focal length may fit. The misfit then only follows the noise in the views'
+    # angles, which favours a wide lens, and the usual one is the better guess.
+    flat = span_of(frames.flange2base.translation_mm[among]).ndim < 3
+    if flat and misfits[_USUAL] < _CLEARLY * min(best[0], _LEAST_ASTRAY):
+        return witness(lenses_tried[_USUAL])
     if best[1] is lenses_tried[0] or best[0] > _LEAST_ASTRAY:  # The view may be wider still.
         wide = _lenses(readings[seen], _WIDE_FOCALS)
         best = min(best, *((misfit(lens), lens) for lens in wide))

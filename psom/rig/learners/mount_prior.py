@@ -42,7 +42,7 @@ class OpenDirections(NamedTuple):
     Attributes:
         measured: (k, 3), the open directions that the measurement settles, as orthonormal rows.
         reading: (k, 3), which takes an error of the origin, as it would be measured, to those.
-        unknown: (3 - k or fewer, 3), the other open directions.
+        unknown: (m, 3), the other open directions.
         origin_mm: (3,), as measured, with 0 for what was not.
         holder2mount: (3, 3), its usual rotation.
     """

@@ -38,7 +38,7 @@ MOUNT = np.dtype(
         ("fade_mm", float),
         ("degree", int),
         ("saturating", int),
-        ("shifts", int),  # A lone camera of a light has only an image error.
+        ("shifts", int),  # 0 where image errors are the only correction
         ("on_wrist", int),
         # The robot, as in `RobotErrors`. Sizes are those of `correction.size_of`.
         ("anchor", float, 3),
@@ -140,7 +140,7 @@ def _pack_sensor(model: RigModel, name: str, record: Any) -> tuple[list[int], li
     sensor, mount2cam, optics = model.sensors[name], model.mount2cam(name), model.optics(name)
     record["rotation"], record["translation"] = mount2cam.rotation, mount2cam.translation_mm
     record["pivot"] = sensor.pivot_mm
-    noise = sensor.noise(model.noises)[:3]
+    noise = model.position_noise(name)
     record["noise"][: len(noise)] = noise**2
     if sensor.optics is None or optics is None:
         record["optics"][13] = 1 / sensor.scale(model.values)

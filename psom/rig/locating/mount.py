@@ -17,6 +17,7 @@ from psom.rig.locating.flange_kernel import FLANGE_ROWS, KEPT_SHARE, flange_func
 from psom.rig.locating.layout import packed
 from psom.rig.locating.statuses import DOUBTED, OK, Tolerances, largest_error_mm
 from psom.rig.model.correction import Box
+from psom.rig.model.expected_error import Accuracy
 from psom.rig.model.rig_model import RigModel
 
 NO_PLANES, NO_FLANGES, NO_JOINT_MAP = (
@@ -35,7 +36,7 @@ _THINNEST = 0.01  # of its length: what counts as on a plane
 _GRID = np.array(list(product((-1.0, 0.0, 1.0), repeat=3)))
 _TO_POWERS = np.linalg.inv(np.prod(_GRID[:, None] ** (1 - _GRID), axis=-1))  # highest first
 _FAITHFUL = 0.2  # by how much interpolating may be off in the error of any probe
-_LEFT_MM = 0.002
+_LEFT_MM = 0.002  # the error that `locate` may leave by stopping its iteration
 # Of the least recorded distance. No lens is sharp at both, and a depth in cm or m lies below it.
 _NEAREST = 0.2
 _FLANGE_AT_REST = np.zeros((1, FLANGE_ROWS, LANES))
@@ -43,7 +44,7 @@ _FLANGE_AT_REST[0, [0, 4, 8, KEPT_SHARE]] = 1
 
 
 class Mount:
-    """Build it with `of`.
+    """The kernels' arguments for the cameras of one mount. Build it with `of`.
 
     Attributes:
         sizes: per sensor, how many of its values say where a point is: 2 or 3.
@@ -62,32 +63,21 @@ class Mount:
         self.plane, box = NO_PLANES, model.robot.terms.box
         if model.robot.usual is None and not box.half_mm[2]:
             self.plane = np.append(box.axes[2], box.axes[2] @ box.middle_mm)[None]
-        weights = self.packed.sensors["weights"]
-        weights[:] = 1
-        for own, name in zip(weights, self.sizes, strict=True):
-            if name in accuracy.sigma:
-                own[: self.sizes[name]] = 1 / accuracy.sigma[name]
-        mount = self.packed.mount[0]
-        mount["noise_px"], mount["strain_px2"] = Tolerances.of(accuracy.noise_px, accuracy.model_px)
-        mount["accepted"] = DOUBTED if calibration.doubts else OK
-        mount["settled_mm2"] = _settled_mm(model, accuracy.expected_mm / accuracy.noise_px) ** 2
         self._on_a_plane = len(self.plane) > 0 or sum(self.sizes.values()) < 3
-
         _, probes_mm, _, box = model.seen_points[on_wrist]
-        places_mm = np.array([model.mount2cam(name).origin_mm for name in self.sizes])
-        nearest_mm = _NEAREST * np.linalg.norm(probes_mm - places_mm[:, None], axis=2).min(axis=1)
-        self.packed.sensors["nearest_mm"] = nearest_mm
+        centres_mm = np.array([model.mount2cam(name).origin_mm for name in self.sizes])
+        nearest_mm = _NEAREST * np.linalg.norm(probes_mm - centres_mm[:, None], axis=2).min(axis=1)
         self.nearest_mm = dict(zip(self.sizes, nearest_mm.tolist(), strict=True))
-        # Of a wall, neither side is the likelier one, and its own side is believed.
-        upward = box.axes[2] * np.round(box.axes[2, 2])
-        below = bool(((places_mm - box.middle_mm) @ upward < 0).any())
-        self.may_be_mirrored = mount["may_be_mirrored"] = below and len(self.plane) > 0
-        box = box._replace(half_mm=_MARGIN * box.half_mm)
-        variances = self._variances(np.vstack([box.positions(_GRID), probes_mm]))
-        at_probes = variances[:, len(_GRID) :]
-        at_probes = at_probes[:, at_probes[0] > 0] if (at_probes[0] > 0).any() else np.ones((2, 1))
-        self._match(accuracy.expected_mm, *at_probes)
-        self._tabulate(box, probes_mm, variances[1] / variances[0])
+        self.may_be_mirrored = len(self.plane) > 0 and _any_below(centres_mm, box)
+
+        mount = self.packed.mount[0]
+        self.packed.sensors["nearest_mm"], mount["may_be_mirrored"] = (
+            nearest_mm,
+            self.may_be_mirrored,
+        )
+        mount["accepted"] = DOUBTED if calibration.doubts else OK
+        self._set_weights_and_tolerances(accuracy)
+        self._set_expected_errors(accuracy.expected_mm, probes_mm, box)
 
     @staticmethod
     def of(calibration: Calibration, on_wrist: bool) -> "Mount":
@@ -108,6 +98,25 @@ class Mount:
         for name, width in widths.items():
             columns[name], first = (first, min(width, 3)), first + width
         return np.array(list(columns.values()))
+
+    def _set_weights_and_tolerances(self, accuracy: Accuracy) -> None:
+        mount, weights = self.packed.mount[0], self.packed.sensors["weights"]
+        weights[:] = 1
+        for own, name in zip(weights, self.sizes, strict=True):
+            if name in accuracy.sigma:
+                own[: self.sizes[name]] = 1 / accuracy.sigma[name]
+        mount["noise_px"], mount["strain_px2"] = Tolerances.of(accuracy.noise_px, accuracy.model_px)
+        mm_per_px = accuracy.expected_mm / accuracy.noise_px
+        mount["settled_mm2"] = _settled_mm(self.model, mm_per_px) ** 2
+
+    def _set_expected_errors(self, expected_mm: float, probes_mm: Floats, seen: Box) -> None:
+        """From one run of the kernel, at a grid across the seen box and at the probes."""
+        box = seen._replace(half_mm=_MARGIN * seen.half_mm)
+        variances = self._variances(np.vstack([box.positions(_GRID), probes_mm]))
+        at_probes = variances[:, len(_GRID) :]
+        at_probes = at_probes[:, at_probes[0] > 0] if (at_probes[0] > 0).any() else np.ones((2, 1))
+        self._match(expected_mm, *at_probes)
+        self._tabulate(box, probes_mm, variances[1] / variances[0])
 
     def _variances(self, points_mm: Floats) -> Floats:
         """(2, points): the squared mean error from the noise, and from the cameras uncorrected.
@@ -160,6 +169,12 @@ class Mount:
         if np.abs(np.sqrt((1 + tabled) / (1 + at_probes)) - 1).max() < _FAITHFUL:
             mount["tabled_readings"] = sum(self.sizes.values())
             mount["tabled_on_plane"] = self._on_a_plane
+
+
+def _any_below(centres_mm: Floats, plane: Box) -> bool:
+    """False for a plane steeper than 60°: of a wall, neither side is the likelier one."""
+    upward = plane.axes[2] * np.round(plane.axes[2, 2])
+    return bool(((centres_mm - plane.middle_mm) @ upward < 0).any())
 
 
 def _settled_mm(model: RigModel, mm_per_px: float) -> float:

@@ -59,7 +59,7 @@ from psom.rig.locating.vectors import (
 from psom.rig.model.rig_model import RigModel
 
 _SHAPE_TERMS = 7
-_ALL_KEPT = 0.99
+_ALL_KEPT = 0.99  # A pose that keeps so much of the correction counts as among the recorded ones.
 
 
 def scratch_size(model: Packed) -> int:

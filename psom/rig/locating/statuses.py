@@ -115,7 +115,7 @@ class Located(NamedTuple):
 
     @property
     def status(self) -> NDArray[np.str_]:
-        return _WORDS.take(self.code) if self.code.size < _MANY_ROWS else _short_words(self.code)
+        return _words(self.code)
 
     def or_else(self, other: "Located") -> "Located":
         """With the other's answers in the rows that are missing here."""
@@ -150,7 +150,7 @@ class Projected(NamedTuple):
 
     @property
     def status(self) -> NDArray[np.str_]:
-        return _WORDS.take(self.code) if self.code.size < _MANY_ROWS else _short_words(self.code)
+        return _words(self.code)
 
     def best_code(self, other: "Projected") -> NDArray[np.uint8]:
         """Per row, whichever of the two says that its pixels are of more use."""
@@ -158,8 +158,10 @@ class Projected(NamedTuple):
         return np.where(usable, self.code, other.code)
 
 
-def _short_words(code: NDArray[np.uint8]) -> NDArray[np.str_]:
-    """Each row takes the room of the longest word, and filling that costs as much as locating."""
+def _words(code: NDArray[np.uint8]) -> NDArray[np.str_]:
+    if code.size < _MANY_ROWS:
+        return _WORDS.take(code)
+    # Each row takes the room of the longest word, and filling that costs as much as locating.
     if not code.any():
         return np.full(code.shape, STATUSES[OK])
     present = [word * bool((code == each).any()) for each, word in enumerate(STATUSES)]

@@ -109,17 +109,19 @@ class CorrectionTerms:
 
     def at(self, position_mm: Floats) -> Floats:
         """The value (n, terms) of each term at positions (n, 3)."""
-        unit = self._along_mm(position_mm)[1] * self.box.units_per_mm
+        held_mm, beyond_mm2 = self._held(position_mm)
+        unit = held_mm * self.box.units_per_mm
         unit = saturated(unit) if self.saturating else unit
         values = self.monomials.at_unit(unit[:, : self.grid.span.ndim])
-        return values * self.fading(position_mm)[0][:, None]
+        return values * kept_share(beyond_mm2, self.box.fade_mm)[:, None]
 
     def fading(self, position_mm: Floats) -> tuple[Floats, Floats]:
         """(n,) each: the share of a correction that is kept, and the squared distance in mm²."""
-        along_mm, held_mm = self._along_mm(position_mm)
-        beyond_mm2 = np.sum((along_mm - held_mm) ** 2, axis=1)
+        beyond_mm2 = self._held(position_mm)[1]
         return kept_share(beyond_mm2, self.box.fade_mm), beyond_mm2
 
-    def _along_mm(self, position_mm: Floats) -> tuple[Floats, Floats]:
+    def _held(self, position_mm: Floats) -> tuple[Floats, Floats]:
+        """The nearest point within the reach, along the box's axes, and its squared distance."""
         along_mm = (position_mm - self.box.middle_mm) @ self.box.axes.T
-        return along_mm, held(along_mm, self.box.reach_mm)
+        held_mm = held(along_mm, self.box.reach_mm)
+        return held_mm, np.sum((along_mm - held_mm) ** 2, axis=1)

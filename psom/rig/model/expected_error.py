@@ -43,7 +43,7 @@ def point_errors_mm(model: RigModel, frames: Frames, residuals: Mapping[str, Flo
             model.points_on_mount_mm(frames, on_wrist),
         )
         jacobian = np.concatenate([model.per_mm(name, points_mm[seen]) for name in names], axis=1)
-        noise = np.concatenate([model.sensors[name].noise(model.noises)[:3] for name in names])
+        noise = np.concatenate([model.position_noise(name) for name in names])
         gains = mm_per_reading(jacobian, np.where(np.isfinite(joined[seen]), noise, np.inf))
         shifts_mm = gains @ np.nan_to_num(joined[seen])[..., None]
         if on_wrist:
@@ -56,7 +56,7 @@ def floor_mm(model: RigModel, on_wrist: bool) -> float:
     """The mean error that the detections' noise would leave to a perfect model."""
     names, points_mm = model.names_on(on_wrist), model.seen_points[on_wrist].probes_mm
     jacobian = np.concatenate([model.per_mm(name, points_mm) for name in names], axis=1)
-    noise = np.concatenate([model.sensors[name].noise(model.noises)[:3] for name in names])
+    noise = np.concatenate([model.position_noise(name) for name in names])
     return expected_error(mm_per_reading(jacobian, noise), noise)
 
 
@@ -69,7 +69,7 @@ def move_errors_mm(model: RigModel, twists: Mapping[str, Floats]) -> dict[str, f
     for on_wrist in model.mounts:
         names, points_mm = model.names_on(on_wrist), model.seen_points[on_wrist].probes_mm
         jacobians = [model.per_mm(name, points_mm) for name in names]
-        noises = [model.sensors[name].noise(model.noises)[:3] for name in names]
+        noises = [model.position_noise(name) for name in names]
         gains = mm_per_reading(np.concatenate(jacobians, axis=1), np.concatenate(noises))
         by_name = zip(names, by_camera(gains, [len(n) for n in noises]), jacobians, strict=True)
         shifts_mm = []

@@ -16,7 +16,7 @@ from psom.rig.estimation.factors import posterior_factor
 from psom.rig.estimation.frames import Frames
 from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor
 from psom.rig.estimation.priors import optics_prior
-from psom.rig.estimation.uncertainty import mm_per_reading
+from psom.rig.estimation.uncertainty import by_camera, mm_per_reading
 from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Optics
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.poses import Pose
@@ -62,10 +62,15 @@ def model_of_cameras(
     terms: Monomials,
     corrections: Mapping[str, Floats],
 ) -> RigModel:
-    """The cameras' poses are from the base, and `noise` is per camera (size,).
+    """A model of known cameras, with a covariance that is made to match their `model_error`.
 
-    Each gets that of a fit across the workspace which leaves this `model_error` in its readings.
-    `corrections` has the coefficients of the robot's shift, or of image errors, by their names.
+    Each camera gets the covariance of a fit across the workspace that leaves so much error in its
+    readings at the probes.
+
+    Args:
+        cameras: each one's optics, and its pose from the base.
+        noise, model_error: per camera, the standard deviation of each reading.
+        corrections: the coefficients of `terms` for the robot's shift or for image errors, by name.
     """
     probes_mm, pivot_mm = workspace.probes_mm, workspace.span.origin_mm
     sensors = [Sensor(name, optics, pivot_mm) for name, (optics, _) in cameras.items()]
@@ -128,12 +133,12 @@ def model_of_a_psom(
 
     allowed = _ALLOWED_LOSS * np.concatenate([noise[name] for name in cameras])
     terms, coefficients = polynomial_through(grid, beyond_the_cameras, allowed)
-    ends = np.cumsum([len(noise[name]) for name in cameras])[:-1]
+    sizes = [len(noise[name]) for name in cameras]
     errors = {
-        Sensor(name, None, np.zeros(3)).names.image_error: own.ravel()
-        for name, own in zip(cameras, np.split(coefficients, ends), strict=True)
+        Sensor(name, None, np.zeros(3)).names.image_error: own.T.ravel()
+        for name, own in zip(cameras, by_camera(coefficients.T, sizes), strict=True)
     }
-    left = np.split(np.mean(beyond_the_cameras(workspace.probes_mm) ** 2, axis=0) ** 0.5, ends)
+    left = by_camera(np.mean(beyond_the_cameras(workspace.probes_mm) ** 2, axis=0) ** 0.5, sizes)
     unsure = {
         name: np.hypot(model_error[name], own) for name, own in zip(cameras, left, strict=True)
     }
@@ -143,7 +148,10 @@ def model_of_a_psom(
 def polynomial_through(
     grid: RobotGrid, values_at: Callable[[Floats], Floats], allowed: Floats | float
 ) -> tuple[Monomials, Floats]:
-    """The lowest that follows a function across a box, with coefficients (components, terms)."""
+    """The polynomial of lowest degree that follows a function across a box, to within `allowed`.
+
+    Returns its terms, and its coefficients (components, terms).
+    """
     dense = grid.resampled([_SAMPLED_NODES] * grid.span.ndim)
     position_mm = dense.positions_mm().reshape(-1, 3)
     values = values_at(position_mm)
@@ -173,7 +181,10 @@ def with_cameras_at(
     of_readings: Mapping[str, Floats],
     probes_mm: Floats,
 ) -> RigModel:
-    """With those cameras' poses whose readings at the probes have a covariance (n, size, size)."""
+    """The model with some cameras moved, and each new pose as unsure as its readings are.
+
+    `of_readings` names those cameras, each with its readings' covariance (probes, size, size).
+    """
     poses, covariances = {}, {}
     for name, covariance in of_readings.items():
         sensor, optics, camera = model.sensors[name], model.optics(name), cameras[name]

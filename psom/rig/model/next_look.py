@@ -48,7 +48,7 @@ def best_look(model: RigModel, names: Sequence[str], tried: Pose | None = None) 
                 axis=(1, 2)
             )
             facing = np.sum(views.rotation[..., 2] * unit(views.translation_mm), axis=1)
-            if looks.points_mm.any() and not np.ptp(looks.points_mm[..., 2]):
+            if model.has_points and not np.ptp(looks.points_mm[..., 2]):
                 hidden |= facing * np.sign(np.median(facing)) < _GRAZING
             costs += 1e9 * hidden
         # A turn costs by how far the workspace's points lie from the target in this look.

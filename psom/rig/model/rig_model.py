@@ -123,6 +123,10 @@ class RigModel:
         """From the base, or for a wrist camera from the flange."""
         return self._mount2cams[name]
 
+    def position_noise(self, name: str) -> Floats:
+        """The standard deviation of each of a sensor's `readings`: 2 or 3, without any angles."""
+        return self.sensors[name].noise(self.noises)[:3]
+
     def target_scale(self, on_wrist: bool = False) -> float:
         """The real size over the stated one, of the target that those cameras see."""
         return self._sensor(on_wrist).scale(self.values)

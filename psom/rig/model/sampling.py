@@ -68,7 +68,7 @@ def sampled(model: RigModel) -> PSOM:
     def readings(points: Floats) -> Floats:
         return np.hstack([model.readings(name, to_mount(points)) for name in names])
 
-    noise = np.concatenate([model.sensors[name].noise(model.noises)[:3] for name in names])
+    noise = np.concatenate([model.position_noise(name) for name in names])
     grid = faithful_grid(box, readings, noise, at)
     nodes_mm = to_mount(grid.positions_mm().reshape(-1, 3))
     weights = {POSITION: nodes_mm, **{name: model.readings(name, nodes_mm) for name in names}}

@@ -13,7 +13,7 @@ _CULPRIT = 0.5  # of the error that the worst camera adds
 
 
 def with_drift_to_come(calibration: Calibration, drifts: Mapping[str, Drift]) -> Calibration:
-    """With the drift of as long a time again in its expected error, and doubted if that rules."""
+    """With as much drift again in its expected error, and a doubt if that dominates."""
     model, creeps = calibration.hand_eye, dict[str, Creep]()
     for on_wrist in model.mounts if model else [False]:
         names = model.names_on(on_wrist) if model else calibration.camera_names

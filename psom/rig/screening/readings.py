@@ -15,7 +15,7 @@ from psom.rig.recording import Recording
 from psom.rig.screening.units import SMALLER_UNITS
 
 _CLEARLY_BETTER = 2.5  # times less misfit
-_ALIKE = 1.2
+_ALIKE = 1.2  # times the least misfit: causes within it fit equally well
 _FITS = 0.2  # in rad or as a share of the motion, by a first guess with a rough lens
 _LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
@@ -161,7 +161,7 @@ def _other_axes(poses: Pose) -> Iterator[tuple[str, Pose]]:
 def _if_mirrored(
     frames: Frames, witness: Witness, centre_mm: Floats, lag_s: float | None
 ) -> list[tuple[float, str]]:
-    """Both hands get the lens that suits them, or a wrong given lens could pass for a mirror."""
+    """Each way round gets its best lens, or a wrong given lens could pass for a mirror."""
     name, among = witness.name, np.isin(np.arange(len(frames)), witness.used)
 
     def misfit(columns: list[int]) -> float:

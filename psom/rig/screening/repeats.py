@@ -11,7 +11,7 @@ from psom.rig.estimation.frames import Frames
 from psom.rig.recording import Recording
 from psom.rig.screening.ledger import MOST_OUTLIERS, SetAside, line_ranges
 
-# No camera that is worth calibrating fails to see such a step of the robot.
+# Any camera's readings change when the flange moves this far.
 _MOVED_MM = 20.0
 
 

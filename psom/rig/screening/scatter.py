@@ -8,7 +8,7 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.screening.readings import inverse_pose
 from psom.wording import length_text
 
-_OVER_THE_NOISE = 2.0
+_OVER_THE_NOISE = 2.0  # times the error that the detections' noise leaves
 _LOOSE_MM = 2.0  # An industrial arm repeats to a twentieth of this.
 _NEARER_PIVOT = 1.3  # times less scatter; none of 180 simulated sensors at rest reached 1.2
 _FEWEST_FRAMES = 8

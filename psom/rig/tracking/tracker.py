@@ -83,7 +83,7 @@ class Tracker:
             for name, start in starts_of(model).items()
         }
         self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
-        self._followed_mm = self._floor_mm
+        self._followed_mm = self._floor_mm  # the last expected error, without any creep
         self._limits_mm2 = {name: _limits_mm2(each.start) for name, each in self._followers.items()}
         self._unplaced = {name for name, placement in model.placements.items() if placement.doubts}
         placing = {doubt for name in self._unplaced for doubt in model.placements[name].doubts}
@@ -224,7 +224,7 @@ class Tracker:
         with self._lock:
             if self._calibration is not None:
                 return self._calibration
-            last, lag_ms = self.last, self._lags_ms()
+            last, lag_ms, creeps = self.last, self._lags_ms(), self._unmeasured_creeps()
             cameras = {
                 name: Standing(each.start, each.pose, each.covariance[:6, :6], self._doubt(name))
                 for name, each in self._followers.items()
@@ -235,7 +235,7 @@ class Tracker:
         doubts = self._doubts if cameras else (*self._doubts, _NOTHING_SEEN)
         calibration = resampled(
             self._model, cameras, doubts, lag_ms=lag_ms, expected_mm=expected_mm
-        ).with_creeps({n: creep for n, creep in self._creeps.items() if n not in cameras})
+        ).with_creeps(creeps)
         with self._lock:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration
@@ -345,10 +345,9 @@ class Tracker:
         return self._rooms[name]
 
     def _judge(self, now_s: float) -> Tracked:
-        reasons, added_mm2, noisiness, creeps = {}, 0.0, [], list[Creep]()
+        reasons, added_mm2, noisiness = {}, 0.0, []
         for name, each in self._followers.items():
             if not (each.followed or each.moved):
-                creeps += [self._creeps[name]] if name in self._creeps else []
                 continue
             error_mm2, (first_mm2, repaired_mm2, vague_mm2) = (
                 each.error_mm2.item(),
@@ -375,15 +374,21 @@ class Tracker:
         pose_mm = _MEAN_OVER_RMS * math.sqrt(max(added_mm2, 0))
         expected_mm, self._reasons = math.hypot(self._floor_mm * max(louder, 1), pose_mm), reasons
         self._followed_mm, doubted = expected_mm, bool(self._doubts)
-        for creep in creeps:  # Of cameras that it has yet to measure anew.
-            expected_mm, doubted = (
-                math.hypot(expected_mm, creep.error_mm),
-                doubted or bool(creep.doubt),
-            )
+        for creep in self._unmeasured_creeps().values() if self._creeps else ():
+            expected_mm = math.hypot(expected_mm, creep.error_mm)
+            doubted = doubted or creep.doubt is not None
         if not reasons:
             return Tracked("doubted" if doubted else "ok" if noisiness else "unseen", expected_mm)
         status = next(status for status in _DOUBTS if status in reasons.values())
         return Tracked(status, expected_mm, tuple(n for n in reasons if reasons[n] == "moved"))
+
+    def _unmeasured_creeps(self) -> dict[str, Creep]:
+        """The drift of cameras that it has not seen yet still counts."""
+        return {
+            name: creep
+            for name, creep in self._creeps.items()
+            if not (self._followers[name].followed or self._followers[name].moved)
+        }
 
     def _doubt(self, name: str) -> str | None:
         if name not in self._reasons:
