@@ -8,12 +8,12 @@ import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.errors import InputError, unknown_name
+from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.poses import Pose, exp, unit
 from psom.rig.geometry.targets import as_board
 from psom.rig.planning import FLANGE_POSES, plan_poses
 from psom.rig.recording import Recording
-from psom.rig.sighting import Sighting
 from psom.sim.chain import broadcast, flattened
 from psom.sim.convex import CUBE_CORNERS, Convex
 from psom.sim.imaging import Colours

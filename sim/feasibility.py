@@ -4,7 +4,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.sighting import Sighting
+from psom.rig.detection.sighting import Sighting
 from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psom.arrays import Flags, Floats, Integers
+from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.camera import Camera
 from psom.rig.recording import Recording
-from psom.rig.sighting import Sighting
 from psom.sim.sections import DetectionSettings
 from psom.wording import point_text
 

@@ -6,7 +6,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from psom.arrays import Flags, Floats, Integers
-from psom.rig.sighting import Sighting
+from psom.rig.detection.sighting import Sighting
 from psom.sim.imaging import Colours, Viewpoint
 from psom.sim.observed import View
 from psom.sim.scene import Scene

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import ndimage
 
 from psom.arrays import Flags, Floats
+from psom.rig.detection.light import Detection, find_light
+from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.camera import Camera
-from psom.rig.light import Detection, find_light
-from psom.rig.sighting import Sighting
 from psom.sim.bullet import Client
 from psom.sim.imaging import Lighting, Shot, Viewpoint, field_of_view, sampling
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from psom.arrays import Floats
+from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.poses import Pose, exp, unit
 from psom.rig.recording import Recording
-from psom.rig.sighting import Sighting
 from psom.sim.bullet import need_pybullet
 from psom.sim.chain import along_z
 from psom.sim.observed import DRAWS_PER_DETECTION, with_faults

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from psom.arrays import Floats, Integers
 from psom.errors import InputError
+from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.camera import Camera
 from psom.rig.recording import Recording
-from psom.rig.sighting import Sighting
 from psom.sim.arm import Arm
 from psom.sim.observed import DRAWS_PER_DETECTION, Labels, Observed, View, with_faults
 from psom.sim.sections import TripodErrors

@@ -9,7 +9,7 @@ from psom import rig, save
 from psom.experiments.benchmark.processes import PSOM, Arguments, best_process_seconds, run_python
 from psom.experiments.benchmark.rigs import RATE_HZ, board_rows, work_log
 from psom.experiments.benchmark.timing import Measurement
-from psom.rig.tables.writing import pixel_columns, write_table
+from psom.rig.io.tables.writing import pixel_columns, write_table
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
 

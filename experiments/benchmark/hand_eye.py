@@ -12,7 +12,7 @@ from psom.experiments.benchmark import rigs
 from psom.experiments.benchmark.timing import Measurement, best_seconds, duration_text
 from psom.experiments.studies import measured_baselines as baselines
 from psom.experiments.studies.measured_poses import IMAGE_PX
-from psom.rig.estimation.frames import Frames
+from psom.rig.solver.frames import Frames
 
 
 def measure() -> Iterator[Measurement]:

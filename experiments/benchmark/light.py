@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from psom.experiments.benchmark.timing import Measurement, best_seconds
-from psom.rig.light import find_light
+from psom.rig.detection.light import find_light
 from psom.sim import rendered
 from psom.sim.imaging import Viewpoint
 from psom.sim.scene import Scene

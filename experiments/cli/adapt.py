@@ -38,7 +38,7 @@ def adapt(
     from psom.experiments.fitting.summary import about_the_tool
     from psom.files import refuse_overwriting
     from psom.rig.calibration import adaptable, camera_sizes
-    from psom.rig.estimation.frames import Frames
+    from psom.rig.solver.frames import Frames
 
     refuse_overwriting([out], [model, observations, poses])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)

@@ -66,7 +66,7 @@ def detect(
     """Find a board, a light or a ball in images, and write its pixels as CSV."""
     from psom import rig
     from psom.rig.detection.image_files import image_files
-    from psom.rig.tables.writing import write_table
+    from psom.rig.io.tables.writing import write_table
 
     names = [name.strip() for name in cameras.split(",") if name.strip()]
     if poses and not names and not board:

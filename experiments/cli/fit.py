@@ -61,7 +61,7 @@ def fit(
     poses: options.Poses = None,
 ) -> None:
     """Learn a model from flange poses with a target, or from a light at known positions."""
-    from psom.rig.tables.recordings import read_recording
+    from psom.rig.io.tables.recordings import read_recording
 
     lenses = dict(each.partition("=")[::2] for each in lens or ())
     for name in (name for name, path in lenses.items() if not path):

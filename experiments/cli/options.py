@@ -13,8 +13,8 @@ from psom.wording import counted
 
 if TYPE_CHECKING:
     from psom.rig.calibration import Calibration
+    from psom.rig.io.tables.options import TableOptions
     from psom.rig.locating.streaming import Summary
-    from psom.rig.tables.options import TableOptions
 
 Columns = Annotated[
     list[str] | None,
@@ -67,7 +67,7 @@ def table_options(
     pixel_origin: float,
     rotation: str | None = None,
 ) -> "TableOptions":
-    from psom.rig.tables.options import TableOptions
+    from psom.rig.io.tables.options import TableOptions
 
     columns = {}
     for rule in column or ():

@@ -118,8 +118,8 @@ def plan(
 ) -> None:
     """List the flange poses, or a light's positions and tripod places, to record."""
     from psom import rig
+    from psom.rig.io.tables.writing import write_table
     from psom.rig.planning import PAPER_SIZE_MM
-    from psom.rig.tables.writing import write_table
 
     has_poses = bool(board or wrist or around) or count is not None
     for name in _FOR_LATTICES if has_poses else _FOR_POSES:

@@ -81,7 +81,7 @@ def record(
     ] = None,
 ) -> None:
     """Write a simulated recording: the investment phase, or rows from a new set-up."""
-    from psom.rig.tables.recordings import write_recording
+    from psom.rig.io.tables.recordings import write_recording
     from psom.sim import recorder
     from psom.sim.boards import BoardCell
     from psom.sim.bullet import ANALYTIC_NOTE, has_pybullet
@@ -148,8 +148,8 @@ def _flange_poses(
     import numpy as np
 
     from psom.rig.geometry.poses import Pose
-    from psom.rig.tables.options import DEFAULT_OPTIONS
-    from psom.rig.tables.recordings import read_recording
+    from psom.rig.io.tables.options import DEFAULT_OPTIONS
+    from psom.rig.io.tables.recordings import read_recording
 
     rows = [np.array(_numbers_of("--at", text, (3, 7), _POSE_AT)) for text in at]
     if advised:

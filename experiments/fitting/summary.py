@@ -6,11 +6,11 @@ from typing import Any
 
 from psom.arrays import Floats
 from psom.rig.calibration import Calibration
-from psom.rig.estimation.frames import Frames
+from psom.rig.diagnosis.ledger import line_ranges
 from psom.rig.fitting import Fit
 from psom.rig.looking import look_advice
 from psom.rig.model.rig_model import TOOL_LEVER_MM
-from psom.rig.screening.ledger import line_ranges
+from psom.rig.solver.frames import Frames
 from psom.wording import counted, length_text, point_text
 
 _NOTABLE = 1.2  # times the expected error without a tool

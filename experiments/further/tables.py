@@ -12,7 +12,7 @@ from psom.experiments.further.row import Row
 from psom.experiments.report.page import Table
 from psom.experiments.report.terminal import table_text
 from psom.files import PathLike
-from psom.rig.tables.writing import record_columns, write_table
+from psom.rig.io.tables.writing import record_columns, write_table
 
 
 class _Further(NamedTuple):

@@ -16,10 +16,10 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from psom.arrays import Floats
-from psom.rig.estimation.frames import Frames
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.poses import Pose, log, nearest_rotation
 from psom.rig.geometry.workspace import evenly
+from psom.rig.solver.frames import Frames
 
 _HAND_EYE = ("TSAI", "PARK", "HORAUD", "ANDREFF", "DANIILIDIS")
 _ROBOT_WORLD = ("SHAH", "LI")

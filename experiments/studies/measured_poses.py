@@ -18,14 +18,14 @@ from psom.core.metrics import distances
 from psom.experiments.studies import measured_baselines as baselines
 from psom.experiments.studies.measured_baselines import Solution
 from psom.rig.calibration import Calibration
-from psom.rig.estimation.frames import Frames, flange_poses
 from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
+from psom.rig.io.tables.pairing import interpolated
 from psom.rig.locating.statuses import DOUBTED, OK
 from psom.rig.model.expected_error import point_errors_mm
 from psom.rig.recording import Recording
-from psom.rig.tables.pairing import interpolated
+from psom.rig.solver.frames import Frames, flange_poses
 
 BOARDS = ("charuco", "dots", "franka_fixed", "franka_wrist")
 MOVES = ("A to C", "C to A", "C to D")

@@ -21,7 +21,7 @@ from psom.experiments.studies.faults import WRONG_FACTOR
 from psom.experiments.studies.output import published
 from psom.files import replacing
 from psom.models import save
-from psom.rig.tables.writing import pixel_columns, write_table
+from psom.rig.io.tables.writing import pixel_columns, write_table
 from psom.sim.settings import load_cell
 from psom.sim.shift import Knock, Shift
 from psom.sim.simulation import Simulation

@@ -8,7 +8,7 @@ from typing import Any
 from psom.experiments.report.wording import value_text
 from psom.experiments.sweep.ranking import Ranking, failure
 from psom.experiments.sweep.store import Row
-from psom.rig.tables.writing import append_rows, record_columns, whole_output
+from psom.rig.io.tables.writing import append_rows, record_columns, whole_output
 
 _ROWS_AT_ONCE = 1000
 

@@ -9,7 +9,7 @@ from psom.experiments.report.wording import number, settings_table
 from psom.experiments.table1.sensitivity_figures import Sensitivity
 from psom.experiments.table1.table import MAIN_METHODS, PUBLISHED, Table1
 from psom.experiments.trials.scoring import TO_POSITION
-from psom.rig.tables.writing import write_table
+from psom.rig.io.tables.writing import write_table
 from psom.wording import counted
 
 _CAVEAT = (

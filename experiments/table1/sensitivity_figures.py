@@ -24,7 +24,7 @@ from psom.experiments.table1 import sensitivity
 from psom.experiments.table1.sensitivity import Curves, ReferenceMap
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import Summary
-from psom.rig.tables.writing import record_columns
+from psom.rig.io.tables.writing import record_columns
 from psom.sim.settings import Cell
 
 _ERROR = "mean position error (mm)"

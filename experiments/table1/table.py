@@ -11,7 +11,7 @@ from psom.experiments.report.wording import interval, number, seeds_text
 from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.methods import LEARNERS, Method
 from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, UNITS, Summary
-from psom.rig.tables.writing import record_columns
+from psom.rig.io.tables.writing import record_columns
 from psom.sim.settings import Cell
 from psom.wording import counted
 

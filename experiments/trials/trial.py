@@ -16,11 +16,11 @@ from psom.experiments.trials.scoring import FUNCTIONS, LEFT_OUT, TO_POSITION, Sc
 from psom.experiments.trials.skills import Learner, PsomSkill, Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.user_method import MethodError, UserLearner
+from psom.rig.diagnosis.screen import screen
 from psom.rig.geometry.workspace import find_grid
 from psom.rig.investment import Lattices
 from psom.rig.learners.joints import joint_map
 from psom.rig.recording import Recording
-from psom.rig.screening.screen import screen
 from psom.sim.feasibility import infeasibility
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell

@@ -12,18 +12,23 @@ if TYPE_CHECKING:
     from psom.rig.calibration import Calibration as Calibration
     from psom.rig.calibration import Investment as Investment
     from psom.rig.calibration import as_calibration as as_calibration
-    from psom.rig.camera_files import read_lens as read_lens
     from psom.rig.checking import check as check
     from psom.rig.detection.boards import find_board as find_board
+    from psom.rig.detection.images import detect as detect
+    from psom.rig.detection.light import find_light as find_light
+    from psom.rig.detection.printing import board as board
+    from psom.rig.diagnosis.screen import screen as screen
     from psom.rig.exporting import export as export
     from psom.rig.fitting import Fit as Fit
     from psom.rig.fitting import fit as fit
     from psom.rig.geometry.camera import Lens as Lens
-    from psom.rig.images import detect as detect
     from psom.rig.investment import adapt as adapt
     from psom.rig.investment import invest as invest
+    from psom.rig.io.camera_files import read_lens as read_lens
+    from psom.rig.io.tables.options import TableOptions as TableOptions
+    from psom.rig.io.tables.recordings import read_recording as read_recording
+    from psom.rig.io.tables.recordings import write_recording as write_recording
     from psom.rig.learner import Lattices as Lattices
-    from psom.rig.light import find_light as find_light
     from psom.rig.locating import locate as locate
     from psom.rig.locating import point_cloud as point_cloud
     from psom.rig.locating import project as project
@@ -31,12 +36,7 @@ if TYPE_CHECKING:
     from psom.rig.locating.streaming import project_file as project_file
     from psom.rig.planning import plan as plan
     from psom.rig.planning import plan_poses as plan_poses
-    from psom.rig.printing import board as board
     from psom.rig.recording import Recording as Recording
-    from psom.rig.screening.screen import screen as screen
-    from psom.rig.tables.options import TableOptions as TableOptions
-    from psom.rig.tables.recordings import read_recording as read_recording
-    from psom.rig.tables.recordings import write_recording as write_recording
     from psom.rig.tracking.logs import track as track
     from psom.rig.tracking.tracker import Tracker as Tracker
 
@@ -47,16 +47,16 @@ _MODULES = {
     "Lattices": "learner",
     "Lens": "geometry.camera",
     "Recording": "recording",
-    "TableOptions": "tables.options",
+    "TableOptions": "io.tables.options",
     "Tracker": "tracking.tracker",
     "adapt": "investment",
     "as_calibration": "calibration",
-    "board": "printing",
+    "board": "detection.printing",
     "check": "checking",
-    "detect": "images",
+    "detect": "detection.images",
     "export": "exporting",
     "find_board": "detection.boards",
-    "find_light": "light",
+    "find_light": "detection.light",
     "fit": "fitting",
     "invest": "investment",
     "locate": "locating",
@@ -66,11 +66,11 @@ _MODULES = {
     "point_cloud": "locating",
     "project": "locating",
     "project_file": "locating.streaming",
-    "read_lens": "camera_files",
-    "read_recording": "tables.recordings",
-    "screen": "screening.screen",
+    "read_lens": "io.camera_files",
+    "read_recording": "io.tables.recordings",
+    "screen": "diagnosis.screen",
     "track": "tracking.logs",
-    "write_recording": "tables.recordings",
+    "write_recording": "io.tables.recordings",
 }
 __all__ = [*_MODULES]
 __dir__ = __all__.copy

@@ -14,7 +14,6 @@ from psom.core.kernel.search import Shortcut
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM, Variables
 from psom.errors import InputError
-from psom.rig.estimation.uncertainty import ROUND_ERROR
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.workspace import bounds_of
 from psom.rig.learner import Keep, Learner
@@ -22,6 +21,7 @@ from psom.rig.model.expected_error import Accuracy, accuracy_of
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sampling import sampled, sampled_on
 from psom.rig.recording import JOINTS, POSITION, Recording
+from psom.rig.solver.uncertainty import ROUND_ERROR
 
 PLAIN, HAND_EYE = "plain", "hand_eye"
 

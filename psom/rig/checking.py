@@ -10,8 +10,7 @@ import numpy as np
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration, as_calibration, camera_sizes
-from psom.rig.estimation.frames import time_order
-from psom.rig.estimation.robust import is_outlier
+from psom.rig.diagnosis.poses import refuse_other_orientations
 from psom.rig.geometry.resection import is_seen
 from psom.rig.learners.joints import TURN_DEG
 from psom.rig.learners.observations import move_among, nominal_camera
@@ -20,7 +19,8 @@ from psom.rig.locating.statuses import DOUBTED, OK
 from psom.rig.looks import Looks, as_model_saw, lags_ms
 from psom.rig.model.expected_error import point_errors_mm
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
-from psom.rig.screening.poses import refuse_other_orientations
+from psom.rig.solver.frames import time_order
+from psom.rig.solver.robust import is_outlier
 from psom.rig.steadying import steadied
 from psom.wording import length_text
 

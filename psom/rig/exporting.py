@@ -11,18 +11,18 @@ import numpy as np
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike, refuse_overwriting, replacing
-from psom.rig import camera_files, tf_files
 from psom.rig.calibration import Calibration
-from psom.rig.camera_files import UNKNOWN_SIZE, ImageSize
-from psom.rig.estimation.uncertainty import mm_per_reading
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import span_of
+from psom.rig.io import camera_files, tf_files
+from psom.rig.io.camera_files import UNKNOWN_SIZE, ImageSize
+from psom.rig.io.tf_files import Link
 from psom.rig.learners.regularised import fit_camera
 from psom.rig.model.lights import optics_through
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
-from psom.rig.tf_files import Link
+from psom.rig.solver.uncertainty import mm_per_reading
 from psom.wording import length_text
 
 _PROBES = 2000

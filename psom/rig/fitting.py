@@ -12,9 +12,12 @@ from psom.errors import InputError, unknown_name
 from psom.files import PathLike
 from psom.rig import investment
 from psom.rig.calibration import HAND_EYE, Calibration, Investment
-from psom.rig.camera_files import read_lens
-from psom.rig.estimation.residuals import Residuals, WorstRow
+from psom.rig.diagnosis.blanks import refuse_past_limits
+from psom.rig.diagnosis.drift import with_drift_to_come
+from psom.rig.diagnosis.ledger import SetAside
+from psom.rig.diagnosis.screen import Screened, screen
 from psom.rig.geometry.camera import Lens
+from psom.rig.io.camera_files import read_lens
 from psom.rig.learners import single
 from psom.rig.learners.hand_eye_fit import Drift
 from psom.rig.pose_fitting import (
@@ -23,10 +26,7 @@ from psom.rig.pose_fitting import (
     needs_orientation,
 )
 from psom.rig.recording import Recording, as_recording
-from psom.rig.screening.blanks import refuse_past_limits
-from psom.rig.screening.drift import with_drift_to_come
-from psom.rig.screening.ledger import SetAside
-from psom.rig.screening.screen import Screened, screen
+from psom.rig.solver.residuals import Residuals, WorstRow
 from psom.rig.steadying import steadied
 
 METHODS = (*single.METHODS, *investment.METHODS, HAND_EYE)

@@ -7,6 +7,7 @@ import numpy as np
 from psom.core.psom import PSOM
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration, Investment, adaptable
+from psom.rig.diagnosis.poses import refuse_other_orientations
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import RobotGrid, Workspace, find_grid
 from psom.rig.learner import Keep, Lattices, Learner
@@ -22,7 +23,6 @@ from psom.rig.learners.restoring import restored
 from psom.rig.learners.tripods import FEWEST_SETUPS
 from psom.rig.looking import restored_by_looks
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
-from psom.rig.screening.poses import refuse_other_orientations
 from psom.rig.steadying import steadied
 from psom.wording import counted
 

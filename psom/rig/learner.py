@@ -7,11 +7,11 @@ import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.core.psom import PSOM
-from psom.rig.estimation.robust import chance_limit
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.workspace import Workspace
 from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.robust import chance_limit
 
 # The ways in which a camera can change: the aim (px, twice), height (mm), twist (deg), then place.
 AIM, HEIGHT, TWIST, PLACE = slice(0, 2), slice(2, 3), slice(3, 4), slice(4, None)

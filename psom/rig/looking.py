@@ -9,13 +9,13 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig import remounts
 from psom.rig.calibration import Calibration, Placement
-from psom.rig.estimation.starts import FEWEST_POINTS
 from psom.rig.learners import messages
 from psom.rig.learners.mount_prior import unturned
 from psom.rig.looks import Evidence, Fitted, Looks, Shift, as_model_saw, lags_ms
 from psom.rig.model.next_look import best_look
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
+from psom.rig.solver.starts import FEWEST_POINTS
 from psom.wording import length_text, point_text
 
 _CHECKING_FREEDOM = 2  # With one, a second fault can hide the first.

@@ -13,16 +13,7 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.errors import InputError, unknown_name
-from psom.rig.estimation.blocks import Block, Gaussian, Scale, Values
-from psom.rig.estimation.factors import plus_diagonal, posterior_factor
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import POSE_ERROR, Sightings
-from psom.rig.estimation.moves import find_move, per_move_of, pose_rows
-from psom.rig.estimation.priors import MOVES_SD, noise_priors
-from psom.rig.estimation.robust import chance_limit, is_outlier, noise_from_median
-from psom.rig.estimation.solver import solve
-from psom.rig.estimation.starts import FEWEST_POINTS, fixes_a_pose
-from psom.rig.estimation.validation import without_own_errors
+from psom.rig.diagnosis import poses
 from psom.rig.geometry.poses import Pose, log
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
@@ -32,7 +23,16 @@ from psom.rig.learners.hand_eye_priors import LAG_SD_S
 from psom.rig.learners.hand_eye_start import placed
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
-from psom.rig.screening import poses
+from psom.rig.solver.blocks import Block, Gaussian, Scale, Values
+from psom.rig.solver.factors import plus_diagonal, posterior_factor
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.least_squares import solve
+from psom.rig.solver.measurement import POSE_ERROR, Sightings
+from psom.rig.solver.moves import find_move, per_move_of, pose_rows
+from psom.rig.solver.priors import MOVES_SD, noise_priors
+from psom.rig.solver.robust import chance_limit, is_outlier, noise_from_median
+from psom.rig.solver.starts import FEWEST_POINTS, fixes_a_pose
+from psom.rig.solver.validation import without_own_errors
 
 _MOST_FRAMES = 100
 _APART_S = 0.4  # Frames of a moving robot that are nearer in time share their errors.

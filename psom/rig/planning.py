@@ -12,15 +12,15 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.geometry.poses import Pose, exp, log, unit
 from psom.rig.geometry.targets import Board, as_board
-from psom.rig.recording import JOINTS, POSITION, Recording
-from psom.rig.tables.names import SETUP, meaning_of
-from psom.rig.tables.options import ROTATION_VECTOR, TableOptions
-from psom.rig.tables.writing import (
+from psom.rig.io.tables.names import SETUP, meaning_of
+from psom.rig.io.tables.options import ROTATION_VECTOR, TableOptions
+from psom.rig.io.tables.writing import (
     joint_columns,
     orientation_columns,
     pixel_columns,
     position_columns,
 )
+from psom.rig.recording import JOINTS, POSITION, Recording
 
 MAX_NODES = 12
 MAX_TRIPOD_NODES = 5

@@ -9,8 +9,14 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.errors import InputError
 from psom.rig.calibration import Calibration
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.residuals import Residuals
+from psom.rig.diagnosis import poses
+from psom.rig.diagnosis.drift import with_drift_to_come
+from psom.rig.diagnosis.ledger import SetAside
+from psom.rig.diagnosis.mounts import about_the_targets
+from psom.rig.diagnosis.readings import refuse_misread_poses
+from psom.rig.diagnosis.repeats import without_frozen_views
+from psom.rig.diagnosis.scatter import inverted_sensors, loose_arm
+from psom.rig.diagnosis.units import mixed_depth
 from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly, radius, span_of
@@ -21,14 +27,8 @@ from psom.rig.learners.single import useless
 from psom.rig.model import expected_error
 from psom.rig.model.next_look import best_look
 from psom.rig.recording import Recording
-from psom.rig.screening import poses
-from psom.rig.screening.drift import with_drift_to_come
-from psom.rig.screening.ledger import SetAside
-from psom.rig.screening.mounts import about_the_targets
-from psom.rig.screening.readings import refuse_misread_poses
-from psom.rig.screening.repeats import without_frozen_views
-from psom.rig.screening.scatter import inverted_sensors, loose_arm
-from psom.rig.screening.units import mixed_depth
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.residuals import Residuals
 from psom.wording import length_text
 
 # Frames that are fitted at most; with more, the model's error is far below the noise.

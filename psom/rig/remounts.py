@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from psom.rig.estimation.robust import chance_limit
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
 from psom.rig.looks import Evidence, Fitted, Looks, Shift
+from psom.rig.solver.robust import chance_limit
 
 LOOKS_AFTER_A_REMOUNT = 3
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from psom.arrays import Integers
 from psom.errors import InputError
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sightings
 from psom.rig.geometry.resection import is_seen
 from psom.rig.learners import timing
 from psom.rig.learners.hand_eye_fit import HandEyeFit
 from psom.rig.pose_fitting import FEWEST_POSITIONS, Motion, fitted_frames, motion_of, setup_numbers
 from psom.rig.recording import Recording
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.measurement import POSE_ERROR, ROBOT_ERROR, Sightings
 
 _FEWEST_FOR_DRIFT = 40  # rows of a light without times
 

@@ -8,11 +8,11 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.hierarchy import Hierarchy
 from psom.rig.calibration import Calibration
+from psom.rig.diagnosis.screen import screen
 from psom.rig.fitting import fit
 from psom.rig.investment import Investment, Lattices, adapt, invest
 from psom.rig.learners.meta import Meta
 from psom.rig.recording import Recording
-from psom.rig.screening.screen import screen
 from psom.sim.story.learner import Learner
 
 META, GEOMETRIC, DIRECT = "meta", "geometric", "direct"

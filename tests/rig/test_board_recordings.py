@@ -10,7 +10,7 @@ from psom.errors import InputError
 from psom.rig.detection.frames import grey_frames
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import as_board
-from psom.rig.tables.writing import write_table
+from psom.rig.io.tables.writing import write_table
 
 CHARUCO, SYMMETRIC = "charuco:7x5:30", "chessboard:7x5:25"
 MOUNT = pose([5, 170, 20], [10, -20, 50])

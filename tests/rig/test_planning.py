@@ -5,10 +5,10 @@ import pytest
 
 from psom.errors import InputError
 from psom.rig.geometry.poses import Pose, log
+from psom.rig.io.tables.options import TableOptions
+from psom.rig.io.tables.recordings import read_recording
+from psom.rig.io.tables.writing import write_table
 from psom.rig.planning import plan, plan_poses
-from psom.rig.tables.options import TableOptions
-from psom.rig.tables.recordings import read_recording
-from psom.rig.tables.writing import write_table
 
 CENTRE, SIZE = (725, 0, 572), (300, 400, 400)
 

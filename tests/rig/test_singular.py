@@ -8,12 +8,12 @@ from threadpoolctl import threadpool_limits
 from tripod_rigs import Studio, grid_places
 
 from psom import InputError, rig
-from psom.rig.estimation.blocks import Gaussian
-from psom.rig.estimation.factors import posterior_factor
-from psom.rig.estimation.moves import find_move, pose_rows
 from psom.rig.learners.advice import advise, best_candidate
 from psom.rig.learners.geometric import Geometric
 from psom.rig.looks import Looks, as_model_saw
+from psom.rig.solver.blocks import Gaussian
+from psom.rig.solver.factors import posterior_factor
+from psom.rig.solver.moves import find_move, pose_rows
 
 HUGE = 2.0**40  # Its square swallows a 1 exactly, in any order of summing.
 

@@ -1,9 +1,9 @@
 import numpy as np
 
-from psom.rig.estimation.starts import resect_views
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.poses import Pose, exp, log, unit
 from psom.rig.geometry.targets import as_board
+from psom.rig.solver.starts import resect_views
 
 
 def test_stray_corners_seldom_flip_a_small_board():

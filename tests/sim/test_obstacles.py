@@ -4,8 +4,8 @@ from scipy.optimize import linprog
 from scipy.spatial.transform import Rotation
 
 from psom.errors import InputError
+from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.poses import Pose
-from psom.rig.sighting import Sighting
 from psom.sim.bullet import Client
 from psom.sim.convex import Convex
 from psom.sim.feasibility import infeasibility, refuse_infeasible

@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 
+from psom.rig.detection.light import find_light
+from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.camera import Camera
-from psom.rig.light import find_light
-from psom.rig.sighting import Sighting
 from psom.sim import rendered
 from psom.sim.observed import View
 from psom.sim.scene import Scene

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from psom.errors import InputError
-from psom.rig.sighting import Sighting
+from psom.rig.detection.sighting import Sighting
 from psom.sim.feasibility import infeasibility
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from psom.rig.detection.sighting import Sighting
 from psom.rig.detection.spot import TOUCHING, Image, Spot
-from psom.rig.sighting import Sighting
 
 Place = tuple[float, float, float]
 View = Callable[[NDArray[Any]], Image]

@@ -15,9 +15,9 @@ from psom.errors import InputError
 from psom.rig.detection.frames import Grey, as_grey
 from psom.rig.detection.opencv import opencv
 from psom.rig.detection.room_corners import Pyramid, RoomCorners, pyramid
-from psom.rig.estimation.robust import chance_limit, loss, noise_from_median
 from psom.rig.geometry.camera import Image, Lens, Optics
 from psom.rig.geometry.poses import Pose, exp, log, nearest_rotation, unit
+from psom.rig.solver.robust import chance_limit, loss, noise_from_median
 
 BARE = "its view has too little texture to tell whether it moved"
 COVERED = "too little of the room that it first saw is in view"

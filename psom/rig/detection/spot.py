@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from psom.arrays import Flags
-from psom.rig.sighting import Sighting
+from psom.rig.detection.sighting import Sighting
 
 Box = tuple[slice, slice]
 Image = NDArray[np.float32]

@@ -11,14 +11,6 @@ from psom.core.metrics import distances
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.rig.calibration import Calibration, Investment, Placement
-from psom.rig.estimation.robust import chance_limit
-from psom.rig.estimation.uncertainty import (
-    Weighting,
-    by_camera,
-    mean_length,
-    mm_per_reading,
-    weighting,
-)
 from psom.rig.learner import SELF_SUFFICIENT, Adapter, Estimate, total_error
 from psom.rig.learners import messages
 from psom.rig.learners.advice import best_candidate
@@ -32,6 +24,14 @@ from psom.rig.learners.observations import (
 )
 from psom.rig.model.lights import with_cameras_at
 from psom.rig.recording import Recording
+from psom.rig.solver.robust import chance_limit
+from psom.rig.solver.uncertainty import (
+    Weighting,
+    by_camera,
+    mean_length,
+    mm_per_reading,
+    weighting,
+)
 
 _SAME_POINT = 0.1  # of the workspace's size
 _UNMOVED_SIGMAS = 1.8

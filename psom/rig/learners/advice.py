@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.rig.estimation.factors import posterior_factor
-from psom.rig.estimation.uncertainty import by_camera, information_gain, mm_per_reading
 from psom.rig.learner import (
     AIM,
     HEIGHT,
@@ -20,6 +18,8 @@ from psom.rig.learner import (
     has_checks,
     total_error,
 )
+from psom.rig.solver.factors import posterior_factor
+from psom.rig.solver.uncertainty import by_camera, information_gain, mm_per_reading
 
 _POINTS = 4  # are listed at least
 _MOST_POINTS = 6

@@ -9,9 +9,6 @@ import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
 from psom.core.psom import PSOM
-from psom.rig.estimation.hypotheses import mixture, probabilities, ranked
-from psom.rig.estimation.measurement import ROBOT_ERROR, Resection
-from psom.rig.estimation.solver import Alternatives, solve_each
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera, Optics
 from psom.rig.geometry.poses import Pose
@@ -31,6 +28,9 @@ from psom.rig.learners.tripods import COUNT, Constraints, Expected
 from psom.rig.model.lights import model_of_cameras, polynomial_through
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
+from psom.rig.solver.hypotheses import mixture, probabilities, ranked
+from psom.rig.solver.least_squares import Alternatives, solve_each
+from psom.rig.solver.measurement import ROBOT_ERROR, Resection
 
 ERROR = "error"  # the variable that holds the robot's error
 POSE = "pose"

@@ -9,11 +9,6 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
-from psom.rig.estimation.blocks import Block, Scale
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor, Sightings
-from psom.rig.estimation.priors import noise_priors, optics_prior
-from psom.rig.estimation.solver import Posterior, solve, solve_each
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import poses_under, robust_dlt
@@ -37,6 +32,11 @@ from psom.rig.learners.regularised import (
 from psom.rig.learners.tripods import COUNT, FEWEST_SETUPS, PRIOR_SD, Constraints, Expected, Kept
 from psom.rig.model.sampling import faithful_grid, probes_mm
 from psom.rig.recording import POSITION, Recording
+from psom.rig.solver.blocks import Block, Scale
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.least_squares import Posterior, solve, solve_each
+from psom.rig.solver.measurement import ROBOT_ERROR, Sensor, Sightings
+from psom.rig.solver.priors import noise_priors, optics_prior
 
 _SETTLED = 0.3
 _FOLD_STEPS = 2

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.starts import (
+from psom.rig.geometry.camera import Lens, Optics
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.resection import is_seen, resect, shared_lens
+from psom.rig.geometry.workspace import evenly, span_of
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.starts import (
     HandEyeGuess,
     fixes_a_pose,
     hand_eye_from_rays,
@@ -15,10 +19,6 @@ from psom.rig.estimation.starts import (
     rays_of,
     resect_views,
 )
-from psom.rig.geometry.camera import Lens, Optics
-from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.resection import is_seen, resect, shared_lens
-from psom.rig.geometry.workspace import evenly, span_of
 
 LAGS_S = np.arange(-0.25, 0.66, 0.05)  # near enough to each other for a fit to go on from
 

@@ -11,14 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
-from psom.rig.estimation.blocks import NONE, Block, Gaussian, Scale, Term
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor, Sightings
-from psom.rig.estimation.moves import find_move, per_move_of, pose_rows
-from psom.rig.estimation.priors import MOVES_SD, optics_prior
-from psom.rig.estimation.robust import chance_limit
-from psom.rig.estimation.solver import Posterior, solve
-from psom.rig.estimation.validation import LeftOut, left_out
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.chain import fit_chain
 from psom.rig.geometry.poses import Pose, unit
@@ -31,6 +23,14 @@ from psom.rig.learners.regularised import FISHEYE_MARGIN, mm_per_px
 from psom.rig.model.expected_error import move_errors_mm
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.robot_errors import RobotErrors
+from psom.rig.solver.blocks import NONE, Block, Gaussian, Scale, Term
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.least_squares import Posterior, solve
+from psom.rig.solver.measurement import POSE_ERROR, ROBOT_ERROR, Sensor, Sightings
+from psom.rig.solver.moves import find_move, per_move_of, pose_rows
+from psom.rig.solver.priors import MOVES_SD, optics_prior
+from psom.rig.solver.robust import chance_limit
+from psom.rig.solver.validation import LeftOut, left_out
 
 _ROUGH, _SETTLED = 8.0, 1.0
 _MOST_LOOKS = 40

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.rig.estimation.blocks import Block, Scale
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import SHAPE_SIZE
-from psom.rig.estimation.priors import MOVES_SD, WIDE_START, decaying
 from psom.rig.geometry.workspace import RobotGrid, find_grid
 from psom.rig.model.robot_errors import TURN_DEGREE, RobotErrors
+from psom.rig.solver.blocks import Block, Scale
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.measurement import SHAPE_SIZE
+from psom.rig.solver.priors import MOVES_SD, WIDE_START, decaying
 
 LAG_SD_S = 0.5
 

@@ -7,12 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
-from psom.rig.estimation.blocks import POSE_SD, Block
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import POSE_ERROR, Sensor, Sightings
-from psom.rig.estimation.priors import held_if_head_on, noise_priors, optics_prior
-from psom.rig.estimation.solver import Posterior
-from psom.rig.estimation.starts import HandEyeGuess, resect_views
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, nearest_rotation
 from psom.rig.geometry.workspace import span_of
@@ -20,6 +14,12 @@ from psom.rig.learners.guessing import Witness, astray
 from psom.rig.learners.hand_eye_priors import LAG_SD_S, box_around, shape_prior, sized_by_kind
 from psom.rig.learners.mount_prior import OpenDirections
 from psom.rig.model.robot_errors import RobotErrors
+from psom.rig.solver.blocks import POSE_SD, Block
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.least_squares import Posterior
+from psom.rig.solver.measurement import POSE_ERROR, Sensor, Sightings
+from psom.rig.solver.priors import held_if_head_on, noise_priors, optics_prior
+from psom.rig.solver.starts import HandEyeGuess, resect_views
 
 _PRINTED = 0.5, 2.0  # A guessed scale within these is less sure than the stated one.
 

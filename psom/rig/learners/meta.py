@@ -14,7 +14,6 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.hierarchy import Hierarchy
 from psom.core.psom import PSOM
-from psom.rig.estimation.hypotheses import linear_fits, mixture, probabilities, ranked
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.workspace import Workspace
 from psom.rig.learner import (
@@ -30,6 +29,7 @@ from psom.rig.learner import (
     widened,
 )
 from psom.rig.recording import POSITION
+from psom.rig.solver.hypotheses import linear_fits, mixture, probabilities, ranked
 
 CHANGES = "changes"
 

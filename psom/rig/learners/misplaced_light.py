@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats, Integers
-from psom.rig.estimation.hypotheses import linear_fits, probabilities
 from psom.rig.geometry.workspace import evenly
 from psom.rig.learner import Changes
+from psom.rig.solver.hypotheses import linear_fits, probabilities
 
 _CHANCE = 0.01  # that all rows are off, and again that one of them is
 _OFFSET_SD = np.array([0.02, 0.15])  # of the workspace's size: a bent tool, and another tool

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.blocks import Linearisation, Noises, Term, Values
-from psom.rig.estimation.measurement import Sensor
-from psom.rig.estimation.solver import Posterior
-from psom.rig.estimation.starts import HandEyeGuess
 from psom.rig.geometry.poses import Pose, nearest_rotation, skew
+from psom.rig.solver.blocks import Linearisation, Noises, Term, Values
+from psom.rig.solver.least_squares import Posterior
+from psom.rig.solver.measurement import Sensor
+from psom.rig.solver.starts import HandEyeGuess
 
 _MEASURED_SD_MM = 0.5  # a careful reading of a ruler
 _NEAR_THE_FLANGE_MM = 200.0  # a standard deviation; about a tool's length

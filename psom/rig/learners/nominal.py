@@ -8,7 +8,6 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.estimation.robust import LEAST_NOISE
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.polynomials import Polynomials
@@ -23,6 +22,7 @@ from psom.rig.geometry.resection import (
 )
 from psom.rig.geometry.workspace import Span, span_of
 from psom.rig.recording import Recording
+from psom.rig.solver.robust import LEAST_NOISE
 
 _LENS_VIEWS = 3
 _OVERHEAD = np.cos(np.radians(15))

@@ -7,14 +7,14 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.core.psom import PSOM
 from psom.errors import InputError, unknown_name
-from psom.rig.estimation.frames import time_order
-from psom.rig.estimation.moves import Move, find_move, per_move
-from psom.rig.estimation.priors import MOVES_SD
 from psom.rig.geometry.camera import Camera, Optics
 from psom.rig.geometry.resection import is_seen, resect
 from psom.rig.learner import Adapter, Estimate
 from psom.rig.learners import messages
 from psom.rig.recording import POSITION, Recording
+from psom.rig.solver.frames import time_order
+from psom.rig.solver.moves import Move, find_move, per_move
+from psom.rig.solver.priors import MOVES_SD
 
 MAX_OBSERVATIONS = 10_000
 

@@ -15,10 +15,16 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.estimation.blocks import NONE, Block, Scale
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor, Sightings
-from psom.rig.estimation.priors import (
+from psom.rig.geometry.camera import Camera, Lens, Optics
+from psom.rig.geometry.polynomials import Monomials
+from psom.rig.geometry.poses import Pose, unit
+from psom.rig.geometry.resection import is_seen, poses_under, resect, robust_dlt, shared_lens
+from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, radius, span_of
+from psom.rig.solver.blocks import NONE, Block, Scale
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.least_squares import Posterior, solve
+from psom.rig.solver.measurement import ROBOT_ERROR, Sensor, Sightings
+from psom.rig.solver.priors import (
     MOVES_SD,
     WIDE_START,
     decaying,
@@ -26,14 +32,8 @@ from psom.rig.estimation.priors import (
     noise_priors,
     optics_prior,
 )
-from psom.rig.estimation.solver import Posterior, solve
-from psom.rig.estimation.starts import resect_views
-from psom.rig.estimation.validation import LeftOut, chunks, left_out, unseen
-from psom.rig.geometry.camera import Camera, Lens, Optics
-from psom.rig.geometry.polynomials import Monomials
-from psom.rig.geometry.poses import Pose, unit
-from psom.rig.geometry.resection import is_seen, poses_under, resect, robust_dlt, shared_lens
-from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, radius, span_of
+from psom.rig.solver.starts import resect_views
+from psom.rig.solver.validation import LeftOut, chunks, left_out, unseen
 
 DEGREE = 4
 

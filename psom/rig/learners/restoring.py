@@ -14,12 +14,6 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.rig.calibration import Calibration, Placement
-from psom.rig.estimation.blocks import Prior
-from psom.rig.estimation.hypotheses import mixture, probabilities
-from psom.rig.estimation.measurement import Resection
-from psom.rig.estimation.priors import MOVES_SD
-from psom.rig.estimation.robust import LEAST_NOISE
-from psom.rig.estimation.solver import solve_each
 from psom.rig.geometry.camera import Camera, Optics
 from psom.rig.geometry.poses import Pose, transport
 from psom.rig.geometry.workspace import Workspace
@@ -28,6 +22,12 @@ from psom.rig.learners.adapting import adapted, forecast
 from psom.rig.learners.observations import seen_by_camera
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION, Recording
+from psom.rig.solver.blocks import Prior
+from psom.rig.solver.hypotheses import mixture, probabilities
+from psom.rig.solver.least_squares import solve_each
+from psom.rig.solver.measurement import Resection
+from psom.rig.solver.priors import MOVES_SD
+from psom.rig.solver.robust import LEAST_NOISE
 
 NUDGE = 0.15  # rad, and of the camera's distance
 

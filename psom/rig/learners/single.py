@@ -11,10 +11,6 @@ from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.rig.calibration import Calibration
-from psom.rig.estimation.blocks import NONE
-from psom.rig.estimation.residuals import Residuals, residuals_of, rms_of, split, stacked
-from psom.rig.estimation.robust import LEAST_NOISE
-from psom.rig.estimation.uncertainty import expected_error, mm_per_reading, weighting
 from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.polynomials import MAX_NODES
 from psom.rig.geometry.workspace import RobotGrid, find_grid, group_means
@@ -24,6 +20,10 @@ from psom.rig.learners.regularised import FEW_POSITIONS, Regularised, fit_camera
 from psom.rig.model.lights import model_of_a_psom
 from psom.rig.model.sampling import faithful_grid, probes_mm
 from psom.rig.recording import JOINTS, POSITION, Recording
+from psom.rig.solver.blocks import NONE
+from psom.rig.solver.residuals import Residuals, residuals_of, rms_of, split, stacked
+from psom.rig.solver.robust import LEAST_NOISE
+from psom.rig.solver.uncertainty import expected_error, mm_per_reading, weighting
 
 REGULARISED, DIRECT = METHODS = ("regularised", "direct")
 

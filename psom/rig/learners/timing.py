@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.frames import Frames, flange_poses
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.trajectory import LONGEST_STEP_S, Trajectory
 from psom.rig.geometry.workspace import evenly, find_grid
 from psom.rig.recording import Recording
+from psom.rig.solver.frames import Frames, flange_poses
 
 ROW_S = 1 / 30  # the time that a row without a stamp is taken to last
 KNOWN_LAG_S = 0.02  # a standard deviation; a lag that is known less well is not reported

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.blocks import Linearisation, Noises, Values
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.poses import Pose, skew, unit
+from psom.rig.solver.blocks import Linearisation, Noises, Values
 
 # The learned values. The landmark is distance * l / (1 - |l|^2), which reaches infinity: a camera
 # that is moved without being turned keeps a landmark there.

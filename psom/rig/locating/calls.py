@@ -15,6 +15,8 @@ from psom.arrays import Floats
 from psom.core.arguments import real_array
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration, as_calibration
+from psom.rig.diagnosis.poses import refuse_other_orientations
+from psom.rig.io.tables.columns import POSE_SIZE
 from psom.rig.locating.model_locator import ModelLocator, ModelProjector
 from psom.rig.locating.mount import Mount
 from psom.rig.locating.psom_locator import PsomLocator, no_camera_model, too_few_pixels
@@ -22,8 +24,6 @@ from psom.rig.locating.statuses import Located, Projected
 from psom.rig.looks import with_points_of
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
-from psom.rig.screening.poses import refuse_other_orientations
-from psom.rig.tables.columns import POSE_SIZE
 from psom.wording import length_text
 
 _KNOWN_DISTANCE = 0.02  # of a camera's distance; about the error of a cheap depth camera itself

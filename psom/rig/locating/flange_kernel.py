@@ -25,7 +25,6 @@ from psom.core.kernel.lanes import (
 )
 from psom.core.kernel.trigonometry import sin_cos
 from psom.errors import InputError
-from psom.rig.estimation.measurement import ROBOT_ERROR
 from psom.rig.locating.layout import Records, polynomial, powers_at, uncorrected_variance
 from psom.rig.locating.vectors import (
     Matrix,
@@ -48,6 +47,7 @@ from psom.rig.locating.vectors import (
     zeros,
 )
 from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.measurement import ROBOT_ERROR
 
 # After the rotation's nine rows. The variances are those of what is not corrected, per axis.
 TRANSLATION, KEPT_SHARE, SHIFT_VARIANCE, TURN_VARIANCE, FLANGE_ROWS = 9, 12, 13, 14, 15

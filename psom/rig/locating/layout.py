@@ -10,7 +10,6 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.kernel.jit import compiled
 from psom.core.kernel.lanes import Lanes, Rows, load, splat, store
-from psom.rig.estimation.measurement import ROBOT_ERROR
 from psom.rig.geometry.camera import LENS_SIZE, OPTICS_SIZE, widest_radius
 from psom.rig.locating.vectors import (
     Vector,
@@ -25,6 +24,7 @@ from psom.rig.locating.vectors import (
 )
 from psom.rig.model import correction
 from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.measurement import ROBOT_ERROR
 
 Records = np.typing.NDArray[np.void]
 

@@ -31,7 +31,6 @@ from psom.core.kernel.lanes import (
     where,
 )
 from psom.core.kernel.trigonometry import sin_cos
-from psom.rig.estimation.uncertainty import ROUND_ERROR
 from psom.rig.geometry.camera import distort
 from psom.rig.locating.flange_kernel import flange_pose, flange_rows
 from psom.rig.locating.layout import (
@@ -77,6 +76,7 @@ from psom.rig.locating.vectors import (
     write_block,
     zeros,
 )
+from psom.rig.solver.uncertainty import ROUND_ERROR
 
 # The columns of the output. A narrower one gets the position alone; or, for `Mount`, the squared
 # mean errors from the noise and from the cameras.

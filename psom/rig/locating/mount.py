@@ -10,7 +10,6 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.core.kernel.lanes import LANES
 from psom.rig.calibration import Calibration
-from psom.rig.estimation.uncertainty import ROUND_ERROR
 from psom.rig.geometry.poses import unit
 from psom.rig.locating import locate_kernel, project_kernel
 from psom.rig.locating.flange_kernel import FLANGE_ROWS, KEPT_SHARE, flange_function
@@ -19,6 +18,7 @@ from psom.rig.locating.statuses import DOUBTED, OK, Tolerances, largest_error_mm
 from psom.rig.model.correction import Box
 from psom.rig.model.expected_error import Accuracy
 from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.uncertainty import ROUND_ERROR
 
 NO_PLANES, NO_FLANGES, NO_JOINT_MAP = (
     np.empty((0, 4)),

@@ -19,7 +19,6 @@ from psom.core.kernel.lanes import (
     store,
     where,
 )
-from psom.rig.estimation.uncertainty import ROUND_ERROR
 from psom.rig.geometry.camera import distort
 from psom.rig.locating.flange_kernel import flange_pose, flange_rows
 from psom.rig.locating.layout import (
@@ -57,6 +56,7 @@ from psom.rig.locating.vectors import (
     vector,
 )
 from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.uncertainty import ROUND_ERROR
 
 _SHAPE_TERMS = 7
 _ALL_KEPT = 0.99  # A pose that keeps so much of the correction counts as among the recorded ones.

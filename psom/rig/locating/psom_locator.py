@@ -13,8 +13,8 @@ from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration
-from psom.rig.estimation.uncertainty import expected_error, mm_per_reading
 from psom.rig.geometry.workspace import probes_in
+from psom.rig.io.tables.columns import POSE_SIZE
 from psom.rig.learners.joints import joints_at
 from psom.rig.locating import psom_kernel as kernel
 from psom.rig.locating.statuses import (
@@ -36,7 +36,7 @@ from psom.rig.locating.statuses import (
 )
 from psom.rig.locating.threads import ONE_CALL_ROWS, over_chunks
 from psom.rig.recording import JOINTS, POSITION
-from psom.rig.tables.columns import POSE_SIZE
+from psom.rig.solver.uncertainty import expected_error, mm_per_reading
 
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
 _OFF_THE_PLANE = 0.01  # of that size

@@ -13,16 +13,13 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import Calibration, camera_sizes
-from psom.rig.locating.calls import locate, project
-from psom.rig.locating.statuses import STATUSES, Located, Verdict
-from psom.rig.recording import POSITION, Recording
-from psom.rig.tables.bulk import Coded
-from psom.rig.tables.columns import POSE_SIZE
-from psom.rig.tables.names import ORIENTATION, POINT
-from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.tables.rows import POSE_IN, ROBOT, read_rows
-from psom.rig.tables.table import open_tables
-from psom.rig.tables.writing import (
+from psom.rig.io.tables.bulk import Coded
+from psom.rig.io.tables.columns import POSE_SIZE
+from psom.rig.io.tables.names import ORIENTATION, POINT
+from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
+from psom.rig.io.tables.rows import POSE_IN, ROBOT, read_rows
+from psom.rig.io.tables.table import open_tables
+from psom.rig.io.tables.writing import (
     Destination,
     append_rows,
     joint_columns,
@@ -31,6 +28,9 @@ from psom.rig.tables.writing import (
     position_columns,
     whole_output,
 )
+from psom.rig.locating.calls import locate, project
+from psom.rig.locating.statuses import STATUSES, Located, Verdict
+from psom.rig.recording import POSITION, Recording
 
 _UNANSWERED = {"cameras_disagree", "no_solution", "missing", "uncertain"}
 

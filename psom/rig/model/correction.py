@@ -15,9 +15,9 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.core.kernel.lanes import larger, smaller
-from psom.rig.estimation.blocks import Gaussian
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.workspace import RobotGrid
+from psom.rig.solver.blocks import Gaussian
 
 _REACH = 1.2  # half widths of the box, up to which the polynomial is taken as it is
 # Half of a correction is left at this distance, or at half the box's diagonal if that is less.

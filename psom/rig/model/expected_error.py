@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import POSE_ERROR, Sightings
-from psom.rig.estimation.uncertainty import (
+from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.measurement import POSE_ERROR, Sightings
+from psom.rig.solver.uncertainty import (
     by_camera,
     expected_error,
     mean_length,
     mm_per_reading,
     weighting,
 )
-from psom.rig.model.rig_model import RigModel
 
 
 class Accuracy(NamedTuple):

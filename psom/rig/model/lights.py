@@ -11,12 +11,6 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.core.psom import PSOM
-from psom.rig.estimation.blocks import Gaussian
-from psom.rig.estimation.factors import posterior_factor
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor
-from psom.rig.estimation.priors import optics_prior
-from psom.rig.estimation.uncertainty import by_camera, mm_per_reading
 from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Optics
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.poses import Pose
@@ -24,6 +18,12 @@ from psom.rig.geometry.workspace import RobotGrid, Workspace, evenly
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.robot_errors import RobotErrors
 from psom.rig.recording import POSITION
+from psom.rig.solver.blocks import Gaussian
+from psom.rig.solver.factors import posterior_factor
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.measurement import ROBOT_ERROR, Sensor
+from psom.rig.solver.priors import optics_prior
+from psom.rig.solver.uncertainty import by_camera, mm_per_reading
 
 _MOST_PROBES = 32
 _LEAST_POSE_ERROR = np.full(6, 1e-12)  # Its noise is in the pixels' own.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.factors import posterior_factor
-from psom.rig.estimation.measurement import ROBOT_ERROR, Sightings
 from psom.rig.geometry.poses import Pose, unit
 from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.factors import posterior_factor
+from psom.rig.solver.measurement import ROBOT_ERROR, Sightings
 
 _LOOK_POINTS = 9
 _UNKNOWN_SD = 3e4  # rad and mm, of what a view leaves open

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.blocks import Gaussian, Linearisation, Noises, Values
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor, Sightings
 from psom.rig.geometry.camera import Camera, Optics
 from psom.rig.geometry.poses import Pose, skew
 from psom.rig.geometry.workspace import bounds_of
 from psom.rig.model.correction import Box, size_of, uncorrected_variance
 from psom.rig.model.robot_errors import RobotErrors
+from psom.rig.solver.blocks import Gaussian, Linearisation, Noises, Values
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.measurement import POSE_ERROR, ROBOT_ERROR, Sensor, Sightings
 
 # How far the point that a user sends to a located position is taken to be from the target's centre.
 # A gripper's fingertips are about that far from a board that was bolted on beside or in its place.

@@ -12,9 +12,6 @@ from psom.core.hierarchy import Hierarchy
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
 from psom.rig.calibration import Calibration, Creep, Investment, Placement
-from psom.rig.estimation.blocks import Gaussian
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.measurement import ROBOT_ERROR, Sensor
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.chain import Chain
@@ -28,6 +25,9 @@ from psom.rig.model.expected_error import Accuracy
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.robot_errors import RobotErrors
 from psom.rig.recording import Recording
+from psom.rig.solver.blocks import Gaussian
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.measurement import ROBOT_ERROR, Sensor
 
 
 class Codec(NamedTuple):

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.estimation.moves import CHANCE, find_move, per_move_of
-from psom.rig.estimation.priors import MOVES_SD
-from psom.rig.estimation.starts import fixes_a_pose, resect_views
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.learners.guessing import LAGS_S
+from psom.rig.solver.moves import CHANCE, find_move, per_move_of
+from psom.rig.solver.priors import MOVES_SD
+from psom.rig.solver.starts import fixes_a_pose, resect_views
 from psom.rig.tracking import kernel
 from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, OFF_PATH, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of

@@ -15,9 +15,9 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.core.kernel.jit import compiled, entry_point
-from psom.rig.estimation import robust
 from psom.rig.geometry import camera
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
+from psom.rig.solver import robust
 
 LAG, RATE, ERROR, SIZE = 6, 7, 13, 19  # where each part of the state starts, after the pose
 # Per filter: a random walk in rad/√s, and the usual rate of a steady creep in rad/s.

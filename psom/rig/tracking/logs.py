@@ -16,9 +16,9 @@ from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import camera_sizes
 from psom.rig.detection.frames import Frame, grey_frames
+from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
+from psom.rig.io.tables.recordings import read_blocks
 from psom.rig.recording import Recording
-from psom.rig.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.tables.recordings import read_blocks
 from psom.rig.tracking.tracker import Drift, Tracked, Tracker, begins_a_frame, frame_starts
 from psom.text import spreadsheet_text
 

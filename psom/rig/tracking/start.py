@@ -6,10 +6,6 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.calibration import PLAIN, Calibration
-from psom.rig.estimation.measurement import POSE_ERROR, ROBOT_ERROR, Sensor
-from psom.rig.estimation.moves import per_move_of
-from psom.rig.estimation.robust import LEAST_NOISE
-from psom.rig.estimation.uncertainty import by_camera, mean_length, mm_per_reading
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, exp, transport
 from psom.rig.geometry.workspace import Span, Workspace, evenly, radius
@@ -18,6 +14,10 @@ from psom.rig.locating import project
 from psom.rig.model.expected_error import Accuracy
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
+from psom.rig.solver.measurement import POSE_ERROR, ROBOT_ERROR, Sensor
+from psom.rig.solver.moves import per_move_of
+from psom.rig.solver.robust import LEAST_NOISE
+from psom.rig.solver.uncertainty import by_camera, mean_length, mm_per_reading
 from psom.rig.tracking.kernel import DRIFTS, ERROR, RATE, SIZE, STATE, TABLE_NODES
 
 _DRIFT_SHAPE = np.repeat([1.0, 0.2], 3)  # as MOVES_SD: a mount sags more than it slides

@@ -5,8 +5,8 @@ import pytest
 from made_up_rigs import Rig, changed, grid_mm, nine_setups
 
 from psom import load
+from psom.rig.io.tables.recordings import write_recording
 from psom.rig.recording import Recording
-from psom.rig.tables.recordings import write_recording
 
 ONE = Rig().record(grid_mm())
 

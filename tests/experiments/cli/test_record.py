@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from psom.models import load
-from psom.rig.tables.recordings import read_recording
+from psom.rig.io.tables.recordings import read_recording
 from psom.sim.boards import BoardCell
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation

@@ -1,8 +1,8 @@
 import pytest
 
 from psom.experiments.studies.measured import PLATE, UR5, errors, splits
-from psom.rig.screening.screen import screen
-from psom.rig.tables.recordings import read_recording
+from psom.rig.diagnosis.screen import screen
+from psom.rig.io.tables.recordings import read_recording
 
 
 # The baselines' figures are those of a separate script.

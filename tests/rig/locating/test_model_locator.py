@@ -24,9 +24,9 @@ from picking_cells import STOCK_URDF_MM, PickingCell
 from scipy.spatial.transform import Rotation
 
 from psom import InputError, load, rig, save
-from psom.rig.estimation.frames import Frames
-from psom.rig.estimation.uncertainty import mean_length, mm_per_reading
 from psom.rig.geometry.camera import widest_radius
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.uncertainty import mean_length, mm_per_reading
 
 CELLS = RIGS | {
     "fisheye": partial(RIGS["stereo"], kind="fisheye"),

@@ -13,8 +13,8 @@ from working_rigs import Shift, followed
 
 from psom import InputError, load, rig, save
 from psom.rig import calibration, looking
-from psom.rig.estimation import measurement
 from psom.rig.model import rig_model
+from psom.rig.solver import measurement
 from psom.rig.storage import schema
 
 STORED = Path(__file__).parents[2] / "models_v2/board_fixed.npz"

@@ -1,0 +1,335 @@
+"""From a user's images or video to a table of the target's pixels, or to a whole recording."""
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.errors import InputError, unknown_name
+from psom.files import PathLike
+from psom.rig.detection import frames, symmetry
+from psom.rig.detection.boards import find_board, lookalikes
+from psom.rig.detection.image_order import image_rows
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.targets import Board, as_board
+from psom.rig.io.tables.columns import note
+from psom.rig.io.tables.names import LONE_CAMERA
+from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
+from psom.rig.io.tables.pairing import frame_keys, is_path, pair
+from psom.rig.io.tables.recordings import MAX_RECORDING_ROWS, read_recording, recording_columns
+from psom.rig.recording import Recording
+
+OK, NO_IMAGE, NO_BOARD, UNSETTLED = "ok", "no image", "no board", "symmetry unsettled"
+
+_Look = tuple[float | None, Floats, str]  # The time, the pixels and the status.
+
+
+@dataclass(frozen=True, eq=False)
+class Detected:
+    """What the cameras saw in each frame.
+
+    Attributes:
+        names: each frame's path, with * for the camera and, in a video, # and its number.
+        pixels: per camera, (frames, 2) of a light or (frames, points, 2) of a board; NaN if blank.
+        statuses: per camera and frame, "ok" or why it is blank.
+        labelled: a row per frame with its label, its time if known, and the robot's pose or NaN.
+        boards: each camera's board, or none for a light.
+        doubts: why the points' labels must not be trusted.
+    """
+
+    names: list[str]
+    pixels: dict[str, Floats]
+    statuses: dict[str, list[str]]
+    labelled: Recording
+    boards: dict[str, Board] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+
+    @property
+    def recording(self) -> Recording:
+        """What `rig.fit` takes, if poses were given: a row for each point that a camera saw."""
+        rows = self._rows()[1]
+        return rows.replace(pixels={name or LONE_CAMERA: at for name, at in rows.pixels.items()})
+
+    def columns(self) -> dict[str, Any]:
+        """The table that the command writes."""
+        frame, rows = self._rows()
+        columns = recording_columns(rows.replace(pixels={}))
+        if np.isnan(rows.position_mm).all():
+            columns = {key: at for key, at in columns.items() if not re.fullmatch("[xyz]_mm", key)}
+        columns["image"] = [self.names[index] for index in frame]
+        for camera, pixels in rows.pixels.items():
+            own: dict[str, Any] = {"u": pixels[:, 0], "v": pixels[:, 1]}
+            own |= {} if self.boards else {"status": self.statuses[camera]}
+            columns |= {f"{camera}_{key}" if camera else key: each for key, each in own.items()}
+        if not self.boards and "time_s" in columns:
+            columns["time_s"] = columns.pop("time_s")
+        return columns
+
+    def _rows(self) -> tuple[Sequence[int], Recording]:
+        """Each row's frame, and the rows. A second board's labels go on from those of the first."""
+        if not self.boards:
+            return range(len(self.names)), self.labelled.replace(pixels=self.pixels)
+        boards = list(dict.fromkeys(self.boards.values()))
+        owner = np.concatenate([[at] * len(board.points_mm) for at, board in enumerate(boards)])
+        pixels = {name: np.full((len(self.names), len(owner), 2), np.nan) for name in self.pixels}
+        for name, seen in self.pixels.items():
+            pixels[name][:, owner == boards.index(self.boards[name])] = seen
+        is_kept = np.sum([np.isfinite(seen[..., 0]) for seen in pixels.values()], axis=0) > 0
+        # A frame without a board holds its place, for pairing in order with the robot's poses.
+        is_kept[:, 0] |= ~is_kept.any(axis=1) & np.isnan(self.labelled.position_mm[:, 0])
+        frame, point = is_kept.nonzero()
+        return frame.tolist(), self.labelled[frame].replace(
+            pixels={name: seen[is_kept] for name, seen in pixels.items()},
+            point=point,
+            point_mm=np.vstack([board.points_mm for board in boards])[point],
+            lines=None,
+        )
+
+
+def detect(
+    images: Iterable[PathLike],
+    cameras: Sequence[str] = (),
+    dark: Iterable[PathLike] = (),
+    look_for: str | None = None,
+    strict_order: bool = False,
+    *,
+    board: str | Board | Mapping[str, str | Board] | None = None,
+    poses: PathLike | Recording | None = None,
+    options: TableOptions = DEFAULT_OPTIONS,
+    every: int = 1,
+    start_s: Sequence[float] = (),
+) -> Detected:
+    """Find a board, a light or a ball in image files, in folders of them, or in videos.
+
+    Args:
+        images: rows come in this order, and within a folder by number, so 9.png is before 10.png.
+        cameras: with two or more, each path must hold one of these names, and images whose paths
+            differ only in that name share a row. With none, the one camera is called "".
+        dark: for each camera, an image without the light, which is subtracted from its images.
+        look_for: "light" or "ball". By default, whichever moves about in a camera's images.
+        strict_order: refuse an unclear order, as the rows are to be paired with poses.
+        board: a description such as "charuco:7x5:30", or one by camera, with "" for all others.
+        poses, options: the robot's poses, and how to read their file. They are paired by time,
+            else by the numbers in the images' names, else in order.
+        every: take only every n-th frame of a video.
+        start_s: the time of a video's first frame, for all cameras or for each. By default the
+            Unix time in its name, or 0.
+    """
+    cameras = list(cameras) or [""]
+    if len({name.lower() for name in cameras}) < len(cameras):
+        raise InputError(f"The cameras {', '.join(cameras)} need different names.")
+    if isinstance(images, str | Path):
+        images = [images]
+    files = image_rows(list(images), cameras, strict_order or poses is not None)
+    darks = {key: at for row in image_rows(list(dark), cameras).values() for key, at in row.items()}
+    boards = _boards(board, cameras)
+    if boards and (darks or look_for):
+        raise InputError("--dark and --look-for are for a light or a ball, not for a board.")
+    own = {name: [row[name] for row in files.values() if name in row] for name in cameras}
+    is_film = _is_film(own, every, start_s)
+    log = poses if isinstance(poses, Recording | None) else read_recording(poses, options, {})
+
+    looks: dict[str, list[_Look]] = {}
+    sizes_px: dict[str, tuple[int, ...]] = {}
+    # Pillow warns of odd metadata and of sizes that are refused here anyway.
+    with warnings.catch_warnings(action="ignore"):
+        for name in cameras:
+            if boards:
+                looks[name], sizes_px[name] = _board_looks(own[name], every, boards[name])
+            else:
+                looks[name] = _light_looks(own[name], every, darks.get(name), look_for)
+    rows = _film_rows(files, looks, every, start_s) if is_film else _image_rows(files, looks)
+    names, seen = list(rows), list(rows.values())
+    numbers = _numbers(names, is_film) if boards else None
+    times_s: list[Any] = [next(iter(row.values()))[0] for row in seen]
+    labelled = Recording(
+        np.full((len(rows), 3), np.nan),
+        {},
+        source="the list of images",
+        frame=numbers or (range(len(rows)) if boards else None),
+        time_s=None if None in times_s else times_s,
+    )
+    if log is not None:
+        labelled = _posed(labelled, log, numbers is not None, is_film)
+    found = Detected([names[line - 1] for line in labelled.lines], {}, {}, labelled, boards)
+    for name in cameras:
+        blank = np.full((len(boards[name].points_mm), 2) if boards else 2, np.nan)
+        column = [seen[line - 1].get(name, (None, blank, NO_IMAGE)) for line in labelled.lines]
+        found.pixels[name] = np.array([look[1] for look in column])
+        found.statuses[name] = [look[2] for look in column]
+    if boards:
+        _report_absent(found, own)
+        _settle(found, sizes_px)
+    return found
+
+
+def _boards(
+    given: str | Board | Mapping[str, str | Board] | None, cameras: list[str]
+) -> dict[str, Board]:
+    if not given:
+        return {}
+    by_camera = given if isinstance(given, Mapping) else {"": given}
+    for name in by_camera.keys() - {"", *cameras}:
+        raise unknown_name("camera", name, cameras)
+    for name in set(cameras) - by_camera.keys() if "" not in by_camera else ():
+        raise InputError(f"The camera {name} has no board. Add one, as in --board {name}=BOARD.")
+    return {name: as_board(by_camera.get(name) or by_camera[""]) for name in cameras}
+
+
+def _is_film(files: dict[str, list[Path]], every: int, start_s: Sequence[float]) -> bool:
+    are_videos = [frames.is_video(file) for own in files.values() for file in own]
+    if not are_videos:
+        raise InputError("No images were given.")
+    if not any(are_videos):
+        if every != 1 or start_s:
+            raise InputError("--every and --start-s are for videos, and these are images.")
+    elif not all(are_videos) or any(len(own) != 1 for own in files.values()):
+        raise InputError("Give one video for each of the --cameras, and no images beside them.")
+    if every < 1:
+        raise InputError(f"--every must be 1 or more, not {every}.")
+    if len(start_s) not in (0, 1, len(files)) or not np.isfinite(start_s).all():
+        raise InputError("Give one finite --start-s, or one for each camera.")
+    return any(are_videos)
+
+
+def _light_looks(
+    files: list[Path], every: int, dark: Path | None, look_for: str | None
+) -> list[_Look]:
+    from psom.rig.detection.light import follow  # SciPy takes longer to import than boards to find.
+
+    found = follow(files, every, dark, look_for)
+    return [(time_s, np.array(each[1:3]), each.sighting.text) for time_s, each in found]
+
+
+def _board_looks(
+    files: list[Path], every: int, board: Board
+) -> tuple[list[_Look], tuple[int, ...]]:
+    """The looks of one camera, and the rows and columns of its images."""
+    found = frames.each_frame(lambda at: (find_board(at, board), at.shape[:2]), files, every, False)
+    sizes_px = [size_px for _, (_, size_px) in found] or [()]
+    for file, size_px in zip(files, sizes_px, strict=False):
+        if size_px != sizes_px[0]:
+            sizes = (" x ".join(map(str, size[::-1])) for size in (size_px, sizes_px[0]))
+            raise InputError(
+                f"{file} and {files[0]} are of {' and '.join(sizes)} pixels, so they do not share "
+                "a lens. Name each camera with --cameras, and turn off the rotation of photographs."
+            )
+    looks = [(time_s, at, NO_BOARD if np.isnan(at).all() else OK) for time_s, (at, _) in found]
+    return looks, sizes_px[0]
+
+
+def _image_rows(
+    files: dict[str, dict[str, Path]], looks: dict[str, list[_Look]]
+) -> dict[str, dict[str, _Look]]:
+    left = {camera: iter(own) for camera, own in looks.items()}
+    return {name: {camera: next(left[camera]) for camera in row} for name, row in files.items()}
+
+
+def _film_rows(
+    files: dict[str, dict[str, Path]],
+    looks: dict[str, list[_Look]],
+    every: int,
+    start_s: Sequence[float],
+) -> dict[str, dict[str, _Look]]:
+    """Frames of several videos share a row if they share a time."""
+    rows: dict[float, dict[str, _Look]] = {}
+    names: dict[float, str] = {}
+    for place, (camera, own) in enumerate(looks.items()):
+        file = next(row[camera] for row in files.values() if camera in row)
+        first_s = start_s[place % len(start_s)] if start_s else frames.stamp_s(file) or 0.0
+        for index, (since_s, *look) in enumerate(own):
+            time_s = round(first_s + (since_s or 0), 4)
+            if camera in rows.setdefault(time_s, {}):
+                raise InputError(f"{file} has two frames at {since_s} s. Save it as images.")
+            rows[time_s][camera] = (time_s, *look)  # type: ignore[assignment]
+            names.setdefault(time_s, f"{file}#{index * every}")
+    return {names[time_s]: rows[time_s] for time_s in sorted(rows)}
+
+
+def _numbers(names: list[str], is_film: bool) -> Sequence[int] | None:
+    """The last number in the names that tells them all apart, unless it is a time."""
+    if not is_film and frames.stamp_s(names[0]):
+        return None
+    found = (re.findall(r"\d+", name if is_film else Path(name).stem)[::-1] for name in names)
+    places = ([*map(int, place)] for place in zip(*found, strict=False))
+    return next((numbers for numbers in places if len(set(numbers)) == len(names)), None)
+
+
+def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) -> Recording:
+    """The frames that have a pose, with it. Their `lines` say which they are."""
+    log, labels = log.replace(pixels={}, target_poses={}, point=None, point_mm=None), []
+    if (
+        seen.frame is not None and log.frame is not None
+    ):  # A recording repeats a pose for each point.
+        first = {key: row for row, key in reversed(list(enumerate(frame_keys(log))))}
+        log, labels = log[sorted(first.values())], [label for _, label in first]
+    is_timed = seen.time_s is not None and log.time_s is not None
+    if is_timed and (is_film or is_path(log) or len(log) != len(seen)):
+        # As readings, the frames are all accounted for.
+        rows = seen.replace(pixels={LONE_CAMERA: np.zeros((len(seen), 2))})
+        return pair(rows, log.replace(frame=None))
+    if (
+        is_numbered
+        and len({*labels}) == len(log)
+        and {*labels} >= {at for _, at in frame_keys(seen)}
+    ):
+        return pair(seen, log)
+    if len(log) != len(seen):
+        hint = " A video is paired by time: give the poses a time_s column." if is_film else ""
+        raise InputError(
+            f"{log.source} has {len(log)} poses, but the images make {len(seen)} rows.{hint}"
+        )
+    time_s = log.time_s if seen.time_s is None else seen.time_s
+    frame = log.frame if seen.frame is None else seen.frame
+    return log.replace(lines=seen.lines, frame=frame, time_s=time_s)
+
+
+def _report_absent(found: Detected, files: dict[str, list[Path]]) -> None:
+    absent = [name for name, own in found.statuses.items() if OK not in own and files[name]]
+    for name in absent:
+        look = next(frames.grey_frames(files[name][len(files[name]) // 2]))
+        other = lookalikes(look.image, found.boards[name])
+        problem = f"No image{name and f' of {name}'} shows the board {found.boards[name]}."
+        problem += f" {look.name} shows {other}." if other else ""
+        if not any(OK in own for own in found.statuses.values()):
+            raise InputError(problem)
+        note(problem)
+    if (rows := len(found.recording)) > MAX_RECORDING_ROWS:
+        note(f"These are {rows:,} rows, and `fit` takes {MAX_RECORDING_ROWS:,}. See --every.")
+
+
+def _settle(found: Detected, sizes_px: dict[str, tuple[int, ...]]) -> None:
+    """Bring the points of a symmetric board into one order, or doubt them."""
+    robot, x_axes, unsettled = found.labelled, dict[Board, Floats](), dict[str, Board]()
+    for name, board in found.boards.items():
+        pixels = found.pixels[name]
+        for setup in dict.fromkeys(robot.setup) if len(board.symmetries) > 1 else ():
+            rows = np.flatnonzero((robot.setup == setup) & np.isfinite(pixels[:, 0, 0]))
+            x_axis = None
+            if robot.orientation is not None and len(rows) > 1:
+                flange = Pose.from_quaternion(robot.orientation[rows], robot.position_mm[rows])
+                wanted = x_axes.get(board, symmetry.SKEW_AXIS)
+                pixels[rows], x_axis = symmetry.settle(
+                    board, pixels[rows], sizes_px[name], flange.rotation, wanted
+                )
+                for row in rows[np.isnan(pixels[rows, 0, 0])]:
+                    found.statuses[name][row] = UNSETTLED
+            if x_axis is not None:
+                x_axes.setdefault(board, x_axis)
+            elif len(rows):
+                unsettled[name] = board
+    for board in dict.fromkeys(unsettled.values()):
+        whose = ", ".join(name for name, own in unsettled.items() if own == board)
+        cause = "no --poses with orientations were given"
+        if robot.orientation is not None:
+            cause = "the poses do not turn about two axes as the board does"
+        found.doubts.append(
+            f"The board {board} looks the same when turned round, and {cause}, so the labels of "
+            f"its points{whose and f' in {whose}'} may differ between frames, cameras or "
+            "recordings. Give three poses or more that turn about two axes, or use a ChArUco board."
+        )

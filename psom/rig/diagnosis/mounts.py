@@ -1,0 +1,158 @@
+"""What a fit of flange poses has to say about each target's place and size."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.geometry.poses import log, nearest_rotation
+from psom.rig.geometry.workspace import span_of
+from psom.rig.learners.mount_prior import OpenDirections, origin_of
+from psom.rig.model.rig_model import RigModel
+from psom.rig.recording import Recording
+from psom.rig.solver.frames import flange_poses
+from psom.rig.solver.measurement import Sensor
+from psom.wording import length_text, point_text
+
+# The tool's range about its second axis. Under the first, the robot's own errors rival what the
+# tilt shows, and the covariance is too hopeful. The second is enough to place a target well.
+_ONE_AXIS_DEG, _TURNED_DEG = 2.0, 20.0
+_VAGUE = 3.0  # times the error that noise alone leaves
+_UNKNOWN = 0.03  # of the camera's distance
+_SIGMAS = 3.0
+_LEAST_SCALE_ERROR = 0.002  # A printer's is seldom less.
+_ROUGH_MEASUREMENT_MM = 2.0  # An origin in mid-air beside a flange is hard to measure better.
+_ALONG_AN_AXIS = 0.9  # a cosine
+
+_WHAT = "the target on the tool", "the target in the room"
+_HOLDER = "the flange's frame", "the base frame"
+
+
+def about_the_targets(
+    recording: Recording,
+    model: RigModel,
+    open_directions: Mapping[bool, OpenDirections],
+    target_mm: Floats | None,
+    floor_mm: float,
+) -> tuple[list[str], list[str]]:
+    """Notes and doubts."""
+    notes: list[str] = []
+    doubts: list[str] = []
+    for on_wrist, directions in open_directions.items():
+        sensor = model.sensors[model.names_on(on_wrist)[0]]
+        covariance = model.belief.marginal([sensor.names.target]).covariance[3:, 3:]
+        shown = np.eye(3) - directions.measured.T @ directions.measured
+        sd_mm = float(np.sqrt(np.linalg.eigvalsh(shown @ covariance @ shown)[-1]))
+        if len(directions.unknown):
+            doubts.append(_needs_a_measurement(directions, target_mm, on_wrist))
+        elif sd_mm > _VAGUE * floor_mm:
+            distance_mm = np.linalg.norm(model.values[sensor.names.pose].translation_mm)
+            one_axis = _turn_ranges_deg(recording)[0][1] < _ONE_AXIS_DEG
+            unknown = bool(sd_mm > _UNKNOWN * distance_mm) or (
+                one_axis and not len(directions.measured)
+            )
+            text = _too_little_rotation(recording, on_wrist, sd_mm, unknown, directions)
+            (doubts if unknown else notes).append(text)
+        if target_mm is not None:
+            doubts += _contradicted(model, sensor, target_mm)
+        if len(directions.measured) + len(directions.unknown) == 3:
+            notes += _about_the_mount(recording, on_wrist)
+        notes += _about_the_size(model, sensor)
+    return notes, doubts
+
+
+def _needs_a_measurement(
+    directions: OpenDirections, target_mm: Floats | None, on_wrist: bool
+) -> str:
+    unknown, holder = directions.unknown, _HOLDER[on_wrist]
+    lengths = np.linalg.norm(unknown, axis=0)
+    needed = lengths >= min(_ALONG_AN_AXIS, lengths.max())
+    given = np.full(3, np.nan) if target_mm is None else target_mm
+    axes = [axis for axis, wanted in zip("xyz", needed, strict=True) if wanted]
+    words = [
+        a.upper() if wanted else f"{mm:g}"
+        for a, wanted, mm in zip("xyz", needed, given, strict=True)
+    ]
+    motion, where = "The tool does not turn", ""
+    if len(unknown) + len(directions.measured) == 1:
+        axis = point_text(unknown[0] * np.sign(unknown[0, lengths.argmax()]), "", 2)
+        motion, where = (
+            f"The tool turns about one axis only, {axis} in {holder}",
+            " along that axis",
+        )
+    carried = "the camera" if on_wrist else "the target"
+    return (
+        f"{motion}, so the poses cannot show where {_WHAT[on_wrist]} sits{where}, nor where the "
+        f"cameras stand. For now {carried} is taken to be level with the flange. Measure the "
+        f"{', '.join(axes)} of the target's origin in {holder}, and fit again with --target-mm "
+        f"{' '.join(words)}. An arm that can tilt may add poses tilted by 20° or more instead."
+    )
+
+
+def _turn_ranges_deg(recording: Recording) -> tuple[Floats, Floats]:
+    """How far the tool turns about its two main axes, and those axes in the base."""
+    rotations = flange_poses(recording).rotation
+    turns_deg = np.degrees(log(rotations @ nearest_rotation(rotations.sum(axis=0)).T))
+    axes = np.linalg.eigh(turns_deg.T @ turns_deg)[1].T[::-1]
+    axes *= np.sign(axes[np.arange(3), np.abs(axes).argmax(axis=1)])[:, None]
+    return np.ptp(turns_deg @ axes[:2].T, axis=0), axes[:2]
+
+
+def _too_little_rotation(
+    recording: Recording, on_wrist: bool, sd_mm: float, unknown: bool, directions: OpenDirections
+) -> str:
+    (first_deg, second_deg), axes = _turn_ranges_deg(recording)
+    main, other = (point_text(axis, "", 2) for axis in axes)
+    known = "is not known" if unknown else f"is known only to {length_text(sd_mm)}"
+    state = f"where {_WHAT[on_wrist]} sits {known}, and with it the cameras' places"
+    if len(directions.measured):
+        return f"The tool turns by {first_deg:.1f}°, and {state}. Turn it further, or add poses."
+    if second_deg > _TURNED_DEG:
+        return f"From these poses, {state}. More of them, tilted in other ways, would help."
+    if first_deg < max(4 * second_deg, _ONE_AXIS_DEG):
+        return (
+            f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by "
+            "20° or more, about two different axes."
+        )
+    return (
+        f"The tool turns mostly about one axis, {main} in the base, so along that axis {state}. "
+        f"Add a pose that is tilted by 20° or more about {other}."
+    )
+
+
+def _contradicted(model: RigModel, sensor: Sensor, target_mm: Floats) -> list[str]:
+    fitted_mm, jacobians = origin_of(sensor, model.values)
+    belief = model.belief.marginal(jacobians)
+    jacobian = np.hstack([jacobians[name] for name in belief.means])
+    variances = np.diag(jacobian @ belief.covariance @ jacobian.T) + _ROUGH_MEASUREMENT_MM**2
+    if not ((fitted_mm - target_mm) ** 2 > _SIGMAS**2 * variances).any():
+        return []
+    return [
+        f"--target-mm gives {point_text(target_mm)}, but the robot's motion puts the target's "
+        f"origin at {point_text(fitted_mm)} in {_HOLDER[sensor.on_wrist]}. The origin is where the "
+        "points' x, y and z are 0. Check that you measured to it, along the axes of that frame."
+    ]
+
+
+def _about_the_mount(recording: Recording, on_wrist: bool) -> list[str]:
+    if span_of(recording.position_mm).ndim == 3:
+        return []
+    taken = "on the wrist" if on_wrist else "fixed in the room, as --wrist was not given"
+    return [
+        f"Assumed, not checked: the camera is {taken}. If the tool moves in one plane and never "
+        "turns, both give the same images. Poses at a second height would tell."
+    ]
+
+
+def _about_the_size(model: RigModel, sensor: Sensor) -> list[str]:
+    if sensor.names.shape not in model.values:
+        return []
+    scale = sensor.scale(model.values)
+    sd = np.sqrt(model.belief.marginal([sensor.names.shape]).covariance[0, 0])
+    if abs(np.log(scale)) <= max(_SIGMAS * sd, _LEAST_SCALE_ERROR):
+        return []
+    stated = "its stated size" if sensor.optics else f"the size that {sensor.name!r} was told"
+    return [
+        f"By the robot's motion, {_WHAT[sensor.on_wrist]} is {scale:.4g} times {stated} "
+        f"(± {sd * scale:.1g}). The model uses that size."
+    ]

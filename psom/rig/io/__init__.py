@@ -1,0 +1,1 @@
+"""Other people's files: tables, pose files, lenses and transforms."""

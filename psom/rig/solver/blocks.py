@@ -1,0 +1,225 @@
+"""What a least-squares problem is made of: named unknowns, terms, and scales that the data set."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from psom.arrays import Floats, Integers
+from psom.rig.geometry.poses import Pose
+from psom.rig.solver.factors import plus_diagonal
+
+Values = Mapping[str, Any]  # by block name: an array, or a Pose
+Noises = Mapping[str, float]
+
+NONE: Mapping[str, Any] = MappingProxyType({})
+# A pose has no prior. This only keeps a direction that nothing shows where it started.
+POSE_SD = np.repeat([3.0, 1e4], 3)
+
+
+class Block(NamedTuple):
+    """A named unknown, (size,) or (rows, size), whose prior is a Gaussian about zero.
+
+    Attributes:
+        sd: (size,), the prior's standard deviation before scaling. Zero holds an element fixed.
+        powers: per scale, the power (size,) to which it multiplies `sd`.
+        local: whether its rows are many and no term joins two, so that each can be eliminated.
+    """
+
+    value: Any
+    sd: Floats = POSE_SD
+    powers: Mapping[str, Any] = NONE
+    local: bool = False
+
+    @classmethod
+    def zero(cls, sd: Floats, powers: Mapping[str, Any] = NONE) -> "Block":
+        return cls(np.zeros(len(sd)), sd, powers)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if isinstance(self.value, Pose):
+            return (*self.value.translation_mm.shape[:-1], 6)
+        return self.value.shape
+
+
+class Scale(NamedTuple):
+    """A noise, or a factor on priors, that the evidence decides. Its own prior is log-normal.
+
+    Attributes:
+        usual, log_sd: that prior's median and width.
+        pool: scales that share this name take their common mean for `usual`.
+        pace: how much the solver lengthened its last change, with that change's sign.
+    """
+
+    value: float
+    usual: float
+    log_sd: float
+    low: float = 0.0
+    high: float = np.inf
+    pool: str = ""
+    pace: float = 0.0
+
+    @classmethod
+    def fixed(cls, value: float) -> "Scale":
+        return cls(value, value, 1.0, value, value)
+
+
+class Linearisation(NamedTuple):
+    """A term at some values, in groups of rows. Everything is in units of the noise.
+
+    Attributes:
+        residuals: (groups, rows), measured minus predicted.
+        costs: (groups,), the sum of their squares, or its robust form.
+        jacobians: per free block, (groups, rows, size), of the prediction.
+        block_rows: for a block with rows, the one that each group uses; by default its own number.
+        noises: for each row, the name of the scale that it was divided by; empty for a prior.
+        counts: (rows,), how many measured values each row stands for, over all groups.
+        sparse: some rows and some blocks, if no other row depends on any other block.
+    """
+
+    residuals: Floats
+    costs: Floats
+    jacobians: Mapping[str, Floats] = NONE
+    block_rows: Mapping[str, Integers] = NONE
+    noises: Sequence[str] = ()
+    counts: Floats | None = None
+    sparse: tuple[Integers, Collection[str]] | None = None
+
+    @classmethod
+    def plain(cls, residuals: Floats, jacobians: Mapping[str, Floats]) -> "Linearisation":
+        return cls(residuals, np.sum(residuals * residuals, axis=1), jacobians)
+
+
+class Term(Protocol):
+    def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
+        """With Jacobians for the blocks among `free` that it depends on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """A joint belief about blocks, such as a fit's posterior.
+
+    `covariance` runs over the blocks in the order of `means`, and over steps for a pose.
+    """
+
+    means: Values
+    covariance: Floats
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        return columns_of({name: Block(value).shape for name, value in self.means.items()})
+
+    def marginal(self, names: Collection[str]) -> "Gaussian":
+        columns, every = self.columns, np.arange(len(self.covariance))
+        kept = [name for name in self.means if name in names]
+        index = np.concatenate([every[:0], *(every[columns[name]] for name in kept)])
+        return Gaussian({n: self.means[n] for n in kept}, self.covariance[np.ix_(index, index)])
+
+    def forgetting(self, blocks: Mapping[str, tuple[Any, Floats]]) -> "Gaussian":
+        """With a new mean and independent standard deviations for these blocks, new ones too."""
+        means = {**self.means, **{name: mean for name, (mean, _) in blocks.items()}}
+        added = sum(len(sd) for name, (_, sd) in blocks.items() if name not in self.means)
+        result = Gaussian(
+            means, np.pad(self.covariance, (0, added)) if added else self.covariance.copy()
+        )
+        for name, (_, sd) in blocks.items():
+            own = result.columns[name]
+            result.covariance[own] = result.covariance[:, own] = 0
+            result.covariance[own, own] = np.diag(sd**2)
+        return result
+
+    def innovation(self, rows: Floats, at: Values) -> tuple[Floats, Floats]:
+        """From rows of [Jacobian, residual] at other values, both as they are at the means."""
+        if len(rows) > rows.shape[1]:
+            rows = np.asarray(np.linalg.qr(rows, mode="r"))
+        return rows[:, :-1], rows[:, -1] - rows[:, :-1] @ self._offsets(at)
+
+    def _offsets(self, at: Values) -> Floats:
+        offsets = np.zeros(len(self.covariance))
+        for name, mean in self.means.items():
+            if at.get(name, mean) is not mean:
+                offsets[self.columns[name]] = difference(mean, at[name])
+        return offsets
+
+    def updated(
+        self, rows: Floats, free: Collection[str], at: Values = NONE
+    ) -> tuple["Gaussian", float]:
+        """Kalman's update by rows of [Jacobian, residual], and the innovation's sum of squares.
+
+        The `free` blocks are fitted as if the others were exact, so that they make up for those
+        blocks' errors. The covariance and the innovation still count those errors. The rows are
+        linearised at the means, or for some blocks `at` other values.
+        """
+        (jacobian, residuals), every = self.innovation(rows, at), np.arange(len(self.covariance))
+        index = np.concatenate([every[:0], *(every[self.columns[name]] for name in free)])
+        whole = jacobian @ self.covariance
+        shared = whole[:, index]
+        if len(index) < len(every):
+            shared = jacobian[:, index] @ self.covariance[index][:, index]
+        gain = np.linalg.solve(plus_diagonal(shared @ jacobian[:, index].T, 1.0), shared).T
+        innovation = plus_diagonal(whole @ jacobian.T, 1.0)
+        steps, covariance = np.zeros(len(every)), self.covariance.copy()
+        steps[index] = self._offsets(at)[index] + gain @ residuals
+        # Joseph's form, which holds for any gain.
+        left = self.covariance[index] - gain @ whole
+        left[:, index] += (gain - left @ jacobian.T) @ gain.T
+        covariance[index] = left
+        covariance[:, index] = left.T
+        means = {
+            name: stepped(at.get(name, self.means[name]), steps[self.columns[name]])
+            for name in free
+        }
+        return Gaussian({**self.means, **means}, covariance), float(
+            residuals @ np.linalg.solve(innovation, residuals)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A belief about one block as a term. `whitening` (..., rows, size) squares to a precision."""
+
+    name: str
+    mean: Any
+    whitening: Floats
+
+    def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
+        offsets = np.atleast_2d(difference(self.mean, values[self.name]))
+        whitening = np.broadcast_to(self.whitening, (len(offsets), *self.whitening.shape[-2:]))
+        jacobians = {self.name: whitening} if self.name in free else {}
+        return Linearisation.plain((whitening @ offsets[..., None])[..., 0], jacobians)
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Measurements (rows,) that are `design` (..., rows, size) times a block, with unit noise."""
+
+    name: str
+    measured: Floats
+    design: Floats
+
+    def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
+        value = values[self.name]
+        design = np.broadcast_to(self.design, (len(value), *self.design.shape[-2:]))
+        residuals = self.measured - (design @ value[..., None])[..., 0]
+        return Linearisation.plain(residuals, {self.name: design})
+
+
+def stepped(value: Any, step: Floats) -> Any:
+    return value.stepped(step) if isinstance(value, Pose) else value + step
+
+
+def difference(value: Any, other: Any) -> Floats:
+    """The step that takes the other value to the first."""
+    return value.twist_from(other) if isinstance(value, Pose) else value - other
+
+
+def columns_of(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, slice]:
+    """Where each block lies when all are flattened and joined."""
+    columns, start = {}, 0
+    for name, shape in shapes.items():
+        columns[name] = slice(start, start := start + math.prod(shape))
+    return columns

@@ -1,0 +1,67 @@
+"""What a fit says of its own errors, beside really fitting again."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from made_up_rigs import CENTRE_MM, camera_at, scattered_mm
+
+from psom.rig.geometry.camera import OPTICS_SIZE, Optics
+from psom.rig.geometry.poses import Pose
+from psom.rig.solver.blocks import Block, Scale
+from psom.rig.solver.frames import Frames
+from psom.rig.solver.least_squares import solve
+from psom.rig.solver.measurement import POSE_ERROR, Sensor, Sightings
+from psom.rig.solver.validation import left_out, unseen
+
+CAMERAS = {"left": camera_at(-45, 800), "right": camera_at(45, 800)}
+POINTS_MM, NOISE_PX, ROBOT_MM = scattered_mm(14), 0.4, 0.6
+LENS_SD = np.where(np.isin(np.arange(OPTICS_SIZE), [0, 4]), 0.05, 0)
+
+
+def observed(seed):
+    """The robot misses each pose by an error of its own, which both cameras see."""
+    random = np.random.default_rng(seed)
+    real_mm = POINTS_MM + random.normal(0, ROBOT_MM, POINTS_MM.shape)
+    pixels = {
+        name: camera.project(real_mm) + random.normal(0, NOISE_PX, (len(real_mm), 2))
+        for name, camera in CAMERAS.items()
+    }
+    return Frames.of_light(POINTS_MM, pixels)
+
+
+def fitted(frames):
+    own = Block(np.zeros((len(frames), 6)), np.repeat([0, ROBOT_MM], 3), local=True)
+    blocks, scales, terms = {POSE_ERROR: own}, {}, []
+    for name, camera in CAMERAS.items():
+        sensor = Sensor(name, Optics(camera.lens), CENTRE_MM)
+        blocks[sensor.names.pose] = Block(camera.pose @ Pose.shift(CENTRE_MM))
+        blocks[sensor.names.optics] = Block.zero(LENS_SD)
+        scales[sensor.names.noise] = Scale.fixed(NOISE_PX)
+        terms.append(Sightings(sensor, frames, robust=False))
+    return solve(blocks, terms, scales, settled=1e-6)
+
+
+@pytest.mark.parametrize("folds", [np.arange(14), np.arange(14) % 4], ids=["frames", "folds"])
+def test_left_out_residuals_are_those_of_a_fit_without_the_fold(folds):
+    frames = observed(0)
+    whole = fitted(frames)
+    claimed = left_out(whole, whole.terms, folds)[0]
+    for fold in range(4):
+        held = folds == fold
+        real = unseen(fitted(frames[~held]), replace(whole.terms[0], frames=frames[held]))
+        np.testing.assert_allclose(claimed.residuals[held], real.residuals, rtol=0.02, atol=0.02)
+        np.testing.assert_allclose(claimed.sd[held], real.sd, rtol=0.03)
+
+
+def test_the_covariance_and_the_left_out_spread_agree_with_monte_carlo():
+    true, errors, scores = CAMERAS["left"].pose @ Pose.shift(CENTRE_MM), [], []
+    for seed in range(60):
+        fit = fitted(observed(seed))
+        factor = np.linalg.cholesky(fit.belief(["left.pose"]).covariance)
+        errors.append(np.linalg.solve(factor, fit.values["left.pose"].twist_from(true)))
+        scores.append(np.divide(*left_out(fit, fit.terms)[0]))
+    # The true lens lies at its prior's mean, so the distance, which trades with it, errs less.
+    np.testing.assert_allclose(np.std(errors, axis=0)[:5], 1, atol=0.25)
+    assert np.std(errors, axis=0)[5] < 1.25
+    assert np.std(scores) == pytest.approx(1, abs=0.07)
