@@ -8,6 +8,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def listed(words: Iterable[str]) -> str:
+    """Such as `a, b and c`."""
+    *others, last = words
+    return " and ".join(filter(None, [", ".join(others), last]))
+
+
 def length_text(length_mm: float | None) -> str:
     """To three digits or so, whether the robot works in microns or in metres."""
     if length_mm is None or math.isnan(length_mm):

@@ -68,6 +68,6 @@ def test_a_calibration_locates_as_before_and_adapts_again_in_either_version(name
         by_cameras_mm = rig.locate(calibration, test.pixels).position_mm
         np.testing.assert_allclose(by_cameras_mm, by_psom_mm, atol=0.02)
         nudged = test.replace(pixels={**test.pixels, "left": test.pixels["left"] + [4, -3]})
-        restored = rig.adapt(calibration, nudged)
+        restored = rig.adapt(calibration, nudged, target_untouched=True)
         assert not rig.check(calibration, nudged, 3).passed
         assert not restored.doubts and rig.check(restored, nudged, 3).moved == ()

@@ -38,7 +38,7 @@ def median_distance(ours, theirs):
     return np.median(np.linalg.norm(ours - theirs, axis=1)[answered])
 
 
-def assert_answers_as_released(model, name, part):
+def located(model, name, part):
     rows, answers = recording(stored(name, f"{part}/rows/")), stored(name, f"{part}/answers/")
     if name == "board_wrist":
         flange = np.hstack([rows.position_mm, rows.orientation])
@@ -47,6 +47,21 @@ def assert_answers_as_released(model, name, part):
         found = rig.locate(model, {n: seen for n, seen in rows.readings.items() if n != "hand"})
     assert model.doubts == ()
     assert set(found.status[np.isfinite(answers["position_mm"][:, 0])]) == {"ok"}
+    return rows, answers, found
+
+
+def assert_as_good_as_released(model, name):
+    """Where the release placed cameras by another estimator, the true positions decide."""
+    rows, answers, found = located(model, name, "adapted")
+    ours, theirs = (
+        np.nanmean(np.linalg.norm(each - rows.position_mm, axis=1))
+        for each in (found.position_mm, answers["position_mm"])
+    )
+    assert ours < 1.1 * theirs and 0.75 < model.expected_mm / ours < 1.33
+
+
+def assert_answers_as_released(model, name, part):
+    rows, answers, found = located(model, name, part)
     assert median_distance(found.position_mm, answers["position_mm"]) < SAME_MM
     assert model.expected_mm == pytest.approx(answers["expected_mm"], rel=0.05)
     assert (found.joints_deg is not None) == ("joints_deg" in answers)
@@ -65,5 +80,8 @@ def test_a_model_answers_as_before_and_adapts_again_in_either_version(name, tmp_
     save(load(FOLDER / f"{name}.npz"), tmp_path / "again.npz")
     for model in map(load, (FOLDER / f"{name}.npz", tmp_path / "again.npz")):
         assert_answers_as_released(model, name, "stored")
-        adapted = rig.adapt(model, recording(stored(name, "looks/")))
-        assert_answers_as_released(adapted, name, "adapted")
+        adapted = rig.adapt(model, recording(stored(name, "looks/")), target_untouched=True)
+        if name in ("light_direct", "light_tracked"):
+            assert_as_good_as_released(adapted, name)
+        else:
+            assert_answers_as_released(adapted, name, "adapted")

@@ -8,9 +8,9 @@ from made_up_rigs import CENTRE_MM, HALF_MM, Rig, grid_mm
 from scipy.spatial.transform import Rotation
 
 from psom.rig.geometry.camera import Camera, Lens
-from psom.rig.investment import adapt
 from psom.rig.locating import locate
 from psom.rig.recording import Recording
+from psom.rig.updating.adapting import adapt
 
 
 def grid_places(*counts):

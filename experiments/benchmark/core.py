@@ -13,8 +13,8 @@ from psom.core.psom import PSOM
 from psom.experiments.benchmark.peers import least_squares_match, spline_through
 from psom.experiments.benchmark.timing import Measurement, speed_up, threads
 from psom.rig.geometry.camera import Camera
-from psom.rig.learners.direct import direct
 from psom.rig.recording import POSITION
+from psom.rig.tripods.direct import direct
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
 

@@ -12,7 +12,7 @@ from psom.experiments.benchmark import rigs
 from psom.experiments.benchmark.timing import Measurement, best_seconds, duration_text
 from psom.experiments.studies import measured_baselines as baselines
 from psom.experiments.studies.measured_poses import IMAGE_PX
-from psom.rig.solver.frames import Frames
+from psom.rig.model.frames import Frames
 
 
 def measure() -> Iterator[Measurement]:
@@ -52,6 +52,6 @@ def _adapt(what: str, rows: rig.Recording, look: rig.Recording) -> Measurement:
         for name, camera in model.cameras.items():
             baselines.target_poses(seen, name, camera.lens)
 
-    own_s, pnp_s = best_seconds(partial(rig.adapt, model, look), pnp)
+    own_s, pnp_s = best_seconds(partial(rig.adapt, model, look, target_untouched=True), pnp)
     detail = f"OpenCV PnP, with no checks: {duration_text(pnp_s)}"
     return Measurement(f"adapt, one look, {what}", 1e3 * own_s, "ms", detail, at_most=10)

@@ -5,8 +5,9 @@ from functools import partial
 
 from psom.experiments.benchmark.timing import Measurement, best_seconds
 from psom.experiments.trials import baselines
-from psom.rig.fitting import fit
-from psom.rig.investment import adapt, invest
+from psom.rig.fitting.pipeline import fit
+from psom.rig.tripods.investment import invest
+from psom.rig.updating.adapting import adapt
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
 from psom.wording import counted

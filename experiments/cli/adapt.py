@@ -18,7 +18,16 @@ def adapt(
         typer.Option(
             "--aimed",
             help="You vouch that the tripods were kept within the tolerances that `fit` printed, "
-            "so observations too few to check that are no doubt.",
+            "and that the light is where the rows say. Observations too few to check that are then "
+            "no doubt.",
+        ),
+    ] = False,
+    target_untouched: Annotated[
+        bool,
+        typer.Option(
+            "--target-untouched",
+            help="You vouch that the board, tag or light has not been moved or remounted since the "
+            "model was made. Without this, a look that nothing checks is a doubt.",
         ),
     ] = False,
     as_json: options.AsJson = False,
@@ -31,20 +40,21 @@ def adapt(
 ) -> None:
     """Recalibrate moved cameras from one look at a board, or from a few points of a light.
 
-    Blank pixels leave a camera as it was. Exits with 1 if the result must not be trusted, and
+    It tells how far each camera and the target moved. Blank pixels leave a camera as it was.
+    Exits with 1 if the result must not be trusted, and
     names the best pose or point to observe next.
     """
     from psom import load, rig, save
     from psom.experiments.fitting.summary import about_the_tool
     from psom.files import refuse_overwriting
     from psom.rig.calibration import adaptable, camera_sizes
-    from psom.rig.solver.frames import Frames
+    from psom.rig.model.frames import Frames
 
     refuse_overwriting([out], [model, observations, poses])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     earlier = adaptable(load(model), str(model))
     rows = rig.read_recording(observations, reading, camera_sizes(earlier), poses)
-    result = rig.adapt(earlier, rows, aimed=aimed)
+    result = rig.adapt(earlier, rows, aimed=aimed, target_untouched=target_untouched)
     save(result, out)
     if as_json:
         fields = (
@@ -57,9 +67,15 @@ def adapt(
             "doubts",
             "notes",
         )
-        options.print_json(
-            {name: getattr(result, name) for name in fields} | {"lag_ms": dict(result.lag_ms)}
-        )
+        targets = result.target_moves.items()
+        found = {
+            "lag_ms": dict(result.lag_ms),
+            "moves": {name: move._asdict() for name, move in result.moves.items()},
+            "target_moves": {
+                ("tool", "room")[in_room]: move._asdict() for in_room, move in targets
+            },
+        }
+        options.print_json({name: getattr(result, name) for name in fields} | found)
     else:
         typer.echo(
             f"Adapted the {result.method} model from "

@@ -9,7 +9,7 @@ from psom.experiments.cli import options
 from psom.wording import counted, length_text
 
 if TYPE_CHECKING:
-    from psom.rig.checking import Check
+    from psom.rig.updating.checking import Check
 
 
 def check(

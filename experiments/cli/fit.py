@@ -11,7 +11,7 @@ from psom.experiments.cli import options
 from psom.files import refuse_overwriting, replacing
 
 if TYPE_CHECKING:
-    from psom.rig.fitting import Fit
+    from psom.rig.fitting.pipeline import Fit
 
 
 def fit(
@@ -74,7 +74,7 @@ def fit(
 
     from psom.experiments.fitting.summary import as_data
     from psom.models import save
-    from psom.rig.fitting import fit as fit_recording
+    from psom.rig.fitting.pipeline import fit as fit_recording
 
     result = fit_recording(
         rows, method and method.lower(), wrist=wrist or (), lenses=lenses, target_mm=target_mm

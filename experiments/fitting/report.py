@@ -23,11 +23,11 @@ from psom.experiments.report.style import (
     figure_bytes,
 )
 from psom.files import PathLike
-from psom.rig.fitting import Fit
+from psom.rig.diagnosis.residuals import Residuals
+from psom.rig.fitting.pipeline import Fit
 from psom.rig.geometry.workspace import group_means
+from psom.rig.model.frames import Frames
 from psom.rig.recording import Recording
-from psom.rig.solver.frames import Frames
-from psom.rig.solver.residuals import Residuals
 from psom.wording import length_text
 
 _MOST_DRAWN = 300

@@ -13,11 +13,11 @@ from psom.errors import InputError
 from psom.experiments.report.page import Picture
 from psom.experiments.report.style import BLACK, COLOURS, GREY, drawing, figure_bytes
 from psom.rig.calibration import Calibration
-from psom.rig.fitting import Fit
+from psom.rig.fitting.pipeline import Fit
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import resect
 from psom.rig.geometry.workspace import evenly, span_of
-from psom.rig.solver.frames import Frames
+from psom.rig.model.frames import Frames
 
 MARKERS = "os^vD"
 

@@ -7,10 +7,10 @@ from typing import Any
 from psom.arrays import Floats
 from psom.rig.calibration import Calibration
 from psom.rig.diagnosis.ledger import line_ranges
-from psom.rig.fitting import Fit
-from psom.rig.looking import look_advice
-from psom.rig.model.rig_model import TOOL_LEVER_MM
-from psom.rig.solver.frames import Frames
+from psom.rig.fitting.pipeline import Fit
+from psom.rig.model.coverage import TOOL_LEVER_MM
+from psom.rig.model.frames import Frames
+from psom.rig.updating.messages import look_advice
 from psom.wording import counted, length_text, point_text
 
 _NOTABLE = 1.2  # times the expected error without a tool
@@ -55,7 +55,9 @@ def accuracy(result: Fit) -> list[str]:
             _region("The light was seen", model.region_mm),
         ]
     pixels = ", ".join(f"{name} {each:.2f} px" for name, each in result.held_out_px.items())
-    advice = [] if model.next_pose is None else [look_advice(model.next_pose, "after a move")]
+    advice = []
+    if model.rig_model is not None and model.next_pose is not None:
+        advice.append(look_advice(model.rig_model, model.next_pose, "after a move"))
     floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
     return [
         f"Held-out error, on poses left out: {held_out}" + (f" ({pixels})." if pixels else "."),

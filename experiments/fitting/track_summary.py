@@ -2,8 +2,9 @@
 
 import math
 
+from psom.rig.calibration import Displacement
 from psom.rig.tracking.logs import History, Sample
-from psom.rig.tracking.tracker import Drift, Tracker
+from psom.rig.tracking.tracker import Tracker
 from psom.wording import counted, length_text
 
 _LISTED_KNOCKS = 10
@@ -34,7 +35,7 @@ def summary(tracker: Tracker, history: History) -> list[str]:
     return lines
 
 
-def size_text(size: Drift) -> str:
+def size_text(size: Displacement) -> str:
     """At its repair a camera's view is known, but hardly how far its centre went."""
     return f"about {size.deg:.1f}°"
 

@@ -8,9 +8,10 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.experiments.further.row import Row
 from psom.experiments.trials.scoring import TO_PIXELS, TO_POSITION, UNITS, score, summarise
-from psom.rig.investment import adapt, invest
-from psom.rig.learners.direct import direct
 from psom.rig.recording import Recording
+from psom.rig.tripods.direct import direct
+from psom.rig.tripods.investment import invest
+from psom.rig.updating.adapting import adapt
 from psom.sim.observed import Observed
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation

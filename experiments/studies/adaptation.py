@@ -13,10 +13,12 @@ from psom.experiments.studies.output import published
 from psom.experiments.trials import baselines
 from psom.experiments.trials.scoring import TO_JOINTS, score
 from psom.experiments.trials.skills import PsomSkill
-from psom.rig.investment import METHODS, Investment, adapt, invest
-from psom.rig.learners.direct import direct
+from psom.rig.calibration import Investment
 from psom.rig.locating import locate
 from psom.rig.recording import Recording
+from psom.rig.tripods.direct import direct
+from psom.rig.tripods.investment import METHODS, invest
+from psom.rig.updating.adapting import adapt
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup

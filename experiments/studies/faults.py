@@ -10,15 +10,14 @@ The rigs (`faults_rigs.RIGS`) are "two", "three", "depth" and "plane", each with
 - in the set-up that is adapted to: "aim 0.1°", "aim 0.3°", "aim 1°", "height 30 mm", "twist 2°",
   "zoom 3%", "by eye"
 - in the observations: "light off once", "light off throughout", "bump while observing"
-- in the recording: "light off in recording", "bump while recording", "bump late in recording",
-  "lost frames"
+- in the recording: "light off in recording", "bump while recording", "bump late in recording"
+- on its way to the file: those of `faults_written`, such as "lost frames"
 
 The rigs with flange poses, and their own faults, are in `faults_flange`.
 
 A run fits, adapts from the advised points, and locates fresh ones. With one set-up it adapts only
-after a fault that follows the recording, from four corners. "light off throughout" looks exactly
-like cameras that all slid without turning, which a lone camera over a plane cannot tell from a
-nudge.
+after a fault that follows the recording, from four corners. Where the target was not touched and
+nothing could check that, the run vouches for it, as its user would.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -192,7 +191,7 @@ def _used(fitted: rig.Fit, use: Use) -> Outcome:
     model = fitted.model
     if use.observations is not None:
         try:
-            model = rig.adapt(model, use.observations)
+            model = rig.adapt(model, use.observations, target_untouched=use.vouched)
         except InputError as refusal:
             return Outcome(raised_by="adapt", doubt=str(refusal), refused=True)
     assert isinstance(model, rig.Calibration)

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 from numpy.random import Generator
-from scipy.spatial.transform import Rotation
 
 from psom import rig
 from psom.arrays import Floats
@@ -14,6 +13,7 @@ from psom.core.metrics import distances
 from psom.experiments.studies.faults_list import one_of
 from psom.experiments.studies.faults_rigs import NARROW, WIDE, Scored, Use
 from psom.experiments.studies.faults_world import Camera, Cameras, Robot, bought, directions
+from psom.experiments.studies.faults_written import WRITTEN, with_readings
 from psom.rig import Calibration, Investment, Recording
 from psom.rig.geometry.poses import Pose, exp
 
@@ -21,6 +21,7 @@ _WRIST = "wrist"
 _CENTRE_MM, _SIZE_MM = np.array([600.0, 0, 400]), np.array([300.0, 400, 300])
 _TOOL_MM = np.array([0.0, 0, 120])
 _BOARD_MM = 35.0 * (np.indices((7, 5, 1)).reshape(3, -1).T - [3, 2, 0])  # 210 x 140 mm
+_TAG_MM = 80.0 * (np.indices((2, 2, 1)).reshape(3, -1).T - [0.5, 0.5, 0])
 _FIXED_DISTANCE, _WRIST_DISTANCE = 1.3, 0.6  # in mm for each pixel of focal length
 _SENSOR_NOISE_MM, _SENSOR_NOISE_DEG = 0.3, 0.05
 _POSE_NOISE_MM, _POSE_NOISE_DEG = 0.05, 0.01  # by which the robot misses afresh at each pose
@@ -34,6 +35,7 @@ class Scene:
     cameras: Cameras
     target2flange: Pose
     target2base: Pose
+    tag2board: Pose | None = None  # if a tag has taken the board's place
 
 
 # The rows as they were written down, and the scene as it is afterwards.
@@ -54,7 +56,8 @@ class FlangeFault:
     Attributes:
         changes: what happens after the recording. `adapt` then gets so many `looks`.
         mounts_swapped: `fit` is told that fixed cameras are on the wrist, and the reverse.
-        needs_board: it cannot happen to a single point.
+        needs: as in `Written`.
+        vouched: whether `adapt` is told that the target was not touched.
     """
 
     lens: str = "ordinary"
@@ -64,7 +67,8 @@ class FlangeFault:
     looks: int = 0
     observing: Session = _careful
     harmless: bool = False
-    needs_board: bool = False
+    needs: tuple[str, ...] = ()
+    vouched: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,10 +81,12 @@ class FlangeRig:
 
     @property
     def faults(self) -> Mapping[str, FlangeFault]:
+        has = {"poses", "handedness", self.target, *["pixels"] * (self.target != "pose")}
+        has |= {"two cameras"} if len(self.cameras) > 1 else set()
         faults = {
             label: fault
             for label, fault in FLANGE_FAULTS.items()
-            if (self.target == "board" or not fault.needs_board)
+            if {*fault.needs} <= has
             and (self.target != "pose" or fault.lens == "ordinary")
             and (len(self.cameras) > 1 or _one_anywhere not in fault.changes)
         }
@@ -141,11 +147,14 @@ class FlangeBench:
         test = self.look(scene, self._any_poses(_TEST_POSES, random), random)
         count = len(self.points_mm)
         test = test[count * np.arange(_TEST_POSES) + random.integers(count, size=_TEST_POSES)]
-        return Use(observations, partial(_scored, scene, test))
+        return Use(observations, partial(_scored, scene, test), fault.vouched)
 
-    def look(self, scene: Scene, poses: Pose, random: Generator) -> Recording:
-        """A row for each point at each pose."""
-        tool_mm, count = poses.apply(_TOOL_MM), len(self.points_mm)
+    def look(
+        self, scene: Scene, poses: Pose, random: Generator, points_mm: Floats | None = None
+    ) -> Recording:
+        """A row for each point at each pose: of the target, or of these in its frame."""
+        points_mm = self.points_mm if points_mm is None else points_mm
+        tool_mm, count = poses.apply(_TOOL_MM), len(points_mm)
         twists = random.normal(
             0, np.repeat([np.radians(_POSE_NOISE_DEG), _POSE_NOISE_MM], 3), (len(poses), 6)
         )
@@ -156,13 +165,13 @@ class FlangeBench:
             if self._kind.target == "pose":
                 read[name] = _sensed(camera, target2world, random)
             else:
-                world_mm = target2world[:, None].apply(self.points_mm).reshape(-1, 3)
+                world_mm = target2world[:, None].apply(points_mm).reshape(-1, 3)
                 read[name] = camera.detect(world_mm, random)
         return Recording(
             poses.translation_mm.repeat(count, axis=0),
             {} if self._kind.target == "pose" else read,
             orientation=poses.quaternion.repeat(count, axis=0),
-            point_mm=np.tile(self.points_mm, (len(poses), 1)) if count > 1 else None,
+            point_mm=np.tile(points_mm, (len(poses), 1)) if count > 1 else None,
             frame=np.arange(len(poses)).repeat(count),
             target_poses=read if self._kind.target == "pose" else None,
         )
@@ -203,6 +212,12 @@ def _scored(scene: Scene, test: Recording, model: Calibration) -> Scored:
             errors_mm, doubt = distances(found.position_mm, stated_mm), found.verdict.doubt
         else:  # A lone camera knows a ray, so its error is that across the ray.
             camera, seen = scene.cameras[names[0]], rows.readings[names[0]][:, :2]
+            if (
+                scene.tag2board
+                and model.hand_eye
+                and len(model.hand_eye.target(on_wrist).points_mm) == 4
+            ):
+                rows = rows.replace(point_mm=scene.tag2board.inverse().apply(points_mm))
             errors_px = distances(rig.project(model, rows).pixels[names[0]][:, :2], seen)
             errors_mm = errors_px * distances(stated_mm, camera.centre_mm) / camera.focal_px
             doubt = None
@@ -236,12 +251,28 @@ def _all_anywhere(scene: Scene, random: Generator) -> Scene:
     return scene
 
 
-def _remounted(scene: Scene, random: Generator) -> Scene:
+def _target_moved(scene: Scene, slip: Callable[[], Pose]) -> Scene:
     return replace(
-        scene,
-        target2flange=scene.target2flange @ _slip(random, 2, 5),
-        target2base=scene.target2base @ _slip(random, 2, 5),
+        scene, target2flange=scene.target2flange @ slip(), target2base=scene.target2base @ slip()
     )
+
+
+def _remounted(scene: Scene, random: Generator) -> Scene:
+    return _target_moved(scene, partial(_slip, random, 2, 5))
+
+
+def _put_elsewhere(scene: Scene, random: Generator) -> Scene:
+    return _target_moved(scene, partial(_slip, random, 10, 80))
+
+
+def _turned_round(scene: Scene, random: Generator) -> Scene:
+    return _target_moved(scene, lambda: Pose(exp(np.array([0, 0, np.pi])), random.normal(0, 5, 3)))
+
+
+def _refocused(scene: Scene, random: Generator) -> Scene:
+    camera = scene.cameras[name := one_of(scene.cameras, random)]
+    zoomed = replace(camera, focal_px=camera.focal_px * 1.002)
+    return replace(scene, cameras={**scene.cameras, name: zoomed})
 
 
 def _bumped(latest: int | None = None) -> Session:
@@ -278,10 +309,6 @@ def _written(mistake: Callable[[Recording, int, Generator], Recording]) -> Sessi
     )
 
 
-def _with_readings(rows: Recording, readings: dict[str, Floats]) -> Recording:
-    return rows.replace(**{"pixels" if rows.pixels else "target_poses": rows.readings | readings})
-
-
 @_written
 def _half_hidden(rows: Recording, points: int, random: Generator) -> Recording:
     assert rows.point_mm is not None
@@ -289,55 +316,16 @@ def _half_hidden(rows: Recording, points: int, random: Generator) -> Recording:
     for name, seen in rows.pixels.items():
         sides = directions(random, len(rows) // points, 2).repeat(points, axis=0)
         covered[name] = np.where(np.sum(rows.point_mm * sides, 1, keepdims=True) > 0, np.nan, seen)
-    return _with_readings(rows, covered)
+    return with_readings(rows, covered)
 
 
-@_written
-def _lost_frames(rows: Recording, points: int, random: Generator) -> Recording:
-    """One camera loses an image, so it runs ahead for three to six poses."""
-    name, length = str(random.choice(rows.cameras)), points * random.integers(3, 7)
-    start, seen = (
-        points * random.integers((len(rows) - length) // points),
-        rows.readings[name].copy(),
-    )
-    seen[start : start + length] = seen[start + points : start + points + length]
-    return _with_readings(rows, {name: seen})
-
-
-@_written
-def _paired_wrongly(rows: Recording, points: int, random: Generator) -> Recording:
-    """Every image belongs to the pose before."""
-    return _with_readings(rows, {n: np.roll(seen, points, 0) for n, seen in rows.readings.items()})
-
-
-@_written
-def _w_first(rows: Recording, points: int, random: Generator) -> Recording:
-    assert rows.orientation is not None
-    return rows.replace(orientation=np.roll(rows.orientation, 1, axis=1))
-
-
-@_written
-def _euler_order(rows: Recording, points: int, random: Generator) -> Recording:
-    """Angles about fixed axes are read as angles about moving ones."""
-    assert rows.orientation is not None
-    angles_deg = Rotation.from_quat(np.array(rows.orientation)).as_euler(
-        "xyz", degrees=True, suppress_warnings=True
-    )
-    misread = Rotation.from_euler("XYZ", angles_deg, degrees=True)
-    return rows.replace(orientation=misread.as_quat(), angles_deg=angles_deg)
-
-
-@_written
-def _inverted(rows: Recording, points: int, random: Generator) -> Recording:
-    assert rows.orientation is not None
-    base2flange = Pose.from_quaternion(rows.orientation, rows.position_mm).inverse()
-    return rows.replace(position_mm=base2flange.translation_mm, orientation=base2flange.quaternion)
-
-
-@_written
-def _other_units(rows: Recording, points: int, random: Generator) -> Recording:
-    assert rows.point_mm is not None
-    return rows.replace(point_mm=rows.point_mm / random.choice([10, 25.4, 1000]))
+def _with_a_tag(
+    bench: FlangeBench, scene: Scene, poses: Pose, random: Generator
+) -> tuple[Recording, Scene]:
+    """A tag has taken the board's place, 60 mm from its middle, and has points of its own."""
+    where = _slip(random, 10, 60)
+    rows = bench.look(scene, poses, random, where.apply(_TAG_MM))
+    return rows.replace(point_mm=np.tile(_TAG_MM, (len(poses), 1))), replace(scene, tag2board=where)
 
 
 _LOOKS = {"one look": 1, "three looks": 3}
@@ -345,33 +333,48 @@ FLANGE_FAULTS = {
     "none": FlangeFault(harmless=True),
     **{
         f"{label}, {looks}": FlangeFault(
-            changes=changes, looks=count, harmless=_remounted not in changes
+            changes=changes,
+            looks=count,
+            harmless=untouched,
+            vouched=untouched and count == 1 and bool(changes),
         )
-        for label, changes in {
-            "unmoved": (),
-            "anywhere": (_all_anywhere,),
-            "remounted": (_remounted,),
-            "remounted, one moved": (_remounted, _one_anywhere),
-            "remounted, all moved": (_remounted, _all_anywhere),
-        }.items()
+        for label, untouched, changes in (
+            ("unmoved", True, ()),
+            ("anywhere", True, (_all_anywhere,)),
+            ("remounted", False, (_remounted,)),
+            ("remounted, one moved", False, (_remounted, _one_anywhere)),
+            ("remounted, all moved", False, (_remounted, _all_anywhere)),
+            ("target elsewhere", False, (_put_elsewhere,)),
+            ("target turned round, all moved", False, (_turned_round, _all_anywhere)),
+        )
         for looks, count in _LOOKS.items()
     },
+    **{
+        f"a tag, {looks}": FlangeFault(looks=count, observing=_with_a_tag, needs=("board",))
+        for looks, count in _LOOKS.items()
+    },
+    "refocused 0.2%, three looks": FlangeFault(
+        changes=(_refocused,), looks=3, harmless=True, needs=("pixels",)
+    ),
     "half-hidden look": FlangeFault(
-        changes=(_all_anywhere,), looks=1, observing=_half_hidden, harmless=True, needs_board=True
+        changes=(_all_anywhere,),
+        looks=1,
+        observing=_half_hidden,
+        harmless=True,
+        needs=("board",),
+        vouched=True,
     ),
     "bump between looks": FlangeFault(changes=(_all_anywhere,), looks=3, observing=_bumped()),
     "bump while recording": FlangeFault(recording=_bumped()),
     "bump late in recording": FlangeFault(recording=_bumped(latest=3)),
-    "half-hidden board": FlangeFault(recording=_half_hidden, harmless=True, needs_board=True),
-    "lost frames": FlangeFault(recording=_lost_frames),
+    "half-hidden board": FlangeFault(recording=_half_hidden, harmless=True, needs=("board",)),
     **{f"{n} lens": FlangeFault(n, harmless=True) for n in ("fisheye", "division", "rational")},
-    "w first": FlangeFault(recording=_w_first),
-    "Euler order": FlangeFault(recording=_euler_order),
-    "inverted poses": FlangeFault(recording=_inverted),
     "fixed and wrist swapped": FlangeFault(mounts_swapped=True),
     "one axis": FlangeFault(recording=_one_axis),
-    "board in other units": FlangeFault(recording=_other_units, needs_board=True),
-    "paired wrongly": FlangeFault(recording=_paired_wrongly),
+    **{
+        label: FlangeFault(recording=_written(m.spoil), needs=m.needs)
+        for label, m in WRITTEN.items()
+    },
 }
 
 FLANGE_RIGS = {

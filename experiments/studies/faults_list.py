@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from psom.arrays import Floats
 from psom.experiments.studies.faults_world import Camera, Cameras, directions
+from psom.experiments.studies.faults_written import WRITTEN, Written
 from psom.rig.recording import Recording
 
 # What the cameras see when the robot is sent to these positions, in this order.
@@ -43,6 +44,8 @@ class Fault:
         new_slip: of one camera, or with `every_camera` of all, in the set-up that is adapted to.
         observing: the session in which the observations for `adapt` are made.
         harmless: nothing is wrong, so even a refusal is a false alarm.
+        needs: as in `Written`.
+        vouched: whether `adapt` is told that the light was not touched, as it was not.
     """
 
     lens: str = "ordinary"
@@ -52,6 +55,8 @@ class Fault:
     every_camera: bool = False
     observing: Session = careful
     harmless: bool = False
+    needs: tuple[str, ...] = ()
+    vouched: bool = True
 
     @property
     def after_recording(self) -> bool:
@@ -123,16 +128,13 @@ def _light_off(every_row: bool) -> Session:
     return session
 
 
-def _lost_frames(
-    look: Look, cameras: Cameras, poses_mm: Floats, random: Generator
-) -> tuple[Recording, Cameras]:
-    """One camera loses one or two images, so its pixels run ahead for three to six rows."""
-    rows, name = look(cameras, poses_mm), one_of(cameras, random)
-    lost, length = random.integers(1, 3), random.integers(3, 7)
-    start = random.integers(len(rows) - lost - length + 1)
-    pixels = rows.pixels[name].copy()
-    pixels[start : start + length] = pixels[start + lost : start + lost + length]
-    return rows.replace(pixels={**rows.pixels, name: pixels}), cameras
+def _written(mistake: Written) -> Fault:
+    def session(
+        look: Look, cameras: Cameras, poses_mm: Floats, random: Generator
+    ) -> tuple[Recording, Cameras]:
+        return mistake.spoil(look(cameras, poses_mm), 1, random), cameras
+
+    return Fault(recording=session, needs=mistake.needs)
 
 
 def _blanks(
@@ -158,13 +160,17 @@ FAULTS = {
     "always by eye": Fault(
         training_slip=_by_eye, new_slip=_by_eye, every_camera=True, harmless=True
     ),
-    "light off once": Fault(observing=_light_off(every_row=False)),
-    "light off throughout": Fault(observing=_light_off(every_row=True)),
+    "light off once": Fault(observing=_light_off(every_row=False), vouched=False),
+    "light off throughout": Fault(observing=_light_off(every_row=True), vouched=False),
     "bump while observing": Fault(observing=_bumped()),
     "light off in recording": Fault(recording=_light_off(every_row=False)),
     "bump while recording": Fault(recording=_bumped()),
     "bump late in recording": Fault(recording=_bumped(latest=3)),
-    "lost frames": Fault(recording=_lost_frames),
+    **{
+        label: _written(each)
+        for label, each in WRITTEN.items()
+        if not {"poses", "board"} & {*each.needs}
+    },
     "blanks": Fault(recording=_blanks, harmless=True),
     "fisheye lens": Fault(lens="fisheye", harmless=True),
     "division lens": Fault(lens="division", harmless=True),

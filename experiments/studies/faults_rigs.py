@@ -55,10 +55,11 @@ class Scored(NamedTuple):
 
 
 class Use(NamedTuple):
-    """Observations for `adapt`, or None if it is not needed; and the test that follows."""
+    """Observations for `adapt`, or None if it is not needed; the test; and `target_untouched`."""
 
     observations: Recording | None
     score: Callable[[Calibration], Scored]
+    vouched: bool
 
 
 class Rig(Protocol):
@@ -83,7 +84,11 @@ class LightRig:
     several_setups: bool = False
     size_mm: tuple[float, float, float] = (300, 400, 400)
     depth: bool = False
-    faults = FAULTS
+
+    @property
+    def faults(self) -> Mapping[str, Fault]:
+        has = {"pixels", *["two cameras", "handedness"] * (len(self.cameras) > 1)}
+        return {label: fault for label, fault in FAULTS.items() if {*fault.needs} <= has}
 
     def adapts(self, fault: Fault) -> bool:
         return self.several_setups or fault.after_recording
@@ -146,7 +151,9 @@ class LightBench:
                 lambda now, at_mm: self._look(now, at_mm, random), cameras, points_mm, random
             )
         test_mm = _CENTRE_MM + random.uniform(-0.5, 0.5, (_TEST_POINTS, 3)) * self._kind.size_mm
-        return Use(observations, partial(_located, self._look(cameras, test_mm, random)))
+        return Use(
+            observations, partial(_located, self._look(cameras, test_mm, random)), fault.vouched
+        )
 
     def _anywhere_in_their_areas(self, random: Generator) -> Cameras:
         cameras = {}

@@ -13,12 +13,12 @@ from psom.errors import InputError
 from psom.experiments.studies.output import published
 from psom.experiments.trials.baselines import has_opencv
 from psom.rig.calibration import Calibration
-from psom.rig.fitting import fit
+from psom.rig.fitting.pipeline import fit
 from psom.rig.geometry.resection import fit_dlt, triangulate
 from psom.rig.io.tables.recordings import read_recording
-from psom.rig.learners.direct import direct
 from psom.rig.locating import locate
 from psom.rig.recording import POSITION, Recording
+from psom.rig.tripods.direct import direct
 
 PLATE, UR5 = "ptv4cam/ptv4cam.csv", "ur5/ur5_handeye.csv"
 

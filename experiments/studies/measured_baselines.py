@@ -19,7 +19,7 @@ from psom.arrays import Floats
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.poses import Pose, log, nearest_rotation
 from psom.rig.geometry.workspace import evenly
-from psom.rig.solver.frames import Frames
+from psom.rig.model.frames import Frames
 
 _HAND_EYE = ("TSAI", "PARK", "HORAUD", "ANDREFF", "DANIILIDIS")
 _ROBOT_WORLD = ("SHAH", "LI")

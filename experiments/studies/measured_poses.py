@@ -24,8 +24,8 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.io.tables.pairing import interpolated
 from psom.rig.locating.statuses import DOUBTED, OK
 from psom.rig.model.expected_error import point_errors_mm
+from psom.rig.model.frames import Frames, flange_poses
 from psom.rig.recording import Recording
-from psom.rig.solver.frames import Frames, flange_poses
 
 BOARDS = ("charuco", "dots", "franka_fixed", "franka_wrist")
 MOVES = ("A to C", "C to A", "C to D")
@@ -130,7 +130,9 @@ def ours(case: Case) -> Ours:
     assert isinstance(result.model, Calibration)
     figures = []
     for look, rows in case.trials:
-        model = result.model if look is None else rig.adapt(result.model, look)
+        model = (
+            result.model if look is None else rig.adapt(result.model, look, target_untouched=True)
+        )
         timed = _without_lag(rows, model)
         predicted = rig.project(model, timed).pixels
         real = _real_mm(model, timed, predicted)

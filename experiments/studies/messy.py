@@ -7,11 +7,12 @@ import numpy as np
 
 from psom.core.metrics import distances
 from psom.experiments.studies.output import published
-from psom.rig.fitting import fit
-from psom.rig.investment import Investment, adapt
-from psom.rig.learners.direct import direct
+from psom.rig.calibration import Investment
+from psom.rig.fitting.pipeline import fit
 from psom.rig.locating import locate
 from psom.rig.recording import POSITION, Recording
+from psom.rig.tripods.direct import direct
+from psom.rig.updating.adapting import adapt
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
 

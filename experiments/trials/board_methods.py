@@ -45,7 +45,7 @@ class HandEye:
         self.model = _fitted(investment if joints else investment.replace(joints_deg=None))
 
     def adapt(self, observations: Recording) -> BoardSkill:
-        return BoardSkill.of(rig.adapt(self.model, observations))
+        return BoardSkill.of(rig.adapt(self.model, observations, target_untouched=True))
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.trial import Trial
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
-from psom.rig.investment import adapt
 from psom.rig.recording import Recording
+from psom.rig.updating.adapting import adapt
 from psom.sim.boards import BoardCell
 from psom.sim.feasibility import tripod_in_reach
 from psom.sim.observed import Observed
@@ -107,7 +107,11 @@ class BoardTrial(Trial):
         if not isinstance(learner, HandEye):
             return []
         try:
-            model = adapt(learner.model, Recording.join(earlier)) if earlier else learner.model
+            model = (
+                adapt(learner.model, Recording.join(earlier), target_untouched=True)
+                if earlier
+                else learner.model
+            )
         except InputError:
             return []
         assert model.next_pose is not None

@@ -7,9 +7,11 @@ from psom.core.psom import PSOM
 from psom.experiments.trials import baselines
 from psom.experiments.trials.skills import PsomSkill, Skill
 from psom.rig.geometry.workspace import RobotGrid
-from psom.rig.investment import Lattices, adapt, invest
-from psom.rig.learners.direct import direct
+from psom.rig.learner import Lattices
 from psom.rig.recording import Recording
+from psom.rig.tripods.direct import direct
+from psom.rig.tripods.investment import invest
+from psom.rig.updating.adapting import adapt
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup
 

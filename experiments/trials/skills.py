@@ -10,7 +10,7 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.camera import Camera
-from psom.rig.learners.joints import joints_at
+from psom.rig.model.joint_map import joints_at
 from psom.rig.recording import JOINTS, POSITION, Recording
 
 Pixels = Mapping[str, Floats]

@@ -16,10 +16,10 @@ from psom.experiments.trials.scoring import FUNCTIONS, LEFT_OUT, TO_POSITION, Sc
 from psom.experiments.trials.skills import Learner, PsomSkill, Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.user_method import MethodError, UserLearner
-from psom.rig.diagnosis.screen import screen
+from psom.rig.fitting.screening import screen
 from psom.rig.geometry.workspace import find_grid
-from psom.rig.investment import Lattices
-from psom.rig.learners.joints import joint_map
+from psom.rig.learner import Lattices
+from psom.rig.model.joint_map import joint_map
 from psom.rig.recording import Recording
 from psom.sim.feasibility import infeasibility
 from psom.sim.observed import Observed

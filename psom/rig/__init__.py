@@ -12,18 +12,15 @@ if TYPE_CHECKING:
     from psom.rig.calibration import Calibration as Calibration
     from psom.rig.calibration import Investment as Investment
     from psom.rig.calibration import as_calibration as as_calibration
-    from psom.rig.checking import check as check
     from psom.rig.detection.boards import find_board as find_board
     from psom.rig.detection.images import detect as detect
     from psom.rig.detection.light import find_light as find_light
     from psom.rig.detection.printing import board as board
-    from psom.rig.diagnosis.screen import screen as screen
     from psom.rig.exporting import export as export
-    from psom.rig.fitting import Fit as Fit
-    from psom.rig.fitting import fit as fit
+    from psom.rig.fitting.pipeline import Fit as Fit
+    from psom.rig.fitting.pipeline import fit as fit
+    from psom.rig.fitting.screening import screen as screen
     from psom.rig.geometry.camera import Lens as Lens
-    from psom.rig.investment import adapt as adapt
-    from psom.rig.investment import invest as invest
     from psom.rig.io.camera_files import read_lens as read_lens
     from psom.rig.io.tables.options import TableOptions as TableOptions
     from psom.rig.io.tables.recordings import read_recording as read_recording
@@ -39,26 +36,29 @@ if TYPE_CHECKING:
     from psom.rig.recording import Recording as Recording
     from psom.rig.tracking.logs import track as track
     from psom.rig.tracking.tracker import Tracker as Tracker
+    from psom.rig.tripods.investment import invest as invest
+    from psom.rig.updating.adapting import adapt as adapt
+    from psom.rig.updating.checking import check as check
 
 _MODULES = {
     "Calibration": "calibration",
-    "Fit": "fitting",
+    "Fit": "fitting.pipeline",
     "Investment": "calibration",
     "Lattices": "learner",
     "Lens": "geometry.camera",
     "Recording": "recording",
     "TableOptions": "io.tables.options",
     "Tracker": "tracking.tracker",
-    "adapt": "investment",
+    "adapt": "updating.adapting",
     "as_calibration": "calibration",
     "board": "detection.printing",
-    "check": "checking",
+    "check": "updating.checking",
     "detect": "detection.images",
     "export": "exporting",
     "find_board": "detection.boards",
     "find_light": "detection.light",
-    "fit": "fitting",
-    "invest": "investment",
+    "fit": "fitting.pipeline",
+    "invest": "tripods.investment",
     "locate": "locating",
     "locate_file": "locating.streaming",
     "plan": "planning",
@@ -68,7 +68,7 @@ _MODULES = {
     "project_file": "locating.streaming",
     "read_lens": "io.camera_files",
     "read_recording": "io.tables.recordings",
-    "screen": "diagnosis.screen",
+    "screen": "fitting.screening",
     "track": "tracking.logs",
     "write_recording": "io.tables.recordings",
 }

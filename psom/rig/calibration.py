@@ -1,8 +1,9 @@
 """The two kinds of model: the calibration of one set-up, and what several teach about others."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
@@ -14,7 +15,9 @@ from psom.core.kernel.search import Shortcut
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM, Variables
 from psom.errors import InputError
+from psom.rig.findings import Code, Finding, as_findings
 from psom.rig.geometry.camera import Camera
+from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import bounds_of
 from psom.rig.learner import Keep, Learner
 from psom.rig.model.expected_error import Accuracy, accuracy_of
@@ -22,6 +25,7 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sampling import sampled, sampled_on
 from psom.rig.recording import JOINTS, POSITION, Recording
 from psom.rig.solver.uncertainty import ROUND_ERROR
+from psom.wording import length_text
 
 PLAIN, HAND_EYE = "plain", "hand_eye"
 
@@ -36,28 +40,26 @@ _INSTEAD = {
 }
 
 
-class Placement(NamedTuple):
-    """How well one camera's pose is known. It carries over when only other cameras are adapted."""
+class Displacement(NamedTuple):
+    """How far something has turned, and how far its centre has shifted."""
 
-    covariance: Floats  # (probes, size, size), of its predicted pixels across the workspace
-    doubts: tuple[str, ...]
+    deg: float
+    mm: float
 
-    @property
-    def variances(self) -> Floats:
-        """Of each component, on average."""
-        return self.covariance.diagonal(axis1=1, axis2=2).mean(axis=0)
+    @classmethod
+    def of_camera(cls, was: Pose, now: Pose) -> "Displacement":
+        """From two poses that take points to the camera."""
+        return cls.of_target(was.inverse(), now.inverse())
 
-    @property
-    def variance_px2(self) -> float:
-        """Of one pixel coordinate, on average."""
-        return float(self.variances[:2].mean())
+    @classmethod
+    def of_target(cls, was: Pose, now: Pose) -> "Displacement":
+        """From two poses that take points from the target."""
+        chord = math.dist(was.rotation.flat, now.rotation.flat)  # 2 √2 sin(angle / 2)
+        shift_mm = math.dist(was.translation_mm, now.translation_mm)
+        return cls(math.degrees(2 * math.asin(min(chord / 8**0.5, 1))), shift_mm)
 
-
-class Creep(NamedTuple):
-    """What a camera that drifted in its recording adds to `expected_mm`, and to the doubts."""
-
-    error_mm: float
-    doubt: str | None
+    def __str__(self) -> str:
+        return f"{self.deg:.{0 if self.deg > 10 else 2}f}° and {length_text(self.mm)}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,9 +90,9 @@ class Investment:
     keep: Mapping[str, Keep]
     joint_map: PSOM | None = None
     joint_error_mm: float = float("nan")
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Finding, ...] = ()
     recording: Recording | None = None
 
     def __post_init__(self) -> None:
@@ -144,20 +146,26 @@ class Calibration(PSOM):
         joint_error_mm: what interpolating the joints adds to the error; NaN if unknown.
         cameras: camera models, where the method has them. These are what `export` writes.
         investment: what it was adapted from, so that it can be adapted again.
-        placements: how well each adapted camera is known.
+        placements: per camera that a learner placed, the covariance (probes, size, size) of its
+            pixels across the workspace. It carries over when only other cameras are adapted.
         doubts: why it must not be trusted.
         notes: what was assumed, and what to observe next.
         next_mm: the best point to observe next, if another observation is advised.
         recording: the rows that it was fitted to. Those of an investment are in `investment`.
         observations: the rows that it was last adapted to.
-        rig_model: the fitted cameras and corrections; None for `direct`, `meta` and plain PSOMs.
+        by_psom: whether `locate` and `project` go through the PSOM, as for `direct`, `meta` and
+            plain PSOMs. Those have a `rig_model` only once they have been adapted or tracked.
+        rig_model: the fitted cameras and corrections.
             The PSOM is that of the fixed cameras. If all are on the wrist, its positions are in the
             flange's frame.
         base: for a light's `rig_model`, the PSOM whose lattice, positions and joints this one has.
         wrist_accuracy: with both fixed and wrist cameras, that of those on the wrist.
         next_pose: the best flange pose to look at, as a position in mm and a quaternion.
         lag_ms: how far each camera's stamps lag the robot's, where that is known.
-        creeps: of the cameras that drifted, until they are measured anew.
+        unsettled_mm: what each camera that may go on moving adds to `expected_mm`, until it is
+            measured anew.
+        moves, target_moves: what `adapt` found to have moved, by camera and by whether the target
+            is in the room. A file keeps these only as notes.
     """
 
     KIND: ClassVar[str] = "calibration"
@@ -171,13 +179,16 @@ class Calibration(PSOM):
     joint_error_mm: float
     cameras: Mapping[str, Camera]
     investment: Investment | None
-    placements: Mapping[str, Placement]
-    doubts: tuple[str, ...]
+    placements: Mapping[str, Floats]
+    doubts: tuple[Finding, ...]
     recording: Recording | None
     observations: Recording | None
     wrist_accuracy: Accuracy | None
     lag_ms: Mapping[str, float]
-    creeps: Mapping[str, Creep]
+    unsettled_mm: Mapping[str, float]
+    moves: Mapping[str, Displacement]
+    target_moves: Mapping[bool, Displacement]
+    by_psom: bool
 
     def __init__(
         self,
@@ -193,18 +204,21 @@ class Calibration(PSOM):
         joint_error_mm: float = float("nan"),
         cameras: Mapping[str, Camera] | None = None,
         investment: Investment | None = None,
-        placements: Mapping[str, Placement] | None = None,
+        placements: Mapping[str, Floats] | None = None,
         doubts: Sequence[str] = (),
         notes: OnDemand[Sequence[str]] = (),
         next_mm: OnDemand[ArrayLike | None] = None,
         recording: Recording | None = None,
         observations: Recording | None = None,
         rig_model: OnDemand[RigModel | None] = None,
-        base: PSOM | None = None,
+        base: OnDemand[PSOM | None] = None,
         wrist_accuracy: Accuracy | None = None,
         next_pose: OnDemand[ArrayLike | None] = None,
         lag_ms: Mapping[str, float] | None = None,
-        creeps: Mapping[str, Creep] | None = None,
+        unsettled_mm: Mapping[str, float] | None = None,
+        moves: Mapping[str, Displacement] | None = None,
+        target_moves: Mapping[bool, Displacement] | None = None,
+        by_psom: bool = False,
     ) -> None:
         later = {"notes": notes, "next_mm": next_mm, "next_pose": next_pose}
         vars(self).update(
@@ -221,12 +235,15 @@ class Calibration(PSOM):
             cameras=MappingProxyType(dict(cameras or {})),
             investment=investment,
             placements=MappingProxyType(dict(placements or {})),
-            doubts=tuple(doubts),
+            doubts=as_findings(doubts),
             recording=recording,
             observations=observations,
             wrist_accuracy=wrist_accuracy,
             lag_ms=MappingProxyType(dict(lag_ms or {})),
-            creeps=MappingProxyType(dict(creeps or {})),
+            unsettled_mm=MappingProxyType(dict(unsettled_mm or {})),
+            moves=MappingProxyType(dict(moves or {})),
+            target_moves=MappingProxyType(dict(target_moves or {})),
+            by_psom=by_psom or rig_model is None,
         )
         if lattice is not None or rig_model is None:
             super().__init__(lattice, weights)  # type: ignore[arg-type]  # It names what is wrong.
@@ -240,7 +257,7 @@ class Calibration(PSOM):
         first, *on_wrist = (accuracy_of(model, mount) for mount in model.mounts)
         return cls(
             method=HAND_EYE,
-            rig_model=model.prepared(),
+            rig_model=model,
             cameras=model.cameras,
             wrist_accuracy=next(iter(on_wrist), None),
             **first._asdict() | attributes,
@@ -256,8 +273,8 @@ class Calibration(PSOM):
         return self.rig_model if self.method == HAND_EYE else None
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
-        return tuple(self._demanded("notes"))
+    def notes(self) -> tuple[Finding, ...]:
+        return as_findings(self._demanded("notes"))
 
     @cached_property
     def next_mm(self) -> Floats | None:
@@ -269,9 +286,18 @@ class Calibration(PSOM):
 
     @cached_property
     def base(self) -> PSOM | None:
-        if (given := self._demanded("base")) is not None or self.method == HAND_EYE:
+        if (given := self._demanded("base")) is not None or (
+            self.hand_eye and self.hand_eye.is_oriented
+        ):
             return given
         return PSOM(self.lattice, self.weights)
+
+    @property
+    def joint_source(self) -> PSOM | None:
+        """The PSOM that has its joints, if any. A `base` that is still to be made has no others."""
+        if self.joint_map or callable(vars(self)["_on_demand"]["base"]):
+            return self.joint_map
+        return self.base if self.base is not None and JOINTS in self.base.weights else None
 
     @cached_property  # type: ignore[misc]
     def lattice(self) -> Lattice:
@@ -309,9 +335,9 @@ class Calibration(PSOM):
     @property
     def region_mm(self) -> Floats:
         """(2, 3): the lowest and the highest position that the fit saw, in the PSOM's frame."""
-        if self.hand_eye is not None:
-            return self.hand_eye.region_mm(self.hand_eye.mounts[0])
-        return bounds_of(self.weights[POSITION])
+        if self.by_psom or (model := self.rig_model) is None:
+            return bounds_of(self.weights[POSITION])
+        return model.region_mm(model.mounts[0])
 
     @property
     def extent_mm(self) -> Floats:
@@ -335,33 +361,39 @@ class Calibration(PSOM):
             arguments |= {"lattice": self.lattice, "weights": self.weights}
         return Calibration(**arguments | changes)
 
-    def with_model(self, model: RigModel, **changes: Any) -> "Calibration":
-        """The same with cameras that have moved."""
-        own = {"lattice": None, "rig_model": model, "base": self.base, "cameras": model.cameras}
-        return self.amended(**changes | own)
+    def with_model(self, model: RigModel, earlier: RigModel, **changes: Any) -> "Calibration":
+        """The same with cameras that have moved since the `earlier` model."""
+        cameras = model.cameras if self.cameras else {}
+        if not self.by_psom:
+            base = self.base if "_weights" in vars(self) else vars(self)["_on_demand"]["base"]
+            return self.amended(
+                **changes, lattice=None, rig_model=model, base=base, cameras=cameras
+            )
+        weights, nodes_mm = dict(self.weights), self.weights[POSITION].reshape(-1, 3)
+        for name in model.sensors:
+            change = model.readings(name, nodes_mm) - earlier.readings(name, nodes_mm)
+            weights[name] = weights[name] + change.reshape(weights[name].shape)
+        return self.amended(**changes, weights=weights, rig_model=model, cameras=cameras)
 
-    def with_creeps(self, creeps: Mapping[str, Creep]) -> "Calibration":
-        """The same with these in place of its own, in its expected errors and its doubts too."""
-        if not creeps and not self.creeps:
+    def with_unsettled(self, errors_mm: Mapping[str, float], **changes: Any) -> "Calibration":
+        """The same with these in place of its `unsettled_mm`, in its expected errors too."""
+        if not (errors_mm or self.unsettled_mm or changes):
             return self
         # Wrist cameras have an accuracy of their own only beside fixed ones.
         apart = self.hand_eye.wrist if self.hand_eye and self.wrist_accuracy else ()
 
         def changed_mm(expected_mm: float, on_wrist: bool) -> float:
             old_mm2, new_mm2 = (
-                sum(each.error_mm**2 for name, each in some.items() if (name in apart) == on_wrist)
-                for some in (self.creeps, creeps)
+                sum(mm**2 for name, mm in some.items() if (name in apart) == on_wrist)
+                for some in (self.unsettled_mm, errors_mm)
             )
             return float((expected_mm**2 - old_mm2 + new_mm2) ** 0.5)
 
-        old_doubts, wrist = {each.doubt for each in self.creeps.values()}, self.wrist_accuracy
-        doubts = [doubt for doubt in self.doubts if doubt not in old_doubts]
+        wrist = self.wrist_accuracy
         wrist = wrist and wrist._replace(expected_mm=changed_mm(wrist.expected_mm, True))
+        expected_mm = changed_mm(self.expected_mm, False)
         return self.amended(
-            creeps=creeps,
-            expected_mm=changed_mm(self.expected_mm, False),
-            wrist_accuracy=wrist,
-            doubts=[*doubts, *dict.fromkeys(each.doubt for each in creeps.values() if each.doubt)],
+            **changes, unsettled_mm=errors_mm, expected_mm=expected_mm, wrist_accuracy=wrist
         )
 
     def _demanded(self, name: str) -> Any:
@@ -386,9 +418,14 @@ class Calibration(PSOM):
 
 def _arguments(model: Investment | Calibration) -> dict[str, Any]:
     """Of its constructor, without a calibration's PSOM and what it works out on demand."""
-    names = (each.name for each in fields(model) if each.name not in ("lattice", "extrapolated"))
-    values = {name: getattr(model, name) for name in names}
-    return {k: dict(v) if isinstance(v, MappingProxyType) else v for k, v in values.items()}
+    values = ((name, getattr(model, name)) for name in _field_names(model.KIND))
+    return {name: each.copy() if type(each) is MappingProxyType else each for name, each in values}
+
+
+@cache
+def _field_names(kind: str) -> list[str]:
+    own = fields(Calibration if kind == Calibration.KIND else Investment)
+    return [each.name for each in own if each.name not in ("lattice", "extrapolated")]
 
 
 def as_calibration(model: object, source: str = "The model") -> Calibration:
@@ -411,7 +448,10 @@ def as_calibration(model: object, source: str = "The model") -> Calibration:
         )
     used = [name for name in sizes if name in (POSITION, JOINTS, *cameras)]
     beyond = [name for name in used if name in model.extrapolated]
-    doubts = [f"{source} was adapted beyond its training, for {name!r}." for name in beyond]
+    doubts = [
+        Finding(Code.EXTRAPOLATED, f"{source} was adapted beyond its training, for {name!r}.")
+        for name in beyond
+    ]
     weights = {name: model.weights[name] for name in used}
     return Calibration(model.lattice, weights, method=PLAIN, doubts=doubts)
 
@@ -421,8 +461,7 @@ def adaptable(model: object, source: str = "The model") -> Investment | Calibrat
     if isinstance(model, Investment):
         return model
     calibration = as_calibration(model, source)
-    cameras = set(calibration.cameras) == set(calibration.camera_names)
-    if not (cameras or calibration.investment or calibration.hand_eye):
+    if not (calibration.cameras or calibration.investment or calibration.hand_eye):
         raise InputError(
             f"{source} knows neither its cameras' lenses nor how they move, so it cannot adapt. "
             "Use a model from `psom fit`."
@@ -432,7 +471,7 @@ def adaptable(model: object, source: str = "The model") -> Investment | Calibrat
 
 def camera_sizes(model: Investment | Calibration) -> dict[str, int]:
     """Each camera's number of components: 2, 3 with depth, or 7 for a pose sensor."""
-    if isinstance(model, Calibration) and model.rig_model is not None:
+    if isinstance(model, Calibration) and not model.by_psom and model.rig_model is not None:
         return dict(model.rig_model.sizes)
     skill = model.learner.base if isinstance(model, Investment) else model
     return {name: skill.weights[name].shape[-1] for name in model.camera_names}

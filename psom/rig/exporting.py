@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +11,17 @@ import numpy as np
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike, refuse_overwriting, replacing
+from psom.rig.bundle.stages import fit_camera
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.workspace import span_of
+from psom.rig.geometry.workspace import evenly, span_of
 from psom.rig.io import camera_files, tf_files
 from psom.rig.io.camera_files import UNKNOWN_SIZE, ImageSize
 from psom.rig.io.tf_files import Link
-from psom.rig.learners.regularised import fit_camera
 from psom.rig.model.lights import optics_through
 from psom.rig.model.rig_model import RigModel
+from psom.rig.model.sensors import CameraSensor
 from psom.rig.recording import POSITION
 from psom.rig.solver.uncertainty import mm_per_reading
 from psom.wording import length_text
@@ -148,18 +149,20 @@ def _devices(calibration: Calibration) -> dict[str, _Device]:
 
 def _mounted(model: RigModel, name: str) -> _Device:
     """Probed at recorded poses. The files lack the robot's errors and the board's warp."""
-    looks, on_wrist = model.looks, name in model.wrist
-    seen = np.any([looks.seen(n) for n in model.sensors if (n in model.wrist) == on_wrist], axis=0)
-    holder2mount = looks.flange2base.inverse() if on_wrist else looks.flange2base
+    sensor, on_wrist = model.sensors[name], name in model.wrist
+    poses, stated_mm = model.poses[model.coverage[on_wrist].poses], sensor.target.points_mm
+    stated_mm = stated_mm[evenly(len(stated_mm), _PROBES // len(poses))]
+    poses = replace(poses, points_mm=np.tile(stated_mm, (len(poses), 1, 1)))
+    holder2mount = poses.flange2base.inverse() if on_wrist else poses.flange2base
     target2mount, scale = holder2mount @ model.target2holder(on_wrist), model.target_scale(on_wrist)
-    points_mm = target2mount[:, None].apply(scale * looks.points_mm)[seen]
-    readings = model.sightings(looks, [name])[name].predicted(model.values)[seen, :3]
-    if name not in model.cameras:
+    points_mm = target2mount[:, None].apply(scale * poses.points_mm).reshape(-1, 3)
+    readings = model.sightings(poses, [name])[name].predicted(model.values)[..., :3]
+    readings = readings.reshape(len(points_mm), -1)
+    if not isinstance(sensor, CameraSensor):
         return _Device(None, model.mount2cam(name), on_wrist, points_mm, scale * readings)
-    camera, recorded = model.cameras[name], looks.readings[name][..., :2]
-    centre_px = np.array(camera.lens[2:4])
-    reach_px = np.nanmax(np.abs([*recorded[seen], (0, 0)] - centre_px), axis=0)
-    readings[(np.abs(readings[:, :2] - centre_px) > reach_px).any(axis=1)] = np.nan
+    camera = model.cameras[name]
+    reach_px = np.maximum(sensor.reach_px, np.abs(camera.lens[2:4]))
+    readings[(np.abs(readings[:, :2] - camera.lens[2:4]) > reach_px).any(axis=1)] = np.nan
     return _camera(camera, on_wrist, points_mm, readings)
 
 

@@ -140,8 +140,8 @@ class CameraErrors(Protocol):
     def model_error(self) -> Floats: ...
 
 
-class Adapter(Protocol):
-    """What it takes to adapt. `base` is the T-PSOM whose cameras get replaced.
+class Learner(Protocol):
+    """What several set-ups have taught. `base` is the T-PSOM whose cameras get replaced.
 
     So do those of `rig_model`, where the learner has camera models.
     """
@@ -157,10 +157,6 @@ class Adapter(Protocol):
 
     def estimate(self, name: str, position_mm: Floats, pixels: Floats) -> Estimate:
         """The camera that saw these positions at these pixels. Only a depth may be NaN."""
-
-
-class Learner(Adapter, Protocol):
-    """An adapter that was learned from several set-ups."""
 
     def area(self, name: str) -> Area: ...
 

@@ -12,6 +12,7 @@ from psom.errors import InputError
 
 POSITION = "position"
 JOINTS = "joints"
+POSE_SIZE = 7  # a position in mm and a quaternion
 
 _PER_ROW = (
     *("position_mm", "joints_deg", "setup", "lines"),
@@ -142,6 +143,12 @@ class Recording:
     def replace(self, **changes: Any) -> "Recording":
         """The same recording with some attributes changed."""
         return Recording(**(vars(self) | changes))
+
+    def with_readings(self, readings: Mapping[str, Floats], **changes: Any) -> "Recording":
+        """The same with these cameras and pose sensors in place of its own."""
+        pixels = {name: seen for name, seen in readings.items() if seen.shape[1] < POSE_SIZE}
+        poses = {name: seen for name, seen in readings.items() if name not in pixels}
+        return self.replace(pixels=pixels, target_poses=poses, **changes)
 
     @property
     def cameras(self) -> tuple[str, ...]:

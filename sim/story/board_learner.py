@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from psom.arrays import Floats
 from psom.rig.calibration import Calibration
-from psom.rig.fitting import fit
-from psom.rig.investment import adapt
+from psom.rig.fitting.pipeline import fit
 from psom.rig.recording import Recording
 from psom.rig.tracking.tracker import Tracker
+from psom.rig.updating.adapting import adapt
 from psom.sim.story.learner import Learner
 
 
@@ -43,7 +43,7 @@ class BoardLearner(Learner):
     def look(self, rows: Recording, looks: int, afresh: bool) -> None:
         """Adapt to all the looks since a camera last moved. If it raises, nothing has changed."""
         before = self.calibration if afresh else self._before_looks
-        self.calibration = self.untracked = adapt(before, rows)
+        self.calibration = self.untracked = adapt(before, rows, target_untouched=True)
         self._before_looks, self._looks = before, looks
 
     def start_tracking(self) -> None:

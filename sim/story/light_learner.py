@@ -7,12 +7,14 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.core.hierarchy import Hierarchy
-from psom.rig.calibration import Calibration
-from psom.rig.diagnosis.screen import screen
-from psom.rig.fitting import fit
-from psom.rig.investment import Investment, Lattices, adapt, invest
-from psom.rig.learners.meta import Meta
+from psom.rig.calibration import Calibration, Investment
+from psom.rig.fitting.pipeline import fit
+from psom.rig.fitting.screening import screen
+from psom.rig.learner import Lattices
 from psom.rig.recording import Recording
+from psom.rig.tripods.investment import invest
+from psom.rig.tripods.meta import Meta
+from psom.rig.updating.adapting import adapt
 from psom.sim.story.learner import Learner
 
 META, GEOMETRIC, DIRECT = "meta", "geometric", "direct"

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.learners.joints import joints_at
 from psom.rig.locating.statuses import Located
+from psom.rig.model.joint_map import joints_at
 from psom.sim.feasibility import inside_reach, refuse_infeasible
 from psom.sim.scene import Scene
 from psom.sim.simulation import Simulation

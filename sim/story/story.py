@@ -7,7 +7,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.rig.investment import Lattices
+from psom.rig.learner import Lattices
 from psom.rig.recording import Recording
 from psom.sim.simulation import Simulation
 from psom.sim.story.light_learner import DIRECT, GEOMETRIC, META, LightLearner

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from psom import InputError
 from psom.rig import Calibration, as_calibration, export, fit, project
 from psom.rig.geometry.camera import Camera, Lens
-from psom.rig.learners.direct import direct
+from psom.rig.tripods.direct import direct
 
 cv2 = pytest.importorskip("cv2")
 

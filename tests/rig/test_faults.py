@@ -92,7 +92,7 @@ def test_the_latest_rows_describe_the_camera(investment, last):
     checked = rig.check(model, log, 5)
     assert (checked.passed, checked.moved) == (False, ("left",) if last > 1 else ())
     for start in (investment, model):
-        result = rig.adapt(start, log)
+        result = rig.adapt(start, log, target_untouched=True)
         assert bool(result.doubts) == (last < 4)
         assert result.doubts or studio.error_mm(result, after) < 2 * result.expected_mm
 
@@ -122,7 +122,7 @@ def test_a_light_off_its_stated_place_is_no_move_of_the_cameras(investment, sing
         rows = studio.record(cameras, CORNERS_MM + offset_mm).replace(position_mm=CORNERS_MM)
         (doubt,) = rig.adapt(model, rows).doubts
         assert "off its stated place" in doubt
-        assert int(doubt.split()[5]) == pytest.approx(np.linalg.norm(offset_mm), rel=0.35)
+        assert float(doubt.split()[5]) == pytest.approx(np.linalg.norm(offset_mm), rel=0.35)
 
 
 def test_cameras_that_were_all_bumped_are_not_taken_for_a_misplaced_light(investment):

@@ -17,12 +17,12 @@ from scipy.spatial.transform import Rotation
 
 from psom import PSOM, load, save
 from psom.errors import InputError
-from psom.rig.fitting import fit
+from psom.rig.fitting.pipeline import fit
 from psom.rig.geometry.resection import fit_dlt, triangulate
-from psom.rig.investment import adapt
-from psom.rig.learners.direct import direct
 from psom.rig.locating import locate
 from psom.rig.recording import Recording
+from psom.rig.tripods.direct import direct
+from psom.rig.updating.adapting import adapt
 
 POINTS_MM = scattered_mm(400, seed=9)
 BENT = moved_rig((-450, 100), (-450, -200), k1=-0.25, robot_error_mm=3)
@@ -131,10 +131,9 @@ def test_a_polynomial_that_no_camera_makes_is_reproduced(curvature):
         values = offsets_mm @ slopes + curvature * offsets_mm**2 @ bends
         return {"a": values[:, :2], "b": values[:, 2:]}
 
-    # Both methods predict left-out nodes exactly, so the default cannot choose by them.
-    for method, limit_mm in ("direct", 0.01), (None, 0.05):
+    for method in ("direct", None):
         model = fit(Recording(grid_mm(), pixels(grid_mm())), method).model
-        assert mean_mm(locate(model, pixels(POINTS_MM)).position_mm) < limit_mm
+        assert mean_mm(locate(model, pixels(POINTS_MM)).position_mm) < 0.01
 
 
 def test_a_small_miss_is_kept_and_named_first_among_the_worst_rows():

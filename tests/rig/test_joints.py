@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from made_up_rigs import Rig, grid_mm, joints_of, scattered_mm
 
-from psom.rig.learners.joints import joint_map, joints_at, unwrap
+from psom.rig.model.joint_map import joint_map, joints_at, unwrap
 from psom.rig.recording import Recording
 
 

@@ -8,12 +8,13 @@ from threadpoolctl import threadpool_limits
 from tripod_rigs import Studio, grid_places
 
 from psom import InputError, rig
-from psom.rig.learners.advice import advise, best_candidate
-from psom.rig.learners.geometric import Geometric
-from psom.rig.looks import Looks, as_model_saw
+from psom.rig.model.changes import find_move, pose_rows
 from psom.rig.solver.blocks import Gaussian
 from psom.rig.solver.factors import posterior_factor
-from psom.rig.solver.moves import find_move, pose_rows
+from psom.rig.tripods.advice import advise, best_candidate
+from psom.rig.tripods.geometric import Geometric
+from psom.rig.updating.evidence import Evidence
+from psom.rig.updating.looks import Looks
 
 HUGE = 2.0**40  # Its square swallows a 1 exactly, in any order of summing.
 
@@ -68,13 +69,15 @@ def test_a_move_is_found_in_exact_rows_that_show_one_direction():
 
 
 def test_a_view_whose_own_error_dwarfs_its_noise_still_has_rows():
-    _, jacobian = pose_rows(np.zeros((1, 6)), np.eye(6)[None], np.full((1, 6, 1), HUGE))
+    jacobian = pose_rows(np.eye(6)[None], np.full((1, 6, 1), HUGE))
     np.testing.assert_allclose(jacobian[0].T @ jacobian[0], np.eye(6) - 1 / 6, atol=1e-3)
 
 
 def test_a_belief_takes_the_same_exact_reading_twice():
     belief = Gaussian({"x": np.zeros(2)}, np.eye(2))
-    after, squares = belief.updated(HUGE * np.array([[1.0, 0, 2], [1, 0, 2]]), ["x"])
+    after, squares = belief.updated(
+        HUGE * np.array([[1.0, 0], [1, 0]]), HUGE * np.array([2.0, 2]), ["x"]
+    )
     np.testing.assert_allclose([*after.means["x"], squares], [2, 0, 4])
 
 
@@ -84,9 +87,10 @@ def test_exact_points_on_a_line_leave_no_negative_variance(tilt_deg):
     flanges = cell.poses(14)
     model = rig.fit(cell.record(flanges)).model.hand_eye
     cell.fixed = cell.anywhere()
-    evidence = Looks.of(model, as_model_saw(model, cell.record(flanges[:1])[:5])).evidence()
-    for name in cell.fixed:
-        np.linalg.cholesky(evidence.shift(name).covariance)
+    evidence = Evidence.of(Looks.of(model, cell.record(flanges[:1])[:5]), model.values)
+    poses = [evidence.looks.pose_of(name) for name in cell.fixed]
+    np.linalg.cholesky(evidence.updated(dict.fromkeys(poses)).belief.marginal(poses).covariance)
+    assert all(change.turn_rad for change in evidence.camera_changes(()).values())
 
 
 @pytest.mark.parametrize("spoil", [lambda pixels: 0 * pixels + 5, lambda pixels: 1e6 * pixels])
@@ -96,8 +100,8 @@ def test_looks_that_no_camera_could_take_are_solved_and_not_excused_as_noise(spo
     model = rig.fit(rows).model.hand_eye
     rows = rows.replace(pixels={**rows.pixels, "left": spoil(rows.pixels["left"])})
     for count in (1, 2, 3, 5):
-        looks = Looks.of(model, as_model_saw(model, rows[: count * len(cell.points_mm)]))
-        fit = looks.evidence().updated({looks.pose_of("left"): None})
+        looks = Looks.of(model, rows[: count * len(cell.points_mm)])
+        fit = Evidence.of(looks, model.values).updated({looks.pose_of("left"): None})
         noisier, _ = looks.with_own_noise(fit.belief.means)
         assert max(noisier.model.noises.values()) < 1e9
 
@@ -111,5 +115,5 @@ def test_a_column_that_is_both_u_and_v_is_refused():
 def test_a_board_whose_u_is_always_zero_is_refused():
     cell = Cell()
     rows = cell.record(cell.poses(12))
-    with pytest.raises(InputError, match="what 'left' saw does not follow"):
+    with pytest.raises(InputError, match="pixels of 'left' lie on one line"):
         rig.fit(rows.replace(pixels={**rows.pixels, "left": rows.pixels["left"] * [0, 1]}))

@@ -131,7 +131,7 @@ def test_as_much_drift_again_is_expected_and_doubted_until_a_look_clears_it(boar
     rows = rows if board else at_known_positions(later, rows)
 
     adapted = rig.adapt(model, rows)
-    assert adapted.doubts == () and not adapted.creeps
+    assert adapted.doubts == () and not adapted.unsettled_mm
     assert adapted.expected_mm == pytest.approx(miss_mm(adapted, later), rel=0.5)
     unseen = rig.adapt(model, rows.replace(pixels={"right": rows.pixels["right"]}))
     assert unseen.doubts == (doubt,) and unseen.expected_mm > 0.9 * model.expected_mm

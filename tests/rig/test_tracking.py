@@ -109,11 +109,11 @@ def test_a_camera_that_was_carried_elsewhere_is_found_again():
     assert shift.error_mm(tracker.calibration, 5) < 2 * shift.error_mm(model, 0)
 
 
-def test_a_light_in_one_set_up_cannot_vouch_for_a_camera_that_went_far():
+def test_a_light_in_one_set_up_finds_a_camera_that_went_far():
     cell, model = calibrated()
-    log = Shift(cell, 8, knocks=[(2, "left", (3, -6, 20), (100, 50, -80))]).log()
-    assert statuses(tracker := rig.Tracker(model), log)[-1] == "moved"
-    assert "Fit it again" in tracker.calibration.doubts[0]
+    shift = Shift(cell, 8, knocks=[(2, "left", (3, -6, 20), (100, 50, -80))])
+    assert statuses(tracker := rig.Tracker(model), shift.log())[-1] == "ok"
+    assert shift.error_mm(tracker.calibration, 8) < 2 * shift.error_mm(model, 0)
 
 
 @pytest.mark.parametrize("stops", [1, 2])

@@ -48,7 +48,7 @@ def test_a_model_adapts_from_one_look_and_keeps_the_measured_height():
     model = rig.fit(rows, target_mm=origin_mm).model
     cell.fixed = cell.anywhere()
     for looks in (1, 3):
-        adapted = rig.adapt(model, cell.record(cell.poses(looks)))
+        adapted = rig.adapt(model, cell.record(cell.poses(looks)), target_untouched=looks == 1)
         assert adapted.doubts == ()
         assert miss_mm(adapted, cell) < 2 * adapted.expected_mm < 5
 
@@ -101,7 +101,7 @@ def test_a_board_at_one_height_keeps_a_plausible_lens_and_says_what_it_assumed()
 @pytest.mark.parametrize("seed", range(3))
 def test_a_gantrys_wrist_camera_that_was_not_declared_is_named(seed):
     cell = RIGS["wrist"](tilt_deg=NO_AXIS, seed=seed)
-    with pytest.raises(InputError, match="they do if 'hand' is on the wrist"):
+    with pytest.raises(InputError, match="either 'hand' is on the wrist"):
         rig.fit(cell.record(cell.poses(20)))
 
 

@@ -1,1 +1,1 @@
-"""Checking a recording before it is fitted: what to set aside, and why it cannot work."""
+"""What is wrong with a recording, and what to tell its owner."""

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from psom.arrays import Flags
+from psom.arrays import Flags, Floats
 from psom.errors import InputError
 from psom.rig.diagnosis.ledger import Ledger
+from psom.rig.findings import Code
 from psom.rig.geometry.resection import is_seen
-from psom.rig.recording import Recording
+from psom.rig.model.frames import distinct_rows
+from psom.rig.recording import POSE_SIZE, Recording
+from psom.rig.thresholds import MAX_CAMERAS, MAX_JOINTS, MAX_ROWS, MAX_SETUPS
 
-MAX_ROWS = 100_000
-MAX_CAMERAS = 16
-MAX_SETUPS = 200
-MAX_JOINTS = 32
 LOST_MARKS = (0.0, -1.0)  # what detectors write for both u and v when they find nothing
 _JOINT_LATTICE_SHARE = 0.25
 _MOST_REVISITS = 3  # in a set-up
@@ -23,7 +22,7 @@ def refuse_past_limits(recording: Recording) -> None:
         (len(recording), MAX_ROWS, "rows"),
         (len(recording.cameras), MAX_CAMERAS, "cameras"),
         (joints, MAX_JOINTS, "joints"),
-        (len(np.unique(recording.setup[:MAX_ROWS])), MAX_SETUPS, "set-up labels"),
+        (len(set(recording.setup[:MAX_ROWS].tolist())), MAX_SETUPS, "set-up labels"),
     ):
         if count > limit:
             raise InputError(
@@ -36,65 +35,99 @@ def refuse_past_limits(recording: Recording) -> None:
         )
 
 
+def blank_what_is_lost(readings: Floats) -> None:
+    """In place, for one sensor's (..., size): half a pixel or a pose, a mark, and a depth of 0."""
+    if readings.shape[-1] == POSE_SIZE:
+        readings[np.isnan(readings.sum(axis=-1))] = np.nan
+        return
+    u, v = readings[..., 0], readings[..., 1]
+    readings[np.isnan(u + v) | ((u == v) & ((u == LOST_MARKS[0]) | (u == LOST_MARKS[1])))] = np.nan
+    if readings.shape[-1] == 3:
+        readings[~(readings[..., 2] > 0), 2] = np.nan
+
+
+def is_placed(recording: Recording) -> Flags:
+    """The rows whose pose and point are known."""
+    parts = recording.position_mm, recording.orientation, recording.point_mm
+    return np.isfinite(np.concatenate([part for part in parts if part is not None], 1).sum(axis=1))
+
+
 def drop_blanks(ledger: Ledger) -> None:
-    """Set aside what is missing, marked as lost or written twice."""
-    _drop_empty_columns(ledger)
-    placed = np.isfinite(ledger.position_mm.sum(axis=1))
-    ledger.drop_rows(~placed, "no position")
-    kept = placed & ~_drop_repeats(ledger, placed)
-    for_joints = _joint_lattice(ledger)
-    for camera, pixels in ledger.pixels.items():
-        ledger.drop_detections(kept & ~for_joints & ~is_seen(pixels), camera, "no detection")
+    """Set aside what is missing, marked as lost or written twice.
+
+    A board is often half hidden, so only a lone point's blanks are listed.
+    """
+    whole, lone = ledger.original, ledger.original.point_mm is None
+    listed = ledger.seen | (lone and whole.orientation is None)
+    what = "no position" if whole.orientation is None else "no pose or no point"
+    unplaced = ~is_placed(whole)
+    ledger.drop_rows(unplaced & listed, Code.LEFT_OUT, what)
+    ledger.placed &= ~unplaced
+    if not ledger.seen.any():
+        raise InputError(f"{whole.source} has no row with both a pose and a detection.")
+    _drop_repeats(ledger)
+    hoped_for = ledger.placed & ~_joint_lattice(ledger) & (lone and whole.time_s is None)
+    for camera, readings in list(ledger.readings.items()):
+        given = readings.copy()
+        blank_what_is_lost(readings)
+        if not (seen := is_seen(readings)).any():
+            del ledger.readings[camera]
+            text = f"Camera {camera!r} is blank in every row and is left out."
+            ledger.note(Code.LEFT_OUT, text, camera)
+            continue
+        ledger.name(hoped_for & ~is_seen(given), camera, Code.LEFT_OUT, "no detection")
         for mark in LOST_MARKS:
-            lost = (pixels[:, :2] == mark).all(axis=1)
-            ledger.drop_detections(lost, camera, f"no detection, written as ({mark:g}, {mark:g})")
-        if pixels.shape[1] == 3:
-            no_depth = is_seen(pixels) & ~(pixels[:, 2] > 0)
-            pixels[no_depth, 2] = np.nan
-            ledger.name(no_depth, camera, "no depth; u and v are kept")
-    if ledger.jointed.any():
-        ledger.name(ledger.seen & ~ledger.jointed, None, "blank joints; the pixels are kept")
+            reason = f"no detection, written as ({mark:g}, {mark:g})"
+            ledger.name(
+                ~seen & (given[:, 0] == mark) & is_seen(given), camera, Code.LEFT_OUT, reason
+            )
+        if readings.shape[1] == 3 and np.isnan(readings[:, 2]).all():
+            ledger.readings[camera] = readings[:, :2].copy()
+            text = f"No depth of camera {camera!r} is positive, so none is used."
+            ledger.note(Code.LEFT_OUT, text, camera)
+        elif readings.shape[1] == 3 and lone:
+            no_depth = seen & np.isnan(readings[:, 2])
+            ledger.name(no_depth, camera, Code.LEFT_OUT, "no depth; u and v are kept")
+    if not ledger.readings:
+        raise InputError(f"{whole.source} holds no pixel of any camera.")
+    if lone and ledger.jointed.any():
+        reason = "blank joints; the pixels are kept"
+        ledger.name(ledger.seen & ~ledger.jointed, None, Code.JOINTS, reason)
 
 
-def _drop_empty_columns(ledger: Ledger) -> None:
-    for camera, pixels in list(ledger.pixels.items()):
-        if not is_seen(pixels).any():
-            del ledger.pixels[camera]
-            ledger.notes.append(f"Camera {camera!r} is blank in every row and is left out.")
-        elif pixels.shape[1] == 3 and not (pixels[:, 2] > 0).any():
-            ledger.pixels[camera] = pixels[:, :2]
-            ledger.notes.append(f"No depth of camera {camera!r} is positive, so none is used.")
-
-
-def _drop_repeats(ledger: Ledger, placed: Flags) -> Flags:
+def _drop_repeats(ledger: Ledger) -> None:
     """Copies would count twice and make held-out errors look small. New measurements stay."""
     whole = ledger.original
     setups = np.unique(whole.setup, return_inverse=True)[1]
-    columns = [setups, whole.position_mm, *whole.pixels.values()]
-    if whole.joints_deg is not None:
-        columns.append(whole.joints_deg)
-    table = np.nan_to_num(np.column_stack(columns), nan=np.inf)
-    _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    repeats = placed & (firsts[kinds] != np.arange(len(table)))
+    columns = [whole.orientation, whole.point_mm, whole.joints_deg, whole.time_s]
+    given = [setups, whole.position_mm, *whole.readings.values(), *columns]
+    table = np.column_stack([each for each in given if each is not None])
+    kinds = distinct_rows(np.where(np.isnan(table), np.inf, table + 0.0))
+    firsts, rows = np.unique(kinds, return_index=True)[1][kinds], np.arange(len(table))
+    repeats = ledger.placed & (firsts != rows) & (ledger.seen | (whole.point_mm is None))
     # A second visit may well give the same whole pixels, which show that nothing moved.
-    whole_pixels = all(not np.nan_to_num(at[:, :2] % 1).any() for at in whole.pixels.values())
-    if whole_pixels and repeats.sum() <= _MOST_REVISITS * len(set(setups)):
-        repeats &= firsts[kinds] == np.arange(len(table)) - 1
+    if 0 < repeats.sum() <= _MOST_REVISITS * (setups.max() + 1):
+        whole_pixels = all(not np.nan_to_num(at[:, :2] % 1).any() for at in whole.pixels.values())
+        repeats &= (firsts == rows - 1) | (not whole_pixels)
     for row in np.flatnonzero(repeats).tolist():
-        ledger.drop_rows(row, f"repeats line {whole.lines[firsts[kinds[row]]]}")
-    return repeats
+        ledger.drop_rows(row, Code.LEFT_OUT, f"repeats line {whole.lines[firsts[row]]}")
 
 
 def _joint_lattice(ledger: Ledger) -> Flags:
-    """Rows without pixels, where there are too many of them to be lost detections."""
-    unseen = ledger.jointed & ~ledger.seen
-    places = len(np.unique(ledger.position_mm[unseen], axis=0))
-    largest = max(map(len, ledger.setups().values()), default=0)
-    lost_too = np.isin(ledger.original.setup, ledger.original.setup[ledger.seen]) & unseen
-    if places <= _JOINT_LATTICE_SHARE * largest and lost_too.sum() == unseen.sum():
+    """A light's rows without pixels, where there are too many of them to be lost detections."""
+    unseen = ledger.jointed & ~ledger.seen & (ledger.original.orientation is None)
+    if not unseen.any():
+        return unseen
+    places, labels = len(np.unique(ledger.position_mm[unseen], axis=0)), ledger.original.setup
+    largest = np.unique(labels[ledger.seen], return_counts=True)[1].max()
+    if (
+        places <= _JOINT_LATTICE_SHARE * largest
+        and np.isin(labels[unseen], labels[ledger.seen]).all()
+    ):
         return np.zeros(len(unseen), dtype=bool)
-    ledger.notes.append(
+    ledger.note(
+        Code.JOINTS,
         f"{unseen.sum()} rows have joints but no pixels ({ledger.lines(unseen)}). "
-        "They teach the joints only."
+        "They teach the joints only.",
     )
     return unseen

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats, Integers
-from psom.errors import InputError
+from psom.rig.findings import Code, Finding, RefusalError
 from psom.rig.geometry.resection import is_seen, seen_by_any
 from psom.rig.geometry.workspace import radius
+from psom.rig.model.frames import Frames
 from psom.rig.recording import Recording
-from psom.rig.solver.frames import time_order
 
-MOST_OUTLIERS = 0.3  # of one camera's detections in one set-up
 _LISTED_RUNS = 6
 
 
@@ -23,7 +22,7 @@ class SetAside(NamedTuple):
 
     line: int
     camera: str | None
-    reason: str
+    reason: Finding
 
     def __str__(self) -> str:
         camera = "" if self.camera is None else f", {self.camera}"
@@ -32,7 +31,7 @@ class SetAside(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """What one camera saw in one set-up. `rows` index the whole recording, in order of time."""
+    """What one camera saw of a light in one set-up. `rows` index the whole recording."""
 
     camera: str
     setup: str
@@ -41,16 +40,8 @@ class View:
     pixels: Floats
 
     @cached_property
-    def _first_visits(self) -> Integers:
-        return np.unique(self.position_mm, axis=0, return_index=True)[1]
-
-    @cached_property
-    def spread_px(self) -> float:
-        return radius(self.pixels[self._first_visits, :2])
-
-    @cached_property
     def spread_mm(self) -> float:
-        return radius(self.position_mm[self._first_visits])
+        return radius(np.unique(self.position_mm, axis=0))
 
 
 def line_ranges(numbers: ArrayLike, most_runs: int | None = None) -> str:
@@ -64,23 +55,25 @@ def line_ranges(numbers: ArrayLike, most_runs: int | None = None) -> str:
 
 
 class Ledger:
+    """`placed` says which rows still have a pose."""
+
     def __init__(self, recording: Recording) -> None:
-        self.original, self._order = recording, time_order(recording)
-        self.position_mm = recording.position_mm
-        self.pixels = {name: seen.copy() for name, seen in recording.pixels.items()}
+        self.original, self.position_mm = recording, recording.position_mm
+        self.readings = {name: seen.copy() for name, seen in recording.readings.items()}
         self.joints_deg = None if recording.joints_deg is None else recording.joints_deg.copy()
-        # What each camera's other rows predict for a row, and how that changes with position.
-        self.predicted = {name: np.full_like(seen, np.nan) for name, seen in self.pixels.items()}
-        self.per_mm = {name: np.zeros((*seen.shape, 3)) for name, seen in self.pixels.items()}
+        self.placed = np.ones(len(recording), dtype=bool)
         self.set_aside: list[SetAside] = []
-        self.notes: list[str] = []
-        self.doubts: list[str] = []
-        self.move_risk_px: dict[str, float] = {}
+        self.notes: list[Finding] = []
+        self.doubts: list[Finding] = []
+
+    def copy(self) -> "Ledger":
+        """Of its rows as they now are, to go back to."""
+        return Ledger(self.edited())
 
     @property
     def seen(self) -> Flags:
         """The rows in which some camera still has a detection."""
-        return seen_by_any(self.pixels.values())
+        return seen_by_any(self.readings.values())
 
     @property
     def jointed(self) -> Flags:
@@ -89,44 +82,55 @@ class Ledger:
         return np.isfinite(self.joints_deg.sum(axis=1))
 
     def setups(self) -> dict[str, Integers]:
-        """The seen rows of each set-up that has any."""
-        rows = self._order[self.seen[self._order]]
-        labels = self.original.setup[rows]
-        return {str(label): rows[labels == label] for label in np.unique(labels)}
+        """The placed rows of each set-up in which anything was seen."""
+        rows, labels = np.flatnonzero(self.placed), self.original.setup
+        return {str(each): rows[labels[rows] == each] for each in np.unique(labels[self.seen])}
 
     def views(self) -> list[View]:
         """Each camera in each set-up in which it saw anything."""
         views = []
         for setup, setup_rows in self.setups().items():
-            for camera, pixels in self.pixels.items():
-                rows = setup_rows[is_seen(pixels[setup_rows])]
-                if len(rows):
+            for camera, pixels in self.readings.items():
+                if len(rows := setup_rows[is_seen(pixels[setup_rows])]):
                     views.append(View(camera, setup, rows, self.position_mm[rows], pixels[rows]))
         return views
 
-    def name(self, rows: Integers | Flags | int, camera: str | None, reason: str) -> None:
-        lines = np.atleast_1d(self.original.lines[rows])
-        self.set_aside += [SetAside(int(line), camera, reason) for line in lines]
+    def name(self, rows: Any, camera: str | None, code: Code, reason: str) -> None:
+        lines, finding = np.atleast_1d(self.original.lines[rows]), Finding(code, reason)
+        self.set_aside += [SetAside(line, camera, finding) for line in lines.tolist()]
 
-    def drop_detections(self, rows: Integers | Flags | int, camera: str, reason: str) -> None:
-        self.pixels[camera][rows] = np.nan
-        self.name(rows, camera, reason)
+    def note(self, code: Code, text: str, *cameras: str) -> None:
+        self.notes.append(Finding(code, text, cameras))
 
-    def drop_rows(self, rows: Integers | Flags | int, reason: str) -> None:
-        for values in (*self.pixels.values(), self.joints_deg):
+    def drop_detections(self, rows: Any, camera: str, code: Code, reason: str) -> None:
+        self.readings[camera][rows] = np.nan
+        self.name(rows, camera, code, reason)
+
+    def drop_rows(self, rows: Any, code: Code, reason: str) -> None:
+        self.placed[rows] = False
+        for values in (*self.readings.values(), self.joints_deg):
             if values is not None:
                 values[rows] = np.nan
-        self.name(rows, None, reason)
+        self.name(rows, None, code, reason)
 
-    def edited(self, rows: Flags) -> Recording:
-        whole = self.original
+    def edited(self) -> Recording:
+        """All rows, as they now are."""
         joints_deg = self.joints_deg if self.jointed.any() else None
-        return whole.replace(pixels=self.pixels, joints_deg=joints_deg)[rows]
+        changes = {"position_mm": self.position_mm, "joints_deg": joints_deg}
+        return self.original.with_readings(self.readings, **changes)
 
     def lines(self, rows: Integers | Flags) -> str:
         """Such as "lines 2-10, 14 and 5 more"."""
         return line_ranges(self.original.lines[rows], _LISTED_RUNS)
 
-    def refusal(self, cause: str, setup: str = "") -> InputError:
+    def frame_names(self, frames: Frames, some: ArrayLike) -> str:
+        """By their labels if they have any, as "frames 3, 7", and else by their lines."""
+        rows, labels = frames.rows[np.atleast_1d(some)], self.original.frame
+        if labels is None or not labels[rows[0, 0]]:
+            return self.lines(rows[rows >= 0])
+        more = f" and {len(rows) - _LISTED_RUNS} more" * (len(rows) > _LISTED_RUNS)
+        return f"frame{'s' * (len(rows) > 1)} {', '.join(labels[rows[:_LISTED_RUNS, 0]])}{more}"
+
+    def refusal(self, code: Code, cause: str, setup: str = "") -> RefusalError:
         where = f", set-up {setup!r}" if setup else ""
-        return InputError(f"{self.original.source}{where}: {cause}")
+        return RefusalError(code, f"{self.original.source}{where}: {cause}")

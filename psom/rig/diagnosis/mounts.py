@@ -5,21 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.bundle.open_directions import OpenDirections, origin_of
+from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import log, nearest_rotation
 from psom.rig.geometry.workspace import span_of
-from psom.rig.learners.mount_prior import OpenDirections, origin_of
+from psom.rig.model.frames import flange_poses
 from psom.rig.model.rig_model import RigModel
+from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.recording import Recording
-from psom.rig.solver.frames import flange_poses
-from psom.rig.solver.measurement import Sensor
+from psom.rig.thresholds import SIGNIFICANT_SIGMAS, TURNED_DEG, USELESS_SHARE, WELL_TURNED_DEG
 from psom.wording import length_text, point_text
 
-# The tool's range about its second axis. Under the first, the robot's own errors rival what the
-# tilt shows, and the covariance is too hopeful. The second is enough to place a target well.
-_ONE_AXIS_DEG, _TURNED_DEG = 2.0, 20.0
-_VAGUE = 3.0  # times the error that noise alone leaves
-_UNKNOWN = 0.03  # of the camera's distance
-_SIGMAS = 3.0
+_POORLY_KNOWN = 3.0  # times the error that noise alone leaves
 _LEAST_SCALE_ERROR = 0.002  # A printer's is seldom less.
 _ROUGH_MEASUREMENT_MM = 2.0  # An origin in mid-air beside a flange is hard to measure better.
 _ALONG_AN_AXIS = 0.9  # a cosine
@@ -34,25 +31,29 @@ def about_the_targets(
     open_directions: Mapping[bool, OpenDirections],
     target_mm: Floats | None,
     floor_mm: float,
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[Finding], list[Finding]]:
     """Notes and doubts."""
-    notes: list[str] = []
-    doubts: list[str] = []
+    notes: list[Finding] = []
+    doubts: list[Finding] = []
     for on_wrist, directions in open_directions.items():
         sensor = model.sensors[model.names_on(on_wrist)[0]]
         covariance = model.belief.marginal([sensor.names.target]).covariance[3:, 3:]
         shown = np.eye(3) - directions.measured.T @ directions.measured
         sd_mm = float(np.sqrt(np.linalg.eigvalsh(shown @ covariance @ shown)[-1]))
         if len(directions.unknown):
-            doubts.append(_needs_a_measurement(directions, target_mm, on_wrist))
-        elif sd_mm > _VAGUE * floor_mm:
+            doubts.append(
+                Finding(
+                    Code.NEEDS_A_MEASUREMENT, _needs_a_measurement(directions, target_mm, on_wrist)
+                )
+            )
+        elif sd_mm > _POORLY_KNOWN * floor_mm:
             distance_mm = np.linalg.norm(model.values[sensor.names.pose].translation_mm)
-            one_axis = _turn_ranges_deg(recording)[0][1] < _ONE_AXIS_DEG
-            unknown = bool(sd_mm > _UNKNOWN * distance_mm) or (
+            one_axis = _turn_ranges_deg(recording)[0][1] < TURNED_DEG
+            unknown = bool(sd_mm > USELESS_SHARE * distance_mm) or (
                 one_axis and not len(directions.measured)
             )
             text = _too_little_rotation(recording, on_wrist, sd_mm, unknown, directions)
-            (doubts if unknown else notes).append(text)
+            (doubts if unknown else notes).append(Finding(Code.TOO_LITTLE_ROTATION, text))
         if target_mm is not None:
             doubts += _contradicted(model, sensor, target_mm)
         if len(directions.measured) + len(directions.unknown) == 3:
@@ -107,9 +108,9 @@ def _too_little_rotation(
     state = f"where {_WHAT[on_wrist]} sits {known}, and with it the cameras' places"
     if len(directions.measured):
         return f"The tool turns by {first_deg:.1f}°, and {state}. Turn it further, or add poses."
-    if second_deg > _TURNED_DEG:
+    if second_deg > WELL_TURNED_DEG:
         return f"From these poses, {state}. More of them, tilted in other ways, would help."
-    if first_deg < max(4 * second_deg, _ONE_AXIS_DEG):
+    if first_deg < max(4 * second_deg, TURNED_DEG):
         return (
             f"The tool turns by only {first_deg:.1f}°, so {state}. Add poses that are tilted by "
             "20° or more, about two different axes."
@@ -120,39 +121,46 @@ def _too_little_rotation(
     )
 
 
-def _contradicted(model: RigModel, sensor: Sensor, target_mm: Floats) -> list[str]:
+def _contradicted(model: RigModel, sensor: Sensor, target_mm: Floats) -> list[Finding]:
     fitted_mm, jacobians = origin_of(sensor, model.values)
     belief = model.belief.marginal(jacobians)
     jacobian = np.hstack([jacobians[name] for name in belief.means])
     variances = np.diag(jacobian @ belief.covariance @ jacobian.T) + _ROUGH_MEASUREMENT_MM**2
-    if not ((fitted_mm - target_mm) ** 2 > _SIGMAS**2 * variances).any():
+    if not ((fitted_mm - target_mm) ** 2 > SIGNIFICANT_SIGMAS**2 * variances).any():
         return []
-    return [
+    text = (
         f"--target-mm gives {point_text(target_mm)}, but the robot's motion puts the target's "
         f"origin at {point_text(fitted_mm)} in {_HOLDER[sensor.on_wrist]}. The origin is where the "
         "points' x, y and z are 0. Check that you measured to it, along the axes of that frame."
-    ]
+    )
+    return [Finding(Code.CONTRADICTED_MEASUREMENT, text)]
 
 
-def _about_the_mount(recording: Recording, on_wrist: bool) -> list[str]:
+def _about_the_mount(recording: Recording, on_wrist: bool) -> list[Finding]:
     if span_of(recording.position_mm).ndim == 3:
         return []
     taken = "on the wrist" if on_wrist else "fixed in the room, as --wrist was not given"
-    return [
+    text = (
         f"Assumed, not checked: the camera is {taken}. If the tool moves in one plane and never "
         "turns, both give the same images. Poses at a second height would tell."
-    ]
+    )
+    return [Finding(Code.ASSUMED, text)]
 
 
-def _about_the_size(model: RigModel, sensor: Sensor) -> list[str]:
+def _about_the_size(model: RigModel, sensor: Sensor) -> list[Finding]:
     if sensor.names.shape not in model.values:
         return []
     scale = sensor.scale(model.values)
     sd = np.sqrt(model.belief.marginal([sensor.names.shape]).covariance[0, 0])
-    if abs(np.log(scale)) <= max(_SIGMAS * sd, _LEAST_SCALE_ERROR):
+    if abs(np.log(scale)) <= max(SIGNIFICANT_SIGMAS * sd, _LEAST_SCALE_ERROR):
         return []
-    stated = "its stated size" if sensor.optics else f"the size that {sensor.name!r} was told"
-    return [
+    stated = (
+        "its stated size"
+        if isinstance(sensor, CameraSensor)
+        else f"the size that {sensor.name!r} was told"
+    )
+    text = (
         f"By the robot's motion, {_WHAT[sensor.on_wrist]} is {scale:.4g} times {stated} "
         f"(± {sd * scale:.1g}). The model uses that size."
-    ]
+    )
+    return [Finding(Code.TARGET_SIZE, text)]

@@ -1,4 +1,4 @@
-"""Readings that repeat others exactly: a copied camera, or a frozen image."""
+"""Readings that repeat others exactly: a copied column, or a frozen image."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -6,47 +6,57 @@ from itertools import combinations
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.errors import InputError
-from psom.rig.diagnosis.ledger import MOST_OUTLIERS, SetAside, line_ranges
-from psom.rig.recording import Recording
-from psom.rig.solver.frames import Frames
-
-# Any camera's readings change when the flange moves this far.
-_MOVED_MM = 20.0
+from psom.rig.diagnosis.ledger import Ledger
+from psom.rig.findings import Code, RefusalError
+from psom.rig.model.frames import Frames
+from psom.rig.solver.robust import lengths_of
+from psom.rig.thresholds import FROZEN_OVER_MM, MOST_OUTLIERS
 
 
 def refuse_copied_cameras(source: str, readings: Mapping[str, Floats]) -> None:
     for (first, one), (second, other) in combinations(readings.items(), 2):
-        if np.array_equal(one[:, :2], other[:, :2], equal_nan=True):
-            raise InputError(f"{source}: cameras {first!r} and {second!r} hold the same pixels.")
+        same = one[..., 0] == other[..., 0]
+        if same.any() and np.array_equal(one[..., :2], other[..., :2], equal_nan=True):
+            cause = f"cameras {first!r} and {second!r} hold the same pixels."
+            raise RefusalError(Code.COPIED_COLUMNS, f"{source}: {cause}")
 
 
-def without_frozen_views(rows: Recording, frames: Frames) -> tuple[Frames, list[SetAside]]:
+def without_frozen_views(ledger: Ledger, frames: Frames, setup: str) -> Frames:
     """Without each view that repeats the one before it, although the robot has moved on.
 
     The log of a moving robot keeps them: it may simply be written faster than the camera sees.
     """
-    if frames.trajectory is not None:
-        return frames, []
-    fresh, set_aside = {}, []
     for name in frames.readings:
-        frozen = _frozen(frames, name)
-        lines = rows.lines[frames.rows[frames.seen(name) & frozen[:, None]]]
-        if frozen.sum() > MOST_OUTLIERS * frames.showing(name).sum():
-            raise InputError(
-                f"{rows.source}: what {name!r} saw stays the same while the robot moves, in "
-                f"{line_ranges(lines, 6)}. Its image may be frozen, or it may have detected a "
-                "target that does not move with the robot."
+        frozen, seen = _frozen(frames, name) & (frames.trajectory is None), frames.seen(name)
+        u, v = frames.readings[name][seen, :2].T
+        rows = frames.rows[seen & frozen[:, None]]
+        if frozen.sum() > MOST_OUTLIERS * seen.any(axis=1).sum() or not (np.ptp(u) or np.ptp(v)):
+            raise ledger.refusal(
+                Code.FROZEN,
+                f"the readings of {name!r} stay the same while the robot moves"
+                f"{f', in {ledger.lines(rows)}' if len(rows) else ''}. Its image may be frozen, or "
+                "it may have detected something that does not move with the robot.",
+                setup,
             )
-        fresh[name] = ~frozen
-        set_aside += [SetAside(line, name, "the image is frozen") for line in lines.tolist()]
-    frames = frames.only(fresh)
-    return frames[np.any([frames.showing(name) for name in fresh], axis=0)], set_aside
+        if name in ledger.original.pixels and (
+            np.array_equal(u, v) or not (np.ptp(u) and np.ptp(v))
+        ):
+            raise ledger.refusal(
+                Code.COPIED_COLUMNS,
+                f"the pixels of {name!r} lie on one line. Check that u and v are two different "
+                "columns, and that both are filled in.",
+                setup,
+            )
+        if len(rows):
+            ledger.drop_detections(rows, name, Code.FROZEN, "the image is frozen")
+            frames = frames.only({name: ~frozen})
+    return frames
 
 
 def _frozen(frames: Frames, name: str) -> Flags:
     showing, frozen = np.flatnonzero(frames.showing(name)), np.zeros(len(frames), bool)
-    read = np.nan_to_num(frames.readings[name][showing, :, :2])
-    steps_mm = np.linalg.norm(np.diff(frames.flange2base.translation_mm[showing], axis=0), axis=1)
-    frozen[showing[1:]] = (read[1:] == read[:-1]).all(axis=(1, 2)) & (steps_mm > _MOVED_MM)
+    read = frames.readings[name][showing, :, :3]
+    same = ((read[1:] == read[:-1]) | np.isnan(read[1:]) & np.isnan(read[:-1])).all(axis=(1, 2))
+    steps_mm = lengths_of(np.diff(frames.flange2base.translation_mm[showing], axis=0))
+    frozen[showing[1:]] = same & (steps_mm > FROZEN_OVER_MM)
     return frozen

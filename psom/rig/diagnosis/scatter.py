@@ -1,54 +1,96 @@
-"""What the scatter of a fit of flange poses says about its cause."""
+"""What the size and the scatter of a fit's errors say about their cause."""
+
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from psom.rig.diagnosis.readings import inverse_pose
-from psom.rig.learners.hand_eye_fit import HandEyeFit
+from psom.rig.bundle.adjustment import Adjustment
+from psom.rig.diagnosis.mistakes import inverse_pose
+from psom.rig.findings import Code, Finding
 from psom.rig.model.rig_model import RigModel
+from psom.rig.model.sensors import CameraSensor, PoseSensor
 from psom.rig.solver.uncertainty import ROUND_ERROR
-from psom.wording import length_text
+from psom.rig.thresholds import FEWEST_POSITIONS, HARMFUL_SIGMAS, SIGNIFICANT_SIGMAS, USELESS_SHARE
+from psom.wording import length_text, point_text
 
-_OVER_THE_NOISE = 2.0  # times the error that the detections' noise leaves
 _LOOSE_MM = 2.0  # An industrial arm repeats to a twentieth of this.
 _NEARER_PIVOT = 1.3  # times less scatter; none of 180 simulated sensors at rest reached 1.2
-_FEWEST_FRAMES = 8
+_OTHER_LENS = 0.02  # of the focal length; a factory's calibration is within half of this
 
 
-def loose_arm(model: RigModel, floor_mm: float) -> str | None:
+def loose_arm(model: RigModel, floor_mm: float) -> Finding | None:
     """The finding that the error of each single pose outweighs the detections' noise."""
     on_wrist, (turn_rad, shift_mm) = model.mounts[0], model.pose_error_sd[[0, 3]]
-    levers_mm = model.seen_points[on_wrist].probes_mm - model.robot.anchor_mm
+    levers_mm = model.coverage[on_wrist].probes_mm - model.robot.anchor_mm
     lever_mm2 = on_wrist * np.mean(np.sum(levers_mm**2, axis=1))
     miss_mm = np.sqrt(ROUND_ERROR * (3 * shift_mm**2 + 2 * turn_rad**2 * lever_mm2))
-    if miss_mm < max(_OVER_THE_NOISE * floor_mm, _LOOSE_MM):
+    if miss_mm < max(HARMFUL_SIGMAS * floor_mm, _LOOSE_MM):
         return None
-    return (
+    return Finding(
+        Code.LOOSE_ARM,
         f"The robot's poses are the largest error: each is off in a way of its own, by about "
         f"{np.degrees(turn_rad):.2g}° about each axis and {length_text(miss_mm)} at the target. "
-        "Check that the arm stood still for each frame, and that it and the tool have no play."
+        "Check that the arm stood still for each frame, and that it and the tool have no play.",
     )
 
 
-def inverted_sensors(fit: HandEyeFit) -> list[str]:
+def useless(expected_mm: float, diagonal_mm: float, cause: Finding | None) -> list[Finding]:
+    """The doubt about an error that is large for the workspace, if it is, with any known cause."""
+    if expected_mm <= USELESS_SHARE * diagonal_mm:
+        return []
+    usual = (
+        "Either the readings are very noisy, or the cameras cannot see one direction of movement: "
+        "they stand too close together, face each other, or see a plane edge-on."
+    )
+    size = f"The expected error is {expected_mm:.3g} mm in a workspace {diagonal_mm:.0f} mm across."
+    return [Finding(cause.code if cause else Code.LARGE_ERROR, f"{size} {cause or usual}")]
+
+
+def inverted_sensors(fit: Adjustment) -> Iterator[Finding]:
     """Doubts about fixed pose sensors whose readings swing about the sensor and not the target.
 
     A wrist sensor that gives the inverse pose fits as a fixed one, which then stands where the
     target lies. Only its noise tells: a target's orientation is less sure than its position.
     """
-    doubts = []
-    for name, term in fit.terms.items():
-        if term.sensor.optics or term.sensor.on_wrist or fit.used[name].sum() < _FEWEST_FRAMES:
+    for name, sensor in fit.sensors.items():
+        used = fit.used[name]
+        if (
+            not isinstance(sensor, PoseSensor)
+            or sensor.on_wrist
+            or used.sum() < FEWEST_POSITIONS[3]
+        ):
             continue
-        shifts_mm, turns = np.hsplit(fit.left_out()[name].residuals[fit.used[name], 0], 2)
-        position_mm = fit.frames.readings[name][fit.used[name], 0, :3]
+        shifts_mm, turns = np.hsplit(fit.held_out()[name].residuals[used, 0], 2)
         at_target_mm, at_sensor_mm = (
             np.median(np.linalg.norm(each, axis=1))
-            for each in (shifts_mm, shifts_mm - np.cross(turns, position_mm))
+            for each in (
+                shifts_mm,
+                shifts_mm - np.cross(turns, fit.frames.readings[name][used, 0, :3]),
+            )
         )
         if _NEARER_PIVOT * at_sensor_mm < at_target_mm:
-            doubts.append(
+            yield Finding(
+                Code.OTHER_MOUNT,
                 f"The readings of {name!r} scatter by {length_text(at_target_mm)} at the target, "
                 f"but only by {length_text(at_sensor_mm)} at the sensor. Either it shakes, or it "
-                f"is on the wrist (--wrist {name}) and {inverse_pose(name)}"
+                f"is on the wrist (--wrist {name}) and {inverse_pose(name)}",
             )
-    return doubts
+
+
+def contradicted_lenses(model: RigModel, given: Collection[str]) -> Iterator[Finding]:
+    """Notes on given lenses whose focal length or principal point the images overruled."""
+    for name, sensor in model.sensors.items():
+        if name not in given or not isinstance(sensor, CameraSensor):
+            continue
+        belief = model.belief.marginal([sensor.names.optics])
+        offsets, sd = belief.means[sensor.names.optics][:4], np.sqrt(np.diag(belief.covariance)[:4])
+        if (np.abs(offsets) > np.maximum(SIGNIFICANT_SIGMAS * sd, _OTHER_LENS)).any():
+            stated, fitted = sensor.nominal.lens[:4], sensor.optics(model.values).lens[:4]
+            yield Finding(
+                Code.WRONG_LENS,
+                f"The images contradict the lens that was given for {name!r}. Its fx, fy, cx and "
+                f"cy are {point_text(stated, 'px', 0)}, but the images show "
+                f"{point_text(fitted, 'px', 0)}, which the model uses. Is the file of another "
+                "camera, or of another image size?",
+                [name],
+            )

@@ -20,6 +20,7 @@ from psom.arrays import Floats
 from psom.core.kernel.jit import compiled, entry_point
 from psom.core.kernel.lanes import sqrt
 from psom.core.kernel.trigonometry import atan
+from psom.rig.geometry.lens_models import BROWN, FISHEYE, LensModel
 from psom.rig.geometry.poses import Pose
 
 # What a fit may change: the focal length, log aspect, the principal point, k1, k2, p1, p2, k3, and
@@ -29,6 +30,7 @@ OPTICS_SIZE = 11
 LENS_SIZE = 9  # those of them that are not the depth's
 
 _LEAST_ZOOM = 0.02
+_MOST_LOG = 20.0  # of a gain; a fit to nonsense could overflow
 _UNDISTORT_STEPS = 8
 _WIDEST_DEG = 89.0
 _AT_REST = Pose.shift(np.zeros((1, 3)))
@@ -52,6 +54,10 @@ class Lens(NamedTuple):
     fisheye: bool = False
 
     @property
+    def model(self) -> LensModel:
+        return FISHEYE if self.fisheye else BROWN
+
+    @property
     def matrix(self) -> Floats:
         """OpenCV's camera matrix (3, 3), which leaves out the distortion."""
         return np.array([[self.fx_px, 0, self.cx_px], [0, self.fy_px, self.cy_px], [0, 0, 1.0]])
@@ -59,9 +65,7 @@ class Lens(NamedTuple):
     @property
     def distortion(self) -> Floats:
         """OpenCV's coefficients: 4 for `cv2.fisheye`, else 5, or 8 for its rational model."""
-        if self.fisheye:
-            return np.array([self.k1, self.k2, self.k3, self.k4])
-        return np.array(self[4 : 12 if any(self[9:12]) else 9], dtype=np.float64)
+        return self.model.coefficients(self[4:12])
 
     def pixels(self, ideal: Floats) -> Floats:
         """Pixels (..., 2) of points (..., 2) on the plane z = 1 of the camera frame."""
@@ -74,10 +78,7 @@ class Lens(NamedTuple):
 
     def ideal(self, pixels: Floats, within_px: float = 1e-4) -> Floats:
         """The inverse of `pixels`, by Newton's method. Its last step starts `within_px`."""
-        ideal = (pixels - np.array([self.cx_px, self.cy_px])) / np.array([self.fx_px, self.fy_px])
-        if self.fisheye:
-            angle = np.linalg.norm(ideal, axis=-1, keepdims=True) + 1e-12
-            ideal = ideal * np.tan(np.minimum(angle, 1.5)) / angle
+        ideal = self.model.undistorted((pixels - np.array(self[2:4])) / np.array(self[:2]))
         points, optics = _on_unit_plane(ideal), Optics(self)
         for _ in range(_UNDISTORT_STEPS if any(self[4:12]) else 0):
             image = optics.image(_AT_REST, points)
@@ -109,6 +110,11 @@ class Optics(NamedTuple):
     lens: Lens
     depth: tuple[float, ...] = ()
 
+    @classmethod
+    def unknown(cls, size: int, lens: Lens | None = None) -> "Optics":
+        """For readings of this size, with an exact depth. A missing lens must still be found."""
+        return cls(lens or Lens(1.0, 1.0, 0.0, 0.0), (1.0, 0.0) if size == 3 else ())
+
     @property
     def size(self) -> int:
         return 3 if self.depth else 2
@@ -120,17 +126,39 @@ class Optics(NamedTuple):
 
     def readings(self, world2cam: Pose, points_mm: Floats) -> Floats:
         """(poses, points, size) for points (points, 3) or (poses, points, 3)."""
-        return self._image(world2cam, points_mm, 0, 0).readings
+        return self.linearised(world2cam, points_mm, 0)[0]
 
     def image(self, world2cam: Pose, points_mm: Floats, per_optics: bool = False) -> Image:
-        return self._image(world2cam, points_mm, 6, OPTICS_SIZE * per_optics)
+        readings, jacobian = self.linearised(world2cam, points_mm, 6 + OPTICS_SIZE * per_optics)
+        return Image(readings, jacobian[..., :6], jacobian[..., 6:])
+
+    def linearised(self, world2cam: Pose, points_mm: Floats, width: int) -> tuple[Floats, Floats]:
+        """The readings, and as many Jacobian columns: none, the pose's, or also the optics'.
+
+        Any further columns are zero, for the caller to fill.
+        """
+        shape = len(world2cam), points_mm.shape[-2], self.size
+        readings, jacobian = np.empty(shape), np.zeros((*shape, width))
+        _project(
+            self.packed,
+            np.ascontiguousarray(world2cam.rotation, dtype=np.float64),
+            np.ascontiguousarray(world2cam.translation_mm, dtype=np.float64),
+            np.ascontiguousarray(points_mm[None] if points_mm.ndim == 2 else points_mm, np.float64),
+            readings,
+            jacobian,
+        )
+        return readings, jacobian
 
     def changed(self, offsets: Floats) -> "Optics":
         """By offsets (OPTICS_SIZE,). `per_offset` gives the Jacobian along them."""
         zoom, aspect, right, down, *distortion, gain, offset_mm = offsets.tolist()
         fx, fy, cx, cy = self.lens[:4]
         bent = [own + more for own, more in zip(self.lens[4:9], distortion, strict=True)]
-        zoom = max(1 + zoom, _LEAST_ZOOM)
+        zoom, aspect, gain = (
+            max(1 + zoom, _LEAST_ZOOM),
+            min(aspect, _MOST_LOG),
+            min(gain, _MOST_LOG),
+        )
         pinhole = fx * zoom, fy * zoom * math.exp(aspect), cx + fx * right, cy + fx * down
         depth = (self.depth[0] * math.exp(gain), self.depth[1] + offset_mm) if self.depth else ()
         return Optics(Lens._make([*pinhole, *bent, *self.lens[9:]]), depth)
@@ -140,18 +168,6 @@ class Optics(NamedTuple):
         return per_optics * np.array(
             [self.lens.fx_px, 1, self.lens.fx_px, self.lens.fx_px, 1, 1, 1, 1, 1, 1, 1]
         )
-
-    def _image(self, world2cam: Pose, points_mm: Floats, twists: int, offsets: int) -> Image:
-        shape = len(world2cam), points_mm.shape[-2], self.size
-        image = Image(np.empty(shape), np.empty((*shape, twists)), np.zeros((*shape, offsets)))
-        _project(
-            self.packed,
-            np.ascontiguousarray(world2cam.rotation, dtype=np.float64),
-            np.ascontiguousarray(world2cam.translation_mm, dtype=np.float64),
-            np.ascontiguousarray(points_mm[None] if points_mm.ndim == 2 else points_mm, np.float64),
-            *image,
-        )
-        return image
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,11 +268,10 @@ def project_into(
     shift: Floats,
     points: Floats,
     readings: Floats,
-    per_pose: Floats,
-    per_optics: Floats,
+    jacobian: Floats,
 ) -> None:
-    """The projection, for compiled callers. A Jacobian with no columns is not computed."""
-    gain = optics[13]
+    """`Optics.linearised`, for compiled callers."""
+    gain, per_optics = optics[13], jacobian.shape[3] >= 6 + OPTICS_SIZE
     for pose in range(len(readings)):
         own = pose if len(points) > 1 else 0
         for n in range(readings.shape[1]):
@@ -274,23 +289,23 @@ def project_into(
                 if axis == 2:
                     readings[pose, n, 2] = gain * z + optics[14]
                     dx, dy, dz = 0.0, 0.0, gain
-                    if per_optics.shape[3]:
-                        per_optics[pose, n, 2, 9], per_optics[pose, n, 2, 10] = gain * z, 1.0
+                    if per_optics:
+                        jacobian[pose, n, 2, 15], jacobian[pose, n, 2, 16] = gain * z, 1.0
                 else:
                     readings[pose, n, axis] = centred[axis] + optics[2 + axis]
                     dx, dy = slopes[axis][0] / z, slopes[axis][1] / z
                     dz = -dx * x - dy * y
-                    if per_optics.shape[3]:
+                    if per_optics:
                         along = per_optics_at(optics, axis, x, y, centred[axis], factors)
                         for offset in range(LENS_SIZE):
-                            per_optics[pose, n, axis, offset] = along[offset]
-                if per_pose.shape[3]:
-                    per_pose[pose, n, axis, 0] = ty * dz - tz * dy
-                    per_pose[pose, n, axis, 1] = tz * dx - tx * dz
-                    per_pose[pose, n, axis, 2] = tx * dy - ty * dx
-                    per_pose[pose, n, axis, 3] = dx
-                    per_pose[pose, n, axis, 4] = dy
-                    per_pose[pose, n, axis, 5] = dz
+                            jacobian[pose, n, axis, 6 + offset] = along[offset]
+                if jacobian.shape[3]:
+                    jacobian[pose, n, axis, 0] = ty * dz - tz * dy
+                    jacobian[pose, n, axis, 1] = tz * dx - tx * dz
+                    jacobian[pose, n, axis, 2] = tx * dy - ty * dx
+                    jacobian[pose, n, axis, 3] = dx
+                    jacobian[pose, n, axis, 4] = dy
+                    jacobian[pose, n, axis, 5] = dz
 
 
 _project = entry_point(project_into)

@@ -29,7 +29,9 @@ _MOST_ASKANCE = (
 )
 _ON_A_LINE = 1e-9  # the image's width over its length
 _PERSPECTIVE_WEIGHT = 0.1
-_SQUARE = 0.04  # pixels that seem this near to square are first taken to be
+# Pixels that seem this near to square are first taken to be. A move among the rows can stretch a
+# DLT's so much, and binning stretches real ones by more.
+_SQUARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,19 @@ class Dlt:
     matrix: Floats
     depth: Floats | None
     span: Span
+
+    @property
+    def pixel_aspect(self) -> float:
+        """The longest side of a pixel over its shortest; over a plane, as it lies on that."""
+        if self.span.ndim == 3:
+            sides = np.cross(self.matrix[:2, :3], self.matrix[2, :3])
+        else:
+            middle_px = _apply(self.matrix, _homogeneous(self.span.origin_mm))
+            sides = (
+                self.matrix[:2, :3] - np.outer(middle_px, self.matrix[2, :3])
+            ) @ self.span.axes.T
+        longest, shortest = np.linalg.svd(sides, compute_uv=False)
+        return float(longest / max(shortest, 1e-12 * longest, 1e-300))
 
     def project(self, position_mm: Floats) -> Floats:
         """Pixels (..., 2) of positions (..., 3), or (..., 3) with the depth."""
@@ -179,7 +194,11 @@ class _Normalised:
 
 def resect(position_mm: Floats, pixels: Floats) -> Camera:
     """A camera without distortion, as a start value. A mirrored image gives fy_px < 0."""
-    dlt = robust_dlt(position_mm, pixels)
+    return camera_of(robust_dlt(position_mm, pixels), position_mm, pixels)
+
+
+def camera_of(dlt: Dlt, position_mm: Floats, pixels: Floats) -> Camera:
+    """As `resect`, from the DLT of these points."""
     if dlt.span.ndim == 2:
         return _camera_over_plane(dlt, pixels[is_seen(pixels), :2])
     matrix, size_mm = dlt.matrix.copy(), np.linalg.norm(position_mm[is_seen(pixels)].std(axis=0))

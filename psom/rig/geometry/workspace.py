@@ -78,6 +78,13 @@ class RobotGrid:
     lattice: Lattice
     regular: bool
 
+    @classmethod
+    def around(cls, position_mm: Floats) -> "RobotGrid":
+        """Their box, even if the positions lie on a grid."""
+        if not np.ptp(position_mm, axis=0).any():
+            position_mm = position_mm[0] + np.eye(3)
+        return _smallest_box(span_of(position_mm), position_mm)
+
     def coordinates(self, position_mm: ArrayLike) -> Floats:
         """Lattice coordinates (..., ndim) of positions (..., 3)."""
         return self.span.coordinates(position_mm)
@@ -227,13 +234,12 @@ def find_grid(position_mm: Floats, window: int | None = None) -> RobotGrid:
     if span.ndim == 3 and (levels := full_levels(position_mm - span.origin_mm)):
         return RobotGrid(Span(span.origin_mm, np.eye(3)), Lattice(levels, window), regular=True)
     position_mm = np.unique(position_mm, axis=0)  # a home pose visited often is one node
-    upright = _upright(span)
-    if (found := _aligned(upright, position_mm)) is None:
+    if (found := _aligned(_upright(span), position_mm)) is None:
         directions = neighbour_directions(span.coordinates(position_mm))
         found = _aligned(_in_robot_order(span, directions @ span.axes), position_mm)
     if found is not None:
         return RobotGrid(found[0], Lattice(found[1], window), regular=True)
-    return _box(min(upright, span, key=lambda s: _box_size(s, position_mm)), position_mm)
+    return _smallest_box(span, position_mm)
 
 
 def _upright(span: Span) -> Span:
@@ -273,11 +279,11 @@ def _aligned(span: Span, position_mm: Floats) -> tuple[Span, tuple[Floats, ...]]
         steps_left -= 1
 
 
-def _box_size(span: Span, position_mm: Floats) -> float:
-    return float(np.ptp(span.coordinates(position_mm), axis=0).prod())
-
-
-def _box(span: Span, position_mm: Floats) -> RobotGrid:
+def _smallest_box(span: Span, position_mm: Floats) -> RobotGrid:
+    """Along the robot's axes or the points' own."""
+    span = min(
+        _upright(span), span, key=lambda s: np.ptp(s.coordinates(position_mm), axis=0).prod()
+    )
     along = span.coordinates(position_mm).T
     nodes = [np.linspace(values.min(), values.max(), _SCATTERED_NODES) for values in along]
     return RobotGrid(span, Lattice(nodes), regular=False)

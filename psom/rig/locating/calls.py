@@ -15,15 +15,13 @@ from psom.arrays import Floats
 from psom.core.arguments import real_array
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration, as_calibration
-from psom.rig.diagnosis.poses import refuse_other_orientations
-from psom.rig.io.tables.columns import POSE_SIZE
+from psom.rig.diagnosis.orientations import refuse_other_orientations, with_points_of
 from psom.rig.locating.model_locator import ModelLocator, ModelProjector
 from psom.rig.locating.mount import Mount
 from psom.rig.locating.psom_locator import PsomLocator, no_camera_model, too_few_pixels
 from psom.rig.locating.statuses import Located, Projected
-from psom.rig.looks import with_points_of
 from psom.rig.model.rig_model import RigModel
-from psom.rig.recording import Recording
+from psom.rig.recording import POSE_SIZE, Recording
 from psom.wording import length_text
 
 _KNOWN_DISTANCE = 0.02  # of a camera's distance; about the error of a cheap depth camera itself
@@ -56,7 +54,7 @@ def locate(
         calibration = as_calibration(calibration)
     if z_mm is not None and (type(z_mm) is not float or not math.isfinite(z_mm)):
         z_mm = _as_level(z_mm)
-    if calibration.rig_model is None:
+    if calibration.by_psom:
         return PsomLocator.of(calibration, tuple(pixels)).locate(pixels, z_mm)
     parts, key = [], (flange is None, z_mm is None, *pixels)
     for values in pixels.values():
@@ -79,11 +77,12 @@ def project(calibration: Calibration, position_mm: ArrayLike | Recording) -> Pro
     """
     if type(calibration) is not Calibration:
         calibration = as_calibration(calibration)
-    model = calibration.rig_model
+    model = None if calibration.by_psom else calibration.rig_model
     if isinstance(position_mm, Recording):
         if model is not None and model.is_oriented and position_mm.orientation is not None:
             return _at_flange_poses(calibration, model, position_mm)
-        refuse_other_orientations(calibration, position_mm)
+        if model is None or not model.is_oriented:
+            refuse_other_orientations(calibration, position_mm)
         position_mm = position_mm.position_mm
     if model is None:
         return PsomLocator.of(calibration, calibration.camera_names).project(position_mm)
@@ -114,7 +113,7 @@ def point_cloud(
     calibration, depths_mm = as_calibration(calibration), real_array("The depths", depth_mm)
     if depths_mm.ndim != 2:
         raise InputError(f"A depth image has the shape (height, width), not {depths_mm.shape}.")
-    if (model := calibration.rig_model) is None:
+    if calibration.by_psom or (model := calibration.rig_model) is None:
         raise no_camera_model(calibration, "make a point cloud")
     if camera not in model.cameras:
         raise unknown_name("camera", camera, model.cameras)

@@ -46,8 +46,8 @@ from psom.rig.locating.vectors import (
     vector,
     zeros,
 )
+from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.rig_model import RigModel
-from psom.rig.solver.measurement import ROBOT_ERROR
 
 # After the rotation's nine rows. The variances are those of what is not corrected, per axis.
 TRANSLATION, KEPT_SHARE, SHIFT_VARIANCE, TURN_VARIANCE, FLANGE_ROWS = 9, 12, 13, 14, 15

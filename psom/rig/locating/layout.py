@@ -23,8 +23,9 @@ from psom.rig.locating.vectors import (
     zeros,
 )
 from psom.rig.model import correction
+from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.rig_model import RigModel
-from psom.rig.solver.measurement import ROBOT_ERROR
+from psom.rig.model.sensors import CameraSensor
 
 Records = np.typing.NDArray[np.void]
 
@@ -131,8 +132,14 @@ def packed(model: RigModel, on_wrist: bool) -> Packed:
             error = model.values[model.sensors[name].names.image_error].reshape(size, -1)
             polynomials[1 + index, :, :size] = as_powers @ error.T
             sensors[index]["image_error_size"][:size] = sizes.image[name].T
-    covariance = model.belief.covariance.take(columns, 0).take(columns, 1) * np.outer(units, units)
-    return Packed(mounts, sensors, polynomials, covariance)
+    covariance = model.belief.covariance.take(columns, 0).take(columns, 1)
+    for name, first, count in zip(
+        names, sensors["first_parameter"], sensors["parameters"], strict=True
+    ):
+        if name in model.absorbed:
+            own = slice(first, first + count)
+            covariance[own, own] += model.absorbed[name][:count, :count]
+    return Packed(mounts, sensors, polynomials, covariance * np.outer(units, units))
 
 
 def _pack_sensor(model: RigModel, name: str, record: Any) -> tuple[list[int], list[float]]:
@@ -142,14 +149,14 @@ def _pack_sensor(model: RigModel, name: str, record: Any) -> tuple[list[int], li
     record["pivot"] = sensor.pivot_mm
     noise = model.position_noise(name)
     record["noise"][: len(noise)] = noise**2
-    if sensor.optics is None or optics is None:
+    if optics is None or not isinstance(sensor, CameraSensor):
         record["optics"][13] = 1 / sensor.scale(model.values)
         block, units = sensor.names.shape, [1.0]
     else:
         record["has_lens"], record["optics"] = True, optics.packed
         record["widest_squared"] = widest_radius(optics.lens) ** 2
         block, count = sensor.names.optics, OPTICS_SIZE if optics.depth else LENS_SIZE
-        units = sensor.optics.per_offset(np.ones(OPTICS_SIZE))[:count].tolist()
+        units = sensor.nominal.per_offset(np.ones(OPTICS_SIZE))[:count].tolist()
     record["parameters"] = 6 + len(units)
     pose, other = (model.belief.columns[key].start for key in (sensor.names.pose, block))
     return [*range(pose, pose + 6), *range(other, other + len(units))], [1.0] * 6 + units

@@ -13,7 +13,6 @@ from psom.errors import InputError
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.camera import Optics, widest_radius
 from psom.rig.geometry.poses import Pose, quaternion_of
-from psom.rig.io.tables.columns import POSE_SIZE
 from psom.rig.locating.flange_kernel import rotations_of
 from psom.rig.locating.locate_kernel import EXPECTED, JOINTS, RESIDUAL, locate_rows
 from psom.rig.locating.locate_kernel import scratch_size as locating_scratch
@@ -23,7 +22,7 @@ from psom.rig.locating.project_kernel import scratch_size as projecting_scratch
 from psom.rig.locating.psom_locator import packed_joint_map
 from psom.rig.locating.statuses import Located, Projected, Verdict, made
 from psom.rig.locating.threads import ONE_CALL_ROWS, over_chunks
-from psom.rig.recording import Recording
+from psom.rig.recording import POSE_SIZE, Recording
 
 _NO_JOINTS, _NO_TARGET = np.empty((0, 0)), np.empty((0, 0, 3))
 _OUT_OF_VIEW_PX = 1e9

@@ -64,7 +64,7 @@ class Mount:
         if model.robot.usual is None and not box.half_mm[2]:
             self.plane = np.append(box.axes[2], box.axes[2] @ box.middle_mm)[None]
         self._on_a_plane = len(self.plane) > 0 or sum(self.sizes.values()) < 3
-        _, probes_mm, _, box = model.seen_points[on_wrist]
+        probes_mm, box = model.coverage[on_wrist].probes_mm, model.coverage[on_wrist].box
         centres_mm = np.array([model.mount2cam(name).origin_mm for name in self.sizes])
         nearest_mm = _NEAREST * np.linalg.norm(probes_mm - centres_mm[:, None], axis=2).min(axis=1)
         self.nearest_mm = dict(zip(self.sizes, nearest_mm.tolist(), strict=True))

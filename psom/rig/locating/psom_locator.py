@@ -14,8 +14,6 @@ from psom.core.psom import PSOM
 from psom.errors import InputError, unknown_name
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.workspace import probes_in
-from psom.rig.io.tables.columns import POSE_SIZE
-from psom.rig.learners.joints import joints_at
 from psom.rig.locating import psom_kernel as kernel
 from psom.rig.locating.statuses import (
     AMBIGUOUS,
@@ -35,7 +33,8 @@ from psom.rig.locating.statuses import (
     made,
 )
 from psom.rig.locating.threads import ONE_CALL_ROWS, over_chunks
-from psom.rig.recording import JOINTS, POSITION
+from psom.rig.model.joint_map import joints_at
+from psom.rig.recording import JOINTS, POSE_SIZE, POSITION
 from psom.rig.solver.uncertainty import expected_error, mm_per_reading
 
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
@@ -318,8 +317,8 @@ def no_camera_model(calibration: Calibration, job: str) -> InputError:
 
 def packed_joint_map(calibration: Calibration) -> tuple[Floats, int] | None:
     """For `kernel.mapped_inside`, with the number of joints, if the calibration has learned any."""
-    source = calibration.joint_map or calibration.base
-    return _packed_joints(source) if source is not None and JOINTS in source.weights else None
+    source = calibration.joint_source
+    return None if source is None else _packed_joints(source)
 
 
 @lru_cache(maxsize=8)  # Adapted and tracked calibrations share the PSOM that holds their joints.

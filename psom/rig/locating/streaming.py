@@ -14,7 +14,6 @@ from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import Calibration, camera_sizes
 from psom.rig.io.tables.bulk import Coded
-from psom.rig.io.tables.columns import POSE_SIZE
 from psom.rig.io.tables.names import ORIENTATION, POINT
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.rows import POSE_IN, ROBOT, read_rows
@@ -30,7 +29,7 @@ from psom.rig.io.tables.writing import (
 )
 from psom.rig.locating.calls import locate, project
 from psom.rig.locating.statuses import STATUSES, Located, Verdict
-from psom.rig.recording import POSITION, Recording
+from psom.rig.recording import POSE_SIZE, POSITION, Recording
 
 _UNANSWERED = {"cameras_disagree", "no_solution", "missing", "uncertain"}
 

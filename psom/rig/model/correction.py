@@ -73,6 +73,10 @@ class Box(NamedTuple):
         return self.middle_mm + unit * self.half_mm @ self.axes
 
     @property
+    def corners_mm(self) -> Floats:
+        return self.positions(np.indices((2, 2, 2)).reshape(3, -1).T * 2.0 - 1)
+
+    @property
     def reach_mm(self) -> Floats:
         return _REACH * self.half_mm
 
@@ -109,19 +113,18 @@ class CorrectionTerms:
 
     def at(self, position_mm: Floats) -> Floats:
         """The value (n, terms) of each term at positions (n, 3)."""
-        held_mm, beyond_mm2 = self._held(position_mm)
-        unit = held_mm * self.box.units_per_mm
-        unit = saturated(unit) if self.saturating else unit
+        return self.faded(position_mm)[0]
+
+    def faded(self, position_mm: Floats) -> tuple[Floats, Floats, Floats]:
+        """The same, the share (n,) of a correction that is kept, and the distance² in mm²."""
+        box = self.box
+        along_mm = (position_mm - box.middle_mm) @ box.axes.T
+        held_mm = held(along_mm, box.reach_mm)
+        unit, beyond_mm = held_mm * box.units_per_mm, along_mm - held_mm
+        unit, beyond_mm2 = (
+            saturated(unit) if self.saturating else unit,
+            np.vecdot(beyond_mm, beyond_mm),
+        )
+        share = kept_share(beyond_mm2, box.fade_mm)
         values = self.monomials.at_unit(unit[:, : self.grid.span.ndim])
-        return values * kept_share(beyond_mm2, self.box.fade_mm)[:, None]
-
-    def fading(self, position_mm: Floats) -> tuple[Floats, Floats]:
-        """(n,) each: the share of a correction that is kept, and the squared distance in mm²."""
-        beyond_mm2 = self._held(position_mm)[1]
-        return kept_share(beyond_mm2, self.box.fade_mm), beyond_mm2
-
-    def _held(self, position_mm: Floats) -> tuple[Floats, Floats]:
-        """The nearest point within the reach, along the box's axes, and its squared distance."""
-        along_mm = (position_mm - self.box.middle_mm) @ self.box.axes.T
-        held_mm = held(along_mm, self.box.reach_mm)
-        return held_mm, np.sum((along_mm - held_mm) ** 2, axis=1)
+        return values * share[:, None], share, beyond_mm2

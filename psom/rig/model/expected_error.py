@@ -1,15 +1,21 @@
-"""The mean error of `locate` over the recorded points, from a model's whole covariance."""
+"""The mean error of `locate` over the recorded points: the one expected error of every model.
+
+To first order a located point is off by G (noise + J dθ) + what the robot adds, where G takes
+readings to the point and J takes all fitted values θ to readings.
+"""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.geometry.poses import skew
+from psom.rig.model.changes import TOUCHED, per_move_of
+from psom.rig.model.frames import Frames
+from psom.rig.model.measurement import ROBOT_ERROR, per_image_error
 from psom.rig.model.rig_model import RigModel
-from psom.rig.solver.frames import Frames
-from psom.rig.solver.measurement import POSE_ERROR, Sightings
+from psom.rig.solver.robust import lengths_of
 from psom.rig.solver.uncertainty import (
     by_camera,
     expected_error,
@@ -28,102 +34,137 @@ class Accuracy(NamedTuple):
     sigma: Mapping[str, Floats]
 
 
+def accuracy(
+    noise: Mapping[str, Floats], per_mm: Floats, covariance: Floats, own: Floats | float = 0.0
+) -> Accuracy:
+    """From each camera's noise (size,), and what the cameras' readings do at some probes.
+
+    Args:
+        per_mm: (probes, readings, ndim), along the directions in which `locate` is free.
+        covariance: (probes, readings, readings), of the model's error.
+        own: the same of errors that are new at each pose, and shared by the cameras.
+    """
+    sd = np.concatenate(list(noise.values()))
+    variances, gains = np.diagonal(covariance, 0, 1, 2).mean(axis=0), mm_per_reading(per_mm, sd)
+    # An error that all cameras share moves the point but leaves no residual, so it sets no weights.
+    if (spare := len(sd) - per_mm.shape[-1]) > 0 and variances.any():
+        left = (np.eye(len(sd)) - per_mm @ gains) / sd[:, None]
+        per_freedom = np.vdot(left @ covariance, left) / (spare * len(per_mm))
+        variances = variances * per_freedom / np.mean(variances / sd**2)
+    errors = dict(
+        zip(noise, by_camera(variances, [len(each) for each in noise.values()]), strict=True)
+    )
+    expected_mm = mean_length(gains @ (covariance + own + np.diag(sd**2)) @ gains.mT)
+    return Accuracy(expected_mm, *weighting({n: each**2 for n, each in noise.items()}, errors))
+
+
+def accuracy_of(model: RigModel, on_wrist: bool, bias: Floats | None = None) -> Accuracy:
+    """`bias` (probes, readings) is by how much whatever answers differs from the model."""
+    seen, belief, names = model.coverage[on_wrist], model.belief, model.names_on(on_wrist)
+    noise, first = {name: model.position_noise(name) for name in names}, 0
+    shape = len(seen.probes_mm), sum(map(len, noise.values()))
+    per_mm, jacobian = np.empty((*shape, 3)), np.zeros((*shape, len(belief.covariance)))
+    for name in names:
+        sensor, own = model.sensors[name], slice(first, first := first + len(noise[name]))
+        _, per_mm[:, own], per_block = sensor.of_points(model.values, seen.probes_mm)
+        if sensor.names.image_error in belief.means:
+            terms = model.robot.terms.at(seen.probes_mm)
+            per_block[sensor.names.image_error] = per_image_error(terms, sensor.size)
+        for block, per_value in per_block.items():
+            jacobian[:, own, belief.columns[block]] = per_value
+    jacobian[..., belief.columns[ROBOT_ERROR]] = per_mm @ seen.per_robot
+    spread = (jacobian.reshape(-1, len(belief.covariance)) @ belief.covariance).reshape(*shape, -1)
+    covariance = spread @ jacobian.mT
+    if bias is not None:
+        covariance += bias[:, None] * bias[..., None]
+    result = accuracy(
+        noise, per_mm @ model.free_axes, covariance, per_mm @ seen.own_mm2 @ per_mm.mT
+    )
+    return result._replace(expected_mm=max(result.expected_mm**2 + model.offset_mm2, 0) ** 0.5)
+
+
+def floor_mm(model: RigModel, on_wrist: bool) -> float:
+    """The mean error that the detections' noise would leave to a perfect model."""
+    gains, _, noise = _gains(model, model.names_on(on_wrist), model.coverage[on_wrist].probes_mm)
+    return expected_error(gains, noise)
+
+
+def error_per_step(model: RigModel, on_wrist: bool) -> dict[str, Floats]:
+    """Per camera, how far an unnoticed step of its pose moves located probes, (probes, 3, 6)."""
+    names, probes_mm = model.names_on(on_wrist), model.coverage[on_wrist].probes_mm
+    gains, per_mm, _ = _gains(model, names, probes_mm)
+    result = {}
+    for name, gain, jacobian in zip(
+        names, by_camera(gains, [each.shape[1] for each in per_mm]), per_mm, strict=True
+    ):
+        sensor = model.sensors[name]
+        rotation = model.values[sensor.names.pose].rotation
+        per_local, levers_mm = (
+            gain @ jacobian @ rotation.T,
+            (probes_mm - sensor.pivot_mm) @ rotation.T,
+        )
+        result[name] = np.concatenate([-per_local @ skew(levers_mm), per_local], axis=-1)
+    return result
+
+
+def step_errors_mm(model: RigModel, steps: Mapping[str, Floats]) -> dict[str, float]:
+    """What each camera's unnoticed step (6,) adds to the error of `locate`.
+
+    They add up as squares. Where the steps push a point the same way, each is raised to match.
+    """
+    errors_mm: dict[str, float] = {}
+    for on_wrist in model.mounts:
+        shifts_mm = {n: each @ steps[n] for n, each in error_per_step(model, on_wrist).items()}
+        own_mm = lengths_of(np.array(list(shifts_mm.values()))).mean(axis=1)
+        together_mm = lengths_of(np.sum(list(shifts_mm.values()), axis=0)).mean()
+        own_mm *= max(together_mm / (np.linalg.norm(own_mm) or 1.0), 1.0)
+        errors_mm |= dict(zip(shifts_mm, own_mm.tolist(), strict=True))
+    return errors_mm
+
+
+def drift_covariances(model: RigModel, errors_mm: Mapping[str, float]) -> dict[str, Floats]:
+    """The inverse: for each of these cameras, the covariance (6, 6) of a step that adds so much."""
+    covariances = {}
+    for on_wrist in model.mounts if errors_mm else ():
+        for name, per_step in error_per_step(model, on_wrist).items():
+            if name in errors_mm:
+                moves = per_move_of(model.values[model.sensors[name].names.pose]) * TOUCHED.sd
+                usual_mm2 = np.sum((per_step @ moves) ** 2) / len(per_step)
+                covariances[name] = moves @ moves.T * errors_mm[name] ** 2 / usual_mm2
+    return covariances
+
+
 def point_errors_mm(model: RigModel, frames: Frames, residuals: Mapping[str, Floats]) -> Floats:
     """How far residuals (frames, points, size) move each point, in the base's axes.
 
-    The fixed cameras speak for a point if they saw it, and else those on the wrist.
+    The fixed cameras speak for a point if they saw it, and else those on the wrist. A lone camera's
+    error lies across its line of sight.
     """
     errors_mm = np.full(frames.points_mm.shape, np.nan)
-    for on_wrist in (True, False):
+    for on_wrist in model.mounts[::-1]:
         if not (names := [name for name in model.names_on(on_wrist) if name in residuals]):
             continue
         joined = np.concatenate([residuals[name][..., :3] for name in names], axis=-1)
-        seen, points_mm = (
-            np.isfinite(joined).any(axis=-1),
-            model.points_on_mount_mm(frames, on_wrist),
+        seen = np.isfinite(joined).any(axis=-1)
+        joined, points_mm = joined[seen], model.points_on_mount_mm(frames, on_wrist)[seen]
+        known = np.isfinite(joined)
+        shifts_mm = (
+            _gains(model, names, points_mm, known)[0] @ np.where(known, joined, 0)[..., None]
         )
-        jacobian = np.concatenate([model.per_mm(name, points_mm[seen]) for name in names], axis=1)
-        noise = np.concatenate([model.position_noise(name) for name in names])
-        gains = mm_per_reading(jacobian, np.where(np.isfinite(joined[seen]), noise, np.inf))
-        shifts_mm = gains @ np.nan_to_num(joined[seen])[..., None]
         if on_wrist:
             shifts_mm = frames.flange2base.rotation[np.nonzero(seen)[0]] @ shifts_mm
         errors_mm[seen] = shifts_mm[..., 0]
     return errors_mm
 
 
-def floor_mm(model: RigModel, on_wrist: bool) -> float:
-    """The mean error that the detections' noise would leave to a perfect model."""
-    names, points_mm = model.names_on(on_wrist), model.seen_points[on_wrist].probes_mm
-    jacobian = np.concatenate([model.per_mm(name, points_mm) for name in names], axis=1)
+def _gains(
+    model: RigModel,
+    names: tuple[str, ...] | list[str],
+    points_mm: Floats,
+    known: np.ndarray | bool = True,
+) -> tuple[Floats, list[Floats], Floats]:
+    """How these cameras' known readings move points, (n, 3, readings); `per_mm`; and the noise."""
+    per_mm, axes = [model.per_mm(name, points_mm) for name in names], model.free_axes
     noise = np.concatenate([model.position_noise(name) for name in names])
-    return expected_error(mm_per_reading(jacobian, noise), noise)
-
-
-def move_errors_mm(model: RigModel, twists: Mapping[str, Floats]) -> dict[str, float]:
-    """What each camera's unnoticed move (6,), in its own frame, adds to the error of `locate`.
-
-    They add up as squares. Where the moves push a point the same way, each is raised to match.
-    """
-    errors_mm: dict[str, float] = {}
-    for on_wrist in model.mounts:
-        names, points_mm = model.names_on(on_wrist), model.seen_points[on_wrist].probes_mm
-        jacobians = [model.per_mm(name, points_mm) for name in names]
-        noises = [model.position_noise(name) for name in names]
-        gains = mm_per_reading(np.concatenate(jacobians, axis=1), np.concatenate(noises))
-        by_name = zip(names, by_camera(gains, [len(n) for n in noises]), jacobians, strict=True)
-        shifts_mm = []
-        for name, gain, jacobian in by_name:
-            mount2cam, twist = model.mount2cam(name), twists[name]
-            local_mm = np.cross(twist[:3], mount2cam.apply(points_mm)) + twist[3:]
-            shifts_mm.append((gain @ jacobian @ (local_mm @ mount2cam.rotation)[..., None])[..., 0])
-        own_mm = np.linalg.norm(shifts_mm, axis=2).mean(axis=1)
-        together_mm = np.linalg.norm(np.sum(shifts_mm, axis=0), axis=1).mean()
-        own_mm *= max(together_mm / (np.linalg.norm(own_mm) or 1.0), 1.0)
-        errors_mm |= dict(zip(names, own_mm.tolist(), strict=True))
-    return errors_mm
-
-
-def accuracy_of(model: RigModel, on_wrist: bool) -> Accuracy:
-    names, (frames, points_mm, *_) = model.names_on(on_wrist), model.seen_points[on_wrist]
-    sensors = [model.sensors[name] for name in names]
-    target, own_sd = sensors[0].names.target, model.pose_error_sd
-    values = dict(model.values)
-    if on_wrist:
-        terms = list(model.sightings(frames, names).values())
-    else:
-        left_mm = model.unlocated_mm(frames)
-        own_sd = np.hypot(own_sd[:6], np.append(np.zeros(3), np.sqrt(np.mean(left_mm**2, axis=0))))
-        light, basis = Frames.of_light(points_mm, {}), model.robot.shift_basis(points_mm)
-        terms = [Sightings(replace(s, centre_mm=np.zeros(3)), light, basis) for s in sensors]
-        del values[target]
-    free = {*values, POSE_ERROR} - {
-        target,
-        *([] if sensors[0].optics is None else [sensors[0].names.shape]),
-    }
-    jacobians = [model.per_mm(name, points_mm) for name in names]
-    rows, own, noise = [], [], {}
-    for term, jacobian in zip(terms, jacobians, strict=True):
-        part, size = (
-            term.everywhere(values).linearise(values, model.noises, free),
-            jacobian.shape[1],
-        )
-        sd = term.sensor.noise(model.noises)[:size]
-        rows.append(model.joined(part)[:, :size] * sd[:, None])
-        own.append(part.jacobians[POSE_ERROR][:, :size] * sd[:, None] * own_sd)
-        noise[term.sensor.name] = sd**2
-    joined, sizes = np.concatenate(rows, axis=1), [len(each) for each in noise.values()]
-    covariance = np.tensordot(joined, model.belief.covariance, 1) @ joined.mT
-    variances = np.diagonal(covariance, axis1=1, axis2=2)
-    jitter = np.diag(np.concatenate(list(noise.values())))
-    # An error that all cameras share moves the point but leaves no residual, so it sets no weights.
-    gains = mm_per_reading(np.concatenate(jacobians, axis=1), np.sqrt(np.diag(jitter)))
-    if len(jitter) > 3:
-        left = np.eye(len(jitter)) - np.concatenate(jacobians, axis=1) @ gains
-        shown = np.diagonal(left @ covariance @ left.mT, 0, 1, 2) / np.diag(jitter)
-        per_freedom = shown.sum(axis=1).mean() / (len(jitter) - 3)
-        variances = variances * per_freedom / np.mean(variances / np.diag(jitter))
-    shared = np.concatenate(own, axis=1)
-    total = gains @ (jitter + covariance + shared @ shared.mT) @ gains.mT
-    errors = dict(zip(names, by_camera(variances.mean(axis=0), sizes), strict=True))
-    return Accuracy(mean_length(total), *weighting(noise, errors))
+    gains = mm_per_reading(np.concatenate(per_mm, axis=1) @ axes, np.where(known, noise, np.inf))
+    return axes @ gains, per_mm, noise

@@ -6,27 +6,27 @@ plain cameras, fitted by themselves, still hold where the correction has faded.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.psom import PSOM
-from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Optics
+from psom.rig.geometry.camera import Camera, Optics
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.workspace import RobotGrid, Workspace, evenly
-from psom.rig.model.rig_model import RigModel
+from psom.rig.geometry.workspace import RobotGrid, probes_in
+from psom.rig.model.expected_error import accuracy_of
+from psom.rig.model.frames import Frames
+from psom.rig.model.measurement import ROBOT_ERROR
+from psom.rig.model.priors import usual_optics_sd
+from psom.rig.model.rig_model import NO_POSE_ERROR, RigModel
 from psom.rig.model.robot_errors import RobotErrors
-from psom.rig.recording import POSITION
+from psom.rig.model.sensors import CameraSensor
 from psom.rig.solver.blocks import Gaussian
 from psom.rig.solver.factors import posterior_factor
-from psom.rig.solver.frames import Frames
-from psom.rig.solver.measurement import ROBOT_ERROR, Sensor
-from psom.rig.solver.priors import optics_prior
 from psom.rig.solver.uncertainty import by_camera, mm_per_reading
 
-_MOST_PROBES = 32
-_LEAST_POSE_ERROR = np.full(6, 1e-12)  # Its noise is in the pixels' own.
 _DEGREES = (2, 4, 6)
 _SAMPLED_NODES = 8
 _ALLOWED_LOSS = 0.01  # of the noise
@@ -37,9 +37,62 @@ _POSE_SD = np.repeat([1.0, 1e3], 3)  # as good as no prior
 _RIDGE = 1e-9
 
 
-def _if_camera_like(model: RigModel) -> RigModel | None:
-    """None if its corrections bend the readings so much that its cameras are no guide to them."""
-    probes_mm, names = model.seen_points[False].probes_mm, model.sensors
+class KnownCamera(NamedTuple):
+    """With the standard deviation (size,) of each reading's noise, and of the model's error."""
+
+    optics: Optics
+    base2cam: Pose
+    noise: Floats
+    model_error: Floats
+
+
+def model_through(
+    cameras: Mapping[str, KnownCamera],
+    grid: RobotGrid,
+    readings: Callable[[Floats], Floats],
+) -> RigModel:
+    """What `readings` hold beyond these cameras, across the grid's box, becomes their correction.
+
+    As far as a shift of the light explains it, it is the robot's error, and else an image error.
+    `readings` takes positions (n, 3) to all cameras' components.
+    """
+    sizes, axes = [len(each.noise) for each in cameras.values()], grid.span.axes
+    noise = np.concatenate([each.noise for each in cameras.values()])
+    dense = dense_grid(grid)
+    position_mm = dense.positions_mm().reshape(-1, 3)
+
+    def bare(points_mm: Floats) -> tuple[Floats, Floats]:
+        images = [(c.optics.image(c.base2cam[None], points_mm), c) for c in cameras.values()]
+        per_mm = [image.per_local[0] @ camera.base2cam.rotation for image, camera in images]
+        return np.hstack([image.readings[0] for image, _ in images]), np.hstack(per_mm)
+
+    wanted, (plain, per_mm) = readings(position_mm), bare(position_mm)
+    gains = axes.T @ mm_per_reading(per_mm @ axes.T, noise)
+    terms, _ = polynomial_through(dense, wanted - plain, _ALLOWED_LOSS * noise)
+    shift = _fitted(terms, (gains @ (wanted - plain)[..., None])[..., 0])
+    shifted, per_mm = bare(position_mm + terms.at(position_mm) @ shift.T)
+    if len(noise) == len(axes):  # The shift then explains all, after a second step.
+        shift += _fitted(terms, (gains @ (wanted - shifted)[..., None])[..., 0])
+        shifted, _ = bare(position_mm + terms.at(position_mm) @ shift.T)
+    errors = {}
+    if np.mean(((wanted - shifted) / (_ALLOWED_LOSS * noise)) ** 2) > 2:
+        errors = dict(
+            zip(cameras, by_camera(_fitted(terms, wanted - shifted).T, sizes), strict=True)
+        )
+    left = by_camera(np.sqrt(np.mean((wanted - plain) ** 2, axis=0)), sizes)
+    return model_of_cameras(cameras, terms, shift, errors, dict(zip(cameras, left, strict=True)))
+
+
+def expecting(model: RigModel, expected_mm: float) -> RigModel:
+    """With this expected error, if it is known, which a made-up covariance gives only roughly."""
+    if np.isnan(expected_mm):
+        return model
+    return replace(model, offset_mm2=expected_mm**2 - accuracy_of(model, False).expected_mm ** 2)
+
+
+def is_camera_like(model: RigModel) -> bool:
+    """False if its corrections bend the readings so much that its cameras are no guide to them."""
+    probes_mm, names = model.coverage[False].probes_mm, model.sensors
     steps_mm = model.robot.grid.span.axes
 
     def per_step(readings: Callable[[str, Floats], Floats]) -> Floats:
@@ -51,117 +104,92 @@ def _if_camera_like(model: RigModel) -> RigModel | None:
     noise = np.concatenate([sensor.noise(model.noises) for sensor in names.values()])
     bare = per_step(model.bare_readings)
     bends = mm_per_reading(bare, noise) @ (per_step(model.readings) - bare)
-    return model if np.abs(np.linalg.eigvals(bends)).max() < _STEEPEST else None
+    return bool(np.abs(np.linalg.eigvals(bends)).max() < _STEEPEST)
 
 
 def model_of_cameras(
-    cameras: Mapping[str, tuple[Optics, Pose]],
-    noise: Mapping[str, Floats],
-    model_error: Mapping[str, Floats],
-    workspace: Workspace,
+    cameras: Mapping[str, KnownCamera],
     terms: Monomials,
-    corrections: Mapping[str, Floats],
+    shift: Floats,
+    image_errors: Mapping[str, Floats],
+    absorbed: Mapping[str, Floats],
 ) -> RigModel:
     """A model of known cameras, with a covariance that is made to match their `model_error`.
 
-    Each camera gets the covariance of a fit across the workspace that leaves so much error in its
-    readings at the probes.
+    Each camera gets the covariance of a fit across the box that leaves so much error in its
+    readings.
 
     Args:
-        cameras: each one's optics, and its pose from the base.
-        noise, model_error: per camera, the standard deviation of each reading.
-        corrections: the coefficients of `terms` for the robot's shift or for image errors, by name.
+        shift, image_errors: the coefficients (3, terms) and, by camera, (terms, size).
+        absorbed: by camera, how much error its fit is taken to have absorbed, in each reading.
     """
-    probes_mm, pivot_mm = workspace.probes_mm, workspace.span.origin_mm
-    sensors = [Sensor(name, optics, pivot_mm) for name, (optics, _) in cameras.items()]
-    belief = Gaussian({}, np.empty((0, 0)))
+    grid, sensors, taken_up = terms.grid, {}, {}
+    probes_mm, belief = grid.span.positions(probes_in(grid.lattice.bounds)), Gaussian({}, np.eye(0))
     # Fitted to the probes alone, a lens would be free to swing in the corners.
-    at_mm = np.vstack([probes_mm, terms.grid.positions_mm().reshape(-1, 3)]) - pivot_mm
-    for sensor, (optics, base2cam) in zip(sensors, cameras.values(), strict=True):
-        pose, (prior, scales) = base2cam @ Pose.shift(pivot_mm), optics_prior(sensor)
-        lens_sd = prior.sd * np.prod(
-            [scales[n].usual ** p for n, p in prior.powers.items()], axis=0
-        )
-        image = optics.image(pose[None], at_mm, per_optics=True)
-        rows = np.concatenate([image.per_pose, optics.per_offset(image.per_optics)], axis=-1)[0]
-        error = np.maximum(model_error[sensor.name], _LEAST_MODEL_ERROR * noise[sensor.name])
-        sd = np.append(_POSE_SD, lens_sd)
-        rows = (rows / error[:, None]).reshape(-1, 6 + OPTICS_SIZE) * sd
-        at_probes = rows[: len(probes_mm) * len(error)] @ posterior_factor(rows)
-        factor = sd[:, None] * posterior_factor(rows * np.mean(np.sum(at_probes**2, axis=1)) ** 0.5)
-        own = {sensor.names.pose: (pose, sd[:6]), sensor.names.optics: (prior.value, sd[6:])}
-        belief = belief.forgetting(own)
-        belief.covariance[-len(sd) :, -len(sd) :] = factor @ factor.T
-    belief = belief.forgetting({name: (each, 0 * each) for name, each in corrections.items()})
-    if ROBOT_ERROR not in corrections:  # The image errors then hold it.
-        nothing = np.zeros(3 * len(terms.degrees))
-        belief = belief.forgetting({ROBOT_ERROR: (nothing, nothing)})
-    noises = {key: float(noise[s.name][part].mean()) for s in sensors for key, part in s.parts}
-    probes_mm = probes_mm[evenly(len(probes_mm), _MOST_PROBES)]
-    looks = Frames.of_light(
-        probes_mm, {s.name: s.camera(belief.means).project(probes_mm) for s in sensors}
+    at_mm = np.vstack(
+        [probes_mm, grid.resampled([3] * grid.span.ndim).positions_mm().reshape(-1, 3)]
     )
-    by_name, robot = {sensor.name: sensor for sensor in sensors}, RobotErrors.of_a_light(terms)
-    return RigModel(by_name, robot, belief, noises, _LEAST_POSE_ERROR, looks).prepared()
-
-
-def model_of_a_psom(
-    skill: PSOM,
-    cameras: Mapping[str, Camera],
-    noise: Mapping[str, Floats],
-    model_error: Mapping[str, Floats],
-) -> RigModel | None:
-    """What the PSOM holds beyond these cameras becomes their image error, unless it is steep.
-
-    The cameras are taken to have absorbed a smooth error as large as the one that they left.
-    """
-    workspace = Workspace.spanned_by(skill.lattice, skill.weights[POSITION])
-    grid, with_optics = RobotGrid(workspace.span, skill.lattice, regular=False), {}
-    nodes_mm = skill.weights[POSITION].reshape(-1, 3)
-    for name, camera in cameras.items():
-        nodes = skill.weights[name].reshape(len(nodes_mm), -1)
-        with_optics[name] = optics_through(camera, nodes_mm, nodes), camera.pose
-
-    def beyond_the_cameras(position_mm: Floats) -> Floats:
-        held = skill.evaluate(grid.coordinates(position_mm), cameras)
-        return np.hstack(
-            [
-                held[n] - o.readings(pose[None], position_mm)[0]
-                for n, (o, pose) in with_optics.items()
-            ]
-        )
-
-    allowed = _ALLOWED_LOSS * np.concatenate([noise[name] for name in cameras])
-    terms, coefficients = polynomial_through(grid, beyond_the_cameras, allowed)
-    sizes = [len(noise[name]) for name in cameras]
-    errors = {
-        Sensor(name, None, np.zeros(3)).names.image_error: own.T.ravel()
-        for name, own in zip(cameras, by_camera(coefficients.T, sizes), strict=True)
+    for name, (optics, base2cam, noise, model_error) in cameras.items():
+        sensor = CameraSensor(name=name, nominal=optics, pivot_mm=grid.span.origin_mm)
+        pose, names = base2cam @ Pose.shift(sensor.pivot_mm), sensor.names
+        readings, _, per_block = sensor.of_points({names.pose: pose}, at_mm)
+        sd = np.append(_POSE_SD, usual_optics_sd(sensor))
+        jacobian = np.concatenate(list(per_block.values()), axis=-1) * sd
+        error = np.maximum(model_error, _LEAST_MODEL_ERROR * noise)
+        own = {names.pose: (pose, sd[:6]), names.optics: (0 * sd[6:], sd[6:])}
+        belief = belief.forgetting(own)
+        belief.covariance[-len(sd) :, -len(sd) :] = _leaving(error, jacobian, len(probes_mm), sd)
+        if name in absorbed:
+            taken_up[name] = _leaving(absorbed[name] + 1e-9 * noise, jacobian, len(probes_mm), sd)
+        reach_px = np.abs(readings[:, :2] - optics.lens[2:4]).max(axis=0)
+        sensors[name] = replace(sensor, reach_px=reach_px)
+    known = {sensors[name].names.image_error: each.T.ravel() for name, each in image_errors.items()}
+    known[ROBOT_ERROR] = shift.ravel()
+    belief = belief.forgetting({name: (each, 0 * each) for name, each in known.items()})
+    noises = {
+        key: float(cameras[name].noise[part].mean())
+        for name, sensor in sensors.items()
+        for key, part in sensor.parts
     }
-    left = by_camera(np.mean(beyond_the_cameras(workspace.probes_mm) ** 2, axis=0) ** 0.5, sizes)
-    unsure = {
-        name: np.hypot(model_error[name], own) for name, own in zip(cameras, left, strict=True)
-    }
-    return _if_camera_like(model_of_cameras(with_optics, noise, unsure, workspace, terms, errors))
+    frames = Frames.of_light(probes_mm, dict.fromkeys(sensors, probes_mm[:, :2]))
+    model = RigModel.of(
+        sensors, RobotErrors.of_a_light(terms), belief, noises, NO_POSE_ERROR, frames
+    )
+    return replace(model, absorbed=taken_up)
+
+
+def _leaving(error: Floats, jacobian: Floats, probes: int, sd: Floats) -> Floats:
+    """The covariance of a fit, with these priors, that leaves this error at the first points."""
+    rows = (jacobian / error[:, None]).reshape(-1, len(sd))
+    at_probes = rows[: probes * len(error)] @ posterior_factor(rows)
+    factor = sd[:, None] * posterior_factor(rows * np.mean(np.sum(at_probes**2, axis=1)) ** 0.5)
+    return factor @ factor.T
+
+
+def dense_grid(grid: RobotGrid) -> RobotGrid:
+    """With enough nodes for `polynomial_through`."""
+    return grid.resampled([_SAMPLED_NODES] * grid.span.ndim)
 
 
 def polynomial_through(
-    grid: RobotGrid, values_at: Callable[[Floats], Floats], allowed: Floats | float
+    grid: RobotGrid, values: Floats, allowed: Floats | float
 ) -> tuple[Monomials, Floats]:
-    """The polynomial of lowest degree that follows a function across a box, to within `allowed`.
+    """The polynomial of lowest degree that follows values at a grid's nodes, to within `allowed`.
 
     Returns its terms, and its coefficients (components, terms).
     """
-    dense = grid.resampled([_SAMPLED_NODES] * grid.span.ndim)
-    position_mm = dense.positions_mm().reshape(-1, 3)
-    values = values_at(position_mm)
     for degree in _DEGREES:
-        terms = Monomials(dense, 0, degree)
-        design = terms.at(position_mm)
-        coefficients = np.linalg.solve(design.T @ design, design.T @ values)
-        if np.mean(((design @ coefficients - values) / allowed) ** 2) <= 1:
+        terms = Monomials(grid, 0, degree)
+        coefficients = _fitted(terms, values)
+        lost = terms.at(grid.positions_mm().reshape(-1, 3)) @ coefficients.T - values
+        if np.mean((lost / allowed) ** 2) <= 1:
             break
-    return terms, coefficients.T.astype(np.float64)
+    return terms, coefficients
+
+
+def _fitted(terms: Monomials, values: Floats) -> Floats:
+    design = terms.at(terms.grid.positions_mm().reshape(-1, 3))
+    return np.linalg.solve(design.T @ design, design.T @ values).T.astype(np.float64, order="C")
 
 
 def optics_through(camera: Camera, points_mm: Floats, readings: Floats) -> Optics:
@@ -187,10 +215,9 @@ def with_cameras_at(
     """
     poses, covariances = {}, {}
     for name, covariance in of_readings.items():
-        sensor, optics, camera = model.sensors[name], model.optics(name), cameras[name]
-        assert optics is not None
-        poses[sensor.names.pose] = pose = camera.pose @ Pose.shift(sensor.pivot_mm)
-        per_pose = optics.image(pose[None], probes_mm - sensor.pivot_mm).per_pose[0]
+        sensor, key = model.sensors[name], model.sensors[name].names.pose
+        poses[key] = cameras[name].pose @ Pose.shift(sensor.pivot_mm)
+        per_pose = sensor.of_points({**model.values, **poses}, probes_mm).per_block[key]
         covariances[name] = _pose_covariance(per_pose, covariance)
     return model.moved(poses, covariances)
 

@@ -1,14 +1,16 @@
 """Which of the recorded flange poses is the best to look at after a camera has moved."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose, unit
+from psom.rig.model.measurement import Sightings
 from psom.rig.model.rig_model import RigModel
+from psom.rig.model.sensors import VIEW, CameraSensor
 from psom.rig.solver.factors import posterior_factor
-from psom.rig.solver.measurement import ROBOT_ERROR, Sightings
 
 _LOOK_POINTS = 9
 _UNKNOWN_SD = 3e4  # rad and mm, of what a view leaves open
@@ -21,43 +23,32 @@ def best_look(model: RigModel, names: Sequence[str], tried: Pose | None = None) 
 
     After `tried` poses, it is the one turned furthest from them, which also tests the mount.
     """
-    looks, costs = model.looks, np.zeros(len(model.looks))
-    offsets_mm = looks.points_mm[0] - looks.points_mm[0].mean(axis=0)
-    points = np.argsort(-np.linalg.norm(offsets_mm, axis=1))[:_LOOK_POINTS]  # The rim tells most.
+    poses, values, costs = model.poses, model.values, np.zeros(len(model.poses))
     for name in names:
         sensor = model.sensors[name]
-        views = Sightings(sensor, looks).views(
-            {k: v for k, v in model.values.items() if k != ROBOT_ERROR}
-        )[0]
-        covariance, middle_mm = (
-            np.diag(model.pose_error_sd[:6] ** 2),
-            views.translation_mm.mean(axis=0),
-        )
-        if sensor.optics is None:
-            covariance = covariance + np.diag(np.roll(sensor.noise(model.noises), 3) ** 2)
-        else:
-            points_mm = sensor.real_points_mm(looks.points_mm[:, points], model.values)
-            optics = sensor.fitted_optics(model.values)
-            image, recorded = optics.image(views, points_mm), looks.readings[name][..., :2]
-            rows = (image.per_pose / sensor.noise(model.noises)[:, None]).reshape(len(looks), -1, 6)
-            factor = _UNKNOWN_SD * posterior_factor(_UNKNOWN_SD * rows)
-            covariance = covariance + factor @ factor.mT
-            reach_px = np.nanmax(np.abs(recorded - optics.lens[2:4]), axis=(0, 1), initial=0)
-            reach_px = np.maximum(_IN_VIEW * reach_px, 0.8 * np.abs(optics.lens[2:4]))
-            hidden = (np.abs(image.readings[..., :2] - optics.lens[2:4]) > reach_px).any(
-                axis=(1, 2)
-            )
+        stated_mm = sensor.target.points_mm
+        offsets_mm = np.linalg.norm(stated_mm - stated_mm.mean(axis=0), axis=1)
+        rim_mm = stated_mm[np.argsort(-offsets_mm)[:_LOOK_POINTS]]  # The rim tells most.
+        term = Sightings(sensor, replace(poses, points_mm=np.tile(rim_mm, (len(poses), 1, 1))))
+        views, read = term.views(values)[0], term.predicted(values)
+        points_mm = sensor.real_points_mm(rim_mm, values)
+        jacobian = sensor.linearised(values, views, points_mm, read, VIEW.stop)[1]
+        rows = (jacobian / sensor.noise(model.noises)[:, None]).reshape(len(poses), -1, 6)
+        factor = _UNKNOWN_SD * posterior_factor(_UNKNOWN_SD * rows)
+        variances = np.sum(factor**2, axis=2) + model.pose_error_sd[:6] ** 2
+        if isinstance(sensor, CameraSensor):
+            centre_px = np.array(sensor.optics(values).lens[2:4])
+            reach_px = np.maximum(_IN_VIEW * sensor.reach_px, 0.8 * np.abs(centre_px))
+            costs += 1e9 * (np.abs(read[..., :2] - centre_px) > reach_px).any(axis=(1, 2))
+        if sensor.target.has_points and not np.ptp(stated_mm[:, 2]):
             facing = np.sum(views.rotation[..., 2] * unit(views.translation_mm), axis=1)
-            if model.has_points and not np.ptp(looks.points_mm[..., 2]):
-                hidden |= facing * np.sign(np.median(facing)) < _GRAZING
-            costs += 1e9 * hidden
+            costs += 1e9 * (facing * np.sign(np.median(facing)) < _GRAZING)
         # A turn costs by how far the workspace's points lie from the target in this look.
-        lever_mm2 = np.sum((views.translation_mm - middle_mm) ** 2, axis=1)
-        variances = np.diagonal(np.broadcast_to(covariance, (len(looks), 6, 6)), axis1=1, axis2=2)
+        lever_mm2 = np.sum((views.translation_mm - views.translation_mm.mean(axis=0)) ** 2, axis=1)
         costs += variances[:, :3].sum(axis=1) * (lever_mm2 + lever_mm2.mean()) * 2 / 3
         costs += variances[:, 3:].sum(axis=1)
     if tried is not None:
-        cosines = (np.einsum("fij,tij->ft", looks.flange2base.rotation, tried.rotation) - 1) / 2
+        cosines = (np.einsum("fij,tij->ft", poses.flange2base.rotation, tried.rotation) - 1) / 2
         costs /= (1 - cosines.max(axis=1)) ** 2 + 1e-12
-    best = looks.flange2base[int(costs.argmin())]
+    best = poses.flange2base[int(costs.argmin())]
     return np.append(best.translation_mm, best.quaternion)

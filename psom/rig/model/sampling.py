@@ -56,7 +56,7 @@ def sampled_on(base: PSOM, model: RigModel) -> PSOM:
 
 def sampled(model: RigModel) -> PSOM:
     """Over where the target was seen, by the fixed cameras if there are any."""
-    names, points_mm = model.names_on(model.mounts[0]), model.seen_points[model.mounts[0]].all_mm
+    names, points_mm = model.names_on(model.mounts[0]), model.coverage[model.mounts[0]].all_mm
     views = [model.mount2cam(name) for name in names if name in model.cameras]
     box, at = _box(points_mm), points_mm[evenly(len(points_mm), _JUDGED_POINTS)]
     to_mount: Callable[[Floats], Floats] = np.asarray

@@ -1,1 +1,1 @@
-"""One measurement model and one solver, with the uncertainty and the checks that follow."""
+"""Least squares with learned priors, evidence and robust losses, and poses in closed form."""

@@ -68,30 +68,48 @@ class Scale(NamedTuple):
         return cls(value, value, 1.0, value, value)
 
 
-class Linearisation(NamedTuple):
-    """A term at some values, in groups of rows. Everything is in units of the noise.
+class Unknowns(NamedTuple):
+    """Blocks, with the scales that size their priors."""
+
+    blocks: Mapping[str, Block] = NONE
+    scales: Mapping[str, Scale] = NONE
+
+    def __or__(self, more: "Unknowns") -> "Unknowns":
+        return Unknowns({**self.blocks, **more.blocks}, {**self.scales, **more.scales})
+
+    @property
+    def values(self) -> Values:
+        return {name: block.value for name, block in self.blocks.items()}
+
+
+class Rows(NamedTuple):
+    """Rows of a term that share a noise and their blocks, in groups and in units of that noise.
 
     Attributes:
         residuals: (groups, rows), measured minus predicted.
-        costs: (groups,), the sum of their squares, or its robust form.
         jacobians: per free block, (groups, rows, size), of the prediction.
+        noise: the name of the scale that they were divided by; empty for a prior.
+        measured: how many measured values they stand for, over all groups.
         block_rows: for a block with rows, the one that each group uses; by default its own number.
-        noises: for each row, the name of the scale that it was divided by; empty for a prior.
-        counts: (rows,), how many measured values each row stands for, over all groups.
-        sparse: some rows and some blocks, if no other row depends on any other block.
     """
 
     residuals: Floats
-    costs: Floats
-    jacobians: Mapping[str, Floats] = NONE
+    jacobians: Mapping[str, Floats]
+    noise: str = ""
+    measured: float = 0.0
     block_rows: Mapping[str, Integers] = NONE
-    noises: Sequence[str] = ()
-    counts: Floats | None = None
-    sparse: tuple[Integers, Collection[str]] | None = None
+
+
+class Linearisation(NamedTuple):
+    """A term at some values. `costs` (groups,) are its sums of squares, or their robust form."""
+
+    costs: Floats
+    parts: Sequence[Rows] = ()
 
     @classmethod
-    def plain(cls, residuals: Floats, jacobians: Mapping[str, Floats]) -> "Linearisation":
-        return cls(residuals, np.sum(residuals * residuals, axis=1), jacobians)
+    def of(cls, *parts: Rows) -> "Linearisation":
+        costs = [np.vecdot(part.residuals, part.residuals) for part in parts]
+        return cls(sum(costs[1:], costs[0]), parts)
 
 
 class Term(Protocol):
@@ -132,12 +150,6 @@ class Gaussian:
             result.covariance[own, own] = np.diag(sd**2)
         return result
 
-    def innovation(self, rows: Floats, at: Values) -> tuple[Floats, Floats]:
-        """From rows of [Jacobian, residual] at other values, both as they are at the means."""
-        if len(rows) > rows.shape[1]:
-            rows = np.asarray(np.linalg.qr(rows, mode="r"))
-        return rows[:, :-1], rows[:, -1] - rows[:, :-1] @ self._offsets(at)
-
     def _offsets(self, at: Values) -> Floats:
         offsets = np.zeros(len(self.covariance))
         for name, mean in self.means.items():
@@ -146,66 +158,37 @@ class Gaussian:
         return offsets
 
     def updated(
-        self, rows: Floats, free: Collection[str], at: Values = NONE
+        self, jacobian: Floats, residuals: Floats, free: Collection[str], at: Values = NONE
     ) -> tuple["Gaussian", float]:
-        """Kalman's update by rows of [Jacobian, residual], and the innovation's sum of squares.
+        """Kalman's update by rows of unit noise, and the innovation's sum of squares.
 
         The `free` blocks are fitted as if the others were exact, so that they make up for those
         blocks' errors. The covariance and the innovation still count those errors. The rows are
         linearised at the means, or for some blocks `at` other values.
         """
-        (jacobian, residuals), every = self.innovation(rows, at), np.arange(len(self.covariance))
-        index = np.concatenate([every[:0], *(every[self.columns[name]] for name in free)])
-        whole = jacobian @ self.covariance
-        shared = whole[:, index]
-        if len(index) < len(every):
-            shared = jacobian[:, index] @ self.covariance[index][:, index]
-        gain = np.linalg.solve(plus_diagonal(shared @ jacobian[:, index].T, 1.0), shared).T
-        innovation = plus_diagonal(whole @ jacobian.T, 1.0)
-        steps, covariance = np.zeros(len(every)), self.covariance.copy()
-        steps[index] = self._offsets(at)[index] + gain @ residuals
-        # Joseph's form, which holds for any gain.
-        left = self.covariance[index] - gain @ whole
-        left[:, index] += (gain - left @ jacobian.T) @ gain.T
-        covariance[index] = left
-        covariance[:, index] = left.T
+        offsets, is_free = self._offsets(at), np.zeros(len(self.covariance), bool)
+        for name in free:
+            is_free[self.columns[name]] = True
+        residuals, whole = residuals - jacobian @ offsets, jacobian @ self.covariance
+        lower = np.linalg.inv(np.linalg.cholesky(plus_diagonal(whole @ jacobian.T, 1.0)))
+        scaled, revealed = lower @ residuals, lower @ whole
+        if is_free.all():
+            steps, covariance = offsets + scaled @ revealed, self.covariance - revealed.T @ revealed
+        else:
+            index, steps, covariance = np.flatnonzero(is_free), offsets, self.covariance.copy()
+            shared = jacobian[:, index] @ self.covariance[index[:, None], index]
+            gain = np.linalg.solve(plus_diagonal(shared @ jacobian[:, index].T, 1.0), shared).T
+            steps[index] += gain @ residuals
+            # Joseph's form, which holds for any gain.
+            left = self.covariance[index] - gain @ whole
+            left[:, index] += (gain - left @ jacobian.T) @ gain.T
+            covariance[index] = left
+            covariance[:, index] = left.T
         means = {
             name: stepped(at.get(name, self.means[name]), steps[self.columns[name]])
             for name in free
         }
-        return Gaussian({**self.means, **means}, covariance), float(
-            residuals @ np.linalg.solve(innovation, residuals)
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """A belief about one block as a term. `whitening` (..., rows, size) squares to a precision."""
-
-    name: str
-    mean: Any
-    whitening: Floats
-
-    def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
-        offsets = np.atleast_2d(difference(self.mean, values[self.name]))
-        whitening = np.broadcast_to(self.whitening, (len(offsets), *self.whitening.shape[-2:]))
-        jacobians = {self.name: whitening} if self.name in free else {}
-        return Linearisation.plain((whitening @ offsets[..., None])[..., 0], jacobians)
-
-
-@dataclass(frozen=True, eq=False)
-class Linear:
-    """Measurements (rows,) that are `design` (..., rows, size) times a block, with unit noise."""
-
-    name: str
-    measured: Floats
-    design: Floats
-
-    def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
-        value = values[self.name]
-        design = np.broadcast_to(self.design, (len(value), *self.design.shape[-2:]))
-        residuals = self.measured - (design @ value[..., None])[..., 0]
-        return Linearisation.plain(residuals, {self.name: design})
+        return Gaussian({**self.means, **means}, covariance), float(scaled @ scaled)
 
 
 def stepped(value: Any, step: Floats) -> Any:

@@ -41,3 +41,20 @@ def plus_diagonal(squares: Floats, diagonal: Floats | float) -> Floats:
     size = squares.shape[-1]
     least = size * _ROUNDING * np.abs(np.diagonal(squares, 0, -2, -1))
     return squares + np.maximum(diagonal, least)[..., None] * np.eye(size)
+
+
+def square_root_rows(rows: Floats) -> Floats:
+    """Triangular rows (..., n, n) with the sums of squares and products of rows (..., m, n)."""
+    squares = rows.mT @ rows
+    diagonal = squares.reshape(*squares.shape[:-2], -1)[..., :: squares.shape[-1] + 1]
+    diagonal += 100 * _ROUNDING * rows.shape[-2] * diagonal + 1e-100
+    return np.asarray(np.linalg.cholesky(squares)).mT
+
+
+def without_own_errors(rows: Floats, own: Floats) -> Floats:
+    """Rows (groups, m, k) whitened again for noise that each group's rows share, (groups, m, j).
+
+    With L L' = I + A'A, that is (I - A (L (L + I)')⁻¹ A') times the rows (Andrews, 1968).
+    """
+    lower = np.linalg.cholesky(plus_diagonal(own.mT @ own, 1.0))
+    return rows - own @ np.linalg.inv(lower @ lower.mT + lower) @ (own.mT @ rows)

@@ -1,21 +1,50 @@
 """Weighing alternative fits by their evidence. Costs are -2 log of a probability."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.rig.solver.blocks import Linear
-from psom.rig.solver.least_squares import Alternatives, solve_each
+from psom.rig.solver.factors import posterior_factor
+from psom.rig.thresholds import RIVAL
 
 _WORTH_A_BREACH = 4.0  # noise variances by which a broken constraint must fit better
-_RIVAL_SHARE = 0.02
 _RIVAL_SIGMAS = 4.0
 
 
-def linear_fits(designs: Floats, measured: Floats) -> Alternatives:
-    """Measurements (rows,) of unit noise by each design (fits, rows, size), under unit priors."""
-    count, _, size = designs.shape
-    terms = [Linear("", measured, designs), Linear("", np.zeros(size), np.eye(size))]
-    return solve_each("", np.zeros((count, size)), terms, racing=False, settled=0, most_steps=1)
+class LinearFits(NamedTuple):
+    """Per design: the likeliest coefficients, the factor of their covariance, and two costs.
+
+    Attributes:
+        squares: of the residuals and the coefficients.
+        costs: -2 log of the evidence.
+    """
+
+    values: Floats
+    factors: Floats
+    squares: Floats
+    costs: Floats
+
+
+def linear_fits(designs: Floats, measured: Floats) -> LinearFits:
+    """Measurements (..., rows) of unit noise by each design (..., rows, size), under unit priors.
+
+    This is how every explanation of new readings is weighed against the others.
+    """
+    factors, measured = posterior_factor(designs), measured[..., None]
+    values = factors @ (factors.mT @ (designs.mT @ measured))
+    left, values = (measured - designs @ values)[..., 0], values[..., 0]
+    squares = np.vecdot(left, left) + np.vecdot(values, values)
+    return LinearFits(values, factors, squares, squares - 2 * log_volumes(factors))
+
+
+def log_volumes(factors: Floats) -> Floats:
+    """The log determinant of triangular factors (..., n, n)."""
+    return np.log(np.diagonal(factors, 0, -2, -1)).sum(axis=-1)
+
+
+def probability(log_odds: float) -> float:
+    return float(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 def ranked(costs: Floats, penalties: Floats, kept: Flags) -> Floats:
@@ -45,4 +74,4 @@ def mixture(shares: Floats, values: Floats, spreads: Floats, noise: Floats) -> t
     own = np.sqrt(1 + variances[:, :-1].sum(axis=1))
     rivals = np.sqrt(variances[:, -1]) > _RIVAL_SIGMAS * np.maximum(own, own[best])
     spreads *= np.sqrt(shares * (shares @ sizes) / sizes)[:, None, None, None]
-    return np.concatenate(spreads, axis=-1), bool(shares[rivals].sum() > _RIVAL_SHARE)
+    return np.concatenate(spreads, axis=-1), bool(shares[rivals].sum() > RIVAL)

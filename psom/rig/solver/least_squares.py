@@ -8,8 +8,7 @@ steps, each scale moves to where the evidence is largest (MacKay, 1992). For a l
 Whatever the data do not need shrinks away, and costs no accuracy.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,9 +19,9 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.solver.blocks import (
     NONE,
     Block,
-    Gaussian,
     Linearisation,
     Noises,
+    Rows,
     Scale,
     Term,
     Values,
@@ -30,8 +29,6 @@ from psom.rig.solver.blocks import (
     stepped,
 )
 from psom.rig.solver.factors import covariance_factor
-
-MOST_STEPS = 60
 
 _HALVINGS = 10
 _SETTLED = 0.05  # of the cost, which counts in units of the noise
@@ -44,20 +41,47 @@ _HOPELESS = 30.0  # more cost than the best fit's, even after the next step
 _LONGEST_TURN = 0.35  # rad
 
 
-@dataclass(frozen=True, eq=False)
-class _Piece:
-    """Some rows of each group of a part, with their Jacobian in these shared columns."""
+class _Layout:
+    """Where each block's elements lie in flat arrays, which no step changes.
 
-    rows: Any
-    jacobian: Floats
+    The shared blocks come first, whole. One row of each local block follows.
+
+    Attributes:
+        sd, powers: (elements,) and (elements, scales), as in `Block`.
+    """
+
+    def __init__(self, blocks: Mapping[str, Block], scales: Iterable[str]) -> None:
+        shared = {name: block.shape for name, block in blocks.items() if not block.local}
+        local = {name: block.shape[1:] for name, block in blocks.items() if block.local}
+        self.columns, self.elements = columns_of(shared), columns_of(shared | local)
+        self.size = max((span.stop for span in self.columns.values()), default=0)
+        self.scales = {name: index for index, name in enumerate(scales)}
+        self.sd = np.empty(max(span.stop for span in self.elements.values()))
+        self.powers = np.zeros((len(self.sd), len(self.scales)))
+        for name, span in self.elements.items():
+            block = blocks[name]
+            self.sd[span].reshape(-1, len(block.sd))[:] = block.sd
+            for scale, power in block.powers.items():
+                self.powers[span, self.scales[scale]] = power
+        self._indices: dict[tuple[str, ...], tuple[Integers, Integers]] = {}
+
+    def indices(self, names: tuple[str, ...]) -> tuple[Integers, Integers]:
+        """These blocks' columns and then the residual's; and those entries of a flat square."""
+        if names not in self._indices:
+            every = np.arange(self.size + 1)
+            columns = np.concatenate([*(every[self.columns[name]] for name in names), every[-1:]])
+            self._indices[names] = columns, (columns[:, None] * len(every) + columns).ravel()
+        return self._indices[names]
+
+
+class _Joined(NamedTuple):
+    """A part as rows (groups, rows, k) of [shared Jacobians, residual], with `_Layout.indices`."""
+
+    part: Rows
+    rows: Floats
+    gram: Floats
     columns: Integers
-    noise: str
-
-    @cached_property
-    def gram(self) -> Floats:
-        groups, rows, columns = self.jacobian.shape
-        flat = self.jacobian.reshape(groups * rows, columns)
-        return flat.T @ flat
+    entries: Integers
 
 
 class _Local(NamedTuple):
@@ -68,71 +92,67 @@ class _Local(NamedTuple):
     follows: Floats  # (rows, size, shared): a shared step takes this much off `step`
 
 
-@dataclass(frozen=True, eq=False)
+class _System(NamedTuple):
+    """The normal equations, solved."""
+
+    factor: Floats
+    step: Floats
+    locals: dict[str, _Local]
+
+
 class Posterior:
     """The problem linearised at its blocks' values. After `solve`, those are the likeliest.
 
     Values that terms need but that are no blocks are `held`.
     """
 
-    blocks: Mapping[str, Block]
-    terms: Sequence[Term]
-    scales: Mapping[str, Scale]
-    held: Values
+    def __init__(
+        self,
+        blocks: Mapping[str, Block],
+        terms: Sequence[Term],
+        scales: Mapping[str, Scale],
+        held: Values = NONE,
+        layout: _Layout | None = None,
+    ) -> None:
+        self.blocks, self.terms, self.scales, self.held = blocks, terms, scales, held
+        self.values: Values = {**held, **{name: block.value for name, block in blocks.items()}}
+        self.noises: Noises = {name: scale.value for name, scale in scales.items()}
+        self._layout = layout or _Layout(blocks, scales)
 
     @cached_property
-    def values(self) -> Values:
-        return {**self.held, **{name: block.value for name, block in self.blocks.items()}}
-
-    @cached_property
-    def noises(self) -> Noises:
-        """The value of every scale."""
-        return {name: scale.value for name, scale in self.scales.items()}
-
-    @cached_property
-    def parts(self) -> list[Linearisation]:
+    def linearisations(self) -> list[Linearisation]:
         return [term.linearise(self.values, self.noises, self.blocks) for term in self.terms]
 
-    @cached_property
-    def columns(self) -> dict[str, slice]:
+    @property
+    def columns(self) -> Mapping[str, slice]:
         """Of each shared block, in `factor`."""
-        return columns_of({name: b.shape for name, b in self.blocks.items() if not b.local})
+        return self._layout.columns
 
-    @cached_property
-    def prior_sd(self) -> dict[str, Floats]:
-        result = {}
-        for name, block in self.blocks.items():
-            sd = block.sd
-            for scale, power in block.powers.items():
-                sd = sd * self.noises[scale] ** power
-            result[name] = np.broadcast_to(np.maximum(sd, _HELD), block.shape)
-        return result
+    def prior_sd(self, name: str) -> Floats:
+        """Of a block's elements, flat; for a local block, of those of one row."""
+        return self._sd[self._layout.elements[name]]
 
     @property
     def factor(self) -> Floats:
         """F, where F F' is the covariance of the shared blocks."""
-        return self._system[0]
+        return self._system.factor
 
     @property
     def locals(self) -> Mapping[str, _Local]:
-        return self._system[2]
-
-    def belief(self, names: Sequence[str] | None = None) -> Gaussian:
-        """About shared blocks, by default all."""
-        whole = Gaussian({n: self.values[n] for n in self.columns}, self._covariance)
-        return whole if names is None else whole.marginal(names)
+        return self._system.locals
 
     @cached_property
-    def surprise(self) -> float:
-        """-2 log of the evidence by Laplace's method, up to a constant. Less is better."""
+    def neg2_log_evidence(self) -> float:
+        """By Laplace's method, up to a constant. Less is better."""
         factors = [self.factor, *(local.factor for local in self.locals.values())]
         volume = sum(np.log(np.abs(np.diagonal(each, 0, -2, -1))).sum() for each in factors)
-        widths = sum(np.log(sd).sum() for sd in self.prior_sd.values())
-        for part in self.parts:
-            if part.counts is not None:
-                widths += part.counts @ np.log([self.noises[name] for name in part.noises])
+        widths = np.log(self._sd[: self._layout.size]).sum()
+        for name, local in self.locals.items():
+            widths += len(local.step) * np.log(self.prior_sd(name)).sum()
+        for part, *_ in self._joined:
+            widths += part.measured * np.log(self.noises[part.noise]) if part.noise else 0.0
         unusual = sum((np.log(s.value / s.usual) / s.log_sd) ** 2 for s in self.scales.values())
-        return float(self._cost(self.values, self.parts) + 2 * (widths - volume) + unusual)
+        return float(self._cost(self.values, self.linearisations) + 2 * (widths - volume) + unusual)
 
     @cached_property
     def predictive_noises(self) -> Noises:
@@ -147,117 +167,109 @@ class Posterior:
                 wider[name] *= np.sqrt(freedom / (freedom - 2))
         return wider
 
-    def _pieces(self, part: Linearisation) -> list[_Piece]:
-        """Its rows in pieces that each have one noise, and the same shared blocks."""
-        known = vars(self).setdefault("_known_pieces", {})
-        if id(part) not in known:
-            count = part.residuals.shape[1]
-            whole = np.full(count, part.sparse is None)
-            whole[part.sparse[0] if part.sparse else []] = True
-            kinds = list(zip(whole.tolist(), part.noises or [""] * count, strict=True))
-            pieces = []
-            for kind in dict.fromkeys(kinds):
-                rows: Any = [row for row, own in enumerate(kinds) if own == kind]
-                rows = slice(None) if len(rows) == count else np.array(rows)
-                names = part.jacobians if kind[0] or not part.sparse else part.sparse[1]
-                pieces.append(_Piece(rows, *self._joined(part, rows, names), kind[1]))
-            known[id(part)] = part, pieces
-        return known[id(part)][1]
+    def determined(self, name: str) -> Floats:
+        """Of each element of a shared block, the share of its prior variance that the data took."""
+        return 1 - np.diagonal(self._covariance)[self.columns[name]] / self.prior_sd(name) ** 2
 
-    def _joined(
-        self, part: Linearisation, rows: Any, names: Collection[str]
-    ) -> tuple[Floats, Integers]:
-        shape = part.residuals[:, rows].shape
-        pieces, columns = [np.empty((*shape, 0))], [np.empty(0, dtype=np.int64)]
-        for name in (name for name in part.jacobians if name in self.columns and name in names):
-            jacobian = part.jacobians[name][:, rows]
-            if name in part.block_rows:
-                chosen = np.eye(self.blocks[name].shape[0])[part.block_rows[name]]
-                jacobian = chosen[:, None, :, None] * jacobian[:, :, None]
-            pieces.append(jacobian.reshape(*shape, -1))
-            columns.append(np.arange(self.columns[name].start, self.columns[name].stop))
-        return np.concatenate(pieces, axis=-1), np.concatenate(columns)
-
-    def spread(self, part: Linearisation, following: bool = True) -> Floats:
+    def prediction_factor(self, part: Rows, following: bool = True) -> Floats:
         """(groups, rows, shared): times its transpose, the covariance of a part's prediction.
 
         With `following`, local blocks follow the shared ones. Their own uncertainty is left out.
         """
-        spread = np.empty((*part.residuals.shape, len(self.factor)))
-        for piece in self._pieces(part):
-            spread[:, piece.rows] = np.tensordot(piece.jacobian, self.factor[piece.columns], 1)
+        rows, columns, _ = self._rows_of(part)
+        factor = _times(rows[..., :-1], self.factor[columns[:-1]])
         for name in self.locals.keys() & part.jacobians.keys() if following else ():
-            follows = self._local_spreads[name][part.block_rows.get(name, slice(None))]
-            spread -= part.jacobians[name] @ follows
-        return spread
+            follows = _times(self.locals[name].follows, self.factor)
+            factor -= part.jacobians[name] @ follows[part.block_rows.get(name, slice(None))]
+        return factor
+
+    def improved(self) -> tuple["Posterior", float]:
+        """After one step, shortened until it helps, and with new scales; and the gain in cost."""
+        before, share = self._cost(self.values, self.linearisations), 1.0
+        for _ in range(_HALVINGS):
+            moved = {n: stepped(self.values[n], share * step) for n, step in self._steps.items()}
+            values = {**self.held, **moved}
+            after = self._cost(values, [t.linearise(values, self.noises, ()) for t in self.terms])
+            if after <= before + _SETTLED / 10:
+                break
+            share /= 2
+        else:
+            moved, after, share = dict(self.values), before, 0.0
+        blocks = {name: Block(moved[name], *block[1:]) for name, block in self.blocks.items()}
+        scales, gain = self._rescaled(share)
+        return Posterior(blocks, self.terms, scales, self.held, self._layout), before - after + gain
 
     @cached_property
-    def _local_spreads(self) -> dict[str, Floats]:
-        return {n: np.tensordot(each.follows, self.factor, 1) for n, each in self.locals.items()}
+    def _sd(self) -> Floats:
+        logs = np.log(list(self.noises.values()))
+        return np.maximum(self._layout.sd * np.exp(self._layout.powers @ logs), _HELD)
 
-    @cached_property
-    def _covariance(self) -> Floats:
-        return self.factor @ self.factor.T
-
-    @cached_property
-    def _local_covariances(self) -> dict[str, tuple[Floats, Floats]]:
-        """Of each local row, and minus that between it and the shared blocks."""
-        crosses = {
-            n: np.tensordot(each.follows, self._covariance, 1) for n, each in self.locals.items()
-        }
+    def _offsets(self, values: Values) -> dict[str, Floats]:
+        """From each prior's mean, in its standard deviations. A pose's prior goes along with it."""
         return {
-            name: (each.factor @ each.factor.mT + crosses[name] @ each.follows.mT, crosses[name])
-            for name, each in self.locals.items()
+            name: values[name] / self._sd[span]
+            for name, span in self._layout.elements.items()
+            if not isinstance(values[name], Pose)
         }
 
-    def _offsets(self, name: str, value: Any) -> Floats:
-        """From the prior's mean, in its standard deviations. A pose's prior goes along with it."""
-        sd = self.prior_sd[name]
-        return np.zeros(sd.shape) if isinstance(value, Pose) else value / sd
+    def _cost(self, values: Values, linearisations: Sequence[Linearisation]) -> float:
+        priors = sum(np.vdot(offsets, offsets) for offsets in self._offsets(values).values())
+        return float(priors + sum(each.costs.sum() for each in linearisations))
 
-    def _cost(self, values: Values, parts: Sequence[Linearisation]) -> float:
-        priors = sum(np.sum(self._offsets(name, values[name]) ** 2) for name in self.blocks)
-        return float(priors + sum(part.costs.sum() for part in parts))
+    def _rows_of(self, part: Rows) -> tuple[Floats, Integers, Integers]:
+        names = tuple(name for name in part.jacobians if name in self.columns)
+        pieces = []
+        for name in names:
+            jacobian = part.jacobians[name]
+            if name in part.block_rows:
+                chosen = np.eye(self.blocks[name].shape[0])[part.block_rows[name]]
+                jacobian = chosen[:, None, :, None] * jacobian[:, :, None]
+            pieces.append(jacobian.reshape(*part.residuals.shape, -1))
+        rows = np.concatenate([*pieces, part.residuals[..., None]], axis=-1)
+        return rows, *self._layout.indices(names)
 
     @cached_property
-    def _system(self) -> tuple[Floats, Floats, dict[str, _Local]]:
-        """The shared blocks' covariance factor and step, and the local blocks."""
-        size = max((column.stop for column in self.columns.values()), default=0)
-        precision, gradient, sums = np.zeros(size), np.zeros(size), {}
+    def _joined(self) -> list[_Joined]:
+        joined = []
+        for part in (part for each in self.linearisations for part in each.parts):
+            rows, *indices = self._rows_of(part)
+            flat = rows.reshape(-1, rows.shape[-1])
+            joined.append(_Joined(part, rows, flat.T @ flat, *indices))
+        return joined
+
+    @cached_property
+    def _system(self) -> _System:
+        """The gradient is the last column of the normal matrix, and of each local coupling."""
+        size, offsets, sums = self._layout.size, self._offsets(self.values), {}
+        normal = np.zeros((size + 1, size + 1))
+        diagonal = normal.reshape(-1)[:: size + 2][:size]
+        diagonal += self._sd[:size] ** -2
         for name, block in self.blocks.items():
-            sd = self.prior_sd[name]
-            pull = -self._offsets(name, block.value) / sd
+            pull = -offsets[name] / self.prior_sd(name) if name in offsets else 0.0
             if block.local:
-                own = sd[..., None] ** -2 * np.eye(sd.shape[1])
-                sums[name] = [own, pull[..., None], np.zeros((*sd.shape, size))]
+                own = np.tile(np.diag(self.prior_sd(name) ** -2), (block.shape[0], 1, 1))
+                sums[name] = own, np.zeros((*block.shape, size + 1))
+                sums[name][1][..., size] = pull
             else:
-                precision[self.columns[name]] = sd.ravel() ** -2
-                gradient[self.columns[name]] = pull.ravel()
-        normal = np.diag(precision)
-        for part in self.parts:
-            for piece in self._pieces(part):
-                rows, jacobian, columns = piece.rows, piece.jacobian, piece.columns
-                residuals = part.residuals[:, rows]
-                normal[np.ix_(columns, columns)] += piece.gram
-                gradient[columns] += residuals.ravel() @ jacobian.reshape(residuals.size, -1)
-                for name in sums.keys() & part.jacobians.keys():
-                    mine, (own, pull, coupling) = part.jacobians[name][:, rows], sums[name]
-                    used = part.block_rows.get(name)
-                    own += _by_row(mine.mT @ mine, used, len(own))
-                    pull += _by_row(mine.mT @ residuals[..., None], used, len(own))
-                    coupling[..., columns] += _by_row(mine.mT @ jacobian, used, len(own))
-        local, diagonal = {}, np.diag(normal).copy()
-        for name, (own, pull, coupling) in sums.items():
+                normal[self.columns[name], size] = pull
+        for part, rows, gram, columns, entries in self._joined:
+            normal.reshape(-1)[entries] += gram.ravel()
+            for name in sums.keys() & part.jacobians.keys():
+                mine, (own, coupling) = part.jacobians[name], sums[name]
+                used = part.block_rows.get(name)
+                own += _by_row(mine.mT @ mine, used, len(own))
+                coupling[..., columns] += _by_row(mine.mT @ rows, used, len(own))
+        local, jitter = {}, size * _JITTER * diagonal
+        for name, (own, coupling) in sums.items():
             # The Schur complement magnifies this block's rounding, so it needs jitter of its own.
-            factor = covariance_factor(own + _JITTER * own * np.eye(own.shape[-1]))
-            whitened, pull = factor.mT @ coupling, factor.mT @ pull
-            flat = whitened.reshape(pull.size, size)
+            factor = covariance_factor(own * (1 + _JITTER * np.eye(own.shape[-1])))
+            whitened = factor.mT @ coupling
+            flat, follows = whitened.reshape(-1, size + 1), factor @ whitened
             normal -= flat.T @ flat
-            gradient -= pull.ravel() @ flat
-            local[name] = _Local(factor, (factor @ pull)[..., 0], factor @ whitened)
-        normal[np.diag_indices(size)] += size * _JITTER * diagonal
-        factor = covariance_factor(normal)
-        return factor, factor @ (gradient @ factor), local
+            local[name] = _Local(factor, follows[..., size], follows[..., :size])
+        diagonal += jitter
+        factor = covariance_factor(normal[:size, :size])
+        return _System(factor, factor @ (normal[:size, size] @ factor), local)
 
     @cached_property
     def _steps(self) -> dict[str, Floats]:
@@ -266,72 +278,68 @@ class Posterior:
         return shared | {name: each.step - each.follows @ step for name, each in local.items()}
 
     @cached_property
+    def _covariance(self) -> Floats:
+        """With a row and a column of zeros for the residual, so that `_Layout.indices` apply."""
+        covariance = np.zeros((self._layout.size + 1,) * 2)
+        covariance[:-1, :-1] = self.factor @ self.factor.T
+        return covariance
+
+    @cached_property
+    def _local_covariances(self) -> dict[str, tuple[Floats, Floats]]:
+        """Of each local row, and minus that between it and the shared blocks."""
+        result = {}
+        for name, (factor, _, follows) in self.locals.items():
+            cross = _times(follows, self._covariance[:-1])
+            result[name] = factor @ factor.mT + cross[..., :-1] @ follows.mT, cross
+        return result
+
+    @cached_property
     def _noise_sums(self) -> dict[str, Floats]:
         """Per noise, the squares after a full step, their degrees of freedom, and those now."""
         sums: dict[str, Floats] = {}
-        for part in self.parts:
-            if part.counts is None:
+        remainder = np.append(-self._system.step, 1.0)
+        for part, rows, gram, columns, entries in self._joined:
+            if not part.noise:
                 continue
-            for piece in self._pieces(part):
-                rows, jacobian, columns = piece.rows, piece.jacobian, piece.columns
-                leverage = np.vdot(self._covariance[np.ix_(columns, columns)], piece.gram)
-                now = part.residuals[:, rows]
-                left = now - jacobian @ self._system[1][columns]
-                for name in self.locals.keys() & part.jacobians.keys():
-                    used = part.block_rows.get(name, slice(None))
-                    mine = part.jacobians[name][:, rows]
-                    own, cross = self._local_covariances[name]
-                    both = mine @ own[used] - 2 * jacobian @ cross[..., columns][used].mT
-                    leverage += np.vdot(both, mine)
-                    left -= (mine @ self._steps[name][used][..., None])[..., 0]
-                totals = np.vdot(left, left), part.counts[rows].sum() - leverage, np.vdot(now, now)
-                sums[piece.noise] = sums.get(piece.noise, 0) + np.array(totals)
+            leverage = self._covariance.take(entries) @ gram.ravel()
+            left = rows @ remainder[columns]
+            for name in self.locals.keys() & part.jacobians.keys():
+                used, mine = part.block_rows.get(name, slice(None)), part.jacobians[name]
+                own, cross = self._local_covariances[name]
+                both = mine @ own[used] - 2 * rows @ cross.take(columns, -1)[used].mT
+                leverage += np.vdot(both, mine)
+                left -= (mine @ self._steps[name][used][..., None])[..., 0]
+            totals = np.vdot(left, left), part.measured - leverage, gram[-1, -1]
+            sums[part.noise] = sums.get(part.noise, 0) + np.array(totals)
         return sums
 
     def _rescaled(self, share: float) -> tuple[dict[str, Scale], float]:
         """The scales after so much of the step, and about how much evidence that gains."""
+        layout = self._layout
         names = [name for name, scale in self.scales.items() if scale.low < scale.high]
         if not names:
             return dict(self.scales), 0.0
-        noises = [name for name in names if name in self._noise_sums]
-        powers = [np.eye(len(names))[[names.index(name) for name in noises]]]
-        sums = [np.reshape([self._noise_sums[name] for name in noises], (-1, 3))]
-        for row, name in zip(sums[0], noises, strict=True):  # A part of a step gains less.
-            row[0] += (1 - share) ** 2 * (self._noise_sums[name][2] - row[0])
-        sums[0] = sums[0][:, :2]
-        variances = np.sum(self.factor**2, axis=1)
-        for name, block in self.blocks.items():
-            if not block.powers.keys() & names:
-                continue
-            if block.local:
-                left = np.diagonal(self._local_covariances[name][0], 0, 1, 2)
-            else:
-                left = variances[self.columns[name]].reshape(block.shape)
-            sd, size = self.prior_sd[name], len(block.sd)
-            offsets = (block.value + share * self._steps[name]) / sd
-            pairs = np.stack([offsets**2, 1 - left / sd**2], axis=-1).reshape(-1, size, 2)
-            sums.append(pairs.sum(axis=0))
-            powers.append(np.zeros((size, len(names))))
-            for scale in block.powers.keys() & names:
-                powers[-1][:, names.index(scale)] = block.powers[scale]
-        scales = _pooled([self.scales[name] for name in names])
-        changed, gain = _likeliest_scales(scales, np.vstack(powers), *np.vstack(sums).T)
+        squares, freedom = np.zeros((2, len(layout.sd)))
+        freedom[: layout.size] = (
+            1 - np.diagonal(self._covariance)[:-1] / self._sd[: layout.size] ** 2
+        )
+        for name, offsets in self._offsets(self.values).items():
+            span, sd = layout.elements[name], self.prior_sd(name)
+            own = (offsets + share * self._steps[name] / sd) ** 2
+            if name in self.locals:
+                variances = np.diagonal(self._local_covariances[name][0], 0, 1, 2)
+                own, freedom[span] = own.sum(axis=0), len(own) - variances.sum(axis=0) / sd**2
+            squares[span] = own
+        after, noise_freedom, now = np.reshape(list(self._noise_sums.values()), (-1, 3)).T
+        after = after + (1 - share) ** 2 * (now - after)  # A part of a step gains less.
+        of_noises = np.eye(len(layout.scales))[[layout.scales[name] for name in self._noise_sums]]
+        changed, gain = _likeliest_scales(
+            [self.scales[name] for name in names],
+            np.vstack([layout.powers, of_noises])[:, [layout.scales[name] for name in names]],
+            np.append(squares, after),
+            np.append(freedom, noise_freedom),
+        )
         return {**self.scales, **dict(zip(names, changed, strict=True))}, gain
-
-    def improved(self) -> tuple["Posterior", float]:
-        """After one step, shortened until it helps, and with new scales; and the gain in cost."""
-        before = self._cost(self.values, self.parts)
-        for share in 0.5 ** np.arange(_HALVINGS):
-            moved = {n: stepped(self.values[n], share * step) for n, step in self._steps.items()}
-            values = {**self.held, **moved}
-            after = self._cost(values, [t.linearise(values, self.noises, ()) for t in self.terms])
-            if after <= before + _SETTLED / 10:
-                break
-        else:
-            moved, after, share = dict(self.values), before, 0.0
-        blocks = {name: block._replace(value=moved[name]) for name, block in self.blocks.items()}
-        scales, gain = self._rescaled(share)
-        return Posterior(blocks, self.terms, scales, self.held), before - after + gain
 
 
 def solve(
@@ -339,7 +347,7 @@ def solve(
     terms: Sequence[Term],
     scales: Mapping[str, Scale] = NONE,
     held: Values = NONE,
-    most_steps: int = MOST_STEPS,
+    most_steps: int = 60,
     settled: float = _SETTLED,
 ) -> Posterior:
     """The likeliest blocks and scales, from their present values."""
@@ -355,53 +363,64 @@ class Alternatives(NamedTuple):
     """Separate fits of one block, such as from several starts under several hypotheses.
 
     Attributes:
-        factors: (fits, size, size), of the covariance of a step.
-        log_volumes: the log determinant of each factor, for the evidence.
+        precisions: (fits, size, size), of a step.
+        parts: those of all terms, in order.
     """
 
     value: Any
     costs: Floats
-    factors: Floats
-    log_volumes: Floats
-    parts: list[Linearisation]
+    precisions: Floats
+    parts: list[Rows]
 
 
 def solve_each(
     name: str,
     starts: Any,
     terms: Sequence[Term],
-    racing: bool = True,
+    rivals: int | None = None,
     most_steps: int = 30,
     settled: float = 0.01,
+    settled_share: float = 0.0,
 ) -> Alternatives:
     """Fit each row of one block by itself. The terms have a group for each, and fixed noises.
 
-    With `racing`, only the best fits matter, so hopeless ones are not waited for.
+    Args:
+        rivals: how many neighbouring rows compete, by default all. Only the best of those matter,
+            so hopeless ones are not waited for.
+        settled, settled_share: a fit ends when it gains less than this, plus this share of its
+            cost.
     """
     value, reach, last_costs = starts, np.ones(len(starts)), np.full(len(starts), np.inf)
     for steps_left in range(most_steps, -1, -1):
-        parts = [term.linearise({name: value}, NONE, (name,)) for term in terms]
+        parts = [part for term in terms for part in term.linearise({name: value}, NONE, [name])[1]]
         jacobian = np.concatenate([part.jacobians[name] for part in parts], axis=1)
         residuals = np.concatenate([part.residuals for part in parts], axis=1)
         normal, gradient = jacobian.mT @ jacobian, jacobian.mT @ residuals[..., None]
-        normal += (10 * _JITTER * normal + _HELD**2) * np.eye(normal.shape[-1])
-        steps = np.linalg.solve(normal, gradient)
-        costs = np.add.reduce([part.costs for part in parts])
-        gains = (steps * gradient).sum(axis=(1, 2))
+        diagonal = normal.reshape(len(normal), -1)[:, :: normal.shape[-1] + 1]
+        diagonal += 10 * _JITTER * diagonal + _HELD**2
+        steps, costs = np.linalg.solve(normal, gradient)[..., 0], np.vecdot(residuals, residuals)
+        gains = np.vecdot(steps, gradient[..., 0])
         # A fit that keeps overshooting, as near a fold, takes ever shorter steps.
         reach = np.where(costs > last_costs, reach / 2, np.minimum(1.5 * reach, 1))
-        done = gains * reach < settled
-        if not steps_left or (done | racing & (costs - gains > np.min(costs) + _HOPELESS)).all():
+        best = costs.reshape(-1, rivals or len(costs)).min(axis=1).repeat(rivals or len(costs))
+        done = (gains * reach < settled + settled_share * costs) | (
+            costs - gains > best + _HOPELESS
+        )
+        if not steps_left or done.all():
             break
-        steps, last_costs = steps[..., 0] * reach[:, None], costs
+        last_costs, shortened = costs, reach
         if isinstance(value, Pose):
-            distance_mm = np.linalg.norm(value.translation_mm, axis=1, keepdims=True)
-            turn = np.maximum(np.abs(steps[:, :3]), np.abs(steps[:, 3:]) / distance_mm).max(axis=1)
-            steps /= np.maximum(turn / _LONGEST_TURN, 1)[:, None]
-        value = stepped(value, steps)
-    factors = covariance_factor(normal)
-    log_volumes = np.log(np.diagonal(factors, 0, 1, 2)).sum(axis=1)
-    return Alternatives(value, costs, factors, log_volumes, parts)
+            sizes, at_mm = np.abs(steps) * reach[:, None], value.translation_mm
+            sizes[:, 3:] /= np.sqrt(np.vecdot(at_mm, at_mm))[:, None]
+            shortened = reach / np.maximum(sizes.max(axis=1) / _LONGEST_TURN, 1)
+        value = stepped(value, steps * shortened[:, None])
+    return Alternatives(value, costs, normal, parts)
+
+
+def _times(rows: Floats, matrix: Floats) -> Floats:
+    """Rows (groups, rows, k) times one matrix, as a single product."""
+    groups, count, width = rows.shape
+    return (rows.reshape(groups * count, width) @ matrix).reshape(groups, count, -1)
 
 
 def _by_row(groups: Floats, rows: Integers | None, count: int) -> Floats:
@@ -409,34 +428,30 @@ def _by_row(groups: Floats, rows: Integers | None, count: int) -> Floats:
     return groups if rows is None else np.tensordot(np.eye(count)[rows].T, groups, 1)
 
 
-def _pooled(scales: list[Scale]) -> list[Scale]:
-    logs: dict[str, list[float]] = {}
-    for scale in scales:
-        logs.setdefault(scale.pool, []).append(np.log(scale.value))
-    return [s._replace(usual=np.exp(np.mean(logs[s.pool]))) if s.pool else s for s in scales]
-
-
 def _likeliest_scales(
     scales: list[Scale], powers: Floats, squares: Floats, freedom: Floats
 ) -> tuple[list[Scale], float]:
     """Newton's method on sum(2 freedom x + squares exp(-2 x)), with x = powers @ log changes."""
-    value, usual, log_sd, low, high = np.array([scale[:5] for scale in scales]).T
+    value, usual, log_sd, low, high, pace = np.array([[*s[:5], s.pace] for s in scales]).T
+    weights = (1 + 1e-6) / log_sd**2
+    for pool in {scale.pool for scale in scales} - {""}:
+        members = [index for index, scale in enumerate(scales) if scale.pool == pool]
+        usual[members] = np.exp(np.log(value[members]).mean())
+        # A pool of one has nothing to lean on, and its prior would only slow it down.
+        weights[members] *= 1 if len(members) > 1 else 1e-6
     offsets, freedom, change = np.log(value / usual), np.maximum(freedom, 0), np.zeros(len(scales))
-    # A pool of one has nothing to lean on, and its prior would only slow it down.
-    pools = [scale.pool for scale in scales]
-    weights = [(not pool or pools.count(pool) > 1) + 1e-6 for pool in pools] / log_sd**2
     pulls = []
     for _ in range(3):
-        scaled = squares * np.exp(-2 * powers @ change)
+        scaled = squares * np.exp(-2 * (powers @ change))
         pulls.append((scaled - freedom) @ powers - weights * (offsets + change))
         curvature = powers.T * (scaled + np.maximum(scaled, freedom)) @ powers + np.diag(weights)
         change += np.linalg.solve(curvature, pulls[-1])
-        change = np.clip(change, -_LARGEST_RESCALING, _LARGEST_RESCALING)
+        change = change.clip(-_LARGEST_RESCALING, _LARGEST_RESCALING)
     # The fixed point creeps where the evidence is flat, and swings where a prior rules it.
-    pace = np.array([scale.pace for scale in scales])
-    pace = np.clip(np.where(pace * change < 0, 0.4, 1.5) * np.abs(pace), *_PACES) + (pace == 0) / 2
-    change = np.clip(pace * change, -_LARGEST_RESCALING, _LARGEST_RESCALING)
-    changed = np.clip(value * np.exp(change), low, high)
+    pace = (np.where(pace * change < 0, 0.4, 1.5) * np.abs(pace)).clip(*_PACES) + (pace == 0) / 2
+    change = (pace * change).clip(-_LARGEST_RESCALING, _LARGEST_RESCALING)
+    changed = (value * np.exp(change)).clip(low, high)
     gain = float(np.abs(pulls[0] * np.log(changed / value)).sum())
-    pairs = zip(scales, changed.tolist(), np.copysign(pace, change).tolist(), strict=True)
-    return [scale._replace(value=new, pace=signed) for scale, new, signed in pairs], gain
+    fields = zip(changed.tolist(), usual.tolist(), np.copysign(pace, change).tolist(), strict=True)
+    pairs = zip(scales, fields, strict=True)
+    return [Scale(new, middle, *old[2:6], signed) for old, (new, middle, signed) in pairs], gain

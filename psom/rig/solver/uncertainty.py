@@ -5,6 +5,7 @@ errors: the noise, and what the fit's posterior leaves open. Nothing here is tun
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -53,17 +54,20 @@ def mm_per_reading(jacobian: Floats, sd: Floats | float = 1.0) -> Floats:
 
     Where they are too few to fix it, they move it the least way: across the line of sight.
     """
-    weights = np.broadcast_to(1 / sd, jacobian.shape[:-1])
-    rows = jacobian * weights[..., None]
-    normal = rows.mT @ rows
-    ridge = 1e-12 * np.trace(normal, axis1=-2, axis2=-1) + 1e-300  # Cameras in line see no depth.
-    normal += ridge[..., None, None] * np.eye(normal.shape[-1])
-    return np.linalg.solve(normal, rows.mT) * weights[..., None, :]
+    weighted = jacobian.mT / np.atleast_1d(sd * sd)[..., None, :]
+    normal = weighted @ jacobian
+    diagonal = np.einsum("...ii->...i", normal)
+    diagonal += (
+        1e-12 * diagonal.sum(axis=-1, keepdims=True) + 1e-300
+    )  # Cameras in line see no depth.
+    return np.linalg.solve(normal, weighted)
 
 
 def by_camera(joined: Floats, sizes: Sequence[int]) -> list[Floats]:
     """The inverse of joining the cameras' components along the last axis."""
-    return np.split(joined, np.cumsum(sizes)[:-1], axis=-1)
+    return [
+        joined[..., end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
 
 
 def expected_error(gains: Floats, noise: Floats, spread: Floats | None = None) -> float:

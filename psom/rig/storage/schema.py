@@ -11,23 +11,28 @@ from typing import Any, NamedTuple
 from psom.core.hierarchy import Hierarchy
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
-from psom.rig.calibration import Calibration, Creep, Investment, Placement
+from psom.rig.calibration import Calibration, Investment
+from psom.rig.findings import Finding
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.chain import Chain
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import RobotGrid, Span, Workspace
 from psom.rig.learner import Keep
-from psom.rig.learners.geometric import Geometric, Tripod
-from psom.rig.learners.meta import Meta, MetaCamera
-from psom.rig.learners.tripods import Constraints
+from psom.rig.model.correction import Box
+from psom.rig.model.coverage import CorrectionSizes, Coverage
 from psom.rig.model.expected_error import Accuracy
+from psom.rig.model.frames import Frames
+from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.robot_errors import RobotErrors
+from psom.rig.model.sensors import CameraSensor, PoseSensor, Sensor
+from psom.rig.model.targets import Board, KnownLight, Light, Marker
 from psom.rig.recording import Recording
-from psom.rig.solver.blocks import Gaussian
-from psom.rig.solver.frames import Frames
-from psom.rig.solver.measurement import ROBOT_ERROR, Sensor
+from psom.rig.solver.blocks import Gaussian, Noises
+from psom.rig.tripods.constraints import Constraints
+from psom.rig.tripods.geometric import Geometric, Tripod
+from psom.rig.tripods.meta import Meta, MetaCamera
 
 
 class Codec(NamedTuple):
@@ -58,6 +63,22 @@ def by_name(codec: Codec) -> Codec:
     )
 
 
+def tuple_of(codec: Codec) -> Codec:
+    return Codec(
+        lambda values: [codec.write(value) for value in values],
+        lambda states: tuple(map(codec.read, states)),
+    )
+
+
+def by_mount(codec: Codec) -> Codec:
+    """For a mapping by whether cameras are on the wrist."""
+    keys = "fixed", "wrist"
+    return Codec(
+        lambda values: {keys[on_wrist]: codec.write(value) for on_wrist, value in values.items()},
+        lambda states: {bool(keys.index(key)): codec.read(state) for key, state in states.items()},
+    )
+
+
 def one_of(kinds: Mapping[str, tuple[type, Codec]]) -> Codec:
     """Adds the key "kind"."""
 
@@ -71,6 +92,7 @@ def one_of(kinds: Mapping[str, tuple[type, Codec]]) -> Codec:
 _AS_IS = Codec(lambda value: value, lambda state: state)
 _TUPLE = Codec(list, tuple)
 _NAMED = by_name(_AS_IS)
+_FINDINGS = tuple_of(record(Finding, "code text cameras lines"))
 _PSOM = Codec(PSOM.state, PSOM.from_state)
 _LATTICE = Codec(Lattice.state, Lattice.from_state)
 _POSE = record(Pose, "rotation translation_mm")
@@ -119,32 +141,51 @@ INVESTMENT = record(
         record(Keep, "landmark_mm landmark_px tolerance_px tolerance_mm tolerance_deg scatter")
     ),
     joint_map=optional(_PSOM),
-    notes=_TUPLE,
+    notes=_FINDINGS,
     scores=_NAMED,
-    doubts=_TUPLE,
+    doubts=_FINDINGS,
     recording=_RECORDING,
 )
 _VALUE = Codec(
     lambda value: _POSE.write(value) if isinstance(value, Pose) else value,
     lambda state: _POSE.read(state) if isinstance(state, dict) else state,
 )
+_TARGET = one_of(
+    {
+        "board": (Board, record(Board, "points_mm centre_mm radius_mm", labels=_TUPLE)),
+        "light": (Light, record(Light, "")),
+        "known light": (KnownLight, record(KnownLight, "")),
+        "marker": (Marker, record(Marker, "")),
+    }
+)
+_MOUNTED = "name pivot_mm on_wrist"
+_CAMERA_SENSOR = record(CameraSensor, f"{_MOUNTED} reach_px", target=_TARGET, nominal=_OPTICS)
+_POSE_SENSOR = record(PoseSensor, _MOUNTED, target=_TARGET)
+SENSORS = by_name(
+    one_of({"camera": (CameraSensor, _CAMERA_SENSOR), "pose": (PoseSensor, _POSE_SENSOR)})
+)
+ROBOT = record(
+    RobotErrors,
+    "anchor_mm usual links_without_joints room_target_mm",
+    grid=record(RobotGrid, "regular", span=_SPAN, lattice=_LATTICE),
+    chain=optional(record(Chain, "rotations translations_mm coupling")),
+    degrees=_TUPLE,
+)
+BELIEF = record(Gaussian, "covariance", means=by_name(_VALUE))
+FRAMES = record(Frames, "points_mm rows joints_deg", flange2base=_POSE, readings=_NAMED)
+_BOX = record(Box, "middle_mm axes half_mm")
 _RIG_MODEL = record(
     RigModel,
-    "pose_error_sd",
-    sensors=by_name(
-        record(Sensor, "name pivot_mm on_wrist centre_mm radius_mm", optics=optional(_OPTICS))
-    ),
-    robot=record(
-        RobotErrors,
-        "anchor_mm usual links_without_joints room_target_mm",
-        grid=record(RobotGrid, "regular", span=_SPAN, lattice=_LATTICE),
-        chain=optional(record(Chain, "rotations translations_mm coupling")),
-        degrees=_TUPLE,
-    ),
-    belief=record(Gaussian, "covariance", means=by_name(_VALUE)),
+    "pose_error_sd offset_mm2",
+    sensors=SENSORS,
+    robot=ROBOT,
+    belief=BELIEF,
     noises=_NAMED,
-    looks=record(Frames, "points_mm rows joints_deg", flange2base=_POSE, readings=_NAMED),
+    poses=FRAMES,
+    coverage=by_mount(record(Coverage, "poses probes_mm all_mm per_robot own_mm2", box=_BOX)),
+    correction_sizes=record(CorrectionSizes, "twist twist_with_joints tool_mm2", image=_NAMED),
     remeasured=_NAMED,
+    absorbed=_NAMED,
 )
 
 
@@ -166,40 +207,45 @@ def _keys_of_values(sensors: Mapping[str, Sensor]) -> dict[str, str]:
     return keys
 
 
-def _renamed(model: RigModel, names: Mapping[str, str]) -> RigModel:
-    """A value with no entry in `names` is an error, so that none is ever lost in silence."""
-    means, noises = (
-        {names[k]: v for k, v in each.items()} for each in (model.values, model.noises)
-    )
-    return replace(model, belief=Gaussian(means, model.belief.covariance), noises=noises)
+def named_values(
+    sensors: Mapping[str, Sensor], belief: Gaussian, noises: Noises, stored: bool
+) -> tuple[Gaussian, Noises]:
+    """By the file's keys if they are to be `stored`, and else from those by the code's names.
+
+    A value with no key is an error, so that none is ever lost in silence.
+    """
+    keys = _keys_of_values(sensors)
+    names = keys if stored else {key: name for name, key in keys.items()}
+    means, noises = ({names[k]: v for k, v in each.items()} for each in (belief.means, noises))
+    return Gaussian(means, belief.covariance), noises
 
 
-def _read_rig_model(state: Any) -> RigModel:
-    stored = _RIG_MODEL.read(state)
-    model = _renamed(stored, {key: name for name, key in _keys_of_values(stored.sensors).items()})
-    return model.prepared()
+def _renamed(model: RigModel, stored: bool) -> RigModel:
+    belief, noises = named_values(model.sensors, model.belief, model.noises, stored)
+    return replace(model, belief=belief, noises=noises)
 
 
 _STORED_RIG_MODEL = Codec(
-    lambda model: _RIG_MODEL.write(_renamed(model, _keys_of_values(model.sensors))), _read_rig_model
+    lambda model: _RIG_MODEL.write(_renamed(model, stored=True)),
+    lambda state: _renamed(_RIG_MODEL.read(state), stored=False),
 )
 CALIBRATION = record(
     Calibration,
-    "method expected_mm noise_px model_px joint_error_mm next_mm next_pose",
+    "method expected_mm noise_px model_px joint_error_mm next_mm next_pose by_psom",
     lattice=_LATTICE,
     weights=_NAMED,
     sigma=_NAMED,
     joint_map=optional(_PSOM),
     cameras=by_name(_CAMERA),
     investment=optional(INVESTMENT),
-    placements=by_name(record(Placement, "covariance", doubts=_TUPLE)),
-    doubts=_TUPLE,
-    notes=_TUPLE,
+    placements=_NAMED,
+    doubts=_FINDINGS,
+    notes=_FINDINGS,
     recording=_RECORDING,
     observations=_RECORDING,
     rig_model=optional(_STORED_RIG_MODEL),
     wrist_accuracy=optional(record(Accuracy, "expected_mm noise_px model_px", sigma=_NAMED)),
     lag_ms=_NAMED,
-    creeps=by_name(record(Creep, "error_mm doubt")),
+    unsettled_mm=_NAMED,
 )
 KINDS = {Calibration.KIND: CALIBRATION, Investment.KIND: INVESTMENT}

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.bundle.starts import LAGS_S
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
-from psom.rig.learners.guessing import LAGS_S
-from psom.rig.solver.moves import CHANCE, find_move, per_move_of
-from psom.rig.solver.priors import MOVES_SD
-from psom.rig.solver.starts import fixes_a_pose, resect_views
+from psom.rig.model.changes import CHANCE, MOVES_SD, find_move, per_move_of
+from psom.rig.solver.pnp import fixes_a_pose, resect_views
 from psom.rig.tracking import kernel
 from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, OFF_PATH, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
@@ -109,6 +108,10 @@ class Follower:
     def begin(self, time_s: float) -> None:
         self.state["time"] = time_s
 
+    def widen(self, covariance: Floats) -> None:
+        """The camera may have made a step of this covariance."""
+        self.state["covariances"][0, :, :6, :6] += covariance
+
     def see(self, look: Look) -> None:
         path, time_s, points_mm, readings = look
         if 3 * len(readings) > len(self._work):
@@ -179,7 +182,7 @@ class Follower:
         latest = np.array(rows[-needed:])
         jacobian = np.nan_to_num(latest[..., :6]) @ per_move_of(self.pose)
         move = find_move(latest[..., 6], jacobian, jacobian[..., :0], earliest=0)
-        agreed = move.is_certain and move.first == 0 and len(move.agreeing) == needed
+        agreed = move.is_certain and move.first == 0 and not len(move.outliers)
         if agreed and self._explain(list(looks[-needed:]), anew=True):
             return
         if self.misses >= _LOST or whole:

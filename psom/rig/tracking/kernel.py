@@ -18,6 +18,7 @@ from psom.core.kernel.jit import compiled, entry_point
 from psom.rig.geometry import camera
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.solver import robust
+from psom.rig.thresholds import OUTLIER_SIGMAS
 
 LAG, RATE, ERROR, SIZE = 6, 7, 13, 19  # where each part of the state starts, after the pose
 # Per filter: a random walk in rad/√s, and the usual rate of a steady creep in rad/s.
@@ -84,7 +85,6 @@ _ARRAYS = {
     "point": (1, 1, 3),
     "reading": (1, 1, 3),
     "per_pose": (1, 1, 3, 6),
-    "per_optics": (1, 1, 3, 0),
 }
 _NUMBERS = (
     *("scale", "quietest", "noisiness", "lag", "time"),
@@ -248,9 +248,8 @@ def _residuals(s: Any, points: Floats, readings: Floats, work: Floats) -> int:
             for i in range(3):
                 s["point"][0, 0, i] = points[n, i]
             _project(
-                s["optics"], s["rotation"], s["shift"], s["point"],
-                s["reading"], s["per_pose"], s["per_optics"],
-            )  # fmt: skip
+                s["optics"], s["rotation"], s["shift"], s["point"], s["reading"], s["per_pose"]
+            )
         for i in range(size):
             residual = s["twist"][i] if size == 6 else readings[n, i] - s["reading"][0, 0, i]
             weight = 1 / s["noise"][i] if math.isfinite(residual) else 0.0
@@ -275,7 +274,7 @@ def _compress(s: Any, work: Floats, seen: int) -> float:
                 normal[i, j] = 0.0
         total = 0.0
         for n in range(0, seen * size, size):
-            weight = _loss(work[n, 7] / variance)[1] if attempt else 1.0
+            weight = _loss(work[n, 7] / variance, OUTLIER_SIGMAS)[1] if attempt else 1.0
             total += weight * size
             for row in range(n, n + size):
                 for i in range(7):

@@ -14,12 +14,13 @@ import numpy as np
 
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.rig.calibration import camera_sizes
+from psom.rig.calibration import Displacement, camera_sizes
 from psom.rig.detection.frames import Frame, grey_frames
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.recordings import read_blocks
+from psom.rig.model.frames import begins_a_frame
 from psom.rig.recording import Recording
-from psom.rig.tracking.tracker import Drift, Tracked, Tracker, begins_a_frame, frame_starts
+from psom.rig.tracking.tracker import Tracked, Tracker, frame_starts
 from psom.text import spreadsheet_text
 
 COLUMNS = "frame", "time_s", "status", "expected_mm", "moved"
@@ -37,7 +38,7 @@ class Sample(NamedTuple):
     frame: int
     time_s: float
     tracked: Tracked
-    drift: dict[str, Drift]
+    drift: dict[str, Displacement]
 
 
 class Knock(NamedTuple):
@@ -46,7 +47,7 @@ class Knock(NamedTuple):
     camera: str
     noticed: Sample
     repaired: Sample | None = None
-    size: Drift | None = None
+    size: Displacement | None = None
 
 
 @dataclass
@@ -205,8 +206,8 @@ def _of_a_log(
 def _whole_frames(tracker: Tracker, blocks: Iterator[Recording], live: bool) -> Iterator[Recording]:
     """A board's frame ends where the next begins or, in a pipe, with the board's last point."""
     assert tracker.model.hand_eye is not None
-    points_mm = tracker.model.hand_eye.looks.points_mm.reshape(-1, 3)
-    points, held, size = len(np.unique(points_mm, axis=0)), list[Recording](), 0
+    model = tracker.model.hand_eye
+    points, held, size = len(model.target(model.mounts[0]).points_mm), list[Recording](), 0
     for rows in filter(len, blocks):
         last = frame_starts(rows, True)[-1] if len(rows) > 1 else 0
         if last or (held and begins_a_frame(rows, slice(1), held[-1], slice(-1, None))[0]):

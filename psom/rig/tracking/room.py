@@ -27,6 +27,8 @@ class Room:
         self._witness: RoomWitness | None = None
         self._turn, self._vouched_s, self._lost = Pose(np.eye(3), np.zeros(3)), -np.inf, False
         self._first, self._covariance = follower.pose, follower.covariance[:6, :6]
+        if not follower.followed:  # The first image is of when the model was right.
+            self._covariance = follower.start.state["covariances"][0, 0, :6, :6]
 
     def see(self, image: NDArray[Any], time_s: float) -> None:
         follower = self._follower

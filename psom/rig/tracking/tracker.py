@@ -3,23 +3,28 @@
 import math
 import threading
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psom.arrays import Flags, Floats
+from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
-from psom.rig.calibration import Calibration, Creep, as_calibration, camera_sizes
+from psom.rig.bundle.conversion import rig_model_of
+from psom.rig.calibration import Calibration, Displacement, as_calibration
+from psom.rig.findings import Code, Finding, lost_cameras, unsettled
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
-from psom.rig.learners.restoring import NUDGE
-from psom.rig.learners.timing import KNOWN_LAG_S, ROW_S
+from psom.rig.model.expected_error import drift_covariances
+from psom.rig.model.frames import begins_a_frame
+from psom.rig.model.next_look import best_look
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording, as_recording
+from psom.rig.thresholds import KNOWN_LAG_S, ROW_S
 from psom.rig.tracking.follower import Follower, Look
 from psom.rig.tracking.kernel import LAG, LEVER_MM
 from psom.rig.tracking.room import Room
-from psom.rig.tracking.sampling import Standing, resampled
 from psom.rig.tracking.start import Start, pose_of, starts_of
 
 # What a camera's pose may add to the error: a share of the model's own, or so many pixels.
@@ -39,11 +44,10 @@ _DOUBTS = {
     "robot's motion has not shown its pose for too long.",
     "unseen": "Camera {!r} has lately seen neither the target nor the room, so it may have moved.",
 }
-_TOO_FAR = (
-    "Camera {!r} has moved further than this model can follow, as it knows one set-up only. "
-    "Fit it again."
+_CODES = {"moved": Code.MOVED, "uncertain": Code.VAGUE, "unseen": Code.UNSEEN}
+_NOTHING_SEEN = Finding(
+    Code.UNSEEN, "No camera has seen the target or the room, so nothing was tracked."
 )
-_NOTHING_SEEN = "No camera has seen the target or the room, so nothing was tracked."
 
 
 class Tracked(NamedTuple):
@@ -60,13 +64,6 @@ class Tracked(NamedTuple):
     moved: tuple[str, ...] = ()
 
 
-class Drift(NamedTuple):
-    """How far a camera has turned and its centre has shifted since tracking began."""
-
-    deg: float
-    mm: float
-
-
 class Tracker:
     """Follows a calibration's cameras through frames in order of time, in flat memory.
 
@@ -75,21 +72,19 @@ class Tracker:
 
     def __init__(self, model: Calibration) -> None:
         given = as_calibration(model)
-        self._model = model = given.with_creeps({})  # It follows the drift itself.
-        self._creeps = given.creeps
-        self._sizes, self._lock = camera_sizes(model), threading.Lock()
+        self._model = model = given.with_unsettled({})  # It follows any drift itself.
+        self._rig, self._unsettled_mm = rig_model_of(given), given.unsettled_mm
+        self._sizes, self._lock = self._rig.sizes, threading.Lock()
         self._followers = {
             name: Follower(start, model.lag_ms.get(name, 0.0) / 1e3)
             for name, start in starts_of(model).items()
         }
+        for name, covariance in drift_covariances(self._rig, given.unsettled_mm).items():
+            self._followers[name].widen(covariance)
         self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
         self._followed_mm = self._floor_mm  # the last expected error, without any creep
         self._limits_mm2 = {name: _limits_mm2(each.start) for name, each in self._followers.items()}
-        self._unplaced = {name for name, placement in model.placements.items() if placement.doubts}
-        placing = {doubt for name in self._unplaced for doubt in model.placements[name].doubts}
-        self._doubts = tuple(doubt for doubt in model.doubts if doubt not in placing)
-        self._oriented = model.hand_eye is not None and model.hand_eye.is_oriented
-        self._has_points = model.hand_eye is not None and model.hand_eye.has_points
+        self._oriented, self._has_points = self._rig.is_oriented, self._rig.has_points
         self._path, self._poses, self._path_s = np.empty((_PATH_POSES, 8)), 0, -math.inf
         self._time_s, self._timed = math.nan, False
         self._points: tuple[bytes, dict[str, Floats]] = b"", {}
@@ -184,7 +179,7 @@ class Tracker:
         with self._lock:
             self._room(name).see(image, self._time_s)
 
-    def last_move(self, name: str) -> Drift:
+    def last_move(self, name: str) -> Displacement:
         """How far a camera is from where it stood before its last knock."""
         with self._lock:
             return _drift(self._followers[name], self._followers[name].before_move)
@@ -211,7 +206,7 @@ class Tracker:
             return self._lags_ms()
 
     @property
-    def drift(self) -> dict[str, Drift]:
+    def drift(self) -> dict[str, Displacement]:
         with self._lock:
             return {name: _drift(each) for name, each in self._followers.items()}
 
@@ -224,18 +219,37 @@ class Tracker:
         with self._lock:
             if self._calibration is not None:
                 return self._calibration
-            last, lag_ms, creeps = self.last, self._lags_ms(), self._unmeasured_creeps()
-            cameras = {
-                name: Standing(each.start, each.pose, each.covariance[:6, :6], self._doubt(name))
-                for name, each in self._followers.items()
-                if each.followed or each.moved
+            last, lag_ms, measured = self.last, self._lags_ms(), self._measured()
+            own = [
+                Finding(_CODES[why], _DOUBTS[why].format(n), [n])
+                for n, why in self._reasons.items()
+            ]
+            poses = {name: self._followers[name].pose for name in measured}
+            covariances = {
+                n: self._followers[n].covariance[:6, :6] for n in measured if n not in self._reasons
             }
             # A doubted model keeps its earlier error, which is what a repair leads back to.
-            expected_mm = self._model.expected_mm if self._reasons else self._followed_mm
-        doubts = self._doubts if cameras else (*self._doubts, _NOTHING_SEEN)
-        calibration = resampled(
-            self._model, cameras, doubts, lag_ms=lag_ms, expected_mm=expected_mm
-        ).with_creeps(creeps)
+            expected_mm = self._model.expected_mm if own else self._followed_mm
+        moved, doubts = (
+            _moved(self._rig, poses, covariances, lag_ms),
+            unsettled(self._model.doubts, measured),
+        )
+        changes: dict[str, Any] = {}
+        if self._model.hand_eye is not None:
+            changes = {"next_mm": None, "observations": None}
+            if own:
+                changes["next_pose"] = partial(
+                    best_look, moved, [doubt.cameras[0] for doubt in own]
+                )
+        calibration = self._model.with_model(
+            moved,
+            self._rig,
+            doubts=[*doubts, *own] if measured else [*doubts, _NOTHING_SEEN],
+            notes=(),
+            lag_ms=lag_ms,
+            expected_mm=expected_mm,
+            **changes,
+        ).with_unsettled({n: mm for n, mm in self._unsettled_mm.items() if n not in measured})
         with self._lock:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration
@@ -260,8 +274,8 @@ class Tracker:
             raise InputError(
                 f"{rows.source} lacks the flange's orientation: add qx, qy, qz and qw."
             )
-        model, parts = self._model.hand_eye, (rows.position_mm[picked], rows.orientation[picked])
-        if model and model.robot.chain and rows.joints_deg is not None and len(parts[0]):
+        model, parts = self._rig, (rows.position_mm[picked], rows.orientation[picked])
+        if model.robot.chain and rows.joints_deg is not None and len(parts[0]):
             flange = Pose.from_quaternion(parts[1], parts[0])
             by_joints = model.real_flange(flange, rows.joints_deg[picked])
             flange = by_joints @ model.real_flange(flange).inverse() @ flange
@@ -269,9 +283,9 @@ class Tracker:
         return np.concatenate(parts, axis=1)
 
     def _real_points(self, points_mm: ArrayLike | None) -> dict[str, Floats]:
-        if points_mm is None or self._model.hand_eye is None or not self._has_points:
+        if points_mm is None or not self._has_points:
             return {}
-        stated_mm, model = np.asarray(points_mm, float), self._model.hand_eye
+        stated_mm, model = np.asarray(points_mm, float), self._rig
         if stated_mm.shape[-1:] != (3,):
             raise InputError(f"The board's points have shape {stated_mm.shape}, not (points, 3).")
         if (key := stated_mm.tobytes()) != self._points[0]:
@@ -316,7 +330,7 @@ class Tracker:
             self._time_s += ROW_S if self._timed or self._is_near(pose) else _STOP_S
         for name, follower in self._followers.items() if first else ():
             follower.begin(self._time_s)
-            if name in self._unplaced:
+            if name in lost_cameras(self._model.doubts):
                 follower.lose()
         return self._time_s
 
@@ -356,11 +370,7 @@ class Tracker:
             added_mm2 += error_mm2 - first_mm2
             noisiness.append(each.noisiness.item())
             error_mm2 /= max(noisiness[-1] / _AS_NOISY, 1) ** 2  # The limits grow with the noise.
-            if (
-                each.moved
-                and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2)
-                and self._holds(each)
-            ):
+            if each.moved and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2):
                 each.repaired()
             if each.moved:
                 reasons[name] = "moved"
@@ -373,36 +383,21 @@ class Tracker:
         louder = math.hypot(*noisiness) / math.sqrt(len(noisiness) or 1) / _AS_NOISY
         pose_mm = _MEAN_OVER_RMS * math.sqrt(max(added_mm2, 0))
         expected_mm, self._reasons = math.hypot(self._floor_mm * max(louder, 1), pose_mm), reasons
-        self._followed_mm, doubted = expected_mm, bool(self._doubts)
-        for creep in self._unmeasured_creeps().values() if self._creeps else ():
-            expected_mm = math.hypot(expected_mm, creep.error_mm)
-            doubted = doubted or creep.doubt is not None
+        self._followed_mm, doubted = expected_mm, False
+        if self._model.doubts or self._unsettled_mm:  # The drift of unseen cameras still counts.
+            measured = self._measured()
+            unseen_mm = [mm for name, mm in self._unsettled_mm.items() if name not in measured]
+            expected_mm, doubted = (
+                math.hypot(expected_mm, *unseen_mm),
+                bool(unsettled(self._model.doubts, measured)),
+            )
         if not reasons:
             return Tracked("doubted" if doubted else "ok" if noisiness else "unseen", expected_mm)
         status = next(status for status in _DOUBTS if status in reasons.values())
         return Tracked(status, expected_mm, tuple(n for n in reasons if reasons[n] == "moved"))
 
-    def _unmeasured_creeps(self) -> dict[str, Creep]:
-        """The drift of cameras that it has not seen yet still counts."""
-        return {
-            name: creep
-            for name, creep in self._creeps.items()
-            if not (self._followers[name].followed or self._followers[name].moved)
-        }
-
-    def _doubt(self, name: str) -> str | None:
-        if name not in self._reasons:
-            return None
-        near = self._holds(self._followers[name])
-        return (_DOUBTS[self._reasons[name]] if near else _TOO_FAR).format(name)
-
-    def _holds(self, follower: Follower) -> bool:
-        """What a PSOM holds beyond its camera model carries over small moves only."""
-        model = self._model
-        if model.hand_eye is not None or (model.investment is not None and model.cameras):
-            return True
-        drift, distance_mm = _drift(follower), np.linalg.norm(follower.pose.translation_mm)
-        return bool(max(math.radians(drift.deg), drift.mm / distance_mm) <= NUDGE)
+    def _measured(self) -> list[str]:
+        return [name for name, each in self._followers.items() if each.followed or each.moved]
 
     def _lags_ms(self) -> dict[str, float]:
         return dict(self._model.lag_ms) | {
@@ -422,17 +417,19 @@ def frame_starts(rows: Recording, has_points: bool) -> list[int]:
     ]
 
 
-def begins_a_frame(rows: Recording, which: slice, earlier: Recording, before: slice) -> Flags:
-    """A board's frame ends where the label, the time or the robot's pose changes."""
-    new = np.zeros(len(rows.lines[which]), bool)
-    for name in ("frame", "time_s", "position_mm", "orientation"):
-        if (column := getattr(rows, name)) is not None:
-            now, was = column[which], getattr(earlier, name)[before]
-            changed = now != was
-            if changed.any():
-                changed = changed if name == "frame" else changed & ~(np.isnan(now) & np.isnan(was))
-                new |= changed.reshape(len(new), -1).any(axis=1)
-    return new
+def _moved(
+    model: RigModel,
+    poses: Mapping[str, Pose],
+    covariances: Mapping[str, Floats],
+    lag_ms: Mapping[str, float],
+) -> RigModel:
+    values: dict[str, Any] = {}
+    for name, pose in poses.items():
+        names = model.sensors[name].names
+        values[names.pose] = pose
+        if name in lag_ms and names.lag in model.values:
+            values[names.lag] = np.array([lag_ms[name] / 1e3])
+    return model.moved(values, covariances)
 
 
 def _limits_mm2(start: Start) -> list[float]:
@@ -441,8 +438,5 @@ def _limits_mm2(start: Start) -> list[float]:
     return [start.state["error_mm2"].item(), *(limit_mm**2 for limit_mm in limits)]
 
 
-def _drift(follower: Follower, since: Pose | None = None) -> Drift:
-    was, now = since or pose_of(follower.start.state["pose"][0]), follower.pose
-    chord = float(np.linalg.norm(now.rotation - was.rotation))  # 2 √2 sin(angle / 2)
-    shift_mm = math.dist(now.origin_mm, was.origin_mm)
-    return Drift(math.degrees(2 * math.asin(min(chord / 8**0.5, 1))), shift_mm)
+def _drift(follower: Follower, since: Pose | None = None) -> Displacement:
+    return Displacement.of_camera(since or pose_of(follower.start.state["pose"][0]), follower.pose)

@@ -83,7 +83,7 @@ def test_one_look_at_the_advised_pose_restores_cameras_set_down_anywhere(
         f"{record} -o investment.csv",
         "fit investment.csv -o model.npz",
         f"{record} --setup 2 --advised model.npz -o look.csv",
-        "adapt model.npz look.csv -o adapted.npz",
+        "adapt model.npz look.csv -o adapted.npz --target-untouched",
     ):
         assert (ran := run_psom(*command.split(), cwd=tmp_path)).returncode == 0, ran.stderr
     assert set(read_recording(tmp_path / "look.csv").frame) == {"1"}

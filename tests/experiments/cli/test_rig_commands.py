@@ -12,7 +12,7 @@ from made_up_rigs import changed, grid_mm, moved_rig, nine_setups, scattered_mm
 import psom
 from psom import rig
 from psom.experiments.cli.app import main
-from psom.rig.learners.direct import direct
+from psom.rig.tripods.direct import direct
 
 TODAY = moved_rig((100, -200), (-150, 50))
 

@@ -34,8 +34,6 @@ def test_at_most_2_percent_are_silently_wrong_or_false_alarms(name):
     shared = [each for each in FAULTS if RIGS[name].adapts(FAULTS[each])]
     shared = [each for each in shared if each == "none" or FAULTS[each].after_recording]
     shared.remove("always by eye")
-    if name == "plane, one":  # The same pixels come from a camera that slid.
-        shared.remove("light off throughout")
     cells = study([name], shared, [0], 10)
     if name.endswith("one"):
         cells |= study([name], ["none", "bump late in recording", "fisheye lens"], [0], 2)

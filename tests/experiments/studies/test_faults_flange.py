@@ -31,11 +31,14 @@ def test_each_classic_mistake_is_refused_with_its_cause(name):
         assert MISTAKES[fault] in cell.outcomes[0].doubt
 
 
-def test_a_remount_passes_unseen_only_in_one_look_with_every_camera_moved():
-    faults = [fault for fault in FLANGE_FAULTS if fault.startswith("remounted")]
+def test_no_moved_or_exchanged_target_passes_unseen():
+    faults = [
+        fault for fault in FLANGE_FAULTS if fault.startswith(("remounted", "target", "a tag"))
+    ]
     cells = study(["board, two"], faults, [0], 3)
     silent = [fault for (_, fault), cell in cells.items() if cell.silently_wrong]
-    assert silent == ["remounted, all moved, one look"]
+    assert silent == []
+    assert sum(cell.doubted for (_, fault), cell in cells.items() if "three" in fault) <= 2
 
 
 def test_a_lone_camera_that_projects_5_px_off_is_caught(monkeypatch):

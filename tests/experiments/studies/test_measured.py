@@ -1,7 +1,7 @@
 import pytest
 
 from psom.experiments.studies.measured import PLATE, UR5, errors, splits
-from psom.rig.diagnosis.screen import screen
+from psom.rig.fitting.screening import screen
 from psom.rig.io.tables.recordings import read_recording
 
 

@@ -51,7 +51,8 @@ def test_both_published_faults_are_named_and_do_no_harm(measured_data):
         rig.fit(rig.read_recording(measured_data / "ur3e" / name))
         for name in ("ur3e.csv", "ur3e_as_published.csv")
     )
-    frame_of = dict(zip(published.recording.lines, published.recording.frame, strict=True))
+    rows = rig.read_recording(measured_data / "ur3e" / "ur3e_as_published.csv")
+    frame_of = dict(zip(rows.lines, rows.frame, strict=True))
 
     def frames(words):
         return {int(frame_of[line]) for line, _, reason in published.set_aside if words in reason}
@@ -65,4 +66,5 @@ def test_both_published_faults_are_named_and_do_no_harm(measured_data):
         case.error(last, rig.project(fit.model, last).pixels) for fit in (published, repaired)
     ]
     assert errors[0] < 1.2 * errors[1]
-    assert published.held_out_px == pytest.approx(repaired.held_out_px, rel=0.2)
+    assert published.held_out_px == pytest.approx(repaired.held_out_px, rel=0.1)
+    assert published.held_out_mm < 1.1 * repaired.held_out_mm

@@ -3,6 +3,7 @@ import csv
 import numpy as np
 import pytest
 
+from psom import rig
 from psom.errors import InputError
 from psom.experiments.studies import one_look
 from psom.experiments.sweep.file import load_sweep
@@ -10,6 +11,7 @@ from psom.experiments.sweep.run import run_sweep
 from psom.experiments.trials.board_trial import BoardTrial
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_PIXELS, TO_POSITION, summarise
+from psom.rig.findings import Code
 from psom.rig.recording import Recording
 from psom.sim.settings import load_cell
 
@@ -104,5 +106,5 @@ def test_one_pose_seen_thrice_does_not_count_as_a_check_of_the_mount():
     trial = trial_of("fixed")
     look = trial.observations(Method("hand_eye"))[0]
     thrice = Recording.join([look.replace(frame=frame) for frame in (1, 2, 3)])
-    notes = trial.learner(Method("hand_eye")).adapt(thrice).calibration.notes
-    assert any(note.startswith("Assumed, not checked") for note in notes)
+    doubts = rig.adapt(trial.learner(Method("hand_eye")).model, thrice).doubts
+    assert [doubt.code for doubt in doubts] == [Code.UNCHECKED]

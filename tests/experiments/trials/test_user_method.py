@@ -62,7 +62,7 @@ def test_a_copy_of_a_baseline_gets_its_very_scores(trial, written):
 
 def test_a_psom_is_a_skill_in_every_direction(trial, written):
     method = written("""
-from psom.rig.learners.direct import direct
+from psom.rig.tripods.direct import direct
 class Own:
     def __init__(self, investment):
         self.advised_mm = investment.position_mm[:27]

@@ -8,7 +8,7 @@ from made_up_rigs import Rig, camera_at, changed, grid_mm, joints_of, moved_rig,
 
 from psom.errors import InputError
 from psom.rig.diagnosis.blanks import MAX_ROWS
-from psom.rig.diagnosis.screen import screen
+from psom.rig.fitting.screening import screen
 from psom.rig.recording import Recording
 
 RIG = moved_rig((0, 100), (200, 0), k1=-0.15, robot_error_mm=1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from made_up_rigs import Rig, camera_at, changed, grid_mm, moved_rig, nine_setups, scattered_mm
 
-from psom.rig.diagnosis.screen import screen
+from psom.rig.fitting.screening import screen
 from psom.rig.recording import Recording
 
 EIGHT = {f"c{index}": camera_at(45 * index) for index in range(8)}

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from psom import InputError
 from psom.rig import Calibration, export
-from psom.rig.learners.direct import direct
+from psom.rig.tripods.direct import direct
 
 RIG = Rig(noise_px=0)
 # A depth camera's driver: the colour sensor sits 15 mm beside the root, and is slightly turned.

@@ -25,7 +25,7 @@ from scipy.spatial.transform import Rotation
 
 from psom import InputError, load, rig, save
 from psom.rig.geometry.camera import widest_radius
-from psom.rig.solver.frames import Frames
+from psom.rig.model.frames import Frames
 from psom.rig.solver.uncertainty import mean_length, mm_per_reading
 
 CELLS = RIGS | {
@@ -108,7 +108,7 @@ def test_a_far_rows_error_is_that_of_the_covariance_and_of_sampled_cameras(name)
         other = fit.moved(values, {})
         read = np.hstack([other.bare_readings(each, point_mm)[0] for each in fit.sensors])
         errors_mm.append(gains @ (random.normal(read, noise) - exact))
-    share, beyond_mm2 = fit.robot.terms.fading(point_mm)
+    _, share, beyond_mm2 = fit.robot.terms.faded(point_mm)
     size = fit.correction_sizes.twist[:, 3:].sum(axis=1)
     robot_mm2 = (size[0] * (1 - share) ** 2 + size[1] * beyond_mm2) / 3 + fit.tool_variance_mm2(
         False

@@ -4,11 +4,11 @@ from made_up_rigs import CENTRE_MM, Rig, camera_at, grid_mm, scattered_mm
 
 from psom import InputError
 from psom.rig.calibration import Calibration
-from psom.rig.fitting import fit
-from psom.rig.learners.direct import direct
+from psom.rig.fitting.pipeline import fit
 from psom.rig.locating import locate, project
 from psom.rig.locating.psom_locator import PsomLocator
 from psom.rig.locating.statuses import Verdict
+from psom.rig.tripods.direct import direct
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def test_unusable_cameras_are_named(calibration, pixels, cause):
     ids=["two", "three", "depth", "plane"],
 )
 def test_the_compiled_path_agrees_with_the_general_search(rig, shape, monkeypatch):
-    model = fit(rig.record(grid_mm(shape))).model.amended(rig_model=None)
+    model = fit(rig.record(grid_mm(shape))).model.amended(by_psom=True)
     points_mm = CENTRE_MM + 1.2 * (scattered_mm(99) - CENTRE_MM) * (np.array(shape) > 1)
     pixels, locator = rig.record(points_mm, 1).pixels, PsomLocator.of(model, model.camera_names)
     general, searched, search = locator.search(pixels), [], locator.search

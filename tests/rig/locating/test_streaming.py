@@ -8,7 +8,7 @@ from made_up_rigs import Rig, camera_at, changed, grid_mm, scattered_mm
 
 from psom import InputError, rig
 from psom.rig.io.tables import bulk, cells
-from psom.rig.learners.direct import direct
+from psom.rig.tripods.direct import direct
 
 MODEL = rig.as_calibration(direct(Rig(noise_px=0).record(grid_mm())))
 HEADER = "left_u,left_v,right_u,right_v\n"

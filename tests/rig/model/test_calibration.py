@@ -12,10 +12,10 @@ from made_up_rigs import CENTRE_MM, Rig, grid_mm, scattered_mm
 from working_rigs import Shift, followed
 
 from psom import InputError, load, rig, save
-from psom.rig import calibration, looking
-from psom.rig.model import rig_model
-from psom.rig.solver import measurement
+from psom.rig import calibration
+from psom.rig.model import coverage, measurement, rig_model
 from psom.rig.storage import schema
+from psom.rig.updating import adapting
 
 STORED = Path(__file__).parents[2] / "models_v2/board_fixed.npz"
 
@@ -35,7 +35,7 @@ def counted(monkeypatch, module, name):
 def test_the_psom_and_the_next_pose_are_worked_out_once_and_only_when_asked_for(monkeypatch):
     cell, model = fitted()
     samplings = counted(monkeypatch, calibration, "sampled")
-    searches = counted(monkeypatch, looking, "best_look")
+    searches = counted(monkeypatch, adapting, "best_look")
     rows = cell.record(cell.poses(2))
     adapted = rig.adapt(model, rows)
     tracker = rig.Tracker(adapted)
@@ -64,7 +64,7 @@ def test_a_tracked_lights_psom_follows_its_cameras_and_keeps_its_joints():
     model = rig.fit(Rig(noise_px=0.1).record(grid_mm())).model
     names = model.rig_model.sensors["left"].names
     turned = model.rig_model.values[names.pose].stepped(np.array([0, 0.01, 0, 5, 0, 0]))
-    moved = model.with_model(model.rig_model.moved({names.pose: turned}, {}))
+    moved = model.with_model(model.rig_model.moved({names.pose: turned}, {}), model.rig_model)
     points_mm = scattered_mm(20)
     seen, completed = rig.project(moved, points_mm).pixels, moved.complete({"position": points_mm})
     assert np.abs(seen["left"] - rig.project(model, points_mm).pixels["left"]).max() > 2
@@ -116,7 +116,7 @@ def test_exact_pixels_from_the_wrist_still_give_a_next_pose():
 def test_a_file_keeps_its_correction_if_the_code_renames_it(monkeypatch, tmp_path):
     points_mm = scattered_mm(5)
     shift_mm = load(STORED).hand_eye.shift_mm(points_mm)
-    for module in (measurement, rig_model, schema):
+    for module in (coverage, measurement, rig_model, schema):
         monkeypatch.setattr(module, "ROBOT_ERROR", "arm's error")
     model = load(STORED)
     assert np.abs(shift_mm).max() > 0.5

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import least_squares, minimize
 from scipy.stats import multivariate_normal
 
-from psom.rig.solver.blocks import Block, Linearisation, Scale
+from psom.rig.solver.blocks import Block, Linearisation, Rows, Scale
 from psom.rig.solver.least_squares import solve
 from psom.rig.solver.uncertainty import mean_length
 
@@ -31,10 +31,10 @@ class Regression:
         linear, sd = SHARED @ values["shared"], noises["noise"]
         predicted = linear + self.bend * np.sin(linear) + (OWN @ values["own"][..., None])[..., 0]
         slopes = {"shared": SHARED * (1 + self.bend * np.cos(linear))[..., None], "own": OWN}
-        part = Linearisation.plain(
-            (self.measured - predicted) / sd, {name: slopes[name] / sd for name in free}
+        jacobians = {name: slopes[name] / sd for name in free}
+        return Linearisation.of(
+            Rows((self.measured - predicted) / sd, jacobians, "noise", MEASURED.size)
         )
-        return part._replace(noises=["noise"] * ROWS, counts=np.full(ROWS, GROUPS))
 
 
 def solved(scales, term=Regression(MEASURED)):  # noqa: B008
@@ -50,7 +50,7 @@ def prior_sd(shared, own):
     return np.repeat([shared, own], [5, 2 * GROUPS])
 
 
-def closed_surprise(noise, shared, own):
+def closed_cost(noise, shared, own):
     covariance = DENSE * prior_sd(shared, own) ** 2 @ DENSE.T + noise**2 * np.eye(len(DENSE))
     density = multivariate_normal(cov=covariance).logpdf(MEASURED.ravel())
     return -2 * density - len(DENSE) * np.log(2 * np.pi)
@@ -61,7 +61,7 @@ def test_the_schur_complement_gives_the_dense_posterior():
     covariance = np.linalg.inv(DENSE.T @ DENSE / 0.3**2 + np.diag(prior_sd(2, 0.7) ** -2))
     mean = covariance @ DENSE.T @ MEASURED.ravel() / 0.3**2
     np.testing.assert_allclose(np.append(fit.values["shared"], fit.values["own"]), mean, atol=1e-8)
-    np.testing.assert_allclose(fit.belief().covariance, covariance[:5, :5], atol=1e-10)
+    np.testing.assert_allclose(fit.factor @ fit.factor.T, covariance[:5, :5], atol=1e-10)
     own = fit.locals["own"]
     follows = own.follows[0] @ fit.factor
     np.testing.assert_allclose(
@@ -71,13 +71,13 @@ def test_the_schur_complement_gives_the_dense_posterior():
 
 @pytest.mark.parametrize("scales", [(0.3, 2, 0.7), (1, 0.1, 5)])
 def test_the_evidence_is_the_marginal_likelihood(scales):
-    assert solved(map(Scale.fixed, scales)).surprise == pytest.approx(closed_surprise(*scales))
+    assert solved(map(Scale.fixed, scales)).neg2_log_evidence == pytest.approx(closed_cost(*scales))
 
 
 @pytest.mark.parametrize("start", [0.1, 20])
 def test_the_scales_maximise_the_evidence(start):
     fit = solved([Scale(start, 1, 1e3)] * 3)
-    best = minimize(lambda logs: closed_surprise(*np.exp(logs)), np.zeros(3), bounds=[(-3, 3)] * 3)
+    best = minimize(lambda logs: closed_cost(*np.exp(logs)), np.zeros(3), bounds=[(-3, 3)] * 3)
     np.testing.assert_allclose(list(fit.noises.values()), np.exp(best.x), rtol=1e-3)
 
 
@@ -86,13 +86,15 @@ def test_a_nonlinear_fit_agrees_with_scipy():
 
     def residuals(flat):
         values = {"shared": flat[:5], "own": flat[5:].reshape(-1, 2)}
-        return np.append(term.linearise(values, {"noise": 0.3}, ())[0], flat / prior_sd(2, 0.7))
+        return np.append(
+            term.linearise(values, {"noise": 0.3}, ()).parts[0].residuals, flat / prior_sd(2, 0.7)
+        )
 
     theirs = least_squares(residuals, np.zeros(DENSE.shape[1]), xtol=1e-12, ftol=1e-12)
     fit = solved(map(Scale.fixed, (0.3, 2, 0.7)), term)
     np.testing.assert_allclose(fit.values["shared"], theirs.x[:5], atol=1e-5)
     covariance = np.linalg.inv(theirs.jac.T @ theirs.jac)[:5, :5]
-    np.testing.assert_allclose(fit.belief().covariance, covariance, atol=1e-7)
+    np.testing.assert_allclose(fit.factor @ fit.factor.T, covariance, atol=1e-7)
 
 
 @pytest.mark.parametrize("sd", [(1, 1, 1), (5, 1, 0.1), (2, 0, 0)])

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from made_up_rigs import CENTRE_MM, camera_at, scattered_mm
 
+from psom.rig.bundle.held_out import held_out
 from psom.rig.geometry.camera import OPTICS_SIZE, Optics
 from psom.rig.geometry.poses import Pose
-from psom.rig.solver.blocks import Block, Scale
-from psom.rig.solver.frames import Frames
+from psom.rig.model.frames import Frames
+from psom.rig.model.measurement import POSE_ERROR, Sightings
+from psom.rig.model.sensors import CameraSensor
+from psom.rig.solver.blocks import Block, Scale, stepped
 from psom.rig.solver.least_squares import solve
-from psom.rig.solver.measurement import POSE_ERROR, Sensor, Sightings
-from psom.rig.solver.validation import left_out, unseen
 
 CAMERAS = {"left": camera_at(-45, 800), "right": camera_at(45, 800)}
 POINTS_MM, NOISE_PX, ROBOT_MM = scattered_mm(14), 0.4, 0.6
@@ -34,7 +35,7 @@ def fitted(frames):
     own = Block(np.zeros((len(frames), 6)), np.repeat([0, ROBOT_MM], 3), local=True)
     blocks, scales, terms = {POSE_ERROR: own}, {}, []
     for name, camera in CAMERAS.items():
-        sensor = Sensor(name, Optics(camera.lens), CENTRE_MM)
+        sensor = CameraSensor(name=name, nominal=Optics(camera.lens), pivot_mm=CENTRE_MM)
         blocks[sensor.names.pose] = Block(camera.pose @ Pose.shift(CENTRE_MM))
         blocks[sensor.names.optics] = Block.zero(LENS_SD)
         scales[sensor.names.noise] = Scale.fixed(NOISE_PX)
@@ -42,25 +43,41 @@ def fitted(frames):
     return solve(blocks, terms, scales, settled=1e-6)
 
 
+def predicted(fit, term):
+    """The residuals of unseen frames, and their spread by differences along the fit's factor."""
+    values = {name: fit.values[name] for name in fit.columns}
+    residuals, variances = term.residuals(values), NOISE_PX**2
+    for step in fit.factor.T:
+        moved = {name: stepped(values[name], step[own] / 100) for name, own in fit.columns.items()}
+        variances += (100 * (term.residuals(moved) - residuals)) ** 2
+    for shift_mm in ROBOT_MM * np.eye(3):
+        own = {POSE_ERROR: np.tile(np.append([0, 0, 0], shift_mm), (len(residuals), 1))}
+        variances += (term.residuals(values | own) - residuals) ** 2
+    return residuals, np.sqrt(variances)
+
+
 @pytest.mark.parametrize("folds", [np.arange(14), np.arange(14) % 4], ids=["frames", "folds"])
 def test_left_out_residuals_are_those_of_a_fit_without_the_fold(folds):
     frames = observed(0)
     whole = fitted(frames)
-    claimed = left_out(whole, whole.terms, folds)[0]
+    claimed = held_out(whole, whole.terms, folds)[0]
     for fold in range(4):
         held = folds == fold
-        real = unseen(fitted(frames[~held]), replace(whole.terms[0], frames=frames[held]))
-        np.testing.assert_allclose(claimed.residuals[held], real.residuals, rtol=0.02, atol=0.02)
-        np.testing.assert_allclose(claimed.sd[held], real.sd, rtol=0.03)
+        residuals, sd = predicted(
+            fitted(frames[~held]), replace(whole.terms[0], frames=frames[held])
+        )
+        np.testing.assert_allclose(claimed.residuals[held], residuals, rtol=0.02, atol=0.02)
+        np.testing.assert_allclose(claimed.sd[held], sd, rtol=0.03)
 
 
 def test_the_covariance_and_the_left_out_spread_agree_with_monte_carlo():
     true, errors, scores = CAMERAS["left"].pose @ Pose.shift(CENTRE_MM), [], []
     for seed in range(60):
         fit = fitted(observed(seed))
-        factor = np.linalg.cholesky(fit.belief(["left.pose"]).covariance)
+        own = fit.factor[fit.columns["left.pose"]]
+        factor = np.linalg.cholesky(own @ own.T)
         errors.append(np.linalg.solve(factor, fit.values["left.pose"].twist_from(true)))
-        scores.append(np.divide(*left_out(fit, fit.terms)[0]))
+        scores.append(np.divide(*held_out(fit, fit.terms, np.arange(14))[0]))
     # The true lens lies at its prior's mean, so the distance, which trades with it, errs less.
     np.testing.assert_allclose(np.std(errors, axis=0)[:5], 1, atol=0.25)
     assert np.std(errors, axis=0)[5] < 1.25

@@ -1,0 +1,200 @@
+"""Trying the table of mistakes on one sensor: in all its frames, and in only some."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from psom.arrays import Flags, Floats, Integers
+from psom.errors import InputError
+from psom.rig.bundle.starts import DltStart, Predictor, Start, centred_lenses, first_start
+from psom.rig.diagnosis.ledger import Ledger
+from psom.rig.diagnosis.mistakes import Case, Mistake, Scope, mistakes
+from psom.rig.findings import Code, RefusalError
+from psom.rig.geometry.lens_models import BROWN
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.workspace import evenly, radius
+from psom.rig.model.frames import Frames
+from psom.rig.model.sensors import CameraSensor, Sensor
+from psom.rig.thresholds import ALIKE, CLEARLY_BETTER, CLOSE_FIT, MENDED, MOST_UNEXPLAINED
+
+_SUBSETS, _JUDGES = 200, 256
+_FRAMES_FOR_A_LENS = 10
+
+
+def refuse_misread(
+    ledger: Ledger,
+    frames: Frames,
+    start: Start,
+    score: float,
+    setup: str,
+    confirmed: bool,
+    suspect: bool = False,
+) -> None:
+    """Raise if another reading of all the frames fits clearly better than their own `score`.
+
+    With poses that another camera has `confirmed`, only what is its own is in question. Rows that
+    are `suspect` are tried for the rarer mistakes too, however well they fit.
+    """
+    if score <= start.surely_within:
+        return
+    case, suspect = (
+        Case(ledger, frames, start.used, start.sensor),
+        suspect or score > start.suspect_from,
+    )
+    if confirmed and not suspect and start.sensor.target.is_placed:
+        return
+    tried = list(mistakes(case, Scope.THROUGHOUT | (Scope.IF_SUSPECT if suspect else Scope(0))))
+    of_poses = [each for each in tried if each.undone.readings is case.frames.readings]
+    scores = _scores(start, [each.undone.flange2base for each in of_poses], score > 2 * CLOSE_FIT)
+    scored = list(zip(scores, of_poses, strict=True))
+    scored += [
+        (_own_score(case, m), m) for m in tried if m.undone.readings is not case.frames.readings
+    ]
+    # The usual mistakes come first, and on an arm that hardly turns several fit alike.
+    least = min((each[0] for each in scored), default=np.inf)
+    if least < min(score / CLEARLY_BETTER, start.fits_within):
+        mistake = next(m for own, m in scored if own <= ALIKE * least)
+        if mistake.code != Code.MIXED_UNITS or _mends_the_other_cameras(case, mistake):
+            raise refusal(case, mistake, "", setup)
+
+
+def _mends_the_other_cameras(case: Case, mistake: Mistake) -> bool:
+    """A DLT fits any units, and only its oblong pixels tell. One camera may really have those."""
+    for name in case.frames.readings if not case.sensor.target.is_placed else ():
+        start = Start.of(replace(case.sensor, name=name), case.frames, case.frames.showing(name))
+        if len(start.used) >= start.fewest:
+            as_given, undone = start.scores(
+                [start] * 2, [start.flange_at(f) for f in (case.frames, mistake.undone)]
+            )
+            if not undone < min(as_given / CLEARLY_BETTER, start.fits_within):
+                return False
+    return True
+
+
+def refuse_partly_misread(
+    ledger: Ledger, frames: Frames, sensor: Sensor, among: Flags, setup: str
+) -> None:
+    """Raise if one camera fits nearly all frames, once a mistake is undone in some of them."""
+    some = np.flatnonzero(among & frames.showing(sensor.name))
+    case, judges = Case(ledger, frames, some, sensor), evenly(len(some), _JUDGES)
+    first = case.frames.readings[sensor.name][case.frames.seen(sensor.name)][:, sensor.parts[0][1]]
+    tolerance, as_given = (
+        CLOSE_FIT * radius(first),
+        list(_candidates(sensor, case.frames, _SUBSETS)),
+    )
+    if not as_given or any(
+        (case.misses(case.frames, each) < tolerance).all() for each in as_given[:1]
+    ):
+        return
+    for mistake in mistakes(case, Scope.SOME_FRAMES):
+
+        def misses(
+            predict: Predictor, at: Integers | slice, undone: Frames = mistake.undone
+        ) -> Floats:
+            return np.array([case.misses(each[at], predict) for each in (case.frames, undone)])
+
+        predict = min(
+            [*as_given, *_candidates(sensor, mistake.undone, 0)],
+            key=lambda each: np.minimum(misses(each, judges).min(axis=0), 2 * tolerance).sum(),
+        )
+        for widened in (3, 2, 1):
+            found = misses(predict, slice(None))
+            mended = _either(found[1] < found[0], mistake.undone, case.frames)
+            fitting = mended[found.min(axis=0) < widened * tolerance]
+            predict = next(_candidates(sensor, fitting, 0), predict)
+        right, undone = misses(predict, slice(None)) < tolerance
+        wrong, unexplained = undone & ~right, np.sum(~right & ~undone)
+        if mistake.mutual and wrong.sum() > np.sum(right & ~undone):
+            wrong = right & ~undone
+        enough = wrong.sum() > max(unexplained, mistake.code != Code.MIXED_UNITS)
+        if enough and unexplained <= max(
+            MOST_UNEXPLAINED * len(wrong), 3 * (mistake.code == Code.OUT_OF_STEP)
+        ):
+            raise refusal(
+                case,
+                mistake,
+                f" in {ledger.frame_names(case.frames, np.flatnonzero(wrong))}",
+                setup,
+            )
+
+
+def mending(case: Case) -> Mistake | None:
+    """The mistake that explains one view, which misses the case's prediction."""
+    assert case.predict is not None
+    tried = [
+        (case.misses(m.undone, case.predict).item(), m) for m in mistakes(case, Scope.SOME_FRAMES)
+    ]
+    least = min(each[0] for each in tried)
+    if least < MENDED * case.misses(case.frames, case.predict).item():
+        return next(mistake for miss, mistake in tried if miss <= ALIKE * least)
+    return None
+
+
+def refusal(case: Case, mistake: Mistake, where: str, setup: str) -> RefusalError:
+    fits = f"With that undone, what {case.sensor.name!r} saw fits the robot's poses."
+    return case.ledger.refusal(
+        mistake.code, f"{mistake.cause}{where}. {fits} {mistake.advice}".rstrip(), setup
+    )
+
+
+def _scores(start: Start, flanges: list[Pose], other_lenses: bool) -> Floats:
+    """With `other_lenses` too, for when the start's own was chosen by poses that are misread."""
+    if not flanges:
+        return np.empty(0)
+    scores = [start.scores([start] * len(flanges), flanges)]
+    if other_lenses and isinstance(start.sensor, CameraSensor) and not isinstance(start, DltStart):
+        few = evenly(len(start.used), _FRAMES_FOR_A_LENS)
+        for each in start.picked(few).with_lenses(
+            centred_lenses(start.readings, BROWN.usual_focals[:-1])
+        ):
+            scores.append(each.scores([each] * len(flanges), [flange[few] for flange in flanges]))
+    return np.min(scores, axis=0)
+
+
+def _own_score(case: Case, mistake: Mistake) -> float:
+    """Of other readings. Each way gets its best lens, or a wrong one could pass for a mirror."""
+
+    def score(frames: Frames) -> float:
+        start = first_start(case.sensor, frames, np.ones(len(frames), bool), lens_given=False)
+        return start.scores([start], [start.flange_at(frames)])[0]
+
+    with suppress(InputError):
+        if CLEARLY_BETTER * (undone := score(mistake.undone)) < score(case.frames):
+            return undone
+    return np.inf
+
+
+def _candidates(sensor: Sensor, frames: Frames, random: int) -> Iterator[Predictor]:
+    """From all frames, from halves of them, and from small random subsets: any may be all right."""
+    if len(frames) < 4 or not frames.showing(sensor.name).any():
+        return
+    with suppress(InputError):
+        start = first_start(sensor, frames, np.ones(len(frames), bool), not sensor.target.is_placed)
+        every = np.arange(len(start.used))
+        yield from start.predictors([every], frames)
+        if (half := len(every) // 2) >= start.fewest:
+            halves = every[:half], every[-half:], every[: 2 * half : 2], every[1::2]
+            yield from start.predictors(halves, frames)
+        if random and len(every) > start.fewest and not start.surely_within:
+            orders = np.random.default_rng(0).random((random, len(every))).argsort(axis=1)
+            yield from start.predictors(list(orders[:, : start.fewest]), frames)
+
+
+def _either(chosen: Flags, these: Frames, others: Frames) -> Frames:
+    def mixed(one: Floats, other: Floats) -> Floats:
+        return np.where(chosen.reshape(-1, *[1] * (one.ndim - 1)), one, other)
+
+    first, second = these.flange2base, others.flange2base
+    return replace(
+        others,
+        flange2base=Pose(
+            mixed(first.rotation, second.rotation),
+            mixed(first.translation_mm, second.translation_mm),
+        ),
+        points_mm=mixed(these.points_mm, others.points_mm),
+        readings={
+            name: mixed(these.readings[name], each) for name, each in others.readings.items()
+        },
+    )

@@ -1,0 +1,1 @@
+"""`fit`: from a recording as it came to a model."""

@@ -1,0 +1,71 @@
+"""Every limit by which `fit`, `adapt` and `check` decide something, each with its reason.
+
+What is believed before any data is in `model/priors.py`. Costs are -2 log of a probability, and
+sigmas are standard deviations of the noise.
+"""
+
+# Size: the limits of a recording, far above real use.
+MAX_ROWS, MAX_CAMERAS, MAX_JOINTS, MAX_SETUPS = 100_000, 16, 32, 200
+MAX_OBSERVATIONS = 10_000  # rows of a light for a learner of several set-ups
+# With more frames than these in a fit, the model's error is far below the noise.
+MOST_VIEWS, MOST_POINTS = 150, 700
+MOST_VISITS = 4  # to one pose; further ones repeat the robot's error there
+MOST_KEPT_POSES = 40  # in a model, to average errors over and to advise from
+INDEPENDENT_AFTER_S = 0.4  # Frames of a moving robot that are nearer in time share their errors.
+FEWEST_ON_A_PATH = 60  # frames, however alike they are
+
+# Enough data: two poses more than fix a camera, so that some can be held out.
+FEWEST_VIEWS = 4
+FEWEST_POSITIONS = {2: 6, 3: 8}  # of a single point, over a plane and over a volume
+FEW_POSITIONS = 16  # So few cannot tell a rough error from noise.
+SPARE_VALUES = 2  # that check a camera's pose; with one, a second fault can hide the first
+FEWEST_SETUPS = 4  # Fewer keep any rule by chance.
+SAME_PLACE_MM = 10.0  # A light seen within this of an earlier place adds no check.
+STILL_DEG = 0.1  # a controller's jitter; a third of a mm at the end of a 200 mm tool
+TURNED_DEG = 2.0  # Under this, the robot's own errors rival what a turn of the tool shows.
+WELL_TURNED_DEG = 20.0  # enough to place a target well
+
+# Outliers: one rule, `robust.gross`, for views and for single detections.
+OUTLIER_SIGMAS = 6.0  # A detection this far off counts half. Gaussian noise loses under 1%.
+# A lone point cannot tell a small outlier from the model's own error. It is kept within this
+# many pixels or this share of the readings' radius, whichever is less.
+HARMLESS_PX, HARMLESS_SHARE = 5.0, 0.02
+MOST_OUTLIERS = 0.3  # of a camera's views; beyond that, the good ones cannot be told
+MOST_STRAYS = 0.2  # of the rows of a few looks, which outvote less well
+ASTRAY_MEDIANS = 5.0  # times the median misfit of a closed-form start
+LEAST_NOISE = 1e-3  # px or mm; keeps the weights finite on exact data
+
+# Chance: a sum of squares is too large beyond this many sigmas, which is once in a thousand.
+CHANCE_SIGMAS = 3.3
+NOISE_DOUBT = 1.5  # of a variance: the noise is itself an estimate, and rarely quite Gaussian
+SIGNIFICANT_SIGMAS = 3.0  # for one value that is worth telling the user
+
+# Evidence: the probabilities at which an explanation counts.
+RIVAL = 0.02  # from which one that would make the result wrong is a doubt
+SUSPECT = 0.15  # the same for a knock in a recording, which smooth errors mimic more often
+PROBABLE = 0.9  # from which a fit adopts one
+CERTAIN = 0.99  # from which one is reported as a fact
+FISHEYE_MARGIN = 8.0  # of cost. Other tools take an ordinary lens more readily.
+
+# Harm.
+WRONG = 2.5  # times the expected error: the robot itself misses by less nearly always
+VAGUE = 6.0  # times a model's earlier error, beyond which a restored one is of little use
+FINE_SHARE = 0.005  # of the workspace's size: an error that is small whatever it was before
+USELESS_SHARE = 0.03  # of the workspace's diagonal, or of a camera's distance
+HARMFUL_SIGMAS = 2.0  # A smaller shift at most doubles the error, and may be the model's own.
+WORTH_MORE_POSES = 0.1  # of the expected error
+
+# Mistakes. Misfits are shares of the motion, or in rad, by a closed-form start with a rough lens.
+CLEARLY_BETTER = 2.5  # times less misfit with a mistake undone
+ALIKE = 1.2  # Misfits or noises within this factor are as good as equal.
+ROUGH_FIT = 0.2  # what a start leaves of a right recording at worst
+CLOSE_FIT = 0.06  # what it leaves of most, as by distortion and the robot's errors
+MENDED = 0.2  # of a view's residual, left once its mistake is undone
+MOST_UNEXPLAINED = 0.12  # of the frames, beside those that a mistake explains
+MOST_NOISE = 0.08  # of the readings' radius; noisier ones do not follow the robot
+OTHER_UNIT = 4.0  # No printed size or depth is off by this factor, and every other unit is.
+FROZEN_OVER_MM = 20.0  # Any camera's readings change when the flange moves this far.
+
+# Time.
+ROW_S = 1 / 30  # what a row without a stamp is taken to last
+KNOWN_LAG_S = 0.02  # a standard deviation; a lag that is known less well is not reported

@@ -1,0 +1,1 @@
+"""`adapt` and `check`: what has changed since a model was made."""

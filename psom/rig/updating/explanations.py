@@ -1,0 +1,346 @@
+"""What has changed? The one test that tells a moved camera from a moved target.
+
+An explanation gives each thing one of its changes: each camera, each target, the cell as a whole,
+each lens, and the course of the looks. Its probability is its prior times its evidence. There are
+too many to list, so the search starts from each kind of account and changes one thing at a time.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.geometry.poses import Pose, transport
+from psom.rig.model.changes import (
+    ANYWHERE,
+    CAMERA_CHANGES,
+    CELL_CHANGES,
+    CHANCE,
+    KNOCKED,
+    LENS_CHANGES,
+    SLID,
+    STILL,
+    TARGET_CHANGES,
+    TOUCHED,
+    Change,
+    per_move_of,
+)
+from psom.rig.model.expected_error import error_per_step
+from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.blocks import NONE, Values
+from psom.rig.solver.hypotheses import linear_fits, probabilities
+from psom.rig.solver.uncertainty import ROUND_ERROR
+from psom.rig.thresholds import RIVAL, WRONG
+from psom.rig.updating.evidence import Bump, Evidence
+
+_VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
+_NEGLIGIBLE = 1e-4  # probability
+
+
+class Assumptions(NamedTuple):
+    """What is known beforehand.
+
+    Attributes:
+        lost: the cameras whose earlier pose is in doubt.
+        renewed: the mounts whose cameras now see another target.
+        vouched: whether the user says that the target was not touched.
+        drifting: the cameras that are measured anew even if they have only drifted as expected.
+    """
+
+    lost: Collection[str] = ()
+    renewed: Collection[bool] = ()
+    vouched: bool = False
+    drifting: Collection[str] = ()
+
+
+class Explanation(NamedTuple):
+    """What has changed, where that puts things, and how likely it is.
+
+    Attributes:
+        targets: by mount. Like `lenses`, it holds only those that changed.
+        values: the poses that it fits: of each camera as it stood at the end, and of the targets.
+        spread: (6 * cameras, k), the covariance factor of those cameras' steps.
+        offset_mm: of a light from its stated positions.
+        cost: -2 log of its probability, up to a constant.
+    """
+
+    cameras: Mapping[str, Change]
+    targets: Mapping[Any, Change] = NONE
+    cell: Change = STILL
+    lenses: Mapping[str, Change] = NONE
+    bump: Bump | None = None
+    values: Values = NONE
+    spread: Floats = np.zeros((0, 0))
+    offset_mm: Floats = np.zeros(3)
+    cost: float = 0.0
+
+    @property
+    def account(self) -> tuple[object, ...]:
+        """What tells it from its rivals. How far the cameras moved does not."""
+        moved = frozenset(name for name, change in self.cameras.items() if change is not STILL)
+        together = self.cell.name != STILL.name
+        return frozenset(self.targets), self.bump, (moved, together) if self.targets else None
+
+
+class _Thing(NamedTuple):
+    """One thing that may have changed, with its options along the first axis of each array.
+
+    An option steps the evidence's `columns` by `means + factors @ unit normals`.
+    """
+
+    kind: str
+    key: object
+    options: Sequence[Change]
+    columns: Floats  # (options, variables, k): the factors, in all variables
+    means: Floats  # (options, variables)
+
+
+def explanations(evidence: Evidence, known: Assumptions) -> list[Explanation]:
+    """Those that are not negligible beside the likeliest."""
+    space = _Space(evidence, known)
+    things, weighed = space.things, dict[tuple[int, ...], float]()
+
+    def weigh(choices: Iterable[tuple[int, ...]]) -> None:
+        if new := [each for each in dict.fromkeys(choices) if each not in weighed]:
+            weighed.update(zip(new, space.fitted(new)[2].tolist(), strict=True))
+
+    for family in space.starts():
+        weigh(family)
+        best, before = min(family, key=weighed.__getitem__), None
+        while best != before:
+            near = [
+                (*best[:index], option, *best[index + 1 :])
+                for index, thing in enumerate(things)
+                for option in range(len(thing.options))
+            ]
+            weigh(near)
+            before, best = best, min(near, key=weighed.__getitem__)
+    shares = probabilities(np.array(list(weighed.values())))
+    kept = [choice for choice, share in zip(weighed, shares, strict=True) if share > _NEGLIGIBLE]
+    return [
+        space.explanation(choice, *each)
+        for choice, *each in zip(kept, *space.fitted(kept), strict=True)
+    ]
+
+
+class Rival(NamedTuple):
+    """The likeliest of the explanations that would make the result wrong, and by how much."""
+
+    explanation: Explanation
+    harm_mm: float
+
+
+def rival_of(
+    best: Explanation,
+    others: Sequence[Explanation],
+    model: RigModel,
+    expected_mm: Mapping[bool, float],
+) -> Rival | None:
+    """If those that would make `model`, the outcome of the best, wrong are likely enough."""
+    names, harmful = list(best.cameras), list[tuple[float, Rival]]()
+    per_step = {}
+    for on_wrist in model.mounts:
+        own = error_per_step(model, on_wrist)
+        nothing = np.zeros_like(next(iter(own.values())))
+        per_step[on_wrist] = np.concatenate([own.get(name, nothing) for name in names], axis=-1)
+
+    def spread_mm2(explanation: Explanation, on_wrist: bool) -> float:
+        errors_mm = per_step[on_wrist] @ explanation.spread
+        return ROUND_ERROR * float(np.vdot(errors_mm, errors_mm)) / len(errors_mm)
+
+    blocks = [model.sensors[name].names.pose for name in names]
+    chosen = Pose.stack([best.values[block] for block in blocks])
+    for share, other in zip(
+        probabilities(np.array([each.cost for each in others])), others, strict=True
+    ):
+        if other.account == best.account:
+            continue
+        steps = Pose.stack([other.values[block] for block in blocks]).twist_from(chosen).ravel()
+        for on_wrist, jacobian in per_step.items():
+            apart_mm2 = np.sum((jacobian @ steps) ** 2) / len(jacobian)
+            harm_mm2 = apart_mm2 + max(spread_mm2(other, on_wrist) - spread_mm2(best, on_wrist), 0)
+            if harm_mm2 > (WRONG**2 - 1) * expected_mm[on_wrist] ** 2:
+                harmful.append((share, Rival(other, float(np.sqrt(harm_mm2)))))
+                break
+    if sum(share for share, _ in harmful) <= RIVAL:
+        return None
+    return max(harmful, key=lambda each: each[0])[1]
+
+
+class _Space:
+    """The variables that any change steps, with the evidence on them as few rows.
+
+    They are each camera's pose, each target's, each focal length, and each bump.
+    """
+
+    def __init__(self, evidence: Evidence, known: Assumptions) -> None:
+        looks, model = evidence.looks, evidence.looks.model
+        self._evidence, self._known, self._names = evidence, known, looks.names
+        self._mounts = [on_wrist for on_wrist in model.mounts if looks.names_on(on_wrist)]
+        size, designs = len(model.belief.covariance), dict[object, Floats]()
+        for name in looks.names:
+            designs["camera", name] = evidence.along(looks.pose_of(name))
+        for on_wrist in self._mounts:
+            target = model.sensors[looks.names_on(on_wrist)[0]].names.target
+            offset = np.pad(evidence.whitened[:, size : size + 3], [(0, 0), (3, 0)])
+            designs["target", on_wrist] = evidence.along(target) if model.is_oriented else offset
+        for name in (name for name in looks.names if name in model.cameras):
+            designs["lens", name] = evidence.along(model.sensors[name].names.optics)[:, :1]
+        for index, bump in enumerate(evidence.bumps):
+            designs["bump", bump] = evidence.whitened[:, size + 3 + 6 * index :][:, :6]
+        ends = np.cumsum([each.shape[1] for each in designs.values()]).tolist()
+        self._spans = {
+            key: slice(end - each.shape[1], end)
+            for (key, each), end in zip(designs.items(), ends, strict=True)
+        }
+        rows = np.concatenate([*designs.values(), evidence.whitened[:, -1:]], axis=1)
+        self._rows = np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
+        self._constant = evidence.log_determinant
+        self.things = list(self._things())
+
+    def starts(self) -> Iterator[list[tuple[int, ...]]]:
+        """Families of choices, from the best of each of which the search goes on."""
+        own = self._evidence.camera_changes(self._known.lost)
+
+        def choice(moved: bool, changes: Mapping[tuple[str, object], int]) -> tuple[int, ...]:
+            return tuple(
+                thing.options.index(own[str(thing.key)])
+                if thing.kind == "camera" and moved
+                else min(changes.get((thing.kind, thing.key), 0), len(thing.options) - 1)
+                for thing in self.things
+            )
+
+        sizes = range(1, len(TARGET_CHANGES))
+        yield [choice(True, {})]
+        for mounts in [[each] for each in self._mounts] + [self._mounts] * (len(self._mounts) > 1):
+            for moved in (False, True):
+                yield [choice(moved, {("target", each): size for each in mounts}) for size in sizes]
+        yield [choice(False, {("cell", None): size}) for size in sizes]
+
+    def fitted(self, choices: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats, Floats]:
+        """Per choice: the variables, their covariance factor, and the cost."""
+        picked = list(zip(self.things, np.array(choices).T, strict=True))
+        factors = np.concatenate([thing.columns[options] for thing, options in picked], axis=-1)
+        factors = factors[..., factors.any(axis=(0, 1))]
+        means = np.sum([thing.means[options] for thing, options in picked], axis=0)
+        chances = [
+            np.array([each.chance for each in thing.options])[options] for thing, options in picked
+        ]
+        design, measured = self._rows[:, :-1], self._rows[:, -1]
+        fits = linear_fits(design @ factors, measured - means @ design.T)
+        variables = means + (factors @ fits.values[..., None])[..., 0]
+        return (
+            variables,
+            factors @ fits.factors,
+            fits.costs + self._constant - 2 * np.log(chances).sum(axis=0),
+        )
+
+    def explanation(
+        self, choice: tuple[int, ...], variables: Floats, factor: Floats, cost: float
+    ) -> Explanation:
+        evidence, looks = self._evidence, self._evidence.looks
+        chosen = {
+            (t.kind, t.key): t.options[option]
+            for t, option in zip(self.things, choice, strict=True)
+        }
+        bump = self._bumps[choice[-1]]
+        both, cameras = np.column_stack([variables, factor]), slice(6 * len(self._names))
+        if bump is not None:
+            both[self._spans["camera", bump.camera]] += both[self._spans["bump", bump]]
+        values, offset_mm = {}, np.zeros(3)
+        for name in self._names:
+            pose = looks.pose_of(name)
+            values[pose] = evidence.values[pose].stepped(both[self._spans["camera", name], 0])
+        for on_wrist in self._mounts:
+            step, target = variables[self._spans["target", on_wrist]], self._target(on_wrist)
+            if looks.model.is_oriented:
+                values[target] = evidence.values[target].stepped(step)
+            offset_mm = step[3:]
+
+        def changed(kind: str) -> dict[Any, Change]:
+            return {
+                key: each
+                for (own, key), each in chosen.items()
+                if own == kind and each.name != STILL.name
+            }
+
+        return Explanation(
+            {name: chosen["camera", name] for name in self._names},
+            changed("target"),
+            chosen["cell", None],
+            changed("lens"),
+            bump,
+            values,
+            both[cameras, 1:],
+            offset_mm,
+            cost,
+        )
+
+    def _target(self, on_wrist: bool) -> str:
+        looks = self._evidence.looks
+        return looks.model.sensors[looks.names_on(on_wrist)[0]].names.target
+
+    def _thing(
+        self,
+        kind: str,
+        key: object,
+        options: Sequence[Change],
+        per_unit: Mapping[object, Floats],
+        was: Floats | None = None,
+    ) -> _Thing:
+        """`per_unit` (size, 6) steps each variable, and `was` is where the first one was before."""
+        columns = np.zeros((len(options), self._rows.shape[1] - 1, 6))
+        means = np.zeros(columns.shape[:2])
+        for variable, step in per_unit.items():
+            columns[:, self._spans[variable]] = (
+                step * np.array([each.sd for each in options])[:, None]
+            )
+        if was is not None:
+            means[[each.name != ANYWHERE.name for each in options], self._spans[kind, key]] = was
+        return _Thing(kind, key, options, columns, means)
+
+    def _things(self) -> Iterator[_Thing]:
+        evidence, known, looks = self._evidence, self._known, self._evidence.looks
+        model = looks.model
+        for name in self._names:
+            pose = looks.pose_of(name)
+            options: Sequence[Change] = (ANYWHERE,) if name in known.lost else CAMERA_CHANGES
+            per_unit: dict[object, Floats] = {("camera", name): per_move_of(model.values[pose])}
+            yield self._thing("camera", name, options, per_unit, evidence.offset(pose))
+        for on_wrist in self._mounts:
+            options = TARGET_CHANGES[-1:] if on_wrist in known.renewed else TARGET_CHANGES
+            if known.vouched and on_wrist not in known.renewed:
+                options = (
+                    options[0],
+                    *(each._replace(chance=_VOUCHED * each.chance) for each in options[1:]),
+                )
+            was = evidence.offset(self._target(on_wrist)) if model.is_oriented else None
+            yield self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
+        # With another target, the cameras' agreement is all that there is to go by.
+        fixed = looks.names_on(False) if False not in known.renewed else []
+        together: dict[object, Floats] = {}
+        for name in fixed if len(fixed) > 1 else ():
+            pose, pivot_mm = model.values[looks.pose_of(name)], model.sensors[name].pivot_mm
+            lever_mm = pose.rotation @ (pivot_mm - model.sensors[fixed[0]].pivot_mm)
+            together["camera", name] = transport(pose.rotation, lever_mm)
+        yield self._thing("cell", None, CELL_CHANGES if together else CELL_CHANGES[:1], together)
+        for name in (name for name in self._names if name in model.cameras):
+            yield self._thing("lens", name, LENS_CHANGES, {("lens", name): np.eye(6)[3:4]})
+        yield self._bump()
+
+    def _bump(self) -> _Thing:
+        looks, sizes = self._evidence.looks, (TOUCHED, KNOCKED, SLID)
+        self._bumps = [None, *(bump for bump in self._evidence.bumps for _ in sizes)]
+        options = [STILL._replace(chance=1 - CHANCE)]
+        options += [
+            size._replace(chance=CHANCE / (len(self._bumps) - 1))
+            for _ in self._evidence.bumps
+            for size in sizes
+        ]
+        thing = self._thing("bump", None, options, {})
+        for index, (bump, option) in enumerate(zip(self._bumps, options, strict=True)):
+            if bump is not None:
+                per_unit = per_move_of(self._evidence.values[looks.pose_of(bump.camera)])
+                thing.columns[index, self._spans["bump", bump]] = per_unit * option.sd
+        return thing

@@ -1,0 +1,223 @@
+"""From looks to the likeliest account of what has changed, and the model after it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.geometry.poses import Pose
+from psom.rig.model.changes import ANYWHERE, KNOCKED, STILL, TOUCHED, per_move_of
+from psom.rig.model.measurement import POSE_ERROR
+from psom.rig.model.rig_model import RigModel
+from psom.rig.solver.blocks import Values
+from psom.rig.solver.robust import lengths_of
+from psom.rig.thresholds import CERTAIN
+from psom.rig.updating.evidence import Bump, Evidence, Updated, moved_cameras, step_covariance
+from psom.rig.updating.explanations import Assumptions, Explanation, explanations
+from psom.rig.updating.looks import Looks
+from psom.rig.updating.targets import target_if_still, with_moved_target
+
+_EVERY_SPLIT = 6  # frames, up to which a bump is tried before each
+_LINEAR_RAD = 0.02  # A turn of this leaves 0.04 mm at a lever of 200 mm.
+_AGREEING = np.repeat([0.1, 40.0], 3)  # rad and mm between two rough poses of one target
+_RELINEARISATIONS = 3
+
+
+class Account(NamedTuple):
+    """The likeliest explanation of some looks, with its update.
+
+    Attributes:
+        others: all explanations that were weighed, the best among them.
+        unchecked: by mount, where its target would be if the camera that moved least had not.
+            One look at cameras that all moved cannot show that it is not there.
+        ambiguous: the cameras whose look fits a second pose as well.
+    """
+
+    looks: Looks
+    best: Explanation
+    updated: Updated
+    others: list[Explanation]
+    unchecked: Mapping[bool, Pose]
+    ambiguous: list[str]
+
+    @property
+    def moved(self) -> list[str]:
+        """A cell that has moved as a whole has moved each fixed camera."""
+        together = self.looks.names_on(False) if self.best.cell.name != STILL.name else []
+        return list(dict.fromkeys([*moved_cameras(self.best.cameras), *together]))
+
+    @property
+    def model(self) -> RigModel:
+        return self.looks.model.believing(self.updated.belief)
+
+
+def account_of(looks: Looks, known: Assumptions) -> Account:
+    """One look that settles nothing, or that a still camera checks, needs no search."""
+    model, placed, ambiguous = looks.model, {}, []
+    for name in looks.names:
+        placed[looks.pose_of(name)], unsure = _likelier(looks, name, looks.placed(name))
+        ambiguous += [name] * unsure
+    several = len(looks.frames) > 1
+    values = {**model.values, **placed}
+    if several:
+        values = {key: each for key, each in looks.solved(placed).items() if key != POSE_ERROR}
+        looks = _with_lags(looks, values)
+    bumps = _bumps(looks)
+    evidence = Evidence.of(looks, values, bumps)
+    best, unchecked = Explanation(evidence.camera_changes(known.lost), values=placed), {}
+    search = several or bool(known.renewed)
+    for on_wrist in model.mounts if not (search or known.vouched) else ():
+        changes = [best.cameras[name] for name in looks.names_on(on_wrist)]
+        if changes and STILL not in changes:
+            if (
+                TOUCHED in changes
+                or not model.is_oriented
+                or (target := _lone_target(looks, on_wrist, placed)) is None
+            ):
+                search = True
+            else:
+                unchecked[on_wrist] = target
+    others = []
+    if search:
+        others, unchecked = _searched(evidence, known, {key: values[key] for key in placed}), {}
+        best = min(others, key=lambda each: each.cost)
+    followed = best
+    if best.targets and not model.is_oriented:  # No model can follow a light that is off its place.
+        followed = best._replace(targets={})
+    account = Account(looks, best, _updated(evidence, followed, known), others, unchecked, [])
+    return account._replace(ambiguous=[name for name in ambiguous if name in account.moved])
+
+
+def _likelier(looks: Looks, name: str, poses: Pose) -> tuple[Pose, bool]:
+    """A small flat target has two poses that fit. Returns the likelier, and whether that is unsure.
+
+    The one that is near the camera's earlier pose is far likelier beforehand.
+    """
+    if poses.rotation[0, 0, 0] == poses.rotation[1, 0, 0]:
+        return poses[0], False
+    term, model, block = looks.terms[name], looks.model, looks.pose_of(name)
+    costs = [
+        term.linearise({**model.values, block: poses[k]}, model.noises, ()).costs.sum()
+        for k in (0, 1)
+    ]
+    turns = lengths_of(poses.twist_from(model.values[block])[:, :3])
+    costs = np.array(costs) / max(min(costs) / (2 * looks.frames.seen(name).sum()), 1)
+    costs += 6 * np.log(np.maximum(turns, 2 * KNOCKED.turn_rad))
+    return poses[int(costs.argmin())], bool(np.ptp(costs) < -2 * np.log(1 - CERTAIN))
+
+
+def _with_lags(looks: Looks, values: Values) -> Looks:
+    """With each lag's wide prior centred on its fit."""
+    if not looks.lags:
+        return looks
+    belief = replace(
+        looks.model.belief, means={**looks.model.values, **{lag: values[lag] for lag in looks.lags}}
+    )
+    return Looks(replace(looks.model, belief=belief), looks.frames)
+
+
+def _bumps(looks: Looks) -> list[Bump]:
+    bumps = []
+    for name in looks.names if len(looks.frames) > 1 else ():
+        shown = np.flatnonzero(looks.frames.showing(name)).tolist()
+        if len(shown) <= _EVERY_SPLIT:
+            bumps += [Bump(name, first) for first in shown[1:]]
+        elif looks.can_place(name) and (first := looks.first_since_move(name)) is not None:
+            bumps.append(Bump(name, first))
+    return bumps
+
+
+def _lone_target(looks: Looks, on_wrist: bool, placed: Values) -> Pose | None:
+    """The nearest of the poses that the cameras give a moved target; None if two of them agree."""
+    names = looks.names_on(on_wrist)
+    poses = Pose.stack(
+        [target_if_still(looks, name, placed[looks.pose_of(name)]) for name in names]
+    )
+    if (np.abs(poses[:, None].twist_from(poses)) < _AGREEING).all(axis=-1).sum() > len(names):
+        return None
+    was = looks.model.values[looks.model.sensors[names[0]].names.target]
+    return poses[int(lengths_of(poses.translation_mm - was.translation_mm).argmin())]
+
+
+def _searched(evidence: Evidence, known: Assumptions, placed: Values) -> list[Explanation]:
+    """At the poses that hold the targets, and at others if a target may have gone far."""
+    looks, found = evidence.looks, explanations(evidence, known)
+    best = min(found, key=lambda each: each.cost)
+    far = not best.targets and evidence.updated(_widened(looks.model, best, known)).misfit
+    for on_wrist in looks.model.mounts if looks.model.is_oriented else ():
+        if looks.names_on(on_wrist) and (far or on_wrist in best.targets or len(looks.frames) == 1):
+            points = list(with_moved_target(looks, on_wrist, placed))
+            for values in points:
+                found += explanations(
+                    Evidence.of(looks, {**evidence.values, **values}, evidence.bumps), known
+                )
+            best = min(found, key=lambda each: each.cost)
+            placed = best.values
+    # Each explanation counts once, at the linearisation that suits it best.
+    by_choice = {}
+    for each in sorted(found, key=lambda each: -each.cost):
+        by_choice[
+            (*each.cameras.values(), *each.targets.items(), each.cell, *each.lenses, each.bump)
+        ] = each
+    return list(by_choice.values())
+
+
+def _updated(evidence: Evidence, best: Explanation, known: Assumptions) -> Updated:
+    """Linearised again for as long as the update turns anything far."""
+    looks, widened, poses = evidence.looks, _widened(evidence.looks.model, best, known), best.values
+    for steps_left in range(_RELINEARISATIONS, -1, -1):
+        turns = [
+            np.abs(pose.rotation - evidence.values[key].rotation).max()
+            for key, pose in poses.items()
+        ]
+        if max(turns) > _LINEAR_RAD:
+            evidence = Evidence.of(looks, {**evidence.values, **poses})
+        elif steps_left < _RELINEARISATIONS:
+            break
+        updated = evidence.updated(widened)
+        poses = {key: updated.belief.means[key] for key in poses}
+    return updated
+
+
+def _widened(model: RigModel, best: Explanation, known: Assumptions) -> dict[str, Floats | None]:
+    """For `Evidence.updated`: how much less is known of each block that has changed."""
+    widened: dict[str, Floats | None] = {}
+    for name, change in best.cameras.items():
+        sensor = model.sensors[name]
+        pose, optics = sensor.names.pose, sensor.names.optics
+        if best.bump and best.bump.camera == name:
+            change = ANYWHERE
+        if change is not STILL or name in known.drifting:
+            widened[pose] = step_covariance(model.values[pose], change)
+        if (
+            best.cell.name != STILL.name
+            and not sensor.on_wrist
+            and (own := widened.get(pose, 0.0)) is not None
+        ):
+            widened[pose] = own + np.diag(best.cell.sd**2)
+        lens = []
+        if name in best.lenses:
+            lens.append(
+                np.diag(np.eye(len(model.values[optics]))[0] * best.lenses[name].shift ** 2)
+            )
+        if name in model.absorbed and pose in widened and widened[pose] is None:
+            # From elsewhere, its corrections no longer make up for what its lens took up.
+            lens.append(_carried(model, name, best))
+        if lens:
+            widened[optics] = np.sum(lens, axis=0)
+    for on_wrist, change in best.targets.items():
+        names = model.sensors[model.names_on(on_wrist)[0]].names
+        widened[names.target] = None if change.name == ANYWHERE.name else np.diag(change.sd**2)
+        if on_wrist in known.renewed:
+            widened[names.shape] = np.zeros((len(model.values[names.shape]),) * 2)
+    return widened
+
+
+def _carried(model: RigModel, name: str, best: Explanation) -> Floats:
+    """The more of it, the further the camera has gone."""
+    block = model.sensors[name].names.pose
+    was = model.values[block]
+    move = np.linalg.solve(per_move_of(was), best.values[block].twist_from(was))
+    return model.absorbed[name][6:, 6:] * min(float(move[3:] @ move[3:]), 1.0)

@@ -1,0 +1,171 @@
+"""Cameras that are set down anywhere and restored from looks; and targets that were remounted."""
+
+from copy import deepcopy
+from functools import cache
+
+import numpy as np
+import pytest
+from board_rigs import RIGS, flange_of, miss_mm, pose
+
+import psom
+from psom import InputError, rig
+from psom.rig.findings import Code
+
+
+@cache
+def _invested(name):
+    cell = RIGS[name](seed=11)
+    return cell, rig.fit(cell.record(cell.poses(30)), wrist=list(cell.wrist)).model
+
+
+def invested(name):
+    cell, model = _invested(name)
+    return deepcopy(cell), model
+
+
+def looks(cell, model, count):
+    return cell.record(np.concatenate([flange_of(model.next_pose), cell.poses(count)[1:]]))
+
+
+@pytest.mark.parametrize("name", ["stereo", "lone", "depth", "wrist", "mixed"])
+def test_one_look_restores_cameras_that_stand_anywhere(name):
+    cell, model = invested(name)
+    cell.fixed = cell.anywhere()
+    cell.wrist = {n: mount @ pose((9, -7, 35), (40, 25, 0)) for n, mount in cell.wrist.items()}
+    look = looks(cell, model, 1)
+    assert {doubt.code for doubt in rig.adapt(model, look).doubts} == {Code.UNCHECKED}
+    restored = rig.adapt(model, look, target_untouched=True)
+    assert restored.doubts == () and restored.moves.keys() == {*cell.fixed, *cell.wrist}
+    assert miss_mm(restored, cell) < min(2.5 * restored.expected_mm, miss_mm(model, cell) / 10)
+
+
+def test_a_restored_model_can_be_saved_and_restored_again(tmp_path):
+    cell, model = invested("stereo")
+    for _ in range(2):
+        cell.fixed = cell.anywhere()
+        psom.save(rig.adapt(model, looks(cell, model, 3)), tmp_path / "model.npz")
+        model = psom.load(tmp_path / "model.npz")
+        assert miss_mm(model, cell) < 2
+
+
+def test_a_camera_that_stayed_is_left_exactly_as_it_was():
+    cell, model = invested("stereo")
+    cell.fixed["left"] = cell.anywhere()["left"]
+    restored = rig.adapt(model, looks(cell, model, 1))
+    np.testing.assert_allclose(
+        restored.cameras["right"].centre_mm, model.cameras["right"].centre_mm
+    )
+    assert not any("Assumed" in note for note in restored.notes)
+    assert miss_mm(restored, cell) < 3
+
+
+def test_half_a_board_is_enough_and_three_corners_are_not():
+    cell, model = invested("lone")
+    cell.fixed = cell.anywhere()
+    look = looks(cell, model, 1)
+    half = rig.adapt(model, look[:15])
+    assert miss_mm(half, cell) < 2.5 * half.expected_mm
+    with pytest.raises(InputError, match="It saw 3"):
+        rig.adapt(model, look[[0, 1, 7]])
+
+
+def test_one_pose_of_a_pose_sensor_is_a_doubt_that_a_second_clears():
+    cell, model = invested("pose")
+    cell.fixed = cell.anywhere()
+    one, two = (rig.adapt(model, looks(cell, model, count)) for count in (1, 2))
+    assert "Nothing checks" in one.doubts[0]
+    assert two.doubts == ()
+    assert miss_mm(two, cell) < 2
+
+
+@pytest.mark.parametrize("moved", [[], ["left"]])
+def test_an_unmoved_camera_shows_a_remount_in_one_look(moved):
+    cell, model = invested("stereo")
+    cell.fixed |= {name: cell.anywhere()[name] for name in moved}
+    cell.mount = cell.mount @ pose((2, -3, 4), (8, -5, 3))
+    restored = rig.adapt(model, looks(cell, model, 1))
+    assert "remounted" in restored.doubts[0]
+    assert not (rig.locate(restored, cell.record(cell.poses(2)).pixels).status == "ok").any()
+
+
+@pytest.mark.parametrize("moved", [[], ["left"], ["left", "right"]])
+def test_three_looks_recover_from_a_remount(moved):
+    cell, model = invested("stereo")
+    cell.fixed |= {name: cell.anywhere()[name] for name in moved}
+    cell.mount = cell.mount @ pose((2, -3, 4), (8, -5, 3))
+    restored = rig.adapt(model, looks(cell, model, 3))
+    assert restored.doubts == ()
+    assert any("was remounted" in note for note in restored.notes)
+    assert miss_mm(restored, cell) < 2.5 * restored.expected_mm < 12
+
+
+@pytest.mark.parametrize(("after", "doubted"), [(3, False), (1, True)])
+def test_after_a_bump_among_the_looks_the_latest_count(after, doubted):
+    cell, model = invested("stereo")
+    flanges = cell.poses(8)
+    early = cell.record(flanges)
+    cell.fixed["left"] = cell.fixed["left"] @ pose((0.6, 0.3, 0))
+    late = cell.record(flanges).pixels["left"]
+    left = np.where(early.frame.astype(int)[:, None] < 8 - after, early.pixels["left"], late)
+    observations = early.replace(pixels={**early.pixels, "left": left})
+    restored, checked = rig.adapt(model, observations), rig.check(model, observations, 3)
+    assert not checked.passed
+    assert bool(restored.doubts) == doubted
+    if not doubted:
+        assert checked.moved == ("left",)
+        assert miss_mm(restored, cell) < 2
+
+
+def test_check_passes_until_a_camera_moves_and_then_names_it():
+    cell, model = invested("mixed")
+    assert rig.check(model, cell.record(cell.poses(3)), 3).passed
+    cell.wrist["hand"] = cell.wrist["hand"] @ pose((0, 0.8, 0))
+    checked = rig.check(model, cell.record(cell.poses(3)), 3)
+    assert (checked.passed, checked.moved) == (False, ("hand",))
+
+
+def test_a_bump_between_three_looks_is_not_taken_for_a_remount():
+    cell, model = invested("lone")
+    cell.fixed = cell.anywhere()
+    flanges = cell.poses(3)
+    early = cell.record(flanges)
+    cell.fixed["cam"] = cell.fixed["cam"] @ pose((0.8, 0.6, 0))
+    seen = np.where(
+        early.frame[:, None] == "0", early.pixels["cam"], cell.record(flanges).pixels["cam"]
+    )
+    restored = rig.adapt(model, early.replace(pixels={"cam": seen}))
+    assert not any("was remounted" in note for note in restored.notes)
+    assert restored.doubts or miss_mm(restored, cell) < 2
+
+
+def test_both_targets_of_a_mixed_rig_are_found_again():
+    cell, model = invested("mixed")
+    cell.mount, cell.room = (
+        each @ pose((2, -3, 4), (8, -5, 3)) for each in (cell.mount, cell.room)
+    )
+    restored = rig.adapt(model, looks(cell, model, 3))
+    assert restored.doubts == ()
+    assert sum("Its new place was fitted" in note for note in restored.notes) == 2
+    assert rig.check(restored, cell.record(cell.poses(5)), 4).passed
+
+
+def test_a_noisier_look_is_allowed_for_but_another_lens_is_a_doubt():
+    cell, model = invested("lone")
+    cell.fixed = cell.anywhere()
+    look = looks(cell, model, 3)
+    zoomed = look.replace(pixels={"cam": (look.pixels["cam"] - [650, 350]) * 1.1 + [650, 350]})
+    assert rig.adapt(model, zoomed).doubts
+    cell.noise_px *= 3
+    restored = rig.adapt(model, looks(cell, model, 1), target_untouched=True)
+    assert restored.doubts == ()
+    assert "as noisy as in the fit" in restored.notes[0]
+    assert miss_mm(restored, cell) < 2 * restored.expected_mm
+
+
+def test_a_pose_sensors_miss_is_never_given_in_pixels():
+    cell = RIGS["pose"]()
+    fit = rig.fit(cell.record(cell.poses(15)))
+    assert str(fit.worst_rows[0]).endswith("mm, by cam")
+    cell.fixed = cell.anywhere()
+    camera = rig.check(fit.model, cell.record(cell.poses(3)), 3).cameras["cam"]
+    assert camera.moved and camera.miss_mm > 10 and np.isnan(camera.miss_px)
