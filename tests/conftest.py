@@ -49,6 +49,12 @@ def run_psom():
 
 
 @pytest.fixture(scope="session")
+def samples():
+    """Small files in the forms of other programs."""
+    return Path(__file__).parent / "samples"
+
+
+@pytest.fixture(scope="session")
 def measured_data():
     if "PSOM_DATA" not in os.environ:
         pytest.skip("PSOM_DATA does not name the folder with the measured data sets")

@@ -8,6 +8,7 @@ from photographed_boards import photograph, pose
 from psom import rig
 from psom.errors import InputError
 from psom.rig.detection.frames import grey_frames
+from psom.rig.detection.video import Video
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import as_board
 from psom.rig.io.tables.writing import write_table
@@ -122,7 +123,7 @@ def test_a_video_is_paired_with_the_robots_log_by_time(tmp_path):
 
     shots = [photograph(CHARUCO, BASE2CAM["a"] @ board_at(frame / 10)) for frame in range(6)]
     video = film(tmp_path / "cam.avi", [image for image, _ in shots])
-    assert [frame.time_s for frame in grey_frames(video)] == pytest.approx(np.arange(6) / 10)
+    assert [frame.time_s for frame in grey_frames(Video(video))] == pytest.approx(np.arange(6) / 10)
     stamps_s = np.arange(-0.1, 0.7, 0.03)
     log = flanges([board_at(time_s) for time_s in stamps_s]).replace(time_s=1.7e9 + stamps_s)
     found = rig.detect([video], ["cam"], board=CHARUCO, poses=log, every=2, start_s=[1.7e9])

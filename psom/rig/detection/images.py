@@ -15,6 +15,7 @@ from psom.files import PathLike
 from psom.rig.detection import frames, symmetry
 from psom.rig.detection.boards import find_board, lookalikes
 from psom.rig.detection.image_order import image_rows
+from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import Board, as_board
 from psom.rig.io.tables.columns import note
@@ -26,7 +27,7 @@ from psom.rig.recording import Recording
 
 OK, NO_IMAGE, NO_BOARD, UNSETTLED = "ok", "no image", "no board", "symmetry unsettled"
 
-_Look = tuple[float | None, Floats, str]  # The time, the pixels and the status.
+_Look = tuple[Frame, Floats, str]  # The frame, the pixels and the status.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Detected:
         statuses: per camera and frame, "ok" or why it is blank.
         labelled: a row per frame with its label, its time if known, and the robot's pose or NaN.
         boards: each camera's board, or none for a light.
-        doubts: why the points' labels must not be trusted.
+        doubts: why the points' labels or a video must not be trusted.
     """
 
     names: list[str]
@@ -132,6 +133,8 @@ def detect(
         raise InputError("--dark and --look-for are for a light or a ball, not for a board.")
     own = {name: [row[name] for row in files.values() if name in row] for name in cameras}
     is_film = _is_film(own, every, start_s)
+    videos = {name: Video(own[name][0], every) for name in cameras if is_film}
+    sources: dict[str, frames.Source] = {**own, **videos}
     log = poses if isinstance(poses, Recording | None) else read_recording(poses, options, {})
 
     looks: dict[str, list[_Look]] = {}
@@ -140,13 +143,13 @@ def detect(
     with warnings.catch_warnings(action="ignore"):
         for name in cameras:
             if boards:
-                looks[name], sizes_px[name] = _board_looks(own[name], every, boards[name])
+                looks[name], sizes_px[name] = _board_looks(sources[name], boards[name])
             else:
-                looks[name] = _light_looks(own[name], every, darks.get(name), look_for)
-    rows = _film_rows(files, looks, every, start_s) if is_film else _image_rows(files, looks)
+                looks[name] = _light_looks(sources[name], darks.get(name), look_for)
+    rows = _film_rows(videos, looks, start_s) if is_film else _image_rows(files, looks)
     names, seen = list(rows), list(rows.values())
     numbers = _numbers(names, is_film) if boards else None
-    times_s: list[Any] = [next(iter(row.values()))[0] for row in seen]
+    times_s: list[Any] = [next(iter(row.values()))[0].time_s for row in seen]
     labelled = Recording(
         np.full((len(rows), 3), np.nan),
         {},
@@ -162,6 +165,7 @@ def detect(
         column = [seen[line - 1].get(name, (None, blank, NO_IMAGE)) for line in labelled.lines]
         found.pixels[name] = np.array([look[1] for look in column])
         found.statuses[name] = [look[2] for look in column]
+    found.doubts.extend(doubt for video in videos.values() for doubt in video.report())
     if boards:
         _report_absent(found, own)
         _settle(found, sizes_px)
@@ -182,7 +186,7 @@ def _boards(
 
 
 def _is_film(files: dict[str, list[Path]], every: int, start_s: Sequence[float]) -> bool:
-    are_videos = [frames.is_video(file) for own in files.values() for file in own]
+    are_videos = [is_video(file) for own in files.values() for file in own]
     if not are_videos:
         raise InputError("No images were given.")
     if not any(are_videos):
@@ -197,29 +201,26 @@ def _is_film(files: dict[str, list[Path]], every: int, start_s: Sequence[float])
     return any(are_videos)
 
 
-def _light_looks(
-    files: list[Path], every: int, dark: Path | None, look_for: str | None
-) -> list[_Look]:
+def _light_looks(source: frames.Source, dark: Path | None, look_for: str | None) -> list[_Look]:
     from psom.rig.detection.light import follow  # SciPy takes longer to import than boards to find.
 
-    found = follow(files, every, dark, look_for)
-    return [(time_s, np.array(each[1:3]), each.sighting.text) for time_s, each in found]
+    found = follow(source, dark, look_for)
+    return [(frame, np.array(each[1:3]), each.sighting.text) for frame, each in found]
 
 
-def _board_looks(
-    files: list[Path], every: int, board: Board
-) -> tuple[list[_Look], tuple[int, ...]]:
+def _board_looks(source: frames.Source, board: Board) -> tuple[list[_Look], tuple[int, ...]]:
     """The looks of one camera, and the rows and columns of its images."""
-    found = frames.each_frame(lambda at: (find_board(at, board), at.shape[:2]), files, every, False)
+    found = frames.each_frame(lambda at: (find_board(at, board), at.shape[:2]), source, False)
     sizes_px = [size_px for _, (_, size_px) in found] or [()]
-    for file, size_px in zip(files, sizes_px, strict=False):
+    for frame, (_, size_px) in found:
         if size_px != sizes_px[0]:
             sizes = (" x ".join(map(str, size[::-1])) for size in (size_px, sizes_px[0]))
             raise InputError(
-                f"{file} and {files[0]} are of {' and '.join(sizes)} pixels, so they do not share "
-                "a lens. Name each camera with --cameras, and turn off the rotation of photographs."
+                f"{frame.name} and {found[0][0].name} are of {' and '.join(sizes)} pixels, so they "
+                "do not share a lens. Name each camera with --cameras, and turn off the rotation "
+                "of photographs."
             )
-    looks = [(time_s, at, NO_BOARD if np.isnan(at).all() else OK) for time_s, (at, _) in found]
+    looks = [(frame, at, NO_BOARD if np.isnan(at).all() else OK) for frame, (at, _) in found]
     return looks, sizes_px[0]
 
 
@@ -231,24 +232,19 @@ def _image_rows(
 
 
 def _film_rows(
-    files: dict[str, dict[str, Path]],
-    looks: dict[str, list[_Look]],
-    every: int,
-    start_s: Sequence[float],
+    videos: dict[str, Video], looks: dict[str, list[_Look]], start_s: Sequence[float]
 ) -> dict[str, dict[str, _Look]]:
     """Frames of several videos share a row if they share a time."""
     rows: dict[float, dict[str, _Look]] = {}
-    names: dict[float, str] = {}
     for place, (camera, own) in enumerate(looks.items()):
-        file = next(row[camera] for row in files.values() if camera in row)
+        file = videos[camera].path
         first_s = start_s[place % len(start_s)] if start_s else frames.stamp_s(file) or 0.0
-        for index, (since_s, *look) in enumerate(own):
-            time_s = round(first_s + (since_s or 0), 4)
+        for frame, pixels, status in own:
+            time_s = round(first_s + (frame.time_s or 0), 4)
             if camera in rows.setdefault(time_s, {}):
-                raise InputError(f"{file} has two frames at {since_s} s. Save it as images.")
-            rows[time_s][camera] = (time_s, *look)  # type: ignore[assignment]
-            names.setdefault(time_s, f"{file}#{index * every}")
-    return {names[time_s]: rows[time_s] for time_s in sorted(rows)}
+                raise InputError(f"{file} has two frames at {frame.time_s} s. Save it as images.")
+            rows[time_s][camera] = frame._replace(time_s=time_s), pixels, status
+    return {next(iter(row.values()))[0].name: row for _, row in sorted(rows.items())}
 
 
 def _numbers(names: list[str], is_film: bool) -> Sequence[int] | None:
@@ -292,7 +288,10 @@ def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) ->
 def _report_absent(found: Detected, files: dict[str, list[Path]]) -> None:
     absent = [name for name, own in found.statuses.items() if OK not in own and files[name]]
     for name in absent:
-        look = next(frames.grey_frames(files[name][len(files[name]) // 2]))
+        file = files[name][len(files[name]) // 2]
+        shown = frames.grey_frames(Video(file) if is_video(file) else file)
+        look = next(frame for frame in shown if frame.image is not None)
+        assert look.image is not None
         other = lookalikes(look.image, found.boards[name])
         problem = f"No image{name and f' of {name}'} shows the board {found.boards[name]}."
         problem += f" {look.name} shows {other}." if other else ""

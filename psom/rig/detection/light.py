@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from psom.errors import InputError, unknown_name
 from psom.rig.detection.balls import LEAST_RADIUS_PX, WHOLE_SHARE, find_balls, shrunk
 from psom.rig.detection.bright_spots import LEAST_LEVELS, Found, Place, bright_spot, crop, saturates
-from psom.rig.detection.frames import each_frame
+from psom.rig.detection.frames import Source, each_frame
 from psom.rig.detection.image_files import channels_of, read_image
 from psom.rig.detection.sighting import Sighting
 from psom.rig.detection.spot import Image
+from psom.rig.detection.video import Frame
 
 LIGHT, BALL = "light", "ball"
 
@@ -96,35 +97,36 @@ def search(image: ArrayLike, largest_px: int | None = None, look_for: str | None
 
 
 def follow(
-    files: list[Path], every: int, dark: Path | None, look_for: str | None
-) -> list[tuple[float | None, Detection]]:
-    """The time and the target in each of one camera's frames.
+    source: Source, dark: Path | None, look_for: str | None
+) -> list[tuple[Frame, Detection]]:
+    """The target in each of one camera's frames.
 
     A camera follows one thing, so a round patch of the room never stands in for a light.
     """
     less = None if dark is None else channels_of(read_image(dark))
 
-    def searches(target: str | None) -> list[tuple[float | None, Search]]:
-        return each_frame(partial(_search_less, less, target), files, every, needs_colour=True)
+    def searches(target: str | None) -> list[tuple[Frame, Search]]:
+        return each_frame(partial(_search_less, less, target), source, needs_colour=True)
 
     found = searches(look_for)
-    lights = [(time_s, each.light) for time_s, each in found]
-    either = [(time_s, each.ball or each.light) for time_s, each in found]
+    lights = [(frame, each.light) for frame, each in found]
+    either = [(frame, each.ball or each.light) for frame, each in found]
     if look_for or 2 * _places(lights) > len(found):
         return either if look_for else lights
     if len(found) > 1:
-        balls = [(time_s, each.ball or each.light) for time_s, each in searches(BALL)]
+        balls = [(frame, each.ball or each.light) for frame, each in searches(BALL)]
         if _places(balls) > max(2 * _places(lights), _places(either) - 1, 1):
             either = balls
         elif _places(either) <= 2 * _places(lights):
             return lights
     if _places(either):
-        note = f"No light moves in the images from {files[0]} on, so a ball or spot was followed."
+        first = found[0][0].name
+        note = f"No light moves in the images from {first} on, so a ball or spot was followed."
         logging.getLogger("psom").warning(note)
     return either
 
 
-def _places(found: list[tuple[float | None, Detection]]) -> int:
+def _places(found: list[tuple[Frame, Detection]]) -> int:
     """At how many different places something was seen."""
     seen = np.array([complex(*each[1:3]) for _, each in found if each.sighting == Sighting.SEEN])
     return sum(not (abs(seen[:row] - at) < _SAME_PLACE_PX).any() for row, at in enumerate(seen))

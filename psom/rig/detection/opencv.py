@@ -1,4 +1,4 @@
-"""OpenCV, which is optional: only boards and video need it."""
+"""OpenCV, which is optional: only boards and images of the room need it."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ def opencv() -> Any:
         import cv2
     except ImportError as error:
         raise InputError(
-            f"Boards and video need OpenCV ({error}). Install psom with its `opencv` extra, "
-            "or run: pip install opencv-python-headless"
+            f"Boards need OpenCV ({error}). Install psom with its `opencv` extra. If you already "
+            "have a `cv2`, such as opencv-python's, skip the extra, which would break it, and "
+            "install psom beside that one."
         ) from None
     return cv2
 
