@@ -15,7 +15,8 @@ import numpy as np
 from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import camera_sizes
-from psom.rig.detection.frames import Frame, grey_frames
+from psom.rig.detection.frames import grey_frames
+from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.recordings import read_blocks
 from psom.rig.recording import Recording
@@ -123,7 +124,8 @@ def track(
         raise InputError("Give a log of what the cameras saw, or only images of the room.")
     history, out = history or History(), destination or sys.stdout
     live = is_live(log)
-    rooms = {name: _Images(grey_frames(source)) for name, source in (images or {}).items()}
+    sources = {name: Video(at) if is_video(at) else at for name, at in (images or {}).items()}
+    rooms = {name: _Images(grey_frames(source)) for name, source in sources.items()}
     if log is None:
         frames = _without_a_log(rooms)
     else:
@@ -152,6 +154,8 @@ def track(
         if live or rooms:
             out.flush()
     out.flush()
+    for video in (source for source in sources.values() if isinstance(source, Video)):
+        tracker.add_doubts(video.report())
     if number < 0:
         raise InputError(f"{log} has a header but no rows.")
     return history
@@ -179,7 +183,8 @@ class _Images:
                 if frame.time_s + self._offset_s > time_s + _WITH_FRAME_S:
                     return
             self.next = None
-            yield frame.image
+            if frame.image is not None:
+                yield frame.image
             self.next = next(self._frames, None)
             if not timed:
                 return

@@ -240,6 +240,12 @@ class Tracker:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration
 
+    def add_doubts(self, doubts: list[str]) -> None:
+        """Doubt the calibration for causes that the frames do not show, such as a video's end."""
+        with self._lock:
+            if doubts:
+                self._doubts, self._calibration = (*self._doubts, *doubts), None
+
     def _pose(self, flange: ArrayLike, joints_deg: ArrayLike | None) -> list[float] | None:
         pose: list[float] = np.asarray(flange, float).ravel().tolist()
         if len(pose) != 7 and (self._oriented or len(pose) != 3):

@@ -11,6 +11,7 @@ import pytest
 
 pytest.importorskip("cv2")
 
+from films import film, with_a_hole
 from PIL import Image
 from rendered_rooms import texture
 from working_rigs import Shift, calibrated
@@ -123,6 +124,18 @@ def test_images_alone_give_a_row_each(tmp_path):
     assert tracker.followed == ["left"] and not tracker.calibration.doubts
     with pytest.raises(InputError, match="Give a log"):
         rig.track(tracker)
+
+
+def test_a_video_is_tracked_past_its_damage_and_doubted_if_it_is_cut(tmp_path, caplog):
+    video = film(tmp_path / "left.avi", [texture(0)[:720].astype(np.uint8)] * 5, "mjpeg")
+    whole = video.read_bytes()
+    for damaged, rows in ((with_a_hole(whole, 0.3), 5), (whole[: len(whole) // 2], 3)):
+        video.write_bytes(damaged)
+        tracker, out = rig.Tracker(calibrated()[1]), io.StringIO()
+        rig.track(tracker, None, out, images={"left": video})
+        assert [float(row["time_s"]) for row in rows_of(out.getvalue())] == [*np.arange(rows) / 25]
+        assert ("cut short" in "".join(tracker.calibration.doubts)) == (rows < 5)
+    assert "no whole frame between 0.000 and 0.080 s" in caplog.text
 
 
 def test_a_long_history_stays_small_and_even():
