@@ -27,18 +27,28 @@ def export(
         typer.Option(metavar="W H", help="The images' width and height in pixels, for ROS."),
     ] = None,
     robot_frame: Annotated[
-        str, typer.Option(metavar="NAME", help="What ROS calls the frame of your positions.")
-    ] = "base_link",
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="What ROS calls the frame of your positions, such as base_link, or base for a UR "
+            "controller's. The launch files need it for fixed cameras.",
+        ),
+    ] = None,
     flange_frame: Annotated[
-        str, typer.Option(metavar="NAME", help="What ROS calls the frame whose poses you recorded.")
-    ] = "tool0",
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="What ROS calls the frame whose poses you recorded, such as tool0. The launch "
+            "files need it for wrist cameras.",
+        ),
+    ] = None,
     camera_size: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=WxH", help="One camera's own image size. May be repeated."),
     ] = None,
     tf_static: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="An echo of /tf_static, with the drivers' frames."),
+        typer.Option(metavar="FILE", help="An echo of /tf_static, or the file from `unpack`."),
     ] = None,
     optical_frame: Annotated[
         list[str] | None,
@@ -46,6 +56,13 @@ def export(
             metavar="NAME=FRAME",
             help="A camera's frame in --tf-static. Its pose is then published to the driver's "
             "root frame. May be repeated.",
+        ),
+    ] = None,
+    driver_frame: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=FRAME",
+            help="That root frame, unless it is called as camera_link is. May be repeated.",
         ),
     ] = None,
     as_json: options.AsJson = False,
@@ -58,6 +75,7 @@ def export(
 
     sizes = _matches(camera_size, r"(.+)=(\d{1,9})[xX](\d{1,9})", "--camera-size", "left=1280x720")
     frames = _matches(optical_frame, r"(.+)=(.+)", "--optical-frame", "left=camera_optical_frame")
+    roots = _matches(driver_frame, r"(.+)=(.+)", "--driver-frame", "left=camera_base")
     result = rig.export(
         options.load_calibration(model),
         out,
@@ -68,6 +86,7 @@ def export(
         camera_sizes={name: (int(width), int(height)) for name, width, height in sizes},
         tf_static=tf_static,
         optical_frames=dict(frames),
+        driver_frames=dict(roots),
     )
     if as_json:
         figures = {key: value for key, value in vars(result).items() if key != "cameras"}

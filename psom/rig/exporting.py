@@ -17,7 +17,7 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import span_of
 from psom.rig.io import camera_files, tf_files
 from psom.rig.io.camera_files import UNKNOWN_SIZE, ImageSize
-from psom.rig.io.tf_files import Link
+from psom.rig.io.tf_files import Frames, Link, UnplacedError
 from psom.rig.learners.regularised import fit_camera
 from psom.rig.model.lights import optics_through
 from psom.rig.model.rig_model import RigModel
@@ -26,6 +26,9 @@ from psom.rig.solver.uncertainty import mm_per_reading
 from psom.wording import length_text
 
 _PROBES = 2000
+_LAUNCH_FILES = {"cameras_ros1.launch": 1, "cameras_ros2.launch.xml": 2}
+# What stands for the two mounts while their frames have no name, and the flag that gives each one.
+_UNNAMED = {"robot base": "--robot-frame", "robot flange": "--flange-frame"}
 _TARGETS = ("target_on_flange", "target_in_base")
 _LARGEST_LOSS = 0.01  # of the workspace's diagonal
 _LARGEST_LOSS_IN_ERRORS = 2.0
@@ -69,13 +72,14 @@ def export(
     calibration: Calibration,
     folder: PathLike,
     image_size: ImageSize | None = None,
-    robot_frame: str = "base_link",
+    robot_frame: str | None = None,
     keep: PathLike | None = None,
     *,
-    flange_frame: str = "tool0",
+    flange_frame: str | None = None,
     camera_sizes: Mapping[str, ImageSize] | None = None,
     tf_static: PathLike | None = None,
     optical_frames: Mapping[str, str] | None = None,
+    driver_frames: Mapping[str, str] | None = None,
 ) -> Export:
     """Write each camera's intrinsics and pose into a folder; docs/commands.md lists the files.
 
@@ -83,15 +87,25 @@ def export(
         calibration: its own camera models are used, or else cameras fitted to its nodes.
         folder: made if it is absent. Earlier files of the same names are replaced.
         image_size: width and height in pixels, which a recording does not tell and ROS wants.
-        robot_frame: what ROS calls the frame of the recorded positions.
+        robot_frame: what ROS calls the frame of the recorded positions. No frame is guessed: the
+            launch files are written only if each camera's parent has a name.
         keep: a file that must not be replaced, such as the model's own.
         flange_frame: what ROS calls the frame whose poses were recorded.
         camera_sizes: by camera, a size that differs from `image_size`.
-        tf_static: an echo of ROS's /tf_static, with the frames of the cameras' drivers.
+        tf_static: an echo of ROS's /tf_static, with the frames of the cameras' drivers. The
+            file from `unpack` also names the robot's and the cameras' frames.
         optical_frames: by camera, the frame of its images in `tf_static`. Its pose is then
             published to the driver's root frame.
+        driver_frames: by camera, that root, unless it is called as camera_link is.
     """
-    mounts = tf_files.frame_name(robot_frame), tf_files.frame_name(flange_frame)
+    if tf_static is None and (optical_frames or driver_frames):
+        raise InputError("--optical-frame and --driver-frame need the frames in --tf-static.")
+    frames = Frames() if tf_static is None else tf_files.read_frames(tf_static)
+    given = robot_frame or frames.robot_frame, flange_frame or frames.flange_frame
+    mounts = [
+        tf_files.frame_name(name) if name else unnamed
+        for name, unnamed in zip(given, _UNNAMED, strict=True)
+    ]
     devices = _devices(calibration)
     sizes = _image_sizes(calibration, devices, image_size, camera_sizes or {})
     targets = _targets(calibration.hand_eye)
@@ -107,19 +121,28 @@ def export(
             texts[f"{safe}_camera_info.yaml"] = camera_files.camera_info_yaml(safe, lens, size)
             texts[f"{safe}_open3d.json"] = camera_files.open3d_json(lens, mount2cam, size)
         links[name] = Link(mount, f"{safe}{'_optical' * bool(optics)}_frame", mount2cam.inverse())
-    links, joining = _joined(links, tf_static, optical_frames or {}, mounts)
     for name, (target2holder, scale, on_wrist) in targets.items():
         holder = mounts[not on_wrist]
         texts[f"{names[name]}.yaml"] = camera_files.target_yaml(target2holder, scale, holder)
-        links[name] = Link(holder, names[name], target2holder)
-    nodes = {names[name]: link for name, link in links.items()}
-    texts["cameras_ros1.launch"] = tf_files.launch(nodes, 1)
-    texts["cameras_ros2.launch.xml"] = tf_files.launch(nodes, 2)
+        if holder not in _UNNAMED:
+            links[name] = Link(holder, names[name], target2holder)
+    unplaced, joining = [], list[str]()
+    try:
+        links, joining = _joined(links, frames, optical_frames or {}, driver_frames or {}, mounts)
+        nodes = {names[name]: link for name, link in links.items()}
+        texts |= {file: tf_files.launch(nodes, version) for file, version in _LAUNCH_FILES.items()}
+        for name in targets.keys() - links.keys():
+            flag = _UNNAMED[mounts[not targets[name][2]]]
+            unplaced.append(f"The launch files leave out {name}: give {flag}.")
+    except UnplacedError as cause:
+        unplaced.append(f"No launch files were written: {cause}.")
+        if any(Path(folder, file).exists() for file in _LAUNCH_FILES):
+            unplaced.append(f"The launch files in {folder} are those of an earlier export.")
 
     loss_px, shifts_mm = _losses(calibration, devices)
     loss_mm = float(shifts_mm.mean())
     doubts = (*calibration.doubts, *_misfit(calibration, loss_px, loss_mm))
-    notes = (*_notes(calibration, devices, sizes, loss_mm), *joining)
+    notes = (*_notes(calibration, devices, sizes, loss_mm, unplaced), *joining)
     files = tuple(Path(folder, name) for name in texts)
     refuse_overwriting(files, [keep, tf_static])
     with ExitStack() as all_or_none:
@@ -211,31 +234,46 @@ def _image_sizes(
 
 def _joined(
     links: dict[str, Link],
-    tf_static: PathLike | None,
+    frames: Frames,
     optical_frames: Mapping[str, str],
-    mounts: tuple[str, str],
+    driver_frames: Mapping[str, str],
+    mounts: list[str],
 ) -> tuple[dict[str, Link], list[str]]:
-    """The links with those cameras' moved to their drivers' roots, and notes on that."""
-    if (tf_static is None) == bool(optical_frames):
-        raise InputError(
-            "--tf-static and --optical-frame go together: the first has the drivers' frames, and "
-            "the second says which of them is a camera's."
+    """The links as they fit into the frames that are published already, and notes on that."""
+    tree, optical = frames.tree, {**frames.optical_frames, **optical_frames}
+    for name in {*optical_frames, *driver_frames} - links.keys():
+        raise unknown_name("camera", name, links)
+    known = sorted({*tree, *(link.parent for link in tree.values())})
+    for frame in {*map(tf_files.frame_name, optical_frames.values())} - {*known}:
+        raise unknown_name("frame", frame, known)
+    for name in driver_frames.keys() - optical.keys():
+        raise InputError(f"--driver-frame needs the --optical-frame of {name!r} too.")
+    parents = {link.parent for link in links.values()}
+    if flags := [flag for mount, flag in _UNNAMED.items() if mount in parents]:
+        raise UnplacedError(
+            f"give {' and '.join(flags)}, with ROS's names for the frames of the recorded poses. A "
+            "Universal Robots controller's are base and tool0; its base_link is turned by 180°"
         )
-    tree = {} if tf_static is None else tf_files.read_tree(tf_static)
-    joined, notes, roots = dict(links), [], dict[str, str]()
-    for name, frame in optical_frames.items():
-        if name not in links:
-            raise unknown_name("camera", name, links)
-        optical = links[name]._replace(child=tf_files.frame_name(frame))
-        parent, root, _ = joined[name] = tf_files.to_root(optical, tree, mounts)
-        if roots.setdefault(root, name) != name:
-            raise InputError(
-                f"{roots[root]!r} and {name!r} both hang on {root!r}, which can have one pose. "
-                "Give --optical-frame for one of them; the other gets a frame of its own."
+    joined, notes, owners = {}, [], dict[str, str]()
+    for name, link in links.items():
+        if name in optical:
+            link = link._replace(child=tf_files.frame_name(optical[name]))
+            root = driver_frames.get(name)
+            link = tf_files.to_driver(link, tree, root and tf_files.frame_name(root), mounts)
+        elif link.child in tree and tree[link.child].parent != link.parent:
+            raise UnplacedError(
+                f"{link.child!r} would have two parents, as it hangs on {tree[link.child].parent!r}"
+                f". If it is the frame of the images, give --optical-frame {name}={link.child}"
             )
-        notes.append(f"TF places {name!r} by its driver's frame {root!r}, under {parent!r}.")
-        if root in tree:
-            notes[-1] += f" First stop what now publishes it under {tree[root].parent!r}."
+        if owners.setdefault(link.child, name) != name:
+            raise InputError(
+                f"{owners[link.child]!r} and {name!r} both hang on {link.child!r}, which can have "
+                "one pose. Give --optical-frame for one of them; the other gets a frame of its own."
+            )
+        parent, child, _ = joined[name] = tf_files.in_place(link, tree)
+        if name in optical or child in tree:
+            notes.append(f"TF places {name!r} by the frame {child!r}, under {parent!r}.")
+            notes[-1] += " First stop what publishes it now." * (child in tree)
     return joined, notes
 
 
@@ -289,6 +327,7 @@ def _notes(
     devices: Mapping[str, _Device],
     sizes: Mapping[str, ImageSize],
     loss_mm: float,
+    unplaced: list[str],
 ) -> Iterator[str]:
     flat = span_of(calibration.weights[POSITION].reshape(-1, 3)).ndim == 2
     if flat:
@@ -326,6 +365,7 @@ def _notes(
         )
     if any(device.optics and name not in sizes for name, device in devices.items()):
         yield "The image size is written as 0 by 0. ROS and Open3D need it: give --image-size W H."
+    yield from unplaced
     if not _targets(calibration.hand_eye):
         yield (
             "The recorded positions are taken to be the light's own. If they were the flange's, "

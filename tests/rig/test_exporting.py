@@ -160,7 +160,8 @@ def assert_same_pose(found, true):
 
 def test_wrist_and_fixed_cameras_and_their_targets_hang_on_the_right_frames(tmp_path):
     model = fit(mounted.record(["fixed", "wrist"]), wrist=["wrist"]).model
-    result = export(model, tmp_path, flange_frame="flange")
+    assert "give --flange-frame" in "".join(export(model, tmp_path, None, "base_link").notes)
+    result = export(model, tmp_path, robot_frame="base_link", flange_frame="flange")
     assert_same_pose(stored(tmp_path / "wrist_opencv.yaml")["cam2parent"], mounted.WRIST2FLANGE)
     assert_same_pose(pose_in(tmp_path / "fixed_opencv.yaml"), mounted.BASE2FIXED)
     assert_same_pose(pose_in(tmp_path / "target_on_flange.yaml"), mounted.TARGET2FLANGE)
@@ -251,7 +252,7 @@ def test_a_map_that_is_no_camera_is_doubted(tmp_path):
 
 def test_camera_names_stay_inside_the_folder_and_distinct(tmp_path):
     rig = Rig({"../a b": camera_at(-45), "A-b": camera_at(0), '1"<': camera_at(45)})
-    result = export(model_of(rig.record(grid_mm())), tmp_path / "out")
+    result = export(model_of(rig.record(grid_mm())), tmp_path / "out", robot_frame="base")
     assert sorted(result.files) == sorted((tmp_path / "out").iterdir())
     assert len(ElementTree.parse(result.files[-1]).findall("node")) == 3
 
@@ -259,7 +260,7 @@ def test_camera_names_stay_inside_the_folder_and_distinct(tmp_path):
 def test_nothing_is_written_unless_everything_can_be(tmp_path):
     (tmp_path / "cameras_ros1.launch").mkdir()
     with pytest.raises(InputError, match="not a regular file"):
-        export(model_of(BARREL.record(grid_mm())), tmp_path)
+        export(model_of(BARREL.record(grid_mm())), tmp_path, robot_frame="base")
     assert len(list(tmp_path.iterdir())) == 1
 
 

@@ -1,15 +1,17 @@
 """Static transforms for ROS's tf2, and how they join the tree of a camera's driver."""
 
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 
-from psom.errors import InputError, unknown_name
+from psom.arrays import Floats
+from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.geometry.poses import Pose
-from psom.rig.io.camera_files import yaml_messages
+from psom.rig.io.documents import documents
 from psom.rig.io.tables.options import MM_PER_UNIT
 
 _FRAME_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_/.-]*")
@@ -36,6 +38,25 @@ class Link(NamedTuple):
     child2parent: Pose
 
 
+class Frames(NamedTuple):
+    """What a file says of a robot's frames. Only one from `unpack` has more than the tree.
+
+    Attributes:
+        tree: each frame's static link to its parent.
+        robot_frame, flange_frame: the two frames between which the poses were recorded.
+        optical_frames: by camera, the frame of its images.
+    """
+
+    tree: Mapping[str, Link] = {}
+    robot_frame: str | None = None
+    flange_frame: str | None = None
+    optical_frames: Mapping[str, str] = {}
+
+
+class UnplacedError(InputError):
+    """A link cannot be published without a guess, or without giving a frame a second parent."""
+
+
 def frame_name(name: str) -> str:
     """Without the leading slash that tf2 drops. Nothing in it can break out of a launch file."""
     if not _FRAME_NAME.fullmatch(name.removeprefix("/")):
@@ -52,11 +73,14 @@ def launch(links: Mapping[str, Link], ros_version: int) -> str:
     return _LAUNCH.format(nodes="\n".join(nodes))
 
 
-def read_tree(path: PathLike) -> dict[str, Link]:
-    """Each frame's link to its parent, from an echo of /tf_static in ROS 1 or 2."""
-    tree = {}
-    for message in yaml_messages(path):
+def read_frames(path: PathLike) -> Frames:
+    """From an echo of /tf_static in ROS 1 or 2, or from the file that `frames_yaml` gives."""
+    tree, named = {}, dict[str, Any]()
+    for message in (each for each in documents(path) if isinstance(each, dict)):
         try:
+            named |= {key: str(message[key]) for key in Frames._fields[1:3] if message.get(key)}
+            if optical := message.get("optical_frames"):
+                named["optical_frames"] = {name: str(frame) for name, frame in optical.items()}
             for entry in message.get("transforms", ()):
                 names = entry["header"]["frame_id"], entry["child_frame_id"]
                 xyz_m = np.array([float(entry["transform"]["translation"][a]) for a in "xyz"])
@@ -68,33 +92,86 @@ def read_tree(path: PathLike) -> dict[str, Link]:
                 tree[child] = Link(parent, child, pose)
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(f"{path} has a transform that is incomplete or no pose.") from None
-    if not tree:
+    if not tree and not named:
         raise InputError(f"{path} has no transforms. Save `rostopic echo /tf_static` into it.")
-    return tree
+    return Frames(tree, **named)
 
 
-def to_root(link: Link, tree: Mapping[str, Link], robot_frames: tuple[str, ...]) -> Link:
-    """The link to the root of the driver's frames that leaves the child where this one puts it.
+def frames_yaml(frames: Frames) -> str:
+    """As an echo of /tf_static, after the names that are known."""
+    transforms = [
+        {
+            "header": {"frame_id": parent},
+            "child_frame_id": child,
+            "transform": {
+                "translation": _by_axis(pose.translation_mm / MM_PER_UNIT["m"]),
+                "rotation": _by_axis(pose.quaternion),
+            },
+        }
+        for parent, child, pose in frames.tree.values()
+    ]
+    named = {key: value for key, value in frames._asdict().items() if value and key != "tree"}
+    return yaml.safe_dump(named | {"transforms": transforms}, sort_keys=False)
 
-    The root is the child's last ancestor that is no part of the robot's own tree.
+
+def _by_axis(values: Floats) -> dict[str, float]:
+    return dict(zip("xyzw", values.tolist(), strict=False))
+
+
+def to_driver(
+    link: Link, tree: Mapping[str, Link], driver_frame: str | None, robot_frames: Collection[str]
+) -> Link:
+    """The link to a driver's root frame that leaves the child where this one puts it.
+
+    Unless it is named, the root is the nearest NAME_link above a child NAME_..., as ROS's drivers
+    call theirs. Any other frame above a camera may be a hand or a table.
     """
+    above = lineage(link.child, tree)
+    robot = {frame for start in robot_frames for frame in lineage(start, tree)}
+    if driver_frame is None:
+        links = (at for at in above if at.endswith("_link") and at not in robot)
+        roots = [at for at in links if link.child.startswith(at.removesuffix("link"))]
+        if len(above) > 1 and not roots:
+            raise UnplacedError(
+                f"which of {', '.join(above)} is the root of the camera's driver is not known. "
+                "Give --driver-frame CAMERA=FRAME"
+            )
+        driver_frame = [*roots, link.child][0]
+    if driver_frame not in above:
+        raise InputError(f"{driver_frame!r} is not above {link.child!r}: {', '.join(above)} are.")
+    if driver_frame in robot:
+        raise InputError(f"{driver_frame!r} is a frame of the robot, not of a camera.")
+    driver2child = _to_top(link.child, tree).inverse() @ _to_top(driver_frame, tree)
+    return Link(link.parent, frame_name(driver_frame), link.child2parent @ driver2child)
+
+
+def in_place(link: Link, tree: Mapping[str, Link]) -> Link:
+    """The same pose from the parent that the child has already, as it can have only one."""
     if link.child not in tree:
-        raise unknown_name("frame", link.child, tree)
-    robot = {frame for start in robot_frames for frame in _lineage(start, tree)}
-    if link.child in robot:
-        raise InputError(f"{link.child!r} is a frame of the robot, not of a camera.")
-    for above in _lineage(link.child, tree)[1:]:
-        if above in robot:
-            break
-        pose = link.child2parent @ tree[link.child].child2parent.inverse()
-        link = Link(link.parent, frame_name(above), pose)
-    return link
+        return link
+    parent = tree[link.child].parent
+    if lineage(parent, tree)[-1] != lineage(link.parent, tree)[-1]:
+        raise UnplacedError(
+            f"{link.child!r} would have two parents: it hangs on {parent!r}, which no static "
+            f"transform ties to {link.parent!r}. Stop what publishes it there, and save /tf_static "
+            "again"
+        )
+    given2own = _to_top(parent, tree).inverse() @ _to_top(link.parent, tree)
+    return Link(frame_name(parent), link.child, given2own @ link.child2parent)
 
 
-def _lineage(frame: str, tree: Mapping[str, Link]) -> list[str]:
+def lineage(frame: str, tree: Mapping[str, Link]) -> list[str]:
+    """The frame, its parent, and so on."""
     frames = [frame]
     while frames[-1] in tree:
         frames.append(tree[frames[-1]].parent)
         if len(frames) > len(tree) + 1:
             raise InputError(f"The transforms above {frame!r} form a loop.")
     return frames
+
+
+def _to_top(frame: str, tree: Mapping[str, Link]) -> Pose:
+    frame2top = Pose.shift(np.zeros(3))
+    for child in lineage(frame, tree)[:-1]:
+        frame2top = tree[child].child2parent @ frame2top
+    return frame2top

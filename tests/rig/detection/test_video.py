@@ -20,7 +20,6 @@ KINDS = [
     ("avi", "mjpeg", {}),
     ("mp4", "libx264", {}),
     ("mkv", "libx264", {}),
-    ("mkv", "mjpeg", {}),
 ]
 
 
