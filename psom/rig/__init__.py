@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from psom.rig.geometry.camera import Lens as Lens
     from psom.rig.investment import adapt as adapt
     from psom.rig.investment import invest as invest
-    from psom.rig.io.camera_files import read_lens as read_lens
+    from psom.rig.io.lens_files import read_lens as read_lens
     from psom.rig.io.tables.options import TableOptions as TableOptions
     from psom.rig.io.tables.recordings import read_recording as read_recording
     from psom.rig.io.tables.recordings import write_recording as write_recording
@@ -66,7 +66,7 @@ _MODULES = {
     "point_cloud": "locating",
     "project": "locating",
     "project_file": "locating.streaming",
-    "read_lens": "io.camera_files",
+    "read_lens": "io.lens_files",
     "read_recording": "io.tables.recordings",
     "screen": "diagnosis.screen",
     "track": "tracking.logs",
