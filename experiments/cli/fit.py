@@ -36,7 +36,7 @@ def fit(
         list[str] | None,
         typer.Option(
             metavar="NAME=FILE",
-            help="A camera's lens, as ROS camera_info or OpenCV YAML. May be repeated.",
+            help="A camera's lens, from ROS, OpenCV, Kalibr or RealSense. May be repeated.",
         ),
     ] = None,
     target_mm: Annotated[

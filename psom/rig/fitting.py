@@ -17,7 +17,7 @@ from psom.rig.diagnosis.drift import with_drift_to_come
 from psom.rig.diagnosis.ledger import SetAside
 from psom.rig.diagnosis.screen import Screened, screen
 from psom.rig.geometry.camera import Lens
-from psom.rig.io.camera_files import read_lens
+from psom.rig.io.lens_files import read_lens
 from psom.rig.learners import single
 from psom.rig.learners.hand_eye_fit import Drift
 from psom.rig.pose_fitting import (
@@ -136,7 +136,8 @@ def fit(
     refuse_past_limits(as_recording(recording))
     wrist = [wrist] if isinstance(wrist, str) else list(wrist)
     given = {
-        n: lens if isinstance(lens, Lens) else read_lens(lens) for n, lens in (lenses or {}).items()
+        n: lens if isinstance(lens, Lens) else read_lens(lens, n)
+        for n, lens in (lenses or {}).items()
     }
     for name in {*wrist, *given} - set(recording.cameras):
         raise unknown_name("camera", name, recording.cameras)
