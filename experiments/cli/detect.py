@@ -42,7 +42,9 @@ def detect(
     ] = "",
     poses: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The robot's poses: write a whole recording."),
+        typer.Option(
+            metavar="FILE", help="The robot's poses, or their folder: write a whole recording."
+        ),
     ] = None,
     dark: Annotated[
         list[Path] | None,

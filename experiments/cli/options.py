@@ -41,13 +41,16 @@ Rotation = Annotated[
     str | None,
     typer.Option(
         "--rotation",
-        metavar="rotvec|xyz|ZYX|...",
-        help="What three angles mean: a rotation vector, or an Euler order as SciPy spells it.",
+        metavar="MAKER|rotvec|xyz|...",
+        help="What three angles mean: as from kuka, fanuc, abb, yaskawa, mitsubishi, kawasaki, "
+        "doosan or ur; a rotation vector; or an Euler order as SciPy spells it.",
     ),
 ]
 Poses = Annotated[
     Path | None,
-    typer.Option("--poses", metavar="FILE", help="The robot's log, if it is a file of its own."),
+    typer.Option(
+        "--poses", metavar="FILE", help="The robot's log, or a folder with a file for each pose."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `fit` or `adapt`.")]

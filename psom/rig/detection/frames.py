@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +16,7 @@ from psom.rig.detection.image_files import pixel_count, read_image
 from psom.rig.detection.image_order import image_rows
 from psom.rig.detection.opencv import opencv
 from psom.rig.detection.video import Frame, Video
+from psom.rig.io.file_names import stamp_s
 
 Grey = NDArray[np.uint8]
 Source = Sequence[Path] | Video  # One camera's images.
@@ -24,8 +24,6 @@ T = TypeVar("T")
 
 _MOST_THREADS = 4
 _PIXELS_AT_ONCE = 24_000_000
-# Unix time from 2001 to 2033, in s with a fraction, or in s, ms, µs or ns.
-_STAMP = re.compile(r"(?<![\d.])(1\d{9})(?:\.(\d+)|((?:\d{3}){0,3}))(?!\d)", re.ASCII)
 
 
 def grey_frames(source: PathLike | Video) -> Iterator[Frame]:
@@ -65,12 +63,6 @@ def each_frame(
                 earlier.result()  # So that frames do not pile up in memory.
             results.append((frame._replace(image=None), threads.submit(named, frame)))
     return [(frame, result.result()) for frame, result in results]
-
-
-def stamp_s(name: PathLike) -> float | None:
-    """The Unix time in a file's name."""
-    found = _STAMP.search(Path(name).name)
-    return float(f"{found[1]}.{found[2] or found[3] or 0}") if found else None
 
 
 def as_grey(image: NDArray[Any]) -> Grey:

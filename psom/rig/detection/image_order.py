@@ -3,16 +3,12 @@
 import logging
 import re
 from collections.abc import Sequence
-from decimal import Decimal
-from itertools import pairwise
 from pathlib import Path
 
 from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.detection.image_files import image_files
-
-# A time such as 9.25 or -0.5 is one number, but the parts of a date such as 2024.3.10 are three.
-_NUMBER = re.compile(r"((?:(?<![^/\\])-)?(?:(?<!\d\.)(?<!\d)\d+\.\d+(?!\.?\d)|\d+))", re.ASCII)
+from psom.rig.io.file_names import by_number, unclear_names
 
 
 def image_rows(
@@ -31,14 +27,14 @@ def image_rows(
             file: (str(file), cameras[0]) if len(cameras) == 1 else _split(file, cameras)
             for file in image_files([path])
         }
-        doubts += _unclear_names(list(dict.fromkeys(name for name, _ in named.values())))
-        for file, (name, camera) in sorted(named.items(), key=lambda item: _by_number(item[1][0])):
+        doubts += unclear_names(list(dict.fromkeys(name for name, _ in named.values())))
+        for file, (name, camera) in sorted(named.items(), key=lambda item: by_number(item[1][0])):
             if rows.setdefault(name, {}).setdefault(camera, file) != file:
                 raise InputError(f"{file} and {rows[name][camera]} are the same pose and camera.")
             given[camera].setdefault(name, str(Path(path)))
 
-    order = sorted(rows, key=_by_number)
-    if any(list(names) != sorted(names, key=_by_number) for names in given.values()):
+    order = sorted(rows, key=by_number)
+    if any(list(names) != sorted(names, key=by_number) for names in given.values()):
         longest = max(given.values(), key=len)
         if any(list(own) != [name for name in longest if name in own] for own in given.values()):
             doubts.append("the cameras' files come in different orders")
@@ -71,27 +67,7 @@ def _split(file: Path, cameras: Sequence[str]) -> tuple[str, str]:
     raise InputError(f"The path {file} should name just one of the cameras {', '.join(cameras)}.")
 
 
-def _by_number(name: str) -> list[str | Decimal]:
-    parts = _NUMBER.split(name.lower())
-    return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def _unclear_names(names: list[str]) -> list[str]:
-    """Why the names of a folder's images give no certain order."""
-    stems = sorted((str(Path(name).with_suffix("")) for name in names), key=_by_number)
-    ties = [
-        f"{a} and {b} have one number" for a, b in pairwise(stems) if _by_number(a) == _by_number(b)
-    ]
-    # No program prints the times 1.9 and 1.10 so. They may be ninth and tenth.
-    fractions = {part for stem in stems for part in re.findall(r"\d\.(\d+)", stem)}
-    if len({*map(len, fractions)}) > 1 and any(re.search(r"\d0$", part) for part in fractions):
-        as_counts = sorted(stems, key=lambda stem: _by_number(stem.replace(".", "_")))
-        if as_counts != sorted(stems, key=_by_number):
-            ties.append("1.10 may come before 1.9, as a time does, or after it")
-    return ties
-
-
 def _is_a_shells_order(paths: list[str]) -> bool:
     """Whether they are sorted as text, and not by number. Some locales skip the punctuation."""
     texts = (paths, [re.sub(r"[\W_]", "", path).lower() for path in paths])
-    return any(text == sorted(text) for text in texts) and paths != sorted(paths, key=_by_number)
+    return any(text == sorted(text) for text in texts) and paths != sorted(paths, key=by_number)

@@ -18,8 +18,9 @@ from psom.rig.detection.image_order import image_rows
 from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import Board, as_board
+from psom.rig.io.file_names import frame_numbers, stamp_s
 from psom.rig.io.tables.columns import note
-from psom.rig.io.tables.names import LONE_CAMERA
+from psom.rig.io.tables.names import GIVEN_ANGLES, LONE_CAMERA
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.pairing import frame_keys, is_path, pair
 from psom.rig.io.tables.recordings import MAX_RECORDING_ROWS, read_recording, recording_columns
@@ -69,6 +70,8 @@ class Detected:
             columns |= {f"{camera}_{key}" if camera else key: each for key, each in own.items()}
         if not self.boards and "time_s" in columns:
             columns["time_s"] = columns.pop("time_s")
+        for number, angle_deg in enumerate(() if rows.angles_deg is None else rows.angles_deg.T, 1):
+            columns[f"{GIVEN_ANGLES}{number}_deg"] = angle_deg
         return columns
 
     def _rows(self) -> tuple[Sequence[int], Recording]:
@@ -238,7 +241,7 @@ def _film_rows(
     rows: dict[float, dict[str, _Look]] = {}
     for place, (camera, own) in enumerate(looks.items()):
         file = videos[camera].path
-        first_s = start_s[place % len(start_s)] if start_s else frames.stamp_s(file) or 0.0
+        first_s = start_s[place % len(start_s)] if start_s else stamp_s(file) or 0.0
         for frame, pixels, status in own:
             time_s = round(first_s + (frame.time_s or 0), 4)
             if camera in rows.setdefault(time_s, {}):
@@ -248,12 +251,10 @@ def _film_rows(
 
 
 def _numbers(names: list[str], is_film: bool) -> Sequence[int] | None:
-    """The last number in the names that tells them all apart, unless it is a time."""
-    if not is_film and frames.stamp_s(names[0]):
+    """The frames' numbers in the names, unless these hold times."""
+    if not is_film and stamp_s(names[0]):
         return None
-    found = (re.findall(r"\d+", name if is_film else Path(name).stem)[::-1] for name in names)
-    places = ([*map(int, place)] for place in zip(*found, strict=False))
-    return next((numbers for numbers in places if len(set(numbers)) == len(names)), None)
+    return frame_numbers(names if is_film else [Path(name).stem for name in names])
 
 
 def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) -> Recording:

@@ -80,7 +80,7 @@ def _arrays(path: PathLike) -> Any:
         if isinstance(loaded, np.ndarray):
             if loaded.size > MAX_ARRAY_NUMBERS:
                 raise InputError(f"{path} is past the limit of {MAX_ARRAY_NUMBERS:,} numbers.")
-            return np.array(loaded)
+            return np.array(loaded, ndmin=1)
         arrays = {}
         with loaded:
             for name, member in zip(loaded.files, loaded.zip.infolist(), strict=True):

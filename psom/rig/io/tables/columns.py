@@ -8,6 +8,7 @@ from typing import NamedTuple
 from psom.errors import InputError
 from psom.rig.io.tables.header import Header
 from psom.rig.io.tables.names import (
+    GIVEN_ANGLES,
     LETTER,
     LONE_CAMERA,
     ORIENTATION,
@@ -16,9 +17,15 @@ from psom.rig.io.tables.names import (
     TIME,
     camera_key,
     may_be_height,
-    meaning_of,
+    meanings_of,
 )
-from psom.rig.io.tables.options import DEG_PER_UNIT, MM_PER_UNIT, S_PER_UNIT, TableOptions
+from psom.rig.io.tables.options import (
+    DEG_PER_UNIT,
+    MITSUBISHI,
+    MM_PER_UNIT,
+    S_PER_UNIT,
+    TableOptions,
+)
 from psom.rig.recording import JOINTS, POSITION
 
 PIXEL_PARTS = ("u", "v", "depth")
@@ -28,8 +35,8 @@ MAX_MAGNITUDE = 1e9
 _NAMES_LISTED = 20
 _VECTOR = re.compile(r"[\w.]*[(\[{].*\d|[-\d.]+[,; ] ?[-\d.]+[,; ]|[-\d.]+(;|,? )[-\d]")
 _MAX_STAMP_S = 1e11
-# Each form of an orientation, with the angles in the order of their axes. A bare letter of KUKA's
-# or FANUC's counts only beside the other two.
+# Each form of an orientation, with the angles in the order of their axes. A bare letter counts only
+# beside the other two. A, B and C are listed as KUKA means them; see `angle_order`.
 _FORMS = (
     {part: f"q{part}" for part in "xyzw"},
     {f"r{part}": f"q{part}" for part in "xyzw"},
@@ -37,7 +44,10 @@ _FORMS = (
     {part: f"{part}_deg" for part in ("rx", "ry", "rz")},
     {part: f"{part}_deg" for part in ("roll", "pitch", "yaw")},
 )
-_LETTER_FORMS = [{LETTER + letter: letter for letter in letters} for letters in ("cba", "wpr")]
+_LETTER_FORMS = [
+    {LETTER + letter: letter for letter in letters}
+    for letters in ("cba", "wpr", "oat", ("ex", "ey", "ez"))
+]
 
 note = logging.getLogger("psom").warning
 
@@ -56,9 +66,8 @@ class Columns:
 
     def __init__(self, header: Header, options: TableOptions, source: str) -> None:
         self._header, self._names, self._options = header, header.names, options
-        self._where = f"{source}, line {header.line}"
-        meanings = map(meaning_of, header.meant)
-        self._meanings = {place: found for place, found in enumerate(meanings) if found}
+        self.where = f"{source}, line {header.line}" if header.line else source
+        self._meanings = meanings_of(header.meant, options.vendor)
 
     def label(self, variable: str) -> int | None:
         """The place of the set-up's, the frame's or the point's label."""
@@ -102,6 +111,17 @@ class Columns:
                 raise self._alone(present, missing, "orientation")
         return []
 
+    def angle_order(self) -> slice:
+        """Takes the flange's three angles to the order of `from_angles`."""
+        parts = [self._meanings[column.place].part for column in self.orientation()]
+        axes = self._options.convention
+        starts_at_a = self._options.vendor == MITSUBISHI or axes[:1] == axes[2:]
+        return slice(None, None, -1 if starts_at_a and parts == [*_LETTER_FORMS[0]] else 1)
+
+    def given_angles(self) -> list[Column]:
+        places = self._places(GIVEN_ANGLES)
+        return [Column(places[part]) for part in "123"] if len(places) == 3 else []
+
     def sensors(self, wanted: Collection[str] | None = None) -> dict[str, list[Column]]:
         """Per pose sensor its position and orientation; of the `wanted` ones, if there are any."""
         spelling = self._spellings(ORIENTATION)
@@ -114,7 +134,7 @@ class Columns:
             if not self._places(POSITION, key):
                 present = list(self._places(ORIENTATION, key).values())
                 if len(present) == 1:
-                    note(f"{self._where}: column {self._names[present[0]]!r} is not used.")
+                    note(f"{self.where}: column {self._names[present[0]]!r} is not used.")
                     continue
                 rules = (f"--column '{self._names[at]}={self._own_name(at)}'" for at in present)
                 rename = f"If it is the flange's, give {' '.join(rules)}. "
@@ -133,8 +153,9 @@ class Columns:
         if len(places) == 4 and not unit and not self._meanings[by_number[numbers[0]]].unit:
             first = self._names[by_number[numbers[0]]]
             raise self._error(
-                f"column {first!r} has no unit. For four joints, give --angle-unit rad|deg. For a "
-                f"quaternion, name each of its parts, as in --column '{first}=qw' if w is first."
+                f"column {first!r} has no unit. For four joints, give --angle-unit rad|deg. For "
+                "a quaternion, give --rotation abb if it is ABB's, with w first, or name each of "
+                f"its parts, as in --column '{first}=qx'."
             )
         return [self._scaled(by_number[n], DEG_PER_UNIT, unit, "--angle-unit") for n in numbers]
 
@@ -246,6 +267,8 @@ class Columns:
         self, place: int, scales: Mapping[str, float], given: str | None, flag: str
     ) -> Column:
         unit, name = self._meanings[place].unit or given, self._names[place]
+        if unit is None and not self._header.line:
+            raise self._error(f"its {name} has no unit. Give {flag} {'|'.join(scales)}.")
         if unit is None:
             raise self._error(
                 f"column {name!r} has no unit. Add it to the name, as in {name}_{[*scales][-1]}, "
@@ -277,4 +300,4 @@ class Columns:
         )
 
     def _error(self, cause: str) -> InputError:
-        return InputError(f"{self._where}: {cause}")
+        return InputError(f"{self.where}: {cause}")

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, zip_longest
 from typing import Any
 
@@ -18,7 +18,7 @@ COMMENT_MARKS = ("#", "%", "//", "```")
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 5
 _UNITS = {*MM_PER_UNIT, *DEG_PER_UNIT, *S_PER_UNIT, "px", "°"}
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,10 @@ class Header:
         vectors: the sizes of the cells that hold vectors, by their place in a row as written.
         separator: the character between cells.
         texts: the header's lines.
-        line: the number of the line with the names.
+        line: the number of the line with the names, or 0 if the file has no such line.
         last_line: the number of the last line before the rows.
         sample: the cells of the first row.
+        origins: what messages call each row, if the rows are not lines of a text.
     """
 
     names: tuple[str, ...]
@@ -44,6 +45,7 @@ class Header:
     line: int
     last_line: int
     sample: tuple[str, ...]
+    origins: Sequence[str] = ()
 
 
 def cell_reader(lines: Iterable[str], separator: str) -> Any:
@@ -66,7 +68,7 @@ def with_whole_vectors(cells: list[str], separator: str) -> list[str]:
 def is_row(line: str) -> bool:
     """Whether a line holds numbers rather than names."""
     words = re.findall(rf'[^{_SEPARATORS}\s"()[\]]+', line)
-    numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
+    numbers = sum(bool(NUMBER.fullmatch(word)) for word in words)
     return 2 * numbers > len(words) and not line.lstrip().startswith(COMMENT_MARKS)
 
 
@@ -77,7 +79,7 @@ def find_header(lines: Sequence[str], columns: Mapping[str, str], source: str) -
         if best_score[0] >= 2 and is_row(line):
             break
         guess = _separator(line, lines[index + 1 : index + 1 + _SAMPLE_ROWS])
-        words = [name for name in _names(line, guess) if name and not _NUMBER.fullmatch(name)]
+        words = [name for name in _names(line, guess) if name and not NUMBER.fullmatch(name)]
         is_comment = line.lstrip().startswith(COMMENT_MARKS)
         score = (_known(renamed(words, columns)), not is_row(line), not is_comment, len(words))
         if words and score > best_score:
@@ -91,6 +93,16 @@ def find_header(lines: Sequence[str], columns: Mapping[str, str], source: str) -
     below = [_split(row, separator) for row in lines[last + 1 :][:_SAMPLE_ROWS] if row.strip()]
     if _has_unnamed_index(len(names), below):
         names.insert(0, "")
+    header = header_of(names, below[0] if below else [], separator, columns)
+    return replace(
+        header, texts=frozenset(lines[first : last + 1]), line=best + 1, last_line=last + 1
+    )
+
+
+def header_of(
+    names: Sequence[str], first_row: list[str], separator: str, columns: Mapping[str, str]
+) -> Header:
+    """Of a table whose first line is a row."""
     parts = [
         [part.strip() for part in new.split(",")] if new != old else [old]
         for old, new in zip(names, renamed(names, columns), strict=True)
@@ -100,10 +112,10 @@ def find_header(lines: Sequence[str], columns: Mapping[str, str], source: str) -
         meant=tuple(part for each in parts for part in each),
         vectors={place: len(each) for place, each in enumerate(parts) if len(each) > 1},
         separator=separator,
-        texts=frozenset(lines[first : last + 1]),
-        line=best + 1,
-        last_line=last + 1,
-        sample=tuple(with_whole_vectors(below[0], separator)) if below else (),
+        texts=frozenset(),
+        line=0,
+        last_line=0,
+        sample=tuple(with_whole_vectors(first_row, separator)),
     )
 
 
@@ -118,7 +130,7 @@ def _joined_names(lines: Sequence[str], best: int, separator: str) -> tuple[list
     for line in lines[best + 1 : best + 1 + _SAMPLE_ROWS]:
         cells = _split(line, separator)
         pairs = list(zip_longest(names, cells, fillvalue=""))
-        if line.startswith((*COMMENT_MARKS, lines[best])) or any(map(_NUMBER.fullmatch, cells)):
+        if line.startswith((*COMMENT_MARKS, lines[best])) or any(map(NUMBER.fullmatch, cells)):
             break
         if sum(cell.strip("()[]").lower() in _UNITS for cell in cells) >= 2:
             names = [_with_unit(name, cell.strip("()[]")) for name, cell in pairs[: len(names)]]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from psom.rig.io.tables.options import ABB
 from psom.rig.recording import JOINTS, POSITION
 from psom.text import plain_text
 
@@ -12,6 +13,8 @@ FRAME = "frame"
 TIME = "time"
 POINT = "point"
 ORIENTATION = "orientation"
+# The angles from which `detect` made a quaternion. With them, a fit can try other conventions.
+GIVEN_ANGLES = "given_angle"
 PIXELS = "pixels"
 LONE_CAMERA = "camera"
 LETTER = "angle_"  # Starts the part of a column such as KUKA's A, which may be anything else too.
@@ -31,18 +34,23 @@ _UNIT_WORDS = {
 _UNIT_WORD = re.compile(
     f"_(?:{'|'.join(f'(?P<{unit}>{word})' for unit, word in _UNIT_WORDS.items())})$", re.IGNORECASE
 )
+# What stands before the robot's x, y and z in ROS's messages, and in files that follow them.
+_MESSAGE = re.compile(
+    r"(?i)(?:.+_)?(?:pose_position|transform_translation)|pos(?:ition)?|translation"
+)
 _PATTERNS = [
     (SETUP, r"set[-_]?up"),
     (FRAME, "frame"),
     (POINT, "point"),
     (TIME, "(?:time|t|timestamp|stamp)_(?P<unit>s|ms|us|ns)"),
     (JOINTS, rf"(?:q|j|joint)_?(?P<part>\d{{1,3}}){_ANGLE}"),
-    (ORIENTATION, r"(?:.+_)?orientation_(?P<part>[xyzw])"),
+    (GIVEN_ANGLES, f"{GIVEN_ANGLES}(?P<part>[123])_(?P<unit>deg)"),
+    (ORIENTATION, r"(?:.+_)?(?:orientation|transform_rotation)_(?P<part>[xyzw])"),
     (ORIENTATION, rf"{_OWNER}(?:q|quat|quaternion)_?(?P<part>[xyzw])"),
     (ORIENTATION, rf"{_OWNER}(?P<part>r[xyzw]|roll|pitch|yaw){_ANGLE}"),
     (ORIENTATION, rf"{_OWNER}(?:rot|rotation|rotvec|rvec|euler)_?(?P<axis>[xyzw]){_ANGLE}"),
     (ORIENTATION, rf"{_OWNER}(?P<part>r[123][123])"),
-    (ORIENTATION, rf"(?P<letter>[abcwpr]){_ANGLE}"),
+    (ORIENTATION, rf"(?P<letter>[abcwprot]|e[xyz]){_ANGLE}"),
     (POSITION, rf"{_OWNER}(?P<part>[xyz]){_LENGTH}"),
     (PIXELS, r"(?P<part>[uv])(?:_?(?P<number>\d+))?(?:_px)?"),
     (PIXELS, rf"(?P<part>depth)(?:_?(?P<number>\d+))?{_LENGTH}"),
@@ -82,6 +90,18 @@ def meaning_of(name: str) -> Meaning | None:
                 part = f"r{found['axis']}"
             return Meaning(variable, part.lower(), camera, unit or None)
     return None
+
+
+def meanings_of(names: Sequence[str], vendor: str) -> dict[int, Meaning]:
+    """By place, with what only the whole header or the robot's maker can tell."""
+    found = {place: each for place, each in enumerate(map(meaning_of, names)) if each}
+    has_position = any(each.variable == POSITION and not each.camera for each in found.values())
+    for place, each in found.items():
+        if each.variable == POSITION and not has_position and _MESSAGE.fullmatch(each.camera):
+            found[place] = each._replace(camera="")
+        elif vendor == ABB and re.fullmatch("q_?[1-4]", names[place], re.IGNORECASE):
+            found[place] = Meaning(ORIENTATION, "wxyz"[int(each.part) - 1], "", None)
+    return found
 
 
 def may_be_height(name: str) -> bool:

@@ -53,7 +53,9 @@ class Numbers:
 
     def _cell(self, cells: Cells, row: int, place: int) -> str:
         name, text = self._header.names[place], cells.columns[place][row]
-        return f"line {cells.lines[row]}, column {name!r}: {text.strip()[:40]!r}"
+        line, origins = cells.lines[row], self._header.origins
+        where = origins[line - 1] if origins else f"line {line}"
+        return f"{where}, column {name!r}: {text.strip()[:40]!r}"
 
     def _note_mark(self, cells: Cells, tidy: dict[int, Sequence[str]], mark: str) -> None:
         marked = {

@@ -4,17 +4,19 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import from_angles
+from psom.rig.io.tables.options import VENDORS
 from psom.rig.io.tables.table import Block
 
 NEEDS_CONVENTION = (
-    "is one of three angles, which robots define in different ways. Give --rotation rotvec "
-    "(Universal Robots), xyz (roll, pitch and yaw; KUKA, FANUC, Yaskawa) or another Euler order"
+    "is one of three angles, which robots define in different ways. Give --rotation with the "
+    f"robot's maker ({', '.join(VENDORS)}), rotvec, xyz (roll, pitch and yaw) or another "
+    "Euler order"
 )
 
 _ROUNDING = 0.02  # What two decimals can do to a unit length.
 
 
-def quaternions(values: Floats, rotation: str | None, block: Block, place: int) -> Floats:
+def quaternions(values: Floats, rotation: str, block: Block, place: int) -> Floats:
     """Unit quaternions from rows of 4, 9 or 3 values; NaN for a blank row.
 
     `place` is that of the first column, by which a message names a row that is no rotation.
@@ -42,5 +44,5 @@ def quaternions(values: Floats, rotation: str | None, block: Block, place: int) 
         result[given] = turns.as_quat()
     else:
         block.refuse(given & (not rotation), place, NEEDS_CONVENTION)
-        result[given] = from_angles(values[given], str(rotation))
+        result[given] = from_angles(values[given], rotation)
     return result

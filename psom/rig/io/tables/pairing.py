@@ -96,6 +96,7 @@ def interpolated(seen: Recording, log: Recording) -> Recording:
     return seen.replace(
         position_mm=poses.translation_mm,
         orientation=None if log.orientation is None else poses.quaternion,
+        angles_deg=None if log.angles_deg is None else log.angles_deg[nearest],
         joints_deg=path.joints_deg(known_s),
         setup=seen.setup if (seen.setup != "").any() else log.setup[nearest],
         robot_log=log,

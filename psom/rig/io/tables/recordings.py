@@ -57,7 +57,7 @@ def read_recording(
         options: other column names, units that the header lacks, and conventions.
         cameras: a model's cameras, each with its size: 2, 3 with depth, or 7 for a pose sensor.
             The result then has just these, blank where the file lacks them.
-        poses: the robot's log, if `path` holds only what the cameras saw.
+        poses: the robot's log or a folder of its poses, if `path` holds only what the cameras saw.
     """
     paths = [path] if poses is None else [path, poses]
     for file in map(Path, paths):
@@ -65,7 +65,7 @@ def read_recording(
             raise InputError(
                 f"{file} has {size:,} bytes; the limit for a recording is {MAX_RECORDING_BYTES:,}."
             )
-    with open_tables(options, *paths) as (table, *logs):
+    with open_tables(options, *paths, of_poses=cameras == {}) as (table, *logs):
         wanted = EVERYTHING - ROBOT if logs else EVERYTHING
         rows = _whole(read_rows(table, wanted, cameras, complete=True), table.source)
         for log in logs:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from psom.arrays import Flags, Floats
 from psom.errors import InputError
+from psom.rig.geometry.poses import from_angles
 from psom.rig.io.tables.columns import POSE_SIZE, Column, note
-from psom.rig.io.tables.names import FRAME, ORIENTATION, POINT, SETUP, TIME
+from psom.rig.io.tables.names import FRAME, GIVEN_ANGLES, ORIENTATION, POINT, SETUP, TIME
 from psom.rig.io.tables.orientations import NEEDS_CONVENTION, quaternions
 from psom.rig.io.tables.table import Block, Table
 from psom.rig.recording import JOINTS, POSITION, Recording
@@ -22,6 +23,7 @@ MAX_LABEL_CHARACTERS = 200
 POSE_IN = "pose in "
 
 _CONSTANT_DEG = 0.05  # A controller's jitter; 0.2 mm at the end of a 200 mm tool.
+_SAME_TURN = 0.996  # cos(10° / 2); a robot turns less than that between two stamps of its log.
 _CAMERA = "camera "  # Keeps a camera's name apart from those of the other variables.
 
 
@@ -60,9 +62,10 @@ def read_rows(
     for reserved in {POSITION, JOINTS} & set(sizes):
         raise InputError(f"{table.source}: a camera cannot be called {reserved!r}.")
     # A light at one orientation needs no convention, as the orientation is then of no use.
-    in_angles = len(variables.get(ORIENTATION, ())) == 3
-    unnamed = in_angles and not table.options.rotation
+    in_angles, convention = len(variables.get(ORIENTATION, ())) == 3, table.options.convention
+    unnamed = in_angles and not convention
     unused = unnamed and POINT not in variables and POSE_SIZE not in sizes.values()
+    order = table.columns.angle_order() if in_angles else slice(None)
     first_deg = np.empty((0, 3))
     for block in table.blocks(variables):
         values = block.values
@@ -80,7 +83,10 @@ def read_rows(
                 block.refuse(turned, place, NEEDS_CONVENTION)
                 orientation = None
             else:
-                orientation = quaternions(orientation, table.options.rotation, block, place)
+                orientation = quaternions(orientation[:, order], convention, block, place)
+        angles_deg = values[ORIENTATION] if convention and in_angles else values.get(GIVEN_ANGLES)
+        if convention and GIVEN_ANGLES in values and POSE_SIZE not in sizes.values():
+            _refuse_second_reading(table, values[GIVEN_ANGLES], values[ORIENTATION])
         labels = {
             name: _labels(block, at, seen & (complete and name == SETUP))
             for name in (SETUP, FRAME, POINT)
@@ -94,7 +100,7 @@ def read_rows(
             block.lines,
             table.source,
             orientation=orientation,
-            angles_deg=values[ORIENTATION] if table.options.rotation and in_angles else None,
+            angles_deg=angles_deg,
             point=labels.get(POINT),
             point_mm=_in_space(values[POINT]) if POINT in values else None,
             frame=labels.get(FRAME),
@@ -118,6 +124,8 @@ def _variables(
         TIME: columns.time,
     }
     variables = {name: lookup() for name, lookup in lookups.items() if name in wanted}
+    if len(variables.get(ORIENTATION, ())) == 4:
+        variables[GIVEN_ANGLES] = columns.given_angles()
     if cameras is None:
         found = columns.pixels() | columns.sensors()
     else:
@@ -145,13 +153,26 @@ def _reading(
     if size == POSE_SIZE and read.size:
         read[np.isnan(read).any(axis=1) | ~read[:, :3].any(axis=1)] = np.nan
         place = variables[_CAMERA + name][3].place
-        turns = quaternions(read[:, 3:], table.options.rotation, block, place)
+        turns = quaternions(read[:, 3:], table.options.convention, block, place)
         return np.hstack([read[:, :3], turns])
     if read.shape[1] < size:
         read = np.pad(read, [(0, 0), (0, size - read.shape[1])], constant_values=np.nan)
     depth = read[:, 2:]
     depth[depth == 0] = np.nan
     return read
+
+
+def _refuse_second_reading(table: Table, given_deg: Floats, xyzw: Floats) -> None:
+    """`detect` interpolates poses and labels points by them, so the angles alone cannot mend it."""
+    known = ~np.isnan(given_deg).any(axis=1)
+    for angles_deg in (given_deg[known], given_deg[known, ::-1]):
+        cosines = (from_angles(angles_deg, table.options.convention) * xyzw[known]).sum(axis=1)
+        if (abs(cosines) > _SAME_TURN).all():
+            return
+    raise InputError(
+        f"{table.source} holds the quaternions that `detect` made with another --rotation. Run "
+        f"`detect` again with --rotation {table.options.rotation}."
+    )
 
 
 def _in_space(places: Floats) -> Floats:

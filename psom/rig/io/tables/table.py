@@ -5,19 +5,22 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, compress
+from typing import TextIO
 
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
 from psom.errors import InputError
 from psom.files import PathLike
+from psom.rig.io.tables import pose_files, pose_lists
 from psom.rig.io.tables.bulk import read_plain
 from psom.rig.io.tables.cells import Cells, cells_of, text_blocks
 from psom.rig.io.tables.columns import MAX_MAGNITUDE, Column, Columns
-from psom.rig.io.tables.header import find_header, is_row
+from psom.rig.io.tables.header import Header, find_header, header_of, is_row
 from psom.rig.io.tables.names import ORIENTATION, PIXELS, match_name, meaning_of
 from psom.rig.io.tables.numbers import Numbers
-from psom.rig.io.tables.options import DEG_PER_UNIT, MM_PER_UNIT, TableOptions
+from psom.rig.io.tables.options import DEG_PER_UNIT, KUKA, MM_PER_UNIT, TableOptions
+from psom.rig.io.tables.pose_lists import PoseRows
 from psom.rig.recording import JOINTS, POSITION
 from psom.text import open_text
 
@@ -45,23 +48,13 @@ class Block:
 class Table:
     """Look variables up in `columns`, then read them once with `blocks`."""
 
-    def __init__(self, texts: Iterator[str], options: TableOptions, source: str) -> None:
-        self.source, self.options = source, options
-        # The first lines go their own way: they hold the header, and show the decimal mark.
-        lines: list[str] = []
-        for text in texts:
-            lines += text.split("\n", MAX_HEADER_LINE - len(lines))
-            if len(lines) > MAX_HEADER_LINE or any(map(is_row, lines[-1 - text.count("\n") :])):
-                break
-        self.header = find_header(lines[:MAX_HEADER_LINE], options.columns, source)
-        self.columns = Columns(self.header, options, source)
-        self.numbers = Numbers(self.header, source)
-        below = lines[self.header.last_line :]
-        start = "\n".join(below[:-1])
-        apart = len(below) > 1 and "\n" in below[-1] and start.count('"') % 2 == 0
-        self._texts = chain(
-            [start, below[-1]] if apart else ["\n".join(below)][: len(below)], texts
-        )
+    def __init__(
+        self, header: Header, texts: Iterator[str], options: TableOptions, source: str
+    ) -> None:
+        """`texts` are blocks of whole lines, from the one after the header on."""
+        self.header, self._texts, self.options, self.source = header, texts, options, source
+        self.columns = Columns(header, options, source)
+        self.numbers = Numbers(header, source)
 
     def blocks(self, variables: Mapping[str, list[Column]]) -> Iterator[Block]:
         columns = {column.place: column for part in variables.values() for column in part}
@@ -103,11 +96,16 @@ class Table:
 
 @contextmanager
 def open_tables(
-    options: TableOptions, path: PathLike, *logs: PathLike, live: bool = False
+    options: TableOptions,
+    path: PathLike,
+    *logs: PathLike,
+    live: bool = False,
+    of_poses: bool = False,
 ) -> Iterator[list[Table]]:
     """Open a command's table, and the robot's log if it is apart. A flag may be for either.
 
-    With `live`, a block is one line and comes as soon as it is written, as a pipe needs.
+    With `live`, a block is one line and comes as soon as it is written, as a pipe needs. A log may
+    be a list of poses without a header, and with `of_poses` so may the first table.
     """
     # The x and y that a rule turns into pixels in the one file are a position in the other.
     for_robot = {old: new for old, new in options.columns.items() if not _names_pixels(new)}
@@ -115,14 +113,60 @@ def open_tables(
     if [str(file) for file, _ in files].count("-") > 1:
         raise InputError("Only one table can come from standard input.")
     with ExitStack() as stack:
-        tables = [
-            Table(
-                text_blocks(stack.enter_context(open_text(file)), str(file), live), own, str(file)
-            )
-            for file, own in files
-        ]
+        tables = []
+        for place, (file, own) in enumerate(files):
+            if pose_files.is_no_table(file, is_log := of_poses or place > 0):
+                tables.append(_pose_table(pose_files.read(file), own, str(file)))
+            else:
+                stream = stack.enter_context(open_text(file))
+                tables.append(_text_table(stream, own, str(file), live, is_log))
         _refuse_idle_flags(tables, options)
         yield tables
+
+
+def _text_table(
+    stream: TextIO, options: TableOptions, source: str, live: bool, of_poses: bool
+) -> Table:
+    # The first lines go their own way: they hold the header, and show the decimal mark.
+    texts, lines = text_blocks(stream, source, live), list[str]()
+    for text in texts:
+        lines += text.split("\n", MAX_HEADER_LINE - len(lines))
+        if len(lines) > MAX_HEADER_LINE or any(map(is_row, lines[-1 - text.count("\n") :])):
+            break
+    if of_poses and pose_lists.has_no_header(lines[:MAX_HEADER_LINE], options.columns):
+        return _pose_table(pose_lists.read(chain(lines, texts), source), options, source)
+    header = find_header(lines[:MAX_HEADER_LINE], options.columns, source)
+    below = lines[header.last_line :]
+    start = "\n".join(below[:-1])
+    apart = len(below) > 1 and "\n" in below[-1] and start.count('"') % 2 == 0
+    first = [start, below[-1]] if apart else ["\n".join(below)][: len(below)]
+    return Table(header, chain(first, texts), options, source)
+
+
+def _pose_table(poses: PoseRows, options: TableOptions, source: str) -> Table:
+    """Poses from another form of file, as if they had been saved as a table."""
+    if poses.rotation:
+        if options.convention not in ("", poses.rotation):
+            raise InputError(
+                f"{source} is in a format that has --rotation {poses.rotation}, not "
+                f"{options.rotation}."
+            )
+        options = replace(options, rotation=poses.rotation)
+    keys = list(dict.fromkeys(key for row in poses.rows for key in row))
+    rows = [[row.get(key, "") for key in keys] if row else [] for row in poses.rows]
+    angles = "ABC" if options.vendor == KUKA else ("rx", "ry", "rz")
+    names = [dict(zip(pose_lists.ANGLES, angles, strict=True)).get(key, key) for key in keys]
+    header = header_of(names, next(filter(None, rows)), "\t", options.columns)
+    text = "\n".join("\t".join(row) for row in rows)
+    table = Table(replace(header, origins=poses.origins), iter([text]), options, source)
+    unknown = [name for name in header.meant if name and not meaning_of(name)]
+    if unknown and table.columns.has(POSITION) and not table.columns.has(ORIENTATION):
+        raise InputError(
+            f"{source} has no orientation under a known name. {table.columns.listing()} Name its "
+            f"parts in their order, as in --column '{unknown[0]}=qx,qy,qz,qw', or drop the keys "
+            f"that are none: --column '{unknown[0]}='."
+        )
+    return table
 
 
 def _names_pixels(names: str) -> bool:
@@ -132,7 +176,7 @@ def _names_pixels(names: str) -> bool:
 
 def _refuse_idle_flags(tables: list[Table], options: TableOptions) -> None:
     """A flag that fits no column is a mistake in the one or in the other."""
-    where = " and ".join(f"{table.source}, line {table.header.line}" for table in tables)
+    where = " and ".join(table.columns.where for table in tables)
     for pattern in options.columns:
         if not any(match_name(pattern, name) for table in tables for name in table.header.names):
             listing = " ".join(table.columns.listing() for table in tables)
