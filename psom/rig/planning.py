@@ -165,7 +165,7 @@ class PosePlan:
 
     def form(self, rotation: str | None = None) -> dict[str, Any]:
         """The columns of a table of poses: quaternions, or angles as `TableOptions` names them."""
-        poses, rotation = self.flange2base, TableOptions(rotation=rotation).rotation
+        poses, rotation = self.flange2base, TableOptions(rotation=rotation).convention
         columns = position_columns(poses.translation_mm)
         if rotation == ROTATION_VECTOR:
             columns |= dict(zip(("rx_rad", "ry_rad", "rz_rad"), log(poses.rotation).T, strict=True))

@@ -19,6 +19,12 @@ _ALIKE = 1.2  # times the least misfit: causes within it fit equally well
 _FITS = 0.2  # in rad or as a share of the motion, by a first guess with a rough lens
 _LIGHT_FITS = 0.02  # Trying a light's rays takes long, so rays that fit this well are left alone.
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
+_FROM_THE_LAST = {
+    "ZYZ": "read with --rotation ZYZ, as Doosan's A, B, C are",
+    "xyz": "in reverse order: give --rotation mitsubishi for columns A, B, C and --rotation kuka "
+    "for a list without a header, or else swap the names of the first and the last",
+    "rotvec": "in reverse order, the turn about z first, with --rotation rotvec",
+}
 _OTHER_UNITS = 4.0  # A printed size is never off by so much.
 _NEAR_A_UNIT = 0.25  # in the log; a first guess of the size is seldom further off
 _MIRRORED = (
@@ -106,11 +112,7 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
         Pose(poses.rotation.mT, position_mm),
     )
 
-    log = recording.robot_log
     angles_deg = None if recording.angles_deg is None else recording.angles_deg[rows]
-    if log and log.angles_deg is not None and log.time_s is not None and frames.time_s is not None:
-        nearest = np.searchsorted(log.time_s, frames.time_s[witness.used])
-        angles_deg = log.angles_deg[nearest.clip(max=len(log) - 1)]
     if angles_deg is None:
         for shift, first, columns in ((-1, "w", "qw,qx,qy,qz"), (1, "y", "qy,qz,qw,qx")):
             turned = Pose.from_quaternion(
@@ -123,6 +125,10 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
             yield cause, turned
             yield f"{cause} Also, it seems that {other}", turned.inverse()
     else:
+        # Tables list A, B, C from C on, as KUKA's A is about z. Other makers start at A.
+        for convention, advice in _FROM_THE_LAST.items():
+            turned = Pose.from_quaternion(from_angles(angles_deg[:, ::-1], convention), position_mm)
+            yield f"the angles are {advice}.", turned
         for convention in _CONVENTIONS:
             also = (
                 f" ({convention[::-1].upper()} is the same)"
@@ -131,13 +137,10 @@ def _readings(recording: Recording, frames: Frames, witness: Witness) -> Iterato
             )
             cause = f"the angles are read with --rotation {convention}{also}."
             yield cause, Pose.from_quaternion(from_angles(angles_deg, convention), position_mm)
-        mistakes = {
-            "in radians, and named rx_rad, ry_rad, rz_rad": np.degrees(angles_deg),
-            "in reverse order, the turn about z first": angles_deg[:, ::-1],
-        }
-        for convention, (mistake, meant_deg) in product(_CONVENTIONS[:2], mistakes.items()):
-            turned = Pose.from_quaternion(from_angles(meant_deg, convention), position_mm)
-            yield f"the angles are {mistake}, with --rotation {convention}.", turned
+        for convention in _CONVENTIONS[:2]:
+            xyzw = from_angles(np.degrees(angles_deg), convention)
+            cause = "the angles are in radians, and named rx_rad, ry_rad, rz_rad, with --rotation"
+            yield f"{cause} {convention}.", Pose.from_quaternion(xyzw, position_mm)
     for step in (1, -1, 2, -2) if frames.trajectory is None else ():
         side = f"{abs(step)} {'later' if step > 0 else 'earlier'}"
         shifted = frames.flange2base[(witness.used + step) % len(frames)]
