@@ -26,6 +26,7 @@ def board(
     dots:7x5:20[:large|:staggered]                   dots, the mm between them
     aruco:40[:4x4_50][:id=0]                         one tag, the mm of its black square
     apriltag:3x2:40[:10][:36h11][:id=0]              a grid of tags, their mm, the gaps' mm
+    aprilgrid:6x6:60[:18][:36h11][:id=0]             the same, as Kalibr draws it
     """
     from psom import rig
     from psom.rig.geometry.targets import as_board

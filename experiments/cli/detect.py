@@ -50,6 +50,14 @@ def detect(
         list[Path] | None,
         typer.Option(metavar="IMAGE", help="The view with the light off; one for each camera."),
     ] = None,
+    depth: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=FOLDER",
+            help="A camera's 16-bit depth images in mm, named like its colour ones. "
+            "May be repeated.",
+        ),
+    ] = None,
     look_for: Annotated[
         str | None,
         typer.Option(metavar="light|ball", help="The target.  [default: whichever moves about]"),
@@ -73,7 +81,10 @@ def detect(
     names = [name.strip() for name in cameras.split(",") if name.strip()]
     if poses and not names and not board:
         raise InputError("--poses needs --cameras, such as --cameras left,right.")
-    refuse_overwriting([out], [*image_files(images), *(dark or ()), poses])
+    folders = dict(each.partition("=")[::2] if "=" in each else ("", each) for each in depth or ())
+    if len(folders) < len(depth or ()) or not all(folders.values()):
+        raise InputError("--depth takes NAME=FOLDER, such as left=left_depth, once a camera.")
+    refuse_overwriting([out], [*image_files([*images, *folders.values()]), *(dark or ()), poses])
     boards: dict[str, str] = {}
     for text in board or ():
         name, _, own = text.partition("=") if "=" in text.split(":")[0] else ("", "", text)
@@ -89,6 +100,7 @@ def detect(
         options=table_options(column, length_unit, angle_unit, 0, rotation),
         every=every,
         start_s=start_s or (),
+        depth=folders,
     )
     write_table(found.columns(), out)
 

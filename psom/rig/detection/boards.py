@@ -1,23 +1,26 @@
 """Finding a board's points in one image, through OpenCV."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
-from psom.errors import InputError
-from psom.rig.detection.corners import find_chessboard, shades_at
+from psom.rig.detection.corners import chessboards, shades_at
 from psom.rig.detection.dots import find_dots
 from psom.rig.detection.frames import Grey, as_grey
 from psom.rig.detection.image_files import channels_of
-from psom.rig.detection.tags import find_charuco, find_tags, tag_detector
+from psom.rig.detection.tags import find_corners, find_tags
 from psom.rig.geometry import targets
 from psom.rig.geometry.targets import Board, as_board
 
 _LARGE_DOT_RATIO = 1.25
 _SMALLEST_IMAGE_PX = 16
+# A square's shade is taken near its corners, as some boards have a marker dot in the middle.
+_INSET = 0.2  # of a square
+_MOST_BEND = (
+    0.6  # From one square to the next, of its size: a fisheye's, but not a skipped row's 1.
+)
+_LEAST_ALTERNATING = 0.95  # Of the squares' corners. Glare may cover a few.
+_MOST_CONTRAST_BEYOND = 0.3  # Of the board's, along the margin. Shading does not alternate.
 
 
 def find_board(image: ArrayLike, board: Board | str) -> Floats:
@@ -30,69 +33,60 @@ def find_board(image: ArrayLike, board: Board | str) -> Floats:
         image: grey or RGB, of any number type.
         board: a description such as "charuco:7x5:30".
     """
-    board, grey = as_board(board), as_grey(channels_of(image))
-    pixels = np.full((len(board.points_mm), 2), np.nan)
+    return sighted(image, as_board(board))[0]
+
+
+def sighted(image: ArrayLike, board: Board) -> tuple[Floats, bool]:
+    """The pixels, and whether they are of a grid of AprilTags' official images."""
+    grey, blank = as_grey(channels_of(image)), np.full((len(board.points_mm), 2), np.nan)
     if min(grey.shape) < _SMALLEST_IMAGE_PX:
-        return pixels
+        return blank, False
+    if board.kind in (targets.CHARUCO, targets.APRILGRID):
+        return find_corners(grey, board), False
     if board.is_tags:
         return find_tags(grey, board)
-    if board.kind == targets.CHARUCO:
-        return find_charuco(grey, board)
-    if orders := (_dots if board.kind == targets.DOTS else _chessboard)(grey, board):
-        return max(orders, key=lambda order: order[board.columns - 1, 0] - order[0, 0])
-    return pixels
+    if board.kind == targets.DOTS:
+        orders = _dots(grey, board)
+    else:
+        grids = chessboards(grey, (board.columns, board.rows))
+        grid = next((grid for grid in grids if _is_whole_chessboard(grey, grid)), None)
+        orders = [] if grid is None else _chessboard(grey, grid, board)
+    upright = max(orders, key=lambda at: at[board.columns - 1, 0] - at[0, 0], default=blank)
+    return upright, False
 
 
-def lookalikes(image: ArrayLike, board: Board) -> str:
-    """What an image shows in place of a board that is not found: the usual slips in naming one."""
-    grey = as_grey(channels_of(image))
-    for other in _variants(board):
-        try:
-            if np.isfinite(find_board(grey, other)).any():
-                return f"the board {other}"
-        except InputError:
-            continue
-    tags = []
-    for name in targets.DICTIONARIES:
-        if not name.endswith(("_50", "_100", "_250")):  # These are the first tags of the 1000.
-            ids = tag_detector(name, True).detectMarkers(grey)[1]
-            tags += [] if ids is None else [(len(ids), name, sorted(set(ids.ravel().tolist())))]
-    if not tags:
-        return ""
-    _, name, ids = max(tags)
-    listed = ", ".join(map(str, ids)) if len(ids) < 9 else f"{ids[0]} to {ids[-1]}"
-    return f"tags of the dictionary {name}, with the ids {listed}"
+def _square_shades(grey: Grey, grid: Floats) -> Floats:
+    """(4, rows - 1, columns - 1): the shades in each corner of the squares of a grid."""
+    corners = np.stack([grid[1:, 1:], grid[:-1, :-1], grid[1:, :-1], grid[:-1, 1:]])
+    return shades_at(grey, corners + 2 * _INSET * (corners.mean(axis=0) - corners))
 
 
-def _variants(board: Board) -> Iterator[Board]:
-    if board.is_tags:
-        return
-    for more in (0, -1, 1):
-        columns, rows = board.columns + more, board.rows + more
-        for size in dict.fromkeys([(columns, rows), (rows, columns)]):
-            for layout in ("", *targets.LAYOUTS.get(board.kind, ())):
-                yield replace(board, columns=size[0], rows=size[1], layout=layout)
-
-
-def _chessboard(grey: Grey, board: Board) -> list[Floats]:
-    """The orders of the corners that start at a black square, or all if there is none."""
-    if (grid := find_chessboard(grey, board)) is None:
-        return []
+def _is_whole_chessboard(grey: Grey, grid: Floats) -> bool:
+    """OpenCV also finds parts of a larger board, even ones that skip some of its rows."""
+    for rows in (grid, grid.swapaxes(0, 1)):
+        steps_px = np.linalg.norm(np.diff(rows, axis=0), axis=2)
+        bends_px = np.linalg.norm(np.diff(rows, 2, axis=0), axis=2)
+        if (bends_px > _MOST_BEND * np.minimum(steps_px[1:], steps_px[:-1])).any():
+            return False
     wider = np.pad(grid, ((2, 2), (2, 2), (0, 0)), "reflect", reflect_type="odd")
-    shades = shades_at(
-        grey, (wider[1:, 1:] + wider[:-1, :-1] + wider[1:, :-1] + wider[:-1, 1:]) / 4
-    )
-    signed = shades * (-1) ** np.indices(shades.shape).sum(axis=0)
-    steps = (signed[:, 1:] + signed[:, :-1], (signed[1:] + signed[:-1]).T)
-    # OpenCV also finds a part of a larger board, and not the same part each time.
-    contrast = np.median(steps[0][2:-2, 2:-2])
-    if (steps[0][2:-2, 2:-2] * contrast <= 0).any():
-        return []
-    if any((step[end, 1:-1] / contrast > 0.5).all() for step in steps for end in (0, -1)):
-        return []
+    shades = _square_shades(grey, wider)
+    signed = shades * (-1) ** np.indices(shades.shape[1:]).sum(axis=0)
+    # Between neighbours in a row or a column, which is the contrast wherever the squares alternate.
+    steps = (signed[..., 1:] + signed[..., :-1], (signed[:, 1:] + signed[:, :-1]).mT)
+    contrast = np.median(steps[0][:, 2:-2, 2:-2])
+    if np.mean(steps[0][:, 2:-2, 2:-2] * contrast > 0) < _LEAST_ALTERNATING:
+        return False
+    beyond = (step[:, end, 1:-1].mean(axis=0) / contrast for step in steps for end in (0, -1))
+    return all(np.quantile(row, 0.25) < _MOST_CONTRAST_BEYOND for row in beyond)
+
+
+def _chessboard(grey: Grey, grid: Floats, board: Board) -> list[Floats]:
+    """The orders of the corners that start at a black square, or all if there is none."""
     orders = [_facing(grid).reshape(-1, 2)[turn] for turn in board.turns]
-    first = np.array([0, 1, board.columns, board.columns + 1])
-    squares = [shades_at(grey, order[[first, first + 1]].mean(axis=1)) for order in orders]
+    squares = [
+        _square_shades(grey, order.reshape(grid.shape)[:2, :3]).mean(axis=(0, 1))
+        for order in orders
+    ]
     return [order for order, (a, b) in zip(orders, squares, strict=True) if a < b] or orders
 
 

@@ -1,5 +1,7 @@
 """The corners at which four squares meet, and the chessboards that they form."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from psom.arrays import Floats
 from psom.rig.detection.frames import Grey
 from psom.rig.detection.opencv import opencv
-from psom.rig.geometry.targets import Board
+
+Places = NDArray[np.complex128]  # Pixels as u + iv.
 
 _SIGMA_PER_SQUARE = 0.17
 _SIGMAS_PX = (1.0, 4.0)
@@ -20,6 +23,11 @@ _LEAST_LEAD = 6  # Grey levels.
 _MOST_ASYMMETRY = 0.5  # Of a corner's contrast, between opposite pixels of a ring about it.
 _LEAST_SEEN_SHARE = 0.6
 _LEAST_SQUARE_PX = 8.5  # Smaller squares are left to a finer level.
+_MOST_ROUGH_SHARE = 0.25  # Corners at the image's edge or under glare keep OpenCV's pixels.
+_SUBPIX = (5, 5), (-1, -1), (3, 30, 0.01)  # as in OpenCV's tutorial
+_SMALLEST = (3, 3)  # corners of a board that OpenCV can find
+_MIDDLES = 9  # Corners from which rows are counted, as a marker dot or glare may break some.
+_MOST_GROUPS = 3  # at each size of the image; OpenCV's own search comes after them
 _EASY_SQUARE_PX = 18  # OpenCV's detectors are quickest and surest at about this size.
 
 
@@ -60,27 +68,88 @@ def shades_at(grey: Grey, pixels: Floats) -> Floats:
     return shades.reshape(pixels.shape[:-1]).astype(float)
 
 
-def find_chessboard(grey: Grey, board: Board) -> Floats | None:
-    """The inner corners (rows, columns, 2) in any of their orders.
+def chessboards(grey: Grey, size: tuple[int, int]) -> Iterator[Floats]:
+    """Candidates for the inner corners (rows, columns, 2), in any of their orders.
 
-    OpenCV is slow on a whole room, so it gets only the part in which corners crowd.
+    OpenCV is slow on a whole room, so it first gets only the parts in which corners crowd.
     """
-    size, levels = (board.columns, board.rows), {1: grey}
+    cv2, has_crowd = opencv(), False
+    for crowd, square_px in _crowds(grey, size):
+        has_crowd = True
+        pixels = np.column_stack([crowd.real, crowd.imag])
+        left, top = (pixels.min(axis=0) - 3 * square_px).clip(0).astype(int)
+        right, bottom = (pixels.max(axis=0) + 3 * square_px).astype(int)
+        zoom = _EASY_SQUARE_PX / square_px
+        how = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+        part = cv2.resize(grey[top:bottom, left:right], None, None, zoom, zoom, how)
+        part = cv2.normalize(part, None, 0, 255, cv2.NORM_MINMAX)
+        for grid in _by_opencv(part, size, cv2.CALIB_CB_ADAPTIVE_THRESH):
+            if np.isfinite(exact := _exact(grey, (grid + 0.5) / zoom - 0.5 + (left, top))).all():
+                yield exact
+    # With no sign of a board, OpenCV's whole search would spend seconds on a blank wall's noise.
+    if has_crowd or cv2.checkChessboard(grey, size):
+        for grid in _by_opencv(
+            grey, size, cv2.CALIB_CB_ADAPTIVE_THRESH | cv2.CALIB_CB_NORMALIZE_IMAGE
+        ):
+            if np.isnan(exact := _exact(grey, grid)).mean() <= _MOST_ROUGH_SHARE:
+                rough = cv2.cornerSubPix(grey, grid.reshape(-1, 1, 2).astype(np.float32), *_SUBPIX)
+                yield np.where(np.isnan(exact), rough.reshape(grid.shape), exact)
+
+
+def chessboard_sizes(grey: Grey) -> Iterator[tuple[int, int]]:
+    """The columns and rows of what may be chessboards, counted through their middles."""
+    for crowd, _ in _crowds(grey, _SMALLEST):
+        for middle in crowd[abs(crowd - crowd.mean()).argsort()[:_MIDDLES]]:
+            along, *others = sorted(crowd[crowd != middle] - middle, key=abs)
+            # On a slanted board, the nearest neighbours may all lie in one row.
+            across = next((at for at in others if abs(np.sin(np.angle(at / along))) > 0.5), along)
+            counts = [
+                1 + _run(crowd, middle, at) + _run(crowd, middle, -at) for at in (along, across)
+            ]
+            if min(counts) >= min(_SMALLEST) and np.prod(counts) > _LEAST_SEEN_SHARE * len(crowd):
+                yield max(counts), min(counts)
+
+
+def _run(crowd: Places, start: complex, step: complex) -> int:
+    """How many corners follow in a row. Each may miss its place by a third of a step."""
+    for count in range(len(crowd)):
+        nearest = crowd[abs(crowd - start - step).argmin()]
+        if abs(nearest - start - step) > abs(step) / 3:
+            return count
+        start, step = nearest, nearest - start
+    return 0
+
+
+def _by_opencv(grey: Grey, size: tuple[int, int], flags: int) -> Iterator[Floats]:
+    cv2 = opencv()
+    for find in (partial(cv2.findChessboardCorners, flags=flags), cv2.findChessboardCornersSB):
+        is_found, corners = find(grey, size)
+        if is_found:
+            yield corners.reshape(*size[::-1], 2).astype(float)
+
+
+def _crowds(grey: Grey, size: tuple[int, int]) -> Iterator[tuple[Places, float]]:
+    """Groups of corners that could be a board of this size or more, and their spacing."""
+    levels = {1: grey}
     while min(levels[scale := max(levels)].shape) >= 16 * min(size):
         levels[2 * scale] = opencv().pyrDown(levels[scale])
     for scale, level in sorted(
         levels.items(), key=lambda at: abs(np.log(at[1].size / _QUICK_PIXELS))
     ):
-        crowd = level.size <= _MOST_SEARCH_PIXELS and _crowd(level, board.columns * board.rows)
-        if not crowd or (scale > 1 and crowd[1] < _LEAST_SQUARE_PX):
-            continue
-        if (grid := _within(grey, size, scale * crowd[0], scale * crowd[1])) is not None:
-            return grid
-    return None
+        groups = _groups(level, size[0] * size[1]) if level.size <= _MOST_SEARCH_PIXELS else ()
+        for crowd, square_px in groups:
+            if scale == 1 or square_px >= _LEAST_SQUARE_PX:
+                yield scale * crowd, scale * square_px
 
 
-def _likely_corners(grey: Grey, most: int) -> NDArray[np.complex128]:
-    """Places, as u + iv, where two opposite neighbours are both brighter than the other two."""
+def _exact(grey: Grey, grid: Floats) -> Floats:
+    least_px = min(np.linalg.norm(np.diff(grid, axis=axis), axis=2).min() for axis in (0, 1))
+    exact = saddles(grey, grid.reshape(-1, 2), _SIGMA_PER_SQUARE * least_px, least_px / 3)
+    return exact.reshape(grid.shape)
+
+
+def _likely_corners(grey: Grey, most: int) -> Places:
+    """Where two opposite neighbours are both brighter than the other two."""
     cv2 = opencv()
     smooth = cv2.GaussianBlur(grey, (5, 5), 0)
     lead: Any = 0
@@ -102,45 +171,22 @@ def _likely_corners(grey: Grey, most: int) -> NDArray[np.complex128]:
     return at[~np.tril(abs(at[:, None] - at) < 3.5, -1).any(axis=1)]
 
 
-def _crowd(grey: Grey, count: int) -> tuple[Floats, float] | None:
-    """The largest group of corners that lie in rows, if it could be a board, and their spacing."""
+def _groups(grey: Grey, count: int) -> Iterator[tuple[Places, float]]:
+    """Corners that lie in rows, and their spacing. Ribs or a keyboard may outdo the board."""
     at = _likely_corners(grey, _SPARE_CANDIDATES + 3 * count)
     if len(at) <= max(_LEAST_SEEN_SHARE * count, 4):
-        return None
+        return
     apart = abs(at[:, None] - at)
     neighbours = np.argpartition(apart, range(5), axis=1)[:, 1:5]
     steps = at[neighbours] - at[:, None]
     # Within a board, each neighbour of a corner has another opposite it.
     is_inner = (abs(steps[:, None] + steps[..., None]).min(axis=2) < 0.2 * abs(steps)).sum(1) > 1
-    if not is_inner.any():
-        return None
     spacings_px = abs(steps[:, -1])
     is_linked = is_inner[:, None] & (apart < 1.6 * spacings_px[:, None])
-    group = np.arange(len(at)) == (is_linked @ is_inner.astype(int)).argmax()
-    while (grown := group | is_linked[group].any(axis=0)).sum() > group.sum():
-        group = grown
-    if group.sum() <= _LEAST_SEEN_SHARE * count or 3 * is_inner[group].sum() < group.sum() - 6:
-        return None
-    return np.column_stack([at.real, at.imag])[group], float(np.median(spacings_px[group]))
-
-
-def _within(grey: Grey, size: tuple[int, int], crowd: Floats, square_px: float) -> Floats | None:
-    cv2 = opencv()
-    left, top = (crowd.min(axis=0) - 3 * square_px).clip(0).astype(int)
-    right, bottom = (crowd.max(axis=0) + 3 * square_px).astype(int)
-    zoom = _EASY_SQUARE_PX / square_px
-    how = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
-    part = cv2.resize(grey[top:bottom, left:right], None, None, zoom, zoom, how)
-    part = cv2.normalize(part, None, 0, 255, cv2.NORM_MINMAX)
-    for find, flags in (
-        (cv2.findChessboardCorners, cv2.CALIB_CB_ADAPTIVE_THRESH),
-        (cv2.findChessboardCornersSB, cv2.CALIB_CB_EXHAUSTIVE),
-    ):
-        is_found, corners = find(part, size, flags=flags)
-        if is_found:
-            grid = (corners.reshape(*size[::-1], 2) + 0.5) / zoom - 0.5 + (left, top)
-            least_px = min(np.linalg.norm(np.diff(grid, axis=a), axis=2).min() for a in (0, 1))
-            exact = saddles(grey, grid.reshape(-1, 2), _SIGMA_PER_SQUARE * least_px, least_px / 3)
-            if np.isfinite(exact).all():
-                return exact.reshape(grid.shape)
-    return None
+    for _ in range(_MOST_GROUPS):
+        group = np.arange(len(at)) == (is_linked @ is_inner.astype(int)).argmax()
+        while (grown := group | is_linked[group].any(axis=0)).sum() > group.sum():
+            group = grown
+        if group.sum() > _LEAST_SEEN_SHARE * count and 3 * is_inner[group].sum() >= group.sum() - 6:
+            yield at[group], float(np.median(spacings_px[group]))
+        is_linked[group] = False

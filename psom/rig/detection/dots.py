@@ -1,5 +1,7 @@
 """Grids of dark dots. OpenCV orders them; their centres are those of their darkness."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from psom.arrays import Floats, Integers
@@ -21,8 +23,7 @@ def find_dots(grey: Grey, board: Board) -> Floats | None:
     kind = (
         cv2.CALIB_CB_ASYMMETRIC_GRID if board.layout == STAGGERED else cv2.CALIB_CB_SYMMETRIC_GRID
     )
-    for share in _WINDOW_SHARES:
-        dots = _ellipses(grey, round(share * min(grey.shape)) | 1, count)
+    for dots in _candidates(grey, count):
         centres = dots[:, None, :2].astype(np.float32)
         for flags in (kind | cv2.CALIB_CB_CLUSTERING, kind) if len(dots) >= count else ():
             settings = cv2.CirclesGridFinderParameters()
@@ -33,6 +34,15 @@ def find_dots(grey: Grey, board: Board) -> Floats | None:
             if _is_whole_grid(dots, own, board):
                 return np.reshape([_centred(grey, dot) for dot in dots[own]], (*size[::-1], 3))
     return None
+
+
+def _candidates(grey: Grey, count: int) -> Iterator[Floats]:
+    """Dots by ever more costly searches. The last is OpenCV's own, so that we never do worse."""
+    for share in _WINDOW_SHARES:
+        yield _ellipses(grey, round(share * min(grey.shape)) | 1, count)
+    blobs = opencv().SimpleBlobDetector.create().detect(grey)
+    discs = [(*blob.pt, blob.size / 2, blob.size**2 / 16, 0, blob.size**2 / 16) for blob in blobs]
+    yield np.reshape(discs, (-1, 6))
 
 
 def _ellipses(grey: Grey, window_px: int, count: int) -> Floats:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from psom.arrays import Floats
 from psom.rig.detection.opencv import tag_dictionary
 from psom.rig.geometry import targets
-from psom.rig.geometry.targets import Board, as_board
+from psom.rig.geometry.targets import Board, as_board, grid_cells
 
 _DOT_RADIUS, _LARGE_DOT_RADIUS = 0.25, 0.42  # Of the pitch.
 
@@ -25,11 +25,16 @@ def black_shapes(board: Board) -> tuple[Floats, Floats]:
         squares.append(_sized(points_mm[0] + (board.squares(black=True) - 1) * pitch_mm, pitch_mm))
     if board.tag_mm:
         dictionary = tag_dictionary(board.dictionary)
-        bits = dictionary.markerSize + 2
-        tags_mm = board.tag_corners_mm[:, 0] + board.board2print.translation_mm[:2]
+        bits = dictionary.markerSize + 2 * board.border_bits
+        corners_mm = np.pad(board.tag_corners_mm, [(0, 0), (0, 0), (0, 1)])
+        tags_mm = board.board2print.apply(corners_mm)[..., :2].min(axis=1)
         for tag, corner_mm in zip(board.tag_ids.tolist(), tags_mm, strict=True):
-            black = np.argwhere(dictionary.generateImageMarker(tag, bits).T == 0)
+            image = dictionary.generateImageMarker(tag, bits, borderBits=board.border_bits)
+            black = np.argwhere(np.rot90(image, 2 * (board.kind == targets.APRILGRID)).T == 0)
             squares.append(_sized(corner_mm + black * board.tag_mm / bits, board.tag_mm / bits))
+    if board.kind == targets.APRILGRID:  # The small squares where the gaps cross.
+        cells, gap_mm = grid_cells(board.columns + 1, board.rows + 1), pitch_mm - board.tag_mm
+        squares.append(_sized(points_mm.min(axis=0) - gap_mm + cells * pitch_mm, gap_mm))
     return np.vstack(squares), none
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.rig.detection.image_files import pixel_count, read_image
+from psom.rig.detection.image_files import image_size, read_image
 from psom.rig.detection.image_order import image_rows
 from psom.rig.detection.opencv import opencv
 from psom.rig.detection.video import Frame, Video
@@ -35,6 +35,13 @@ def grey_frames(source: PathLike | Video) -> Iterator[Frame]:
         yield Frame(name, stamp_s(name), as_grey(read_image(files[""], needs_colour=False)))
 
 
+def listed(source: Source) -> list[Frame]:
+    """The whole frames, without their images."""
+    if isinstance(source, Video):
+        return [frame for frame, _ in each_frame(len, source, needs_colour=False)]
+    return [Frame(str(file), stamp_s(file), None) for file in source]
+
+
 def each_frame(
     work: Callable[[NDArray[Any]], T], source: Source, needs_colour: bool
 ) -> list[tuple[Frame, T]]:
@@ -51,8 +58,9 @@ def each_frame(
         return max(min(_MOST_THREADS, os.cpu_count() or 1, _PIXELS_AT_ONCE // pixels), 1)
 
     if not isinstance(source, Video):
-        frames = [Frame(str(file), stamp_s(file), None) for file in source]
-        with ThreadPoolExecutor(threads_for(max(map(pixel_count, source), default=1))) as threads:
+        frames = listed(source)
+        most_pixels = max((math.prod(image_size(file)) for file in source), default=1)
+        with ThreadPoolExecutor(threads_for(most_pixels)) as threads:
             return [*zip(frames, threads.map(named, frames), strict=True)]
     results: list[tuple[Frame, Future[T]]] = []
     with ThreadPoolExecutor(_MOST_THREADS) as threads:

@@ -42,9 +42,10 @@ def image_files(paths: Iterable[PathLike]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def pixel_count(path: PathLike) -> int:
+def image_size(path: PathLike) -> tuple[int, int]:
+    """The rows and columns as they are stored."""
     with _opened(path) as image:
-        return image.width * image.height
+        return image.height, image.width
 
 
 def read_image(path: PathLike, needs_colour: bool = True) -> NDArray[Any]:

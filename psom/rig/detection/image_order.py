@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from psom.errors import InputError
@@ -12,12 +12,16 @@ from psom.rig.io.file_names import by_number, unclear_names
 
 
 def image_rows(
-    paths: Sequence[PathLike], cameras: Sequence[str], strict: bool = False
+    paths: Sequence[PathLike],
+    cameras: Sequence[str],
+    strict: bool = False,
+    without: Collection[Path] = (),
 ) -> dict[str, dict[str, Path]]:
     """Per pose, each camera's file. A row is named by its path, with * for the camera.
 
     Rows come in the order of `paths`, and within a folder by the numbers in the names. Where that
-    order is unclear the numbers decide, with a note; or if `strict`, it is refused.
+    order is unclear the numbers decide, with a note; or if `strict`, it is refused. The
+    files `without`, as resolved paths, are left out.
     """
     rows: dict[str, dict[str, Path]] = {}
     given: dict[str, dict[str, str]] = {camera: {} for camera in cameras}
@@ -26,6 +30,7 @@ def image_rows(
         named = {
             file: (str(file), cameras[0]) if len(cameras) == 1 else _split(file, cameras)
             for file in image_files([path])
+            if not without or file.resolve() not in without
         }
         doubts += unclear_names(list(dict.fromkeys(name for name, _ in named.values())))
         for file, (name, camera) in sorted(named.items(), key=lambda item: by_number(item[1][0])):
@@ -51,15 +56,21 @@ def image_rows(
 
 
 def _split(file: Path, cameras: Sequence[str]) -> tuple[str, str]:
-    """The row's name and the camera. Of the path's parts, the last that names a camera counts."""
+    """The row's name and the camera. Of the path's parts, the last that names a camera counts.
+
+    Beside a camera `left`, the name `left_rect` is that of another.
+    """
     words = {
         camera: re.compile(rf"(?<![a-z]){re.escape(camera)}(?![a-z]|(?<=\d)\d)", re.IGNORECASE)
         for camera in cameras
     }
     for part in reversed(file.parts):
         named = [camera for camera, word in words.items() if word.search(part)]
+        named = [
+            name for name in named if not any(words[name].search(at) for at in {*named} - {name})
+        ]
         if len(named) == 1:
-            any_camera = "|".join(word.pattern for word in words.values())
+            any_camera = "|".join(words[name].pattern for name in sorted(cameras, key=len)[::-1])
             return re.sub(any_camera, "*", str(file), flags=re.IGNORECASE), named[0]
         if named:
             break

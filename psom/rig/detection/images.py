@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike
 from psom.rig.detection import frames, symmetry
-from psom.rig.detection.boards import find_board, lookalikes
+from psom.rig.detection.boards import sighted
+from psom.rig.detection.depth import depth_files, depths_mm
+from psom.rig.detection.image_files import image_files
 from psom.rig.detection.image_order import image_rows
+from psom.rig.detection.lookalikes import lookalikes
 from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.targets import Board, as_board
+from psom.rig.geometry.targets import APRILTAG, Board, as_board
 from psom.rig.io.file_names import frame_numbers, stamp_s
 from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.names import GIVEN_ANGLES, LONE_CAMERA
@@ -28,7 +31,15 @@ from psom.rig.recording import Recording
 
 OK, NO_IMAGE, NO_BOARD, UNSETTLED = "ok", "no image", "no board", "symmetry unsettled"
 
-_Look = tuple[Frame, Floats, str]  # The frame, the pixels and the status.
+_Look = tuple[Floats, str]  # The pixels and the status.
+
+
+class _Row(NamedTuple):
+    """What the cameras took at one moment."""
+
+    name: str
+    time_s: float | None
+    frames: dict[str, Frame]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +49,7 @@ class Detected:
     Attributes:
         names: each frame's path, with * for the camera and, in a video, # and its number.
         pixels: per camera, (frames, 2) of a light or (frames, points, 2) of a board; NaN if blank.
+            With depth images, the depth in mm is a third value.
         statuses: per camera and frame, "ok" or why it is blank.
         labelled: a row per frame with its label, its time if known, and the robot's pose or NaN.
         boards: each camera's board, or none for a light.
@@ -65,7 +77,7 @@ class Detected:
             columns = {key: at for key, at in columns.items() if not re.fullmatch("[xyz]_mm", key)}
         columns["image"] = [self.names[index] for index in frame]
         for camera, pixels in rows.pixels.items():
-            own: dict[str, Any] = {"u": pixels[:, 0], "v": pixels[:, 1]}
+            own: dict[str, Any] = dict(zip(("u", "v", "depth_mm"), pixels.T, strict=False))
             own |= {} if self.boards else {"status": self.statuses[camera]}
             columns |= {f"{camera}_{key}" if camera else key: each for key, each in own.items()}
         if not self.boards and "time_s" in columns:
@@ -80,8 +92,9 @@ class Detected:
             return range(len(self.names)), self.labelled.replace(pixels=self.pixels)
         boards = list(dict.fromkeys(self.boards.values()))
         owner = np.concatenate([[at] * len(board.points_mm) for at, board in enumerate(boards)])
-        pixels = {name: np.full((len(self.names), len(owner), 2), np.nan) for name in self.pixels}
+        pixels = {}
         for name, seen in self.pixels.items():
+            pixels[name] = np.full((len(seen), len(owner), seen.shape[2]), np.nan)
             pixels[name][:, owner == boards.index(self.boards[name])] = seen
         is_kept = np.sum([np.isfinite(seen[..., 0]) for seen in pixels.values()], axis=0) > 0
         # A frame without a board holds its place, for pairing in order with the robot's poses.
@@ -107,6 +120,7 @@ def detect(
     options: TableOptions = DEFAULT_OPTIONS,
     every: int = 1,
     start_s: Sequence[float] = (),
+    depth: Mapping[str, PathLike] | None = None,
 ) -> Detected:
     """Find a board, a light or a ball in image files, in folders of them, or in videos.
 
@@ -123,13 +137,18 @@ def detect(
         every: take only every n-th frame of a video.
         start_s: the time of a video's first frame, for all cameras or for each. By default the
             Unix time in its name, or 0.
+        depth: by camera, a folder of 16-bit depth images in mm, named like its colour images.
     """
     cameras = list(cameras) or [""]
     if len({name.lower() for name in cameras}) < len(cameras):
         raise InputError(f"The cameras {', '.join(cameras)} need different names.")
     if isinstance(images, str | Path):
         images = [images]
-    files = image_rows(list(images), cameras, strict_order or poses is not None)
+    folders = _depth_folders(depth or {}, cameras)
+    deep = {file.resolve() for file in image_files(folders.values())}
+    files = image_rows(list(images), cameras, strict_order or poses is not None, deep)
+    if deep and not files:
+        raise InputError("All images are among those of --depth. Give these a folder of their own.")
     darks = {key: at for row in image_rows(list(dark), cameras).values() for key, at in row.items()}
     boards = _boards(board, cameras)
     if boards and (darks or look_for):
@@ -140,7 +159,19 @@ def detect(
     sources: dict[str, frames.Source] = {**own, **videos}
     log = poses if isinstance(poses, Recording | None) else read_recording(poses, options, {})
 
-    looks: dict[str, list[_Look]] = {}
+    if folders and is_film:
+        raise InputError("--depth is for images, as it goes by their names, and these are videos.")
+    depths = {name: depth_files(own[name], folder) for name, folder in folders.items()}
+
+    def rows_of(taken: Mapping[str, Iterable[Frame]]) -> tuple[list[_Row], Recording]:
+        rows = _film_rows(videos, taken, start_s) if is_film else _image_rows(files)
+        return rows, _labelled(rows, log, bool(boards), is_film)
+
+    # Poses are paired before the long search, except by time with a video's frames.
+    paired = None if is_film else rows_of({})
+    if is_film and log is not None and log.time_s is None:
+        paired = rows_of({name: frames.listed(video) for name, video in videos.items()})
+    looks: dict[str, dict[Frame, _Look]] = {}
     sizes_px: dict[str, tuple[int, ...]] = {}
     # Pillow warns of odd metadata and of sizes that are refused here anyway.
     with warnings.catch_warnings(action="ignore"):
@@ -149,30 +180,43 @@ def detect(
                 looks[name], sizes_px[name] = _board_looks(sources[name], boards[name])
             else:
                 looks[name] = _light_looks(sources[name], darks.get(name), look_for)
-    rows = _film_rows(videos, looks, start_s) if is_film else _image_rows(files, looks)
-    names, seen = list(rows), list(rows.values())
-    numbers = _numbers(names, is_film) if boards else None
-    times_s: list[Any] = [next(iter(row.values()))[0].time_s for row in seen]
-    labelled = Recording(
-        np.full((len(rows), 3), np.nan),
-        {},
-        source="the list of images",
-        frame=numbers or (range(len(rows)) if boards else None),
-        time_s=None if None in times_s else times_s,
-    )
-    if log is not None:
-        labelled = _posed(labelled, log, numbers is not None, is_film)
-    found = Detected([names[line - 1] for line in labelled.lines], {}, {}, labelled, boards)
+    rows, labelled = paired or rows_of(looks)
+    kept = [rows[line - 1] for line in labelled.lines]
+    found = Detected([row.name for row in kept], {}, {}, labelled, boards)
     for name in cameras:
         blank = np.full((len(boards[name].points_mm), 2) if boards else 2, np.nan)
-        column = [seen[line - 1].get(name, (None, blank, NO_IMAGE)) for line in labelled.lines]
-        found.pixels[name] = np.array([look[1] for look in column])
-        found.statuses[name] = [look[2] for look in column]
+        column = [
+            looks[name][row.frames[name]] if name in row.frames else (blank, NO_IMAGE)
+            for row in kept
+        ]
+        found.pixels[name] = np.array([pixels for pixels, _ in column])
+        found.statuses[name] = [status for _, status in column]
     found.doubts.extend(doubt for video in videos.values() for doubt in video.report())
     if boards:
         _report_absent(found, own)
         _settle(found, sizes_px)
+        _doubt_lone_tags(found)
+    for name, of_colour in depths.items():
+        colour = [Path(row.frames[name].name) if name in row.frames else None for row in kept]
+        found.pixels[name] = _with_depth(found.pixels[name], colour, of_colour)
     return found
+
+
+def _depth_folders(given: Mapping[str, PathLike], cameras: list[str]) -> dict[str, PathLike]:
+    """A lone camera's folder needs no name."""
+    if "" in given and len(cameras) == len(given) == 1:
+        return {cameras[0]: given[""]}
+    for name in given.keys() - cameras:
+        raise InputError(f"--depth takes NAME=FOLDER with one of the --cameras, not {name!r}.")
+    return dict(given)
+
+
+def _with_depth(pixels: Floats, colour: list[Path | None], files: dict[Path, Path]) -> Floats:
+    depth_mm = np.full((*pixels.shape[:-1], 1), np.nan)
+    for row, file in enumerate(colour):
+        if file and file in files and np.isfinite(pixels[row]).any():
+            depth_mm[row] = depths_mm(files[file], file, pixels[row])
+    return np.concatenate([pixels, depth_mm], axis=-1)
 
 
 def _boards(
@@ -204,18 +248,20 @@ def _is_film(files: dict[str, list[Path]], every: int, start_s: Sequence[float])
     return any(are_videos)
 
 
-def _light_looks(source: frames.Source, dark: Path | None, look_for: str | None) -> list[_Look]:
+def _light_looks(
+    source: frames.Source, dark: Path | None, look_for: str | None
+) -> dict[Frame, _Look]:
     from psom.rig.detection.light import follow  # SciPy takes longer to import than boards to find.
 
     found = follow(source, dark, look_for)
-    return [(frame, np.array(each[1:3]), each.sighting.text) for frame, each in found]
+    return {frame: (np.array(each[1:3]), each.sighting.text) for frame, each in found}
 
 
-def _board_looks(source: frames.Source, board: Board) -> tuple[list[_Look], tuple[int, ...]]:
+def _board_looks(source: frames.Source, board: Board) -> tuple[dict[Frame, _Look], tuple[int, ...]]:
     """The looks of one camera, and the rows and columns of its images."""
-    found = frames.each_frame(lambda at: (find_board(at, board), at.shape[:2]), source, False)
-    sizes_px = [size_px for _, (_, size_px) in found] or [()]
-    for frame, (_, size_px) in found:
+    found = frames.each_frame(lambda at: (*sighted(at, board), at.shape[:2]), source, False)
+    sizes_px = [size_px for _, (*_, size_px) in found] or [()]
+    for frame, (*_, size_px) in found:
         if size_px != sizes_px[0]:
             sizes = (" x ".join(map(str, size[::-1])) for size in (size_px, sizes_px[0]))
             raise InputError(
@@ -223,38 +269,53 @@ def _board_looks(source: frames.Source, board: Board) -> tuple[list[_Look], tupl
                 "do not share a lens. Name each camera with --cameras, and turn off the rotation "
                 "of photographs."
             )
-    looks = [(frame, at, NO_BOARD if np.isnan(at).all() else OK) for frame, (at, _) in found]
+    if any(is_official for _, (_, is_official, _) in found):
+        for _, (pixels, _, _) in found:  # One tag alone cannot show which way round it is printed.
+            if len(own := np.flatnonzero(np.isfinite(pixels[:, 0]))) == 4:
+                pixels[own] = np.roll(pixels[own], 2, axis=0)
+    looks = {frame: (at, NO_BOARD if np.isnan(at).all() else OK) for frame, (at, *_) in found}
     return looks, sizes_px[0]
 
 
-def _image_rows(
-    files: dict[str, dict[str, Path]], looks: dict[str, list[_Look]]
-) -> dict[str, dict[str, _Look]]:
-    left = {camera: iter(own) for camera, own in looks.items()}
-    return {name: {camera: next(left[camera]) for camera in row} for name, row in files.items()}
+def _image_rows(files: dict[str, dict[str, Path]]) -> list[_Row]:
+    taken = (dict(zip(row, frames.listed([*row.values()]), strict=True)) for row in files.values())
+    return [
+        _Row(name, next(iter(own.values())).time_s, own)
+        for name, own in zip(files, taken, strict=True)
+    ]
 
 
 def _film_rows(
-    videos: dict[str, Video], looks: dict[str, list[_Look]], start_s: Sequence[float]
-) -> dict[str, dict[str, _Look]]:
+    videos: dict[str, Video], taken: Mapping[str, Iterable[Frame]], start_s: Sequence[float]
+) -> list[_Row]:
     """Frames of several videos share a row if they share a time."""
-    rows: dict[float, dict[str, _Look]] = {}
-    for place, (camera, own) in enumerate(looks.items()):
-        file = videos[camera].path
-        first_s = start_s[place % len(start_s)] if start_s else stamp_s(file) or 0.0
-        for frame, pixels, status in own:
+    rows: dict[float, _Row] = {}
+    for place, (camera, video) in enumerate(videos.items()):
+        first_s = start_s[place % len(start_s)] if start_s else stamp_s(video.path) or 0.0
+        for frame in taken[camera]:
             time_s = round(first_s + (frame.time_s or 0), 4)
-            if camera in rows.setdefault(time_s, {}):
-                raise InputError(f"{file} has two frames at {frame.time_s} s. Save it as images.")
-            rows[time_s][camera] = frame._replace(time_s=time_s), pixels, status
-    return {next(iter(row.values()))[0].name: row for _, row in sorted(rows.items())}
+            row = rows.setdefault(time_s, _Row(frame.name, time_s, {}))
+            if row.frames.setdefault(camera, frame) != frame:
+                raise InputError(
+                    f"{video.path} has two frames at {frame.time_s} s. Save it as images."
+                )
+    return [rows[time_s] for time_s in sorted(rows)]
 
 
-def _numbers(names: list[str], is_film: bool) -> Sequence[int] | None:
-    """The frames' numbers in the names, unless these hold times."""
-    if not is_film and stamp_s(names[0]):
-        return None
-    return frame_numbers(names if is_film else [Path(name).stem for name in names])
+def _labelled(rows: list[_Row], log: Recording | None, has_board: bool, is_film: bool) -> Recording:
+    """A row for each frame that has a pose, or for all if there is no log."""
+    times_s: list[Any] = [row.time_s for row in rows]
+    numbers = None
+    if has_board and (is_film or times_s[0] is None):
+        numbers = frame_numbers([row.name if is_film else Path(row.name).stem for row in rows])
+    seen = Recording(
+        np.full((len(rows), 3), np.nan),
+        {},
+        source="the list of images",
+        frame=numbers or (range(len(rows)) if has_board else None),
+        time_s=None if None in times_s else times_s,
+    )
+    return seen if log is None else _posed(seen, log, numbers is not None, is_film)
 
 
 def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) -> Recording:
@@ -328,8 +389,19 @@ def _settle(found: Detected, sizes_px: dict[str, tuple[int, ...]]) -> None:
         cause = "no --poses with orientations were given"
         if robot.orientation is not None:
             cause = "the poses do not turn about two axes as the board does"
+            cause += " (is --rotation right?)" * (robot.angles_deg is not None)
         found.doubts.append(
             f"The board {board} looks the same when turned round, and {cause}, so the labels of "
             f"its points{whose and f' in {whose}'} may differ between frames, cameras or "
             "recordings. Give three poses or more that turn about two axes, or use a ChArUco board."
         )
+
+
+def _doubt_lone_tags(found: Detected) -> None:
+    for name, board in found.boards.items():
+        most = np.isfinite(found.pixels[name][..., 0]).sum(axis=1).max()
+        if board.kind == APRILTAG and most == 4 < len(board.points_mm):
+            found.doubts.append(
+                f"No image{name and f' of {name}'} shows two tags of {board}, so its tags are "
+                "taken to stand as `psom board` prints them, half a turn from the official images."
+            )

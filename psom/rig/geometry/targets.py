@@ -11,6 +11,8 @@ from psom.errors import InputError, unknown_name
 from psom.rig.geometry.poses import Pose
 
 CHARUCO, CHESSBOARD, DOTS, ARUCO, APRILTAG = "charuco", "chessboard", "dots", "aruco", "apriltag"
+APRILGRID = "aprilgrid"
+_TAG_KINDS = (ARUCO, APRILTAG, APRILGRID)
 LEGACY, LARGE, STAGGERED = "legacy", "large", "staggered"
 DEFAULT_BOARD = "charuco:7x5:30"
 MAX_SIDE = 50
@@ -25,9 +27,12 @@ _FORMS = {
     DOTS: "dots:COLUMNSxROWS:PITCH_MM[:large|:staggered]",
     ARUCO: "aruco[:COLUMNSxROWS]:TAG_MM[:GAP_MM][:DICTIONARY][:id=FIRST]",
     APRILTAG: "apriltag[:COLUMNSxROWS]:TAG_MM[:GAP_MM][:FAMILY][:id=FIRST]",
+    APRILGRID: "aprilgrid:COLUMNSxROWS:TAG_MM[:GAP_MM][:FAMILY][:id=FIRST]",
 }
-_USUAL_DICTIONARY = {CHARUCO: "4x4_250", ARUCO: "4x4_50", APRILTAG: "36h11"}
+_USUAL_DICTIONARY = {CHARUCO: "4x4_250", ARUCO: "4x4_50", APRILTAG: "36h11", APRILGRID: "36h11"}
 LAYOUTS = {CHARUCO: (LEGACY,), DOTS: (LARGE, STAGGERED)}
+_KALIBR_GAP = 0.3  # of a tag, as on the grids that Kalibr offers for download
+_LEAST_GAP = 0.05  # of a tag; a narrower one is Kalibr's ratio, mistaken for a length
 _SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
 
@@ -36,7 +41,8 @@ class Board:
     """A flat target. `as_board` makes one from its description, and `str` gives that back.
 
     Its frame is OpenCV's: x to the right of the print, y down, z into it. With a large dot it is
-    ROS-Industrial's: from that dot at the bottom left, y goes up and z out of the print.
+    ROS-Industrial's: from that dot at the bottom left, y goes up and z out of the print. So it
+    does on Kalibr's AprilGrid, from the bottom left corner of the first tag.
 
     Attributes:
         columns, rows: squares of a ChArUco board, inner corners of a chessboard, dots or tags.
@@ -56,7 +62,7 @@ class Board:
     def __str__(self) -> str:
         count, sizes_mm = f"{self.columns}x{self.rows}", [self.pitch_mm, self.tag_mm]
         if self.is_tags:
-            count = "" if count == "1x1" else count
+            count = "" if count == "1x1" and self.kind != APRILGRID else count
             sizes_mm = [self.tag_mm, self.pitch_mm - self.tag_mm if count else 0]
         first = f"id={self.first_id}" if self.first_id or self.is_tags else ""
         sizes = (f"{size:.9g}" for size in sizes_mm if size)
@@ -66,7 +72,12 @@ class Board:
 
     @cached_property
     def is_tags(self) -> bool:
-        return self.kind in (ARUCO, APRILTAG)
+        return self.kind in _TAG_KINDS
+
+    @property
+    def border_bits(self) -> int:
+        """The width of a tag's black border."""
+        return 2 if self.kind == APRILGRID else 1
 
     @cached_property
     def tag_ids(self) -> Integers:
@@ -75,7 +86,7 @@ class Board:
 
     @cached_property
     def points_mm(self) -> Floats:
-        """(points, 3), row by row; a tag has four, clockwise. A point's label is its index."""
+        """(points, 3), row by row; with four for a tag. A point's label is its index."""
         cells = grid_cells(self.columns, self.rows)
         if self.kind == CHARUCO:
             cells = grid_cells(self.columns - 1, self.rows - 1) + 1
@@ -86,7 +97,7 @@ class Board:
 
     @cached_property
     def tag_corners_mm(self) -> Floats:
-        """(tags, 4, 2): x and y of each tag's corners, clockwise from its top left."""
+        """(tags, 4, 2): each tag's corners: that of the least x and y, then on along x."""
         cells = grid_cells(self.columns, self.rows) if self.is_tags else self.squares(black=False)
         inset_mm = 0 if self.is_tags else (self.pitch_mm - self.tag_mm) / 2
         return (cells * self.pitch_mm + inset_mm)[:, None] + self.tag_mm * _SQUARE
@@ -106,7 +117,7 @@ class Board:
     @property
     def board2print(self) -> Pose:
         """To mm from the print's top left corner, with x to the right and y down."""
-        if self.layout == LARGE:
+        if self.layout == LARGE or self.kind == APRILGRID:
             origin_mm = np.array([self._rim_mm, self.size_mm[1] - self._rim_mm, 0])
             return Pose(np.diag([1.0, -1, -1]), origin_mm)
         return Pose.shift(self._rim_mm * np.array([1.0, 1, 0]) - self.points_mm[0])
@@ -134,6 +145,8 @@ class Board:
     @cached_property
     def _rim_mm(self) -> float:
         """From the outermost points to the edge of the print."""
+        if self.kind == APRILGRID:
+            return 2 * (self.pitch_mm - self.tag_mm)
         return (
             self.tag_mm / 4 if self.is_tags else self.pitch_mm * (1 if self.kind == DOTS else 1.5)
         )
@@ -152,7 +165,7 @@ def as_board(board: "Board | str") -> Board:
     if kind not in _FORMS:
         raise unknown_name("kind of board", kind, _FORMS)
     misread = InputError(f"Cannot read the board {text!r}. The form is {_FORMS[kind]}.")
-    is_tags, sizes_mm, named = kind in (ARUCO, APRILTAG), [], dict[str, str]()
+    is_tags, sizes_mm, named = kind in _TAG_KINDS, [], dict[str, str]()
     for word in words:
         if re.fullmatch(r"\d{1,6}(\.\d+)?(mm)?", word):
             sizes_mm.append(float(word.removesuffix("mm")))
@@ -173,12 +186,13 @@ def as_board(board: "Board | str") -> Board:
             raise misread
     if not 0 < len(sizes_mm) <= 1 + (kind in _USUAL_DICTIONARY) or not all(sizes_mm):
         raise misread
-    if "count" not in named and not is_tags:
+    if "count" not in named and kind not in (ARUCO, APRILTAG):
         raise misread
     columns, rows = map(int, named.get("count", "1x1").split("x"))
     pitch_mm, tag_mm = sizes_mm[0], 0.0
     if is_tags:
-        pitch_mm, tag_mm = pitch_mm + [*sizes_mm, pitch_mm / 4][1], pitch_mm
+        gap_mm = [*sizes_mm, pitch_mm * (_KALIBR_GAP if kind == APRILGRID else 0.25)][1]
+        pitch_mm, tag_mm = pitch_mm + gap_mm, pitch_mm
     elif kind == CHARUCO:
         tag_mm = [*sizes_mm, 0.75 * pitch_mm][1]
     dictionary = named.get("dictionary", _USUAL_DICTIONARY.get(kind, ""))
@@ -192,6 +206,8 @@ def _checked(board: Board) -> Board:
         raise InputError(f"The board {board} must have {least} to {MAX_SIDE} columns and rows.")
     if board.tag_mm >= board.pitch_mm:
         raise InputError(f"The markers of {board} must be smaller than its squares.")
+    if board.kind == APRILGRID and board.pitch_mm < (1 + _LEAST_GAP) * board.tag_mm:
+        raise InputError(f"The gap of {board} is in mm: Kalibr's tagSpacing times its tagSize.")
     if board.tag_mm and board.tag_ids[-1] >= DICTIONARIES[board.dictionary]:
         raise InputError(
             f"The board {board} needs tag {board.tag_ids[-1]}, but its dictionary ends at "

@@ -26,6 +26,7 @@ BOARDS = [
     "dots:4x11:15:staggered",
     "aruco:60:id=9",
     "apriltag:3x2:50:10",
+    "aprilgrid:3x2:45:13.5",
 ]
 VIEW = pose([20, -15, 30], [0, 0, 520])
 
@@ -95,6 +96,7 @@ def test_a_tag_that_is_there_twice_is_blank():
     [
         ("chessboard:9x7:20", "chessboard:8x7:20"),
         ("chessboard:9x7:20", "chessboard:7x5:20"),
+        ("chessboard:9x7:20", "chessboard:4x3:20"),
         ("dots:7x5:25", "dots:6x5:25"),
         ("dots:7x5:25", "dots:7x5:25:large"),
         ("charuco:7x5:30", "charuco:5x7:30"),
@@ -124,6 +126,7 @@ def test_blank_tiny_and_deep_images(text):
         ("dots:2x900:20", "3 to 50"),
         ("charuco:7x5:30:31", "smaller than its squares"),
         ("charuco:7x5:30:4x4_25", "Did you mean '4x4_250'"),
+        ("aprilgrid:6x6:60:0.3", "is in mm"),
         ("aruco:40:id=50", "ends at 49"),
     ],
 )
@@ -134,7 +137,7 @@ def test_bad_descriptions(text, message):
 
 def test_without_opencv_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
-    with pytest.raises(InputError, match="`opencv` extra"):
+    with pytest.raises(InputError, match=r"`opencv` extra.* skip the extra"):
         rig.find_board(np.zeros((50, 50)), "chessboard:9x6:20")
 
 

@@ -9,7 +9,7 @@ from rendered_rooms import FURNISHED, WALL, WORKSPACE_MM, Room, rotation  # noqa
 
 from psom import InputError  # noqa: E402
 from psom.rig.detection.room import BARE, COVERED, SHIFTED, UNSETTLED, RoomWitness  # noqa: E402
-from psom.rig.io.camera_files import read_lens  # noqa: E402
+from psom.rig.io.lens_files import read_lens  # noqa: E402
 
 
 @pytest.fixture(scope="module")
