@@ -1,8 +1,6 @@
 """Reading an arm from a URDF file: the chain from its base to its flange, and its shapes."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -11,11 +9,11 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.rig.geometry.poses import Pose
+from psom.rig.io.urdf import UrdfTree, urdf_bytes
 from psom.sim.bullet import METRES_PER_MM, data_folder
 from psom.sim.chain import SerialChain
 from psom.sim.convex import CUBE_CORNERS, Convex
@@ -23,12 +21,10 @@ from psom.sim.meshes import CYLINDER, SPHERE, mesh_points
 from psom.sim.sections import PUMA_NAME, RobotSettings
 
 MAX_JOINTS = 12
-MAX_URDF_BYTES = 5_000_000
 
 PUMA_FOLDER = Path(str(files("psom.assets").joinpath("puma560")))
 _JOINT_TYPES = ("revolute", "continuous", "prismatic")
 _ENDS = ("lower", "upper")
-_ORIGIN = ("xyz", "rpy")
 
 
 class Mount(NamedTuple):
@@ -55,20 +51,15 @@ def load_urdf(robot: RobotSettings) -> "Urdf":
         path = data_folder(f"{robot.urdf} is not beside the cell file, and looking further") / path
     if not path.is_file():
         raise InputError(f"{robot.urdf} is no file beside the cell file, nor in pybullet_data.")
-    if path.stat().st_size > MAX_URDF_BYTES:
-        raise InputError(f"{path} is past the limit of {MAX_URDF_BYTES:,} bytes for a URDF.")
-    return _parsed(path, path.read_bytes(), robot.flange, robot.base_mm)
+    return _parsed(path, urdf_bytes(path), robot.flange, robot.base_mm)
 
 
 @lru_cache(maxsize=8)
 def _parsed(path: Path, content: bytes, flange: str, base_mm: tuple[float, ...]) -> "Urdf":
-    try:
-        return Urdf(path, ElementTree.fromstring(content.lstrip()), flange, np.array(base_mm))
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path} is not valid XML: {error}.") from None
+    return Urdf(path, content, flange, np.array(base_mm))
 
 
-class Urdf:
+class Urdf(UrdfTree):
     """An arm's file, stood at `base_mm`. Joints off the chain, such as a gripper's, stay at zero.
 
     Attributes:
@@ -76,27 +67,15 @@ class Urdf:
         mounts: by the name of each link in the file.
     """
 
-    def __init__(self, path: Path, robot: Element, flange: str, base_mm: Floats) -> None:
-        self.path, self.robot = path, robot
-        if any("xacro" in each.tag for each in robot.iter()):
-            raise self._fault("it is a xacro file; expand it first: xacro FILE > arm.urdf")
-        self._links = {link.get("name", ""): link for link in robot.findall("link")}
-        if robot.tag != "robot" or not self._links:
-            raise self._fault("it is no URDF, which is a <robot> with links")
-        self._joint_of = {self._end(each, "child"): each for each in robot.findall("joint")}
-        self._children = defaultdict(list)
-        for child, joint in self._joint_of.items():
-            self._children[self._end(joint, "parent")].append(child)
-        roots = [name for name in self._links if name not in self._joint_of]
-        if len(roots) != 1 or len([*self._below(roots[0])]) != len(robot.findall("joint")) + 1:
-            raise self._fault("its joints must join its links into one tree")
-        self.flange = flange or self._last_link(roots[0])
+    def __init__(self, path: Path, content: bytes, flange: str, base_mm: Floats) -> None:
+        super().__init__(path, content)
+        self.flange = flange or self._last_link(self.root)
         if self.flange not in self._links:
             raise InputError(f"{path}: {unknown_name('link', flange, self._links)}")
         joints = self._joints_up_to(self.flange)
         self.joint_names = tuple(joint.get("name", "") for joint in joints)
-        self.mounts = {roots[0]: Mount(0, Pose.shift(base_mm))}
-        self.chain = self._chain(roots[0], joints)
+        self.mounts = {self.root: Mount(0, Pose.shift(base_mm))}
+        self.chain = self._chain(self.root, joints)
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
@@ -155,16 +134,6 @@ class Urdf:
     def _moves(self, name: str) -> bool:
         return not all(map(self._is_fixed, self._below(name)))
 
-    def _is_fixed(self, name: str) -> bool:
-        return self._joint_of[name].get("type") == "fixed"
-
-    def _below(self, name: str, fixed_only: bool = False) -> Iterator[str]:
-        """This link and those that it carries, parents first."""
-        waiting = [name]
-        while waiting:
-            yield (name := waiting.pop())
-            waiting += [n for n in self._children[name] if not fixed_only or self._is_fixed(n)]
-
     def _joints_up_to(self, name: str) -> list[Element]:
         joints: list[Element] = []
         while (joint := self._joint_of.get(name)) is not None:
@@ -205,12 +174,6 @@ class Urdf:
             moments / np.where(masses_kg > 0, masses_kg, 1)[:, None],
         )
 
-    def _axis(self, joint: Element) -> Floats:
-        axis = self._numbers(joint.find("axis"), "xyz", 3, "1 0 0")
-        if not axis.any():
-            raise self._fault(f"joint {joint.get('name')} has an axis of length 0")
-        return axis / np.linalg.norm(axis)
-
     def _limits_deg(self, joint: Element) -> Floats:
         if joint.get("type") == "continuous":
             return np.array([-360.0, 360.0])
@@ -218,26 +181,3 @@ class Urdf:
         if limits[0] >= limits[1]:
             raise self._fault(f"joint {joint.get('name')} needs a lower limit below its upper one")
         return limits / METRES_PER_MM if joint.get("type") == "prismatic" else np.degrees(limits)
-
-    def _origin(self, element: Element) -> Pose:
-        xyz, rpy = (self._numbers(element.find("origin"), key, 3, "0 0 0") for key in _ORIGIN)
-        return Pose(Rotation.from_euler("xyz", rpy).as_matrix(), xyz / METRES_PER_MM)
-
-    def _end(self, joint: Element, end: str) -> str:
-        name = next((each.get("link") for each in joint.findall(end)), None)
-        if name is None or name not in self._links:
-            raise self._fault(f"the {end} of joint {joint.get('name')} is no link of the file")
-        return name
-
-    def _numbers(
-        self, element: Element | None, key: str, count: int = 1, default: str = ""
-    ) -> Floats:
-        text = default if element is None else element.get(key, default)
-        try:
-            return np.asarray_chkfinite(text.split(), dtype=float).reshape(count)
-        except ValueError:
-            wanted = "a number" if count == 1 else f"{count} numbers"
-            raise self._fault(f'{key}="{text[:80]}" should be {wanted}') from None
-
-    def _fault(self, cause: str) -> InputError:
-        return InputError(f"{self.path}: {cause}.")
