@@ -1,7 +1,7 @@
 """Cameras and a robot, real or simulated, as seen through a recording.
 
-Each command is one of these functions: `board`, `plan`, `detect`, `fit`, `adapt`, `locate_file`,
-`project_file`, `check` and `export`. They are imported on first use.
+Each command is one of these functions: `board`, `plan`, `unpack`, `detect`, `fit`, `adapt`,
+`locate_file`, `project_file`, `check` and `export`. They are imported on first use.
 """
 
 from typing import TYPE_CHECKING
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from psom.rig.geometry.camera import Lens as Lens
     from psom.rig.investment import adapt as adapt
     from psom.rig.investment import invest as invest
+    from psom.rig.io.bags.unpacking import unpack as unpack
     from psom.rig.io.lens_files import read_lens as read_lens
     from psom.rig.io.tables.options import TableOptions as TableOptions
     from psom.rig.io.tables.recordings import read_recording as read_recording
@@ -70,6 +71,7 @@ _MODULES = {
     "read_recording": "io.tables.recordings",
     "screen": "diagnosis.screen",
     "track": "tracking.logs",
+    "unpack": "io.bags.unpacking",
     "write_recording": "io.tables.recordings",
 }
 __all__ = [*_MODULES]

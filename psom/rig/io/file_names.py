@@ -12,6 +12,7 @@ from psom.files import PathLike
 _NUMBER = re.compile(r"((?:(?<![^/\\])-)?(?:(?<!\d\.)(?<!\d)\d+\.\d+(?!\.?\d)|\d+))", re.ASCII)
 # Unix time from 2001 to 2033, in s with a fraction, or in s, ms, µs or ns.
 _STAMP = re.compile(r"(?<![\d.])(1\d{9})(?:\.(\d+)|((?:\d{3}){0,3}))(?!\d)", re.ASCII)
+_ROS_STAMP = re.compile(r"(?<![\d.])\d{1,10}\.\d{9}(?!\d)", re.ASCII)  # A simulator's starts at 0.
 
 
 def by_number(name: str) -> list[str | Decimal]:
@@ -35,9 +36,10 @@ def unclear_names(names: list[str]) -> list[str]:
 
 
 def stamp_s(name: PathLike) -> float | None:
-    """The Unix time in a file's name."""
-    found = _STAMP.search(Path(name).name)
-    return float(f"{found[1]}.{found[2] or found[3] or 0}") if found else None
+    """The Unix time in a file's name, or the time of any clock that is written to the ns."""
+    if found := _STAMP.search(Path(name).name):
+        return float(f"{found[1]}.{found[2] or found[3] or 0}")
+    return float(found[0]) if (found := _ROS_STAMP.search(Path(name).name)) else None
 
 
 def frame_numbers(names: Sequence[str]) -> list[int] | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import yaml
@@ -36,6 +36,11 @@ class Link(NamedTuple):
     parent: str
     child: str
     child2parent: Pose
+
+
+class HasParent(Protocol):
+    @property
+    def parent(self) -> str: ...
 
 
 class Frames(NamedTuple):
@@ -123,14 +128,12 @@ def to_driver(
 ) -> Link:
     """The link to a driver's root frame that leaves the child where this one puts it.
 
-    Unless it is named, the root is the nearest NAME_link above a child NAME_..., as ROS's drivers
-    call theirs. Any other frame above a camera may be a hand or a table.
+    Unless it is named, the root is that of `driver_roots`.
     """
     above = lineage(link.child, tree)
     robot = {frame for start in robot_frames for frame in lineage(start, tree)}
     if driver_frame is None:
-        links = (at for at in above if at.endswith("_link") and at not in robot)
-        roots = [at for at in links if link.child.startswith(at.removesuffix("link"))]
+        roots = [frame for frame in driver_roots(above) if frame not in robot]
         if len(above) > 1 and not roots:
             raise UnplacedError(
                 f"which of {', '.join(above)} is the root of the camera's driver is not known. "
@@ -143,6 +146,14 @@ def to_driver(
         raise InputError(f"{driver_frame!r} is a frame of the robot, not of a camera.")
     driver2child = _to_top(link.child, tree).inverse() @ _to_top(driver_frame, tree)
     return Link(link.parent, frame_name(driver_frame), link.child2parent @ driver2child)
+
+
+def driver_roots(above: list[str]) -> list[str]:
+    """Each NAME_link in the lineage of a frame NAME_..., as ROS's drivers call their roots.
+
+    Any other frame above a camera may be a hand or a table.
+    """
+    return [at for at in above if at.endswith("_link") and above[0].startswith(at[: -len("link")])]
 
 
 def in_place(link: Link, tree: Mapping[str, Link]) -> Link:
@@ -160,7 +171,7 @@ def in_place(link: Link, tree: Mapping[str, Link]) -> Link:
     return Link(frame_name(parent), link.child, given2own @ link.child2parent)
 
 
-def lineage(frame: str, tree: Mapping[str, Link]) -> list[str]:
+def lineage(frame: str, tree: Mapping[str, HasParent]) -> list[str]:
     """The frame, its parent, and so on."""
     frames = [frame]
     while frames[-1] in tree:

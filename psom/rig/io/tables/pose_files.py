@@ -48,7 +48,7 @@ def read(path: PathLike) -> PoseRows:
         files = _series(Path(path))
         rows, origins = [_of_one_frame(file) for file in files], [file.name for file in files]
         stamps_s, numbers = [*map(stamp_s, files)], frame_numbers([file.stem for file in files])
-        name, labels = ("time_s", stamps_s) if all(stamps_s) else (FRAME, numbers)
+        name, labels = ("time_s", stamps_s) if None not in stamps_s else (FRAME, numbers)
         for row, label in zip(rows, labels or (), strict=False):
             row.setdefault(name, str(label))
     if not any(rows):

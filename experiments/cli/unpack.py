@@ -1,0 +1,72 @@
+"""`psom unpack`."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from psom.experiments.cli import options
+from psom.wording import counted
+
+if TYPE_CHECKING:
+    from psom.rig.io.bags.unpacking import Unpacked
+
+
+def unpack(
+    bag: Annotated[
+        Path, typer.Argument(metavar="BAG", help="A ROS 1 .bag file, or a ROS 2 bag's folder.")
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The files' folder.")],
+    robot: Annotated[
+        Path | None,
+        typer.Option(metavar="URDF", help="The robot's description, if the bag has none."),
+    ] = None,
+    robot_frame: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The frame to give the poses in.  [default: the root]"),
+    ] = None,
+    flange_frame: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The frame whose poses to give.  [default: the arm's end]"
+        ),
+    ] = None,
+    every: Annotated[int, typer.Option(metavar="N", help="Take every N-th image.")] = 1,
+) -> None:
+    """Write a ROS bag's images, lenses and robot poses as files. Needs no ROS."""
+    from psom import rig
+
+    result = rig.unpack(
+        bag, out, robot, robot_frame=robot_frame, flange_frame=flange_frame, every=every
+    )
+    for name, (topic, count) in result.images.items():
+        typer.echo(f"Wrote {out / name}: {counted(count, 'image')} from {topic}")
+    if result.poses:
+        joints = f", with {', '.join(result.joints)}" * bool(result.joints)
+        typer.echo(
+            f"Wrote {out / 'poses.csv'}: {counted(result.poses, 'pose')} of {result.flange_frame} "
+            f"in {result.robot_frame}{joints}"
+        )
+    if result.cameras:
+        typer.echo("Next, with your own board:")
+        for command in _next_commands(result, out):
+            typer.echo(f"  {shlex.join(command)}")
+    options.report_notes(result.notes)
+
+
+def _next_commands(result: "Unpacked", out: Path) -> Iterator[list[str]]:
+    from psom.rig.geometry.targets import DEFAULT_BOARD
+
+    def each(flag: str, paths: dict[str, Path]) -> list[str]:
+        return [word for name, path in paths.items() for word in (flag, f"{name}={path}")]
+
+    recording = str(out / "recording.csv")
+    detect = ["psom", "detect", *(str(out / name) for name in result.cameras)]
+    detect += ["--cameras", ",".join(result.cameras), *each("--depth", result.depth)]
+    detect += ["--poses", str(out / "poses.csv")] * bool(result.poses)
+    yield [*detect, "--board", DEFAULT_BOARD, "-o", recording]
+    if result.poses:
+        wrist = [word for name in result.wrist for word in ("--wrist", name)]
+        yield ["psom", "fit", recording, *wrist, *each("--lens", result.lenses), "-o", "rig.npz"]
