@@ -18,11 +18,18 @@ from psom.rig.detection.opencv import tag_dictionary
 from psom.rig.geometry.targets import CHARUCO, CHESSBOARD, DOTS, Board, as_board
 
 _BOARDS = ("charuco:7x5:30", "chessboard:9x6:20", "dots:7x5:25:large", "aruco:60")
-_VIEWS, _FILES, _PX_PER_MM = 6, 30, 3
+_VIEWS, _FILES, _PX_PER_MM = 6, (30, 300), 3
 _SCRIPT = """\
 import cv2, pathlib, sys
 for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
     grey = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+"""
+_VIDEO_SCRIPT = """\
+import av, cv2, sys
+for frame in av.open(sys.argv[1]).decode(video=0):
+    grey = frame.to_ndarray(format="gray")
+"""
+_SEARCH = """\
     found, corners = cv2.findChessboardCorners(grey, (9, 6))
     if found:
         print(cv2.cornerSubPix(grey, corners, (5, 5), (-1, -1), (3, 30, 0.01)).tolist())
@@ -39,14 +46,25 @@ def measure() -> Iterator[Measurement]:
     finally:
         cv2.setNumThreads(threads)
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(_FILES):
-            cv2.imwrite(str(Path(folder, f"{seed}.jpg")), _view(as_board(_BOARDS[1]), 960, seed)[0])
-        command = (*PSOM, "detect", folder, "--board", _BOARDS[1])
-        ours_s, peer_s = best_process_seconds(command, ("-c", _SCRIPT, folder), rounds=3)
+        views = [_view(as_board(_BOARDS[1]), 960, seed)[0] for seed in range(_FILES[0])]
+        for count in _FILES:
+            for number in range(count):
+                cv2.imwrite(str(Path(folder, f"{number}.jpg")), views[number % len(views)])
+            yield _against_script(f"detect on {count} chessboards", folder, _SCRIPT)
+        film = cv2.VideoWriter(
+            video := f"{folder}/a.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 30, (1280, 960)
+        )
+        for number in range(_FILES[1]):
+            film.write(cv2.cvtColor(views[number * len(views) // _FILES[1]], cv2.COLOR_GRAY2BGR))
+        film.release()
+        yield _against_script(f"detect on a video of {_FILES[1]}", video, _VIDEO_SCRIPT)
+
+
+def _against_script(what: str, images: str, script: str) -> Measurement:
+    command = (*PSOM, "detect", images, "--board", _BOARDS[1])
+    ours_s, peer_s = best_process_seconds(command, ("-c", script + _SEARCH, images), rounds=3)
     detail = f"{ours_s:.2f} s against {peer_s:.2f} s"
-    yield Measurement(
-        f"detect on {_FILES} chessboards, over a script", peer_s / ours_s, "x", detail, 2
-    )
+    return Measurement(f"{what}, over a script", peer_s / ours_s, "x", detail, 2)
 
 
 def _against_opencv(board: Board, height: int) -> Iterator[Measurement]:

@@ -7,8 +7,8 @@ from psom.errors import InputError, unknown_name
 from psom.experiments.benchmark.timing import Measurement
 
 AREAS = (
-    "core", "locating", "shapes", "kinematics", "light", "boards", "learners", "hand_eye",
-    "tracking", "room", "commands", "experiments", "window",
+    "core", "locating", "shapes", "kinematics", "light", "boards", "bags", "learners",
+    "hand_eye", "tracking", "room", "commands", "experiments", "window",
 )  # fmt: skip
 
 
@@ -19,9 +19,11 @@ def measure(area: str) -> Iterator[Measurement]:
     try:
         module = import_module(f"psom.experiments.benchmark.{area}")
     except ModuleNotFoundError as error:
-        if error.name != "cv2":
+        if error.name not in ("cv2", "rosbags"):
             raise
-        raise InputError(f"The area {area!r} needs OpenCV: install psom[opencv].") from error
+        raise InputError(
+            f"The area {area!r} needs OpenCV or rosbags: install psom[opencv,ros]."
+        ) from error
     return module.measure()
 
 

@@ -3,9 +3,9 @@
 import io
 import re
 import struct
+import zlib
 from pathlib import Path
 from typing import Any
-from zlib import Z_RLE
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from psom.rig.io.tables.options import MM_PER_UNIT
 
 _TRANSPORTS = ("compressed", "compressedDepth")
 _SUFFIXES = {b"\xff\xd8": ".jpg", b"\x89P": ".png", b"II": ".tif", b"MM": ".tif"}
+_PNG_SIGNATURE, _FILTER_UP = b"\x89PNG\r\n\x1a\n", 2
 _DEPTH_HEADER = struct.Struct("<iff")  # compressed_depth_image_transport's format and quantisation
 # Where the brightness is among the two bytes of a pixel.
 _LUMA = {"yuv422": 1, "uyvy": 1, "yuv422_yuy2": 0, "yuyv": 0}
@@ -40,7 +41,15 @@ def is_depth(topic: str, message: Any) -> bool:
     return "depth" in topic.lower() and bool(re.search("16uc1|32fc1|mono16|depth", encoding))
 
 
-def save(message: Any, stem: Path, as_depth: bool) -> tuple[int, int]:
+def copy(message: Any, stem: str) -> bool:
+    """Write a compressed image that needs no conversion, and say whether it was one."""
+    is_plain = hasattr(message, "format") and "bayer" not in message.format
+    if suffix := is_plain and _SUFFIXES.get(message.data[:2].tobytes()):
+        Path(stem + suffix).write_bytes(message.data)
+    return bool(suffix)
+
+
+def save(message: Any, stem: str, as_depth: bool) -> tuple[int, int]:
     """Write an image without loss, and give its width and height. Depths become 16 bits in mm."""
     if hasattr(message, "encoding"):
         return _save_png(_pixels(message), stem, as_depth)
@@ -64,15 +73,35 @@ def save(message: Any, stem: Path, as_depth: bool) -> tuple[int, int]:
     return image.size
 
 
-def _save_png(pixels: NDArray[Any], stem: Path, as_depth: bool) -> tuple[int, int]:
+def _save_png(pixels: NDArray[Any], stem: str, as_depth: bool) -> tuple[int, int]:
     if pixels.dtype.kind == "f":
         if not as_depth:
             raise InputError("it has floating-point pixels, and is no depth")
         depth_mm = np.rint(MM_PER_UNIT["m"] * pixels)
         pixels = np.where((depth_mm > 0) & (depth_mm < 1 << 16), depth_mm, 0).astype(np.uint16)
-    # On a camera's noise, searching for repeats takes long and gains nothing.
-    Image.fromarray(pixels).save(f"{stem}.png", compress_level=1, compress_type=Z_RLE)
+    Path(f"{stem}.png").write_bytes(_png(pixels))
     return pixels.shape[1], pixels.shape[0]
+
+
+def _png(pixels: NDArray[Any]) -> bytes:
+    """With one filter for all rows. Pillow tries every filter, which takes three times as long."""
+    height, width = pixels.shape[:2]
+    rows = (
+        pixels.astype(pixels.dtype.newbyteorder(">"), "C", copy=False)
+        .view("u1")
+        .reshape(height, -1)
+    )
+    filtered = np.pad(rows, [(0, 0), (1, 0)], constant_values=_FILTER_UP)
+    filtered[1:, 1:] -= rows[:-1]
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)  # A camera's noise has no repeats to find.
+    colour_type = 2 if pixels.ndim == 3 else 0
+    chunks = (
+        b"IHDR" + struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, colour_type),
+        b"IDAT" + packer.compress(filtered.data) + packer.flush(),
+        b"IEND",
+    )
+    framed = ((len(each) - 4).to_bytes(4) + each + zlib.crc32(each).to_bytes(4) for each in chunks)
+    return b"".join([_PNG_SIGNATURE, *framed])
 
 
 def _pixels(message: Any) -> NDArray[Any]:
@@ -87,8 +116,10 @@ def _pixels(message: Any) -> NDArray[Any]:
     if kind == "mono" or kind.startswith("bayer"):
         grey = _rows(message, number, 1)[..., 0]
         return grey if kind == "mono" else _without_mosaic(grey)
-    colour = _rows(message, number, len(kind))[..., [kind.index(each) for each in "rgb"]]
-    return colour if bits == "8" else colour.mean(axis=2).astype(number)  # Pillow's RGB has 8 bits.
+    colour = _rows(message, number, len(kind))[..., :3][..., :: 1 if kind[0] == "r" else -1]
+    return (
+        colour if bits == "8" else colour.mean(axis=2).astype(number)
+    )  # Colour is read in 8 bits.
 
 
 def _rows(message: Any, number: str, channels: int) -> NDArray[Any]:

@@ -31,7 +31,7 @@ class Stream:
     saved: int = 0
     failed: int = 0
     cause: str = ""
-    last_stamp: str = ""
+    last_stem: str = ""
 
 
 @dataclass
@@ -76,18 +76,20 @@ def read(bag: Path, scratch: Path, every: int) -> Contents:
                         topic, folder, frame, images.is_depth(topic, message)
                     )
                 stream = found.streams[topic]
-                stamp = "{}.{:09}".format(
-                    *divmod(stamp_ns(message.header, topic, recorded_ns), 10**9)
-                )
-                if stamp == stream.last_stamp:
+                seconds, ns = divmod(stamp_ns(message.header, topic, recorded_ns), 10**9)
+                stem, last = f"{stream.folder}/{seconds}.{ns:09}", stream.last_stem
+                stream.last_stem = stem
+                if stem == last:
                     stream.failed += 1
                     stream.cause = "its stamp is that of the one before"
-                    continue
-                stream.last_stamp = stamp
-                job = threads.submit(images.save, message, stream.folder / stamp, stream.is_depth)
-                pending.append((stream, job))
-                if len(pending) > 2 * workers:
-                    _finish(*pending.popleft())
+                elif stream.saved and images.copy(message, stem):  # Its size is known by now.
+                    stream.saved += 1
+                else:
+                    pending.append(
+                        (stream, threads.submit(images.save, message, stem, stream.is_depth))
+                    )
+                    while pending and (len(pending) > 2 * workers or pending[0][1].done()):
+                        _finish(*pending.popleft())
         for each in pending:
             _finish(*each)
     return found
