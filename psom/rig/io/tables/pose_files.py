@@ -50,7 +50,8 @@ def read(path: PathLike) -> PoseRows:
         stamps_s, numbers = [*map(stamp_s, files)], frame_numbers([file.stem for file in files])
         name, labels = ("time_s", stamps_s) if None not in stamps_s else (FRAME, numbers)
         for row, label in zip(rows, labels or (), strict=False):
-            row.setdefault(name, str(label))
+            if row:
+                row.setdefault(name, str(label))
     if not any(rows):
         raise InputError(f"{path} holds no poses. docs/files.md lists the forms that are read.")
     first = next(filter(None, rows))

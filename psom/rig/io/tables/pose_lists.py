@@ -16,8 +16,9 @@ _MATRIX = tuple(
 )
 _LAST_ROW = [0, 0, 0, 1]
 _ROUNDING = 1e-6  # of a last row that was computed, not written
-# Brackets, and what stands before them in `array([...])` or a Universal Robots `p[...]`.
-_WRAPPING = re.compile(r"[A-Za-z_.]*[(\[]|[)\]\"\x1a\ufeff]")
+# Brackets, and what stands before them in `array([...])` or a Universal Robots `p[...]`. Around a
+# single number they stay, to be refused: a spreadsheet may write a negative one so.
+_WRAPPING = re.compile(r"(\(\d*[.,]?\d+\))|[A-Za-z_.]*[(\[]|[)\]\"\x1a\ufeff]")
 
 Fields = dict[str, str]
 
@@ -48,7 +49,8 @@ def has_no_header(lines: Sequence[str], columns: Mapping[str, str]) -> bool:
 
 def numbers_on(line: str) -> list[str]:
     """The cells of a line that holds numbers. A comma parts them unless something else does."""
-    line = _WRAPPING.sub(" ", re.split("#|//", line)[0]).strip(" \t,;|")
+    line = re.split("#|//", line)[0].replace("\u2212", "-")
+    line = _WRAPPING.sub(lambda found: found[1] or " ", line).strip(" \t,;|")
     cells = re.split(r"\s*[;|]\s*|\s+", line)
     if len(cells) < 3 or any(
         not NUMBER.fullmatch(cell) or "," in (cell[0], cell[-1]) for cell in cells if "," in cell
@@ -100,7 +102,7 @@ def fields_of(cells: Sequence[str], where: str) -> Fields:
 
 def _is_last_row(cells: Sequence[str]) -> bool:
     try:
-        values = [float(cell.replace(",", ".").replace("\u2212", "-")) for cell in cells]
+        values = [float(cell.replace(",", ".")) for cell in cells]
     except ValueError:
         return False
     return all(abs(a - b) < _ROUNDING for a, b in zip(values, _LAST_ROW, strict=True))

@@ -170,6 +170,7 @@ def test_the_columns_of_a_ros_message(tmp_path, parts):
         ({"a.txt": "1 2 3 0 0 0 1"}, IN_M, "7 numbers .* x,y,z,qx,qy,qz,qw"),
         ({"a.txt": "1 2 3 4 5 6\n\n1 2 3 4 5"}, IN_M, "line 3 has 5 numbers"),
         ({"a.txt": "1,2,3,4,5,6\n1,2,oops,4,5,6"}, IN_M, "line 2, .* not a number"),
+        ({"a.txt": "1 (2.5) 3 4 5 6"}, IN_M, "line 1, .* not a number"),
         ({"a.txt": "a1 a2 a3 a4 a5 a6\n1 2 3 4 5 6"}, IN_M, "no column x_mm"),
         ({"a.txt": lines(MATRICES[0, :2])}, IN_M, "whole matrices"),
         ({"a.txt": lines(2 * MATRICES)}, IN_M, "line 1: the matrix does not end in"),
