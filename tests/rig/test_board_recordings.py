@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 from photographed_boards import photograph, pose
+from scipy.spatial.transform import Rotation
 
 from psom import rig
 from psom.errors import InputError
@@ -66,6 +67,18 @@ def test_symmetry_that_cannot_be_settled_is_a_doubt(tmp_path, run_psom):
     ran = run_psom("detect", tmp_path, "--board", SYMMETRIC)
     assert (ran.returncode, ran.stdout.count("\n")) == (1, 1 + 4 * 35)
     assert "no --poses" in ran.stderr
+
+
+def test_a_symmetric_board_gets_its_labels_under_a_wrong_rotation(tmp_path):
+    true = shoot(tmp_path, SYMMETRIC, boards := views(8))
+    robot = flanges(boards)
+    angles_deg = Rotation.from_quat(robot.orientation).as_euler("xyz", degrees=True)
+    misread = Rotation.from_rotvec(angles_deg, degrees=True).as_quat()
+    found = rig.detect(
+        [tmp_path], board=SYMMETRIC, poses=robot.replace(orientation=misread, angles_deg=angles_deg)
+    )
+    assert "--rotation" in found.doubts[0]
+    assert orders_that_fit(SYMMETRIC, found.pixels[""], true["a"])
 
 
 def test_both_routes_give_one_recording_though_a_board_is_missed(tmp_path, run_psom):

@@ -35,6 +35,12 @@ def grey_frames(source: PathLike | Video) -> Iterator[Frame]:
         yield Frame(name, stamp_s(name), as_grey(read_image(files[""], needs_colour=False)))
 
 
+def sample(source: Source) -> tuple[str, Grey]:
+    """The name and the grey image of the middle file, or of a video's first whole frame."""
+    shown = grey_frames(source if isinstance(source, Video) else source[len(source) // 2])
+    return next((frame.name, frame.image) for frame in shown if frame.image is not None)
+
+
 def listed(source: Source) -> list[Frame]:
     """The whole frames, without their images."""
     if isinstance(source, Video):

@@ -4,10 +4,12 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
@@ -15,12 +17,11 @@ from psom.files import PathLike
 from psom.rig.detection import frames, symmetry
 from psom.rig.detection.boards import sighted
 from psom.rig.detection.depth import depth_files, depths_mm
-from psom.rig.detection.image_files import image_files
+from psom.rig.detection.image_files import channels_of, image_files
 from psom.rig.detection.image_order import image_rows
-from psom.rig.detection.lookalikes import lookalikes
+from psom.rig.detection.lookalikes import lookalikes, other_chessboard, without
 from psom.rig.detection.video import Frame, Video, is_video
-from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.targets import APRILTAG, Board, as_board
+from psom.rig.geometry.targets import APRILTAG, CHESSBOARD, Board, as_board
 from psom.rig.io.file_names import frame_numbers, stamp_s
 from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.names import GIVEN_ANGLES, LONE_CAMERA
@@ -193,7 +194,7 @@ def detect(
         found.statuses[name] = [status for _, status in column]
     found.doubts.extend(doubt for video in videos.values() for doubt in video.report())
     if boards:
-        _report_absent(found, own)
+        _report_absent(found, sources)
         _settle(found, sizes_px)
         _doubt_lone_tags(found)
     for name, of_colour in depths.items():
@@ -259,7 +260,16 @@ def _light_looks(
 
 def _board_looks(source: frames.Source, board: Board) -> tuple[dict[Frame, _Look], tuple[int, ...]]:
     """The looks of one camera, and the rows and columns of its images."""
-    found = frames.each_frame(lambda at: (*sighted(at, board), at.shape[:2]), source, False)
+    other = None
+    if board.kind == CHESSBOARD and source:
+        grey = frames.sample(source)[1]
+        other = other_chessboard(grey, board) if np.isnan(sighted(grey, board)[0]).all() else None
+
+    def look(image: NDArray[Any]) -> tuple[Floats, bool, tuple[int, ...]]:
+        searched = without(frames.as_grey(channels_of(image)), other) if other else image
+        return *sighted(searched, board), image.shape[:2]
+
+    found = frames.each_frame(look, source, needs_colour=False)
     sizes_px = [size_px for _, (*_, size_px) in found] or [()]
     for frame, (*_, size_px) in found:
         if size_px != sizes_px[0]:
@@ -347,16 +357,13 @@ def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) ->
     return log.replace(lines=seen.lines, frame=frame, time_s=time_s)
 
 
-def _report_absent(found: Detected, files: dict[str, list[Path]]) -> None:
-    absent = [name for name, own in found.statuses.items() if OK not in own and files[name]]
+def _report_absent(found: Detected, sources: dict[str, frames.Source]) -> None:
+    absent = [name for name, own in found.statuses.items() if OK not in own and sources[name]]
     for name in absent:
-        file = files[name][len(files[name]) // 2]
-        shown = frames.grey_frames(Video(file) if is_video(file) else file)
-        look = next(frame for frame in shown if frame.image is not None)
-        assert look.image is not None
-        other = lookalikes(look.image, found.boards[name])
+        shown, grey = frames.sample(sources[name])
+        other = lookalikes(grey, found.boards[name])
         problem = f"No image{name and f' of {name}'} shows the board {found.boards[name]}."
-        problem += f" {look.name} shows {other}." if other else ""
+        problem += f" {shown} shows {other}." if other else ""
         if not any(OK in own for own in found.statuses.values()):
             raise InputError(problem)
         note(problem)
@@ -373,11 +380,17 @@ def _settle(found: Detected, sizes_px: dict[str, tuple[int, ...]]) -> None:
             rows = np.flatnonzero((robot.setup == setup) & np.isfinite(pixels[:, 0, 0]))
             x_axis = None
             if robot.orientation is not None and len(rows) > 1:
-                flange = Pose.from_quaternion(robot.orientation[rows], robot.position_mm[rows])
                 wanted = x_axes.get(board, symmetry.SKEW_AXIS)
-                pixels[rows], x_axis = symmetry.settle(
-                    board, pixels[rows], sizes_px[name], flange.rotation, wanted
+                settle = partial(
+                    symmetry.settle, board, pixels[rows], sizes_px[name], x_axis=wanted
                 )
+                pixels[rows], x_axis = settle(robot.orientation[rows])
+                if x_axis is None and robot.angles_deg is not None:
+                    # With the right labels, `fit` can name a wrong --rotation. The doubt stays.
+                    tried = map(settle, symmetry.other_readings(robot.angles_deg[rows]))
+                    pixels[rows] = next(
+                        (at for at, axis in tried if axis is not None), pixels[rows]
+                    )
                 for row in rows[np.isnan(pixels[rows, 0, 0])]:
                     found.statuses[name][row] = UNSETTLED
             if x_axis is not None:
@@ -389,7 +402,7 @@ def _settle(found: Detected, sizes_px: dict[str, tuple[int, ...]]) -> None:
         cause = "no --poses with orientations were given"
         if robot.orientation is not None:
             cause = "the poses do not turn about two axes as the board does"
-            cause += " (is --rotation right?)" * (robot.angles_deg is not None)
+            cause += " (`fit` tells whether --rotation is wrong)" * (robot.angles_deg is not None)
         found.doubts.append(
             f"The board {board} looks the same when turned round, and {cause}, so the labels of "
             f"its points{whose and f' in {whose}'} may differ between frames, cameras or "

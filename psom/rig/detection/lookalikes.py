@@ -24,27 +24,48 @@ _LEAST_CONTRAST = 0.5  # Between a tag's darkest white and brightest black cell,
 
 def lookalikes(grey: Grey, board: Board) -> str:
     """The usual slips in naming a board. Only what is then really found is named."""
-    tags = max(_tags(grey), default=(0, ""))
-    if tags[0] < 2 or board.kind != targets.CHESSBOARD:
-        for other in _variants(grey, board, has_tags=tags[0] > 0):
+    count, tags = max(_tags(grey), default=(0, ""))
+    if board.kind == targets.DOTS or (board.kind == targets.CHARUCO and count):
+        for other in _variants(board):
             with suppress(InputError):  # No such board can be made.
                 if other != board and np.isfinite(find_board(grey, other)).any():
-                    if other.kind == board.kind:
-                        return f"the board {other}"
-                    return f"a chessboard of {other.columns}x{other.rows} inner corners"
-    return tags[1]
+                    return f"the board {other}"
+    # Between several tags, the squares are a ChArUco board's.
+    if count < 1 + (board.kind == targets.CHESSBOARD) and (shown := other_chessboard(grey, board)):
+        if board.kind == targets.CHESSBOARD:
+            return f"the board {shown}"
+        return f"a chessboard of {shown.columns}x{shown.rows} inner corners"
+    return tags
 
 
-def _variants(grey: Grey, board: Board, has_tags: bool) -> Iterator[Board]:
-    if board.kind == targets.DOTS or (board.kind == targets.CHARUCO and has_tags):
-        for more in (0, -1, 1):
-            columns, rows = board.columns + more, board.rows + more
-            for size in dict.fromkeys([(columns, rows), (rows, columns)]):
-                for layout in ("", *targets.LAYOUTS[board.kind]):
-                    yield replace(board, columns=size[0], rows=size[1], layout=layout)
-    if not has_tags or board.kind == targets.CHESSBOARD:
-        for (columns, rows), _ in Counter(chessboard_sizes(grey)).most_common(_MOST_SIZES):
-            yield Board(targets.CHESSBOARD, columns, rows, board.pitch_mm)
+def other_chessboard(grey: Grey, board: Board) -> Board | None:
+    """One of another size that the image shows, with the same squares."""
+    for size, _ in Counter(chessboard_sizes(grey)).most_common(_MOST_SIZES):
+        other = Board(targets.CHESSBOARD, *size, board.pitch_mm)
+        is_same = board.kind == other.kind and {*size} == {board.columns, board.rows}
+        if (
+            not is_same
+            and max(size) <= targets.MAX_SIDE
+            and np.isfinite(find_board(grey, other)).all()
+        ):
+            return other
+    return None
+
+
+def without(grey: Grey, chessboard: Board) -> Grey:
+    """The image with a board painted over, as OpenCV takes long to give up on a wrong one."""
+    if np.isnan(corners := find_board(grey, chessboard)).any():
+        return grey
+    outline = opencv().convexHull(corners.astype(np.int32))
+    return opencv().fillConvexPoly(grey.copy(), outline, int(grey.mean()))
+
+
+def _variants(board: Board) -> Iterator[Board]:
+    for more in (0, -1, 1):
+        columns, rows = board.columns + more, board.rows + more
+        for size in dict.fromkeys([(columns, rows), (rows, columns)]):
+            for layout in ("", *targets.LAYOUTS[board.kind]):
+                yield replace(board, columns=size[0], rows=size[1], layout=layout)
 
 
 def _tags(grey: Grey) -> Iterator[tuple[int, str]]:

@@ -5,11 +5,13 @@ settles one camera's frames among themselves. The axes of those turns then say h
 on its holder, which settles cameras and recordings among each other.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
 from psom.rig.detection.opencv import opencv
-from psom.rig.geometry.poses import log, nearest_rotation, quaternion_of
+from psom.rig.geometry.poses import Pose, from_angles, log, nearest_rotation, quaternion_of
 from psom.rig.geometry.targets import Board
 
 _MOST_MISS_RAD = np.radians(25)  # The lens is only guessed, and a flat board's tilt is uncertain.
@@ -22,7 +24,7 @@ SKEW_AXIS = np.array([0.88, 0.42, 0.21])
 
 
 def settle(
-    board: Board, pixels: Floats, size_px: tuple[int, ...], flange2base: Floats, x_axis: Floats
+    board: Board, pixels: Floats, size_px: tuple[int, ...], flange_xyzw: Floats, x_axis: Floats
 ) -> tuple[Floats, Floats | None]:
     """One camera's pixels (frames, points, 2) in one order, and NaN in frames that fit none.
 
@@ -32,15 +34,23 @@ def settle(
     orders, flat_mm = np.array(board.symmetries), board.points_mm - board.points_mm.mean(axis=0)
     turns = nearest_rotation(flat_mm[orders].mT @ flat_mm + np.diag([0, 0, 1]))
     board2cam = _rotations(board, pixels, size_px)[:, None] @ turns
-    chosen, is_clear = _by_angles(quaternion_of(board2cam), quaternion_of(flange2base))
+    chosen, is_clear = _by_angles(quaternion_of(board2cam), flange_xyzw)
     frames = np.arange(len(pixels))
     pixels = np.where(is_clear[:, None, None], pixels[frames[:, None], orders[chosen]], np.nan)
+    flange2base = Pose.from_quaternion(flange_xyzw, np.zeros(3)).rotation
     board2holder = _mount(board2cam[frames, chosen][is_clear], flange2base[is_clear])
     if board2holder is None:
         return pixels, None
     x_axes = (board2holder @ turns)[..., 0]
     best = (x_axes @ x_axis).argmax()
     return pixels[:, orders[best]], x_axes[best]
+
+
+def other_readings(angles_deg: Floats) -> Iterator[Floats]:
+    """The flange's quaternions by the usual conventions, with the angles in either order."""
+    for ordered_deg in (angles_deg, angles_deg[:, ::-1]):
+        for convention in ("xyz", "rotvec", "ZYZ", "XYZ"):
+            yield from_angles(ordered_deg, convention)
 
 
 def _rotations(board: Board, pixels: Floats, size_px: tuple[int, ...]) -> Floats:

@@ -187,5 +187,5 @@ def _pyav() -> Any:
     try:
         import av
     except ImportError as error:
-        raise InputError(f"Video needs PyAV ({error}). Run: pip install av") from None
+        raise InputError(f"Video needs PyAV ({error}). Run: pip install 'av>=17'") from None
     return av

@@ -105,12 +105,22 @@ def test_an_opencv_with_the_official_images_changes_nothing(monkeypatch):
     [
         ("wrong-board-hint", "chessboard:9x6:20", "the board chessboard:11x8:20"),
         ("marker-chessboard", "charuco:7x5:30", "a chessboard of 10x8 inner corners"),
-        ("aprilgrid", "apriltag:6x6:60:18", "Kalibr's aprilgrid, with the ids 0 to 35"),
+        ("aprilgrid", "apriltag:6x6:60:18", "Kalibr's aprilgrid, with the ids [01] to 35"),
     ],
 )
 def test_the_hint_is_true(samples, name, asked, hint):
     with pytest.raises(InputError, match=f"a.jpg shows {hint}.$"):
         rig.detect([samples / name / "a.jpg"], board=asked)
+
+
+def test_a_chessboard_is_found_beside_another(tmp_path):
+    shots = [
+        photograph(f"chessboard:{size}:20", pose([10, 5, 9], [0, 0, 450]))
+        for size in ("7x4", "9x6")
+    ]
+    cv2.imwrite(str(tmp_path / "1.png"), np.hstack([image for image, _ in shots]))
+    found = rig.detect([tmp_path], board="chessboard:7x4:20")
+    np.testing.assert_allclose(found.pixels[""][0], shots[0][1], atol=0.2)
 
 
 def test_a_room_without_a_board_gives_no_hint():

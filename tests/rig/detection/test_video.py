@@ -82,5 +82,5 @@ def test_a_turned_video_is_upright_as_in_a_player(samples):
 
 def test_without_pyav_the_message_names_it(samples, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(InputError, match="pip install av"):
+    with pytest.raises(InputError, match="pip install 'av"):
         rig.detect([samples / "video/rotated.mp4"])
