@@ -240,7 +240,7 @@ def _joined(
     mounts: list[str],
 ) -> tuple[dict[str, Link], list[str]]:
     """The links as they fit into the frames that are published already, and notes on that."""
-    tree, optical = frames.tree, {**frames.optical_frames, **optical_frames}
+    tree, optical = frames.tree, optical_frames or frames.optical_frames
     for name in {*optical_frames, *driver_frames} - links.keys():
         raise unknown_name("camera", name, links)
     known = sorted({*tree, *(link.parent for link in tree.values())})

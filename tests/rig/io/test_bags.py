@@ -83,6 +83,15 @@ def test_poses_come_from_tf_or_from_the_joints(tmp_path, name, topics):
         assert rows.joints_deg is None and "--robot" in result.notes[0]
 
 
+@pytest.mark.parametrize("frame", ["base_link", "hand", "eye"])
+def test_neither_the_images_frame_nor_a_tracked_tag_hides_the_flange(tmp_path, frame):
+    messages = [*motion_of("tf", [0, 0.1]), ("/image", raw(START_S, RGB, "rgb8", frame))]
+    if frame == "eye":
+        messages.append(("/tf_static", transforms(0, [("tool0", "eye", np.eye(4))])))
+        messages += [("/tf", transforms(at, [("eye", "tag", bags.tool2base(at))])) for at in (1, 2)]
+    assert rig.unpack(write_bag(tmp_path / "a.bag", messages), tmp_path).flange_frame == "tool0"
+
+
 def test_a_long_log_is_thinned_and_joints_alone_need_the_urdf(tmp_path, monkeypatch):
     monkeypatch.setattr(motion, "MAX_RECORDING_ROWS", 8)
     messages = [*motion_of("joints", np.arange(30) / 100), ("/image", raw(1, RGB, "rgb8"))]

@@ -1,5 +1,6 @@
 """The robot's log, from a bag's transforms and joint states."""
 
+import math
 import re
 from array import array
 from collections import defaultdict
@@ -93,7 +94,8 @@ class Motion:
 
     def add_joints(self, message: Any, time_s: float) -> None:
         for name, position in zip(message.name, message.position.tolist(), strict=False):
-            self._joints[name].add(time_s, position)
+            if math.isfinite(position):
+                self._joints[name].add(time_s, position)
 
     def fixed_links(self, urdf: Mapping[str, "Joint"]) -> dict[str, Link]:
         """Those on /tf_static, and those that /tf only repeats, as ROS 1's old publisher does."""
@@ -116,20 +118,19 @@ class Motion:
         known = sorted({*edges, *(edge.parent for edge in edges.values())})
         for frame in {robot_frame, flange_frame} - {None, *known}:
             raise unknown_name("frame", frame, known)
-        cameras = {[*driver_roots(lineage(at, edges)), at][0] for at in optical_frames}
-        # What hangs on a camera is its driver's, or a tag that it tracks.
-        own = {at: edge for at, edge in edges.items() if not cameras & {*lineage(at, edges)}}
-        if not (flange := flange_frame or _flange(own, robot_frame)):
+        if not self._joints and not self._transforms:
+            return None
+        if not (
+            flange := flange_frame or _flange(_without_cameras(edges, optical_frames), robot_frame)
+        ):
             return None
         above = lineage(flange, edges)
         base = robot_frame or next((at for at in above if at in _roots(urdf)), above[-1])
         beside = lineage(base, edges)
         if beside[-1] != above[-1]:
             raise InputError(f"No transform or joint in the bag leads from {base!r} to {flange!r}.")
-        down, up = (
-            [at for at in above if at not in beside],
-            [at for at in beside if at not in above],
-        )
+        down = [at for at in above if at not in beside]
+        up = [at for at in beside if at not in above]
         time_s = self._stamps([edges[at] for at in (*down, *up)], base, flange)
         base2fork = self._composed(edges, up, time_s).inverse()
         poses = base2fork @ self._composed(edges, down, time_s)
@@ -178,16 +179,15 @@ class Motion:
 
     def _stamps(self, chain: Sequence[_Edge], base: str, flange: str) -> Floats:
         """Those of the link that reports most often."""
-        for name in (
-            at.joint.name for at in chain if at.joint and at.joint.name not in self._joints
-        ):
+        needed = [edge.joint.name for edge in chain if edge.joint]
+        for name in (name for name in needed if name not in self._joints):
             raise InputError(
                 f"The bag has no state of the joint {name!r} between {base!r} and {flange!r}. It "
                 f"has those of: {', '.join(self._joints) or 'none'}. Record /joint_states, and "
                 "give this robot's URDF."
             )
         series = [edge.transforms for edge in chain if edge.transforms is not None]
-        series += [self._joints[edge.joint.name].rows() for edge in chain if edge.joint]
+        series += [self._joints[name].rows() for name in needed]
         if not series:
             raise InputError(f"Nothing in the bag moves {flange!r} in {base!r}.")
         return max(series, key=len)[:, 0]
@@ -238,6 +238,20 @@ def _roots(urdf: Mapping[str, "Joint"]) -> set[str]:
 def _last_moved(frame: str, edges: Mapping[str, _Edge]) -> str:
     """The top of the frames that are rigid with this one."""
     return next(at for at in lineage(frame, edges) if at not in edges or edges[at].moves)
+
+
+def _without_cameras(
+    edges: Mapping[str, _Edge], optical_frames: Collection[str]
+) -> dict[str, _Edge]:
+    """What hangs on a camera is its driver's, or a tag that it tracks, and so is no flange."""
+    lineages = {frame: lineage(frame, edges) for frame in edges}
+    # Some drivers name a link of the robot as the frame of their images.
+    robot = {frame for frame, edge in edges.items() if edge.moves}
+    for above in lineages.values():
+        moving = [at for at, frame in enumerate(above[:-1]) if edges[frame].moves]
+        robot.update(above[moving[1] :] if len(moving) > 1 else ())
+    cameras = {[*driver_roots(lineage(at, edges)), at][0] for at in optical_frames} - robot
+    return {frame: edge for frame, edge in edges.items() if not cameras & {*lineages[frame]}}
 
 
 def _flange(edges: Mapping[str, _Edge], robot_frame: str | None) -> str | None:

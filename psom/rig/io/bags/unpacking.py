@@ -66,7 +66,7 @@ def unpack(
 
     Args:
         bag: a ROS 1 file, or a ROS 2 folder or its one .mcap or .db3 file.
-        folder: made if it is absent. Earlier files of the same names are replaced, all or none.
+        folder: made if it is absent. Earlier files of the same names are replaced.
         robot: a URDF, in place of the bag's own description.
         robot_frame, flange_frame: the frames to give the poses between. By default they are the
             root and the end of the longest chain of moving frames.
@@ -101,14 +101,10 @@ def unpack(
             stream.folder.rename(scratch / name)
             try:
                 info = _info(stream, found.infos)
-                is_rectified = "rect" in images.split_topic(stream.topic)[1]
-                text = camera_info_yaml(
-                    name, images.lens_in(info, is_rectified, stream.size), stream.size
-                )
+                (scratch / f"{name}.yaml").write_text(_lens_yaml(name, stream, info), "utf-8")
             except InputError as error:
                 notes += [f"{name} has no lens from a camera_info: {error}"] * (name in cameras)
                 continue
-            (scratch / f"{name}.yaml").write_text(text, "utf-8")
             lenses[name] = folder / f"{name}.yaml"
             if images.has_baseline(info):
                 optical.pop(name, None)
@@ -159,7 +155,7 @@ def _named(streams: list[Stream]) -> dict[str, Stream]:
 
 
 def _aligned(depth: Stream, colour: Stream) -> bool:
-    is_pair = depth.is_depth and not colour.is_depth
+    is_pair = depth.is_depth and not colour.is_depth and depth.frame != ""
     return is_pair and (depth.frame, depth.size) == (colour.frame, colour.size)
 
 
@@ -174,6 +170,11 @@ def _info(stream: Stream, infos: Mapping[str, Any]) -> Any:
     return framed[0]
 
 
+def _lens_yaml(name: str, stream: Stream, info: Any) -> str:
+    is_rectified = "rect" in images.split_topic(stream.topic)[1]
+    return camera_info_yaml(name, images.lens_in(info, is_rectified, stream.size), stream.size)
+
+
 def _losses(found: Contents) -> Iterator[str]:
     for stream in found.streams.values():
         if stream.failed:
@@ -186,7 +187,7 @@ def _losses(found: Contents) -> Iterator[str]:
 def _about_the_log(found: Contents, log: Log | None) -> Iterator[str]:
     if log is None:
         advice = " Its joint states need the robot's URDF: give --robot." * found.motion.has_joints
-        yield f"No {POSES} was written, as nothing on /tf moves.{advice}"
+        yield f"No {POSES} was written, as no transform on /tf moves.{advice}"
         return
     if found.motion.has_joints and not log.joint_names:
         yield (
