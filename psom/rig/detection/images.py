@@ -159,18 +159,20 @@ def detect(
     videos = {name: Video(own[name][0], every) for name in cameras if is_film}
     sources: dict[str, frames.Source] = {**own, **videos}
     log = poses if isinstance(poses, Recording | None) else read_recording(poses, options, {})
-
     if folders and is_film:
         raise InputError("--depth is for images, as it goes by their names, and these are videos.")
     depths = {name: depth_files(own[name], folder) for name, folder in folders.items()}
 
+    doubts: list[str] = []
+
     def rows_of(taken: Mapping[str, Iterable[Frame]]) -> tuple[list[_Row], Recording]:
+        doubts.extend(doubt for video in videos.values() for doubt in video.report())
         rows = _film_rows(videos, taken, start_s) if is_film else _image_rows(files)
         return rows, _labelled(rows, log, bool(boards), is_film)
 
     # Poses are paired before the long search, except by time with a video's frames.
-    paired = None if is_film else rows_of({})
-    if is_film and log is not None and log.time_s is None:
+    paired = None
+    if not is_film or (log is not None and log.time_s is None):
         paired = rows_of({name: frames.listed(video) for name, video in videos.items()})
     looks: dict[str, dict[Frame, _Look]] = {}
     sizes_px: dict[str, tuple[int, ...]] = {}
@@ -183,7 +185,7 @@ def detect(
                 looks[name] = _light_looks(sources[name], darks.get(name), look_for)
     rows, labelled = paired or rows_of(looks)
     kept = [rows[line - 1] for line in labelled.lines]
-    found = Detected([row.name for row in kept], {}, {}, labelled, boards)
+    found = Detected([row.name for row in kept], {}, {}, labelled, boards, doubts)
     for name in cameras:
         blank = np.full((len(boards[name].points_mm), 2) if boards else 2, np.nan)
         column = [
@@ -192,7 +194,6 @@ def detect(
         ]
         found.pixels[name] = np.array([pixels for pixels, _ in column])
         found.statuses[name] = [status for _, status in column]
-    found.doubts.extend(doubt for video in videos.values() for doubt in video.report())
     if boards:
         _report_absent(found, sources)
         _settle(found, sizes_px)
@@ -280,7 +281,8 @@ def _board_looks(source: frames.Source, board: Board) -> tuple[dict[Frame, _Look
                 "of photographs."
             )
     if any(is_official for _, (_, is_official, _) in found):
-        for _, (pixels, _, _) in found:  # One tag alone cannot show which way round it is printed.
+        # One tag alone cannot show which way round it is printed.
+        for pixels in (pixels for _, (pixels, is_official, _) in found if not is_official):
             if len(own := np.flatnonzero(np.isfinite(pixels[:, 0]))) == 4:
                 pixels[own] = np.roll(pixels[own], 2, axis=0)
     looks = {frame: (at, NO_BOARD if np.isnan(at).all() else OK) for frame, (at, *_) in found}

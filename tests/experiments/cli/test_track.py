@@ -127,7 +127,7 @@ def test_images_alone_give_a_row_each(tmp_path):
 
 
 def test_a_video_is_tracked_past_its_damage_and_doubted_if_it_is_cut(tmp_path, caplog):
-    video = film(tmp_path / "left.avi", [texture(0)[:720].astype(np.uint8)] * 5, "mjpeg")
+    video = film(tmp_path / "left.avi", [texture(0)[:720].astype(np.uint8)] * 5, "mpeg4", g="1")
     whole = video.read_bytes()
     for damaged, rows in ((with_a_hole(whole, 0.3), 5), (whole[: len(whole) // 2], 3)):
         video.write_bytes(damaged)
