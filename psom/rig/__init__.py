@@ -1,7 +1,7 @@
 """Cameras and a robot, real or simulated, as seen through a recording.
 
-Each command is one of these functions: `board`, `plan`, `detect`, `fit`, `adapt`, `locate_file`,
-`project_file`, `check` and `export`. They are imported on first use.
+Each command is one of these functions: `board`, `plan`, `unpack`, `detect`, `fit`, `adapt`,
+`locate_file`, `project_file`, `check` and `export`. They are imported on first use.
 """
 
 from typing import TYPE_CHECKING
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from psom.rig.fitting.pipeline import fit as fit
     from psom.rig.fitting.screening import screen as screen
     from psom.rig.geometry.camera import Lens as Lens
-    from psom.rig.io.camera_files import read_lens as read_lens
+    from psom.rig.io.bags.unpacking import unpack as unpack
+    from psom.rig.io.lens_files import read_lens as read_lens
     from psom.rig.io.tables.options import TableOptions as TableOptions
     from psom.rig.io.tables.recordings import read_recording as read_recording
     from psom.rig.io.tables.recordings import write_recording as write_recording
@@ -66,10 +67,11 @@ _MODULES = {
     "point_cloud": "locating",
     "project": "locating",
     "project_file": "locating.streaming",
-    "read_lens": "io.camera_files",
+    "read_lens": "io.lens_files",
     "read_recording": "io.tables.recordings",
     "screen": "fitting.screening",
     "track": "tracking.logs",
+    "unpack": "io.bags.unpacking",
     "write_recording": "io.tables.recordings",
 }
 __all__ = [*_MODULES]

@@ -4,10 +4,12 @@ import cv2
 import numpy as np
 import pytest
 from photographed_boards import photograph, pose
+from scipy.spatial.transform import Rotation
 
 from psom import rig
 from psom.errors import InputError
 from psom.rig.detection.frames import grey_frames
+from psom.rig.detection.video import Video
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import as_board
 from psom.rig.io.tables.writing import write_table
@@ -67,6 +69,18 @@ def test_symmetry_that_cannot_be_settled_is_a_doubt(tmp_path, run_psom):
     assert "no --poses" in ran.stderr
 
 
+def test_a_symmetric_board_gets_its_labels_under_a_wrong_rotation(tmp_path):
+    true = shoot(tmp_path, SYMMETRIC, boards := views(8))
+    robot = flanges(boards)
+    angles_deg = Rotation.from_quat(robot.orientation).as_euler("xyz", degrees=True)
+    misread = Rotation.from_rotvec(angles_deg, degrees=True).as_quat()
+    found = rig.detect(
+        [tmp_path], board=SYMMETRIC, poses=robot.replace(orientation=misread, angles_deg=angles_deg)
+    )
+    assert "--rotation" in found.doubts[0]
+    assert orders_that_fit(SYMMETRIC, found.pixels[""], true["a"])
+
+
 def test_both_routes_give_one_recording_though_a_board_is_missed(tmp_path, run_psom):
     true = shoot(tmp_path / "shots", CHARUCO, boards := views(4), "ab")
     for name in ("a/2", "b/2", "b/3"):
@@ -122,7 +136,7 @@ def test_a_video_is_paired_with_the_robots_log_by_time(tmp_path):
 
     shots = [photograph(CHARUCO, BASE2CAM["a"] @ board_at(frame / 10)) for frame in range(6)]
     video = film(tmp_path / "cam.avi", [image for image, _ in shots])
-    assert [frame.time_s for frame in grey_frames(video)] == pytest.approx(np.arange(6) / 10)
+    assert [frame.time_s for frame in grey_frames(Video(video))] == pytest.approx(np.arange(6) / 10)
     stamps_s = np.arange(-0.1, 0.7, 0.03)
     log = flanges([board_at(time_s) for time_s in stamps_s]).replace(time_s=1.7e9 + stamps_s)
     found = rig.detect([video], ["cam"], board=CHARUCO, poses=log, every=2, start_s=[1.7e9])

@@ -4,21 +4,27 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike
 from psom.rig.detection import frames, symmetry
-from psom.rig.detection.boards import find_board, lookalikes
+from psom.rig.detection.boards import sighted
+from psom.rig.detection.depth import depth_files, depths_mm
+from psom.rig.detection.image_files import channels_of, image_files
 from psom.rig.detection.image_order import image_rows
-from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.targets import Board, as_board
+from psom.rig.detection.lookalikes import lookalikes, other_chessboard, without
+from psom.rig.detection.video import Frame, Video, is_video
+from psom.rig.geometry.targets import APRILTAG, CHESSBOARD, Board, as_board
+from psom.rig.io.file_names import frame_numbers, stamp_s
 from psom.rig.io.tables.columns import note
-from psom.rig.io.tables.names import LONE_CAMERA
+from psom.rig.io.tables.names import GIVEN_ANGLES, LONE_CAMERA
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.pairing import frame_keys, is_path, pair
 from psom.rig.io.tables.recordings import MAX_RECORDING_ROWS, read_recording, recording_columns
@@ -26,7 +32,15 @@ from psom.rig.recording import Recording
 
 OK, NO_IMAGE, NO_BOARD, UNSETTLED = "ok", "no image", "no board", "symmetry unsettled"
 
-_Look = tuple[float | None, Floats, str]  # The time, the pixels and the status.
+_Look = tuple[Floats, str]  # The pixels and the status.
+
+
+class _Row(NamedTuple):
+    """What the cameras took at one moment."""
+
+    name: str
+    time_s: float | None
+    frames: dict[str, Frame]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +50,11 @@ class Detected:
     Attributes:
         names: each frame's path, with * for the camera and, in a video, # and its number.
         pixels: per camera, (frames, 2) of a light or (frames, points, 2) of a board; NaN if blank.
+            With depth images, the depth in mm is a third value.
         statuses: per camera and frame, "ok" or why it is blank.
         labelled: a row per frame with its label, its time if known, and the robot's pose or NaN.
         boards: each camera's board, or none for a light.
-        doubts: why the points' labels must not be trusted.
+        doubts: why the points' labels or a video must not be trusted.
     """
 
     names: list[str]
@@ -63,11 +78,13 @@ class Detected:
             columns = {key: at for key, at in columns.items() if not re.fullmatch("[xyz]_mm", key)}
         columns["image"] = [self.names[index] for index in frame]
         for camera, pixels in rows.pixels.items():
-            own: dict[str, Any] = {"u": pixels[:, 0], "v": pixels[:, 1]}
+            own: dict[str, Any] = dict(zip(("u", "v", "depth_mm"), pixels.T, strict=False))
             own |= {} if self.boards else {"status": self.statuses[camera]}
             columns |= {f"{camera}_{key}" if camera else key: each for key, each in own.items()}
         if not self.boards and "time_s" in columns:
             columns["time_s"] = columns.pop("time_s")
+        for number, angle_deg in enumerate(() if rows.angles_deg is None else rows.angles_deg.T, 1):
+            columns[f"{GIVEN_ANGLES}{number}_deg"] = angle_deg
         return columns
 
     def _rows(self) -> tuple[Sequence[int], Recording]:
@@ -76,8 +93,9 @@ class Detected:
             return range(len(self.names)), self.labelled.replace(pixels=self.pixels)
         boards = list(dict.fromkeys(self.boards.values()))
         owner = np.concatenate([[at] * len(board.points_mm) for at, board in enumerate(boards)])
-        pixels = {name: np.full((len(self.names), len(owner), 2), np.nan) for name in self.pixels}
+        pixels = {}
         for name, seen in self.pixels.items():
+            pixels[name] = np.full((len(seen), len(owner), seen.shape[2]), np.nan)
             pixels[name][:, owner == boards.index(self.boards[name])] = seen
         is_kept = np.sum([np.isfinite(seen[..., 0]) for seen in pixels.values()], axis=0) > 0
         # A frame without a board holds its place, for pairing in order with the robot's poses.
@@ -103,6 +121,7 @@ def detect(
     options: TableOptions = DEFAULT_OPTIONS,
     every: int = 1,
     start_s: Sequence[float] = (),
+    depth: Mapping[str, PathLike] | None = None,
 ) -> Detected:
     """Find a board, a light or a ball in image files, in folders of them, or in videos.
 
@@ -119,53 +138,87 @@ def detect(
         every: take only every n-th frame of a video.
         start_s: the time of a video's first frame, for all cameras or for each. By default the
             Unix time in its name, or 0.
+        depth: by camera, a folder of 16-bit depth images in mm, named like its colour images.
     """
     cameras = list(cameras) or [""]
     if len({name.lower() for name in cameras}) < len(cameras):
         raise InputError(f"The cameras {', '.join(cameras)} need different names.")
     if isinstance(images, str | Path):
         images = [images]
-    files = image_rows(list(images), cameras, strict_order or poses is not None)
+    folders = _depth_folders(depth or {}, cameras)
+    deep = {file.resolve() for file in image_files(folders.values())}
+    files = image_rows(list(images), cameras, strict_order or poses is not None, deep)
+    if deep and not files:
+        raise InputError("All images are among those of --depth. Give these a folder of their own.")
     darks = {key: at for row in image_rows(list(dark), cameras).values() for key, at in row.items()}
     boards = _boards(board, cameras)
     if boards and (darks or look_for):
         raise InputError("--dark and --look-for are for a light or a ball, not for a board.")
     own = {name: [row[name] for row in files.values() if name in row] for name in cameras}
     is_film = _is_film(own, every, start_s)
+    videos = {name: Video(own[name][0], every) for name in cameras if is_film}
+    sources: dict[str, frames.Source] = {**own, **videos}
     log = poses if isinstance(poses, Recording | None) else read_recording(poses, options, {})
+    if folders and is_film:
+        raise InputError("--depth is for images, as it goes by their names, and these are videos.")
+    depths = {name: depth_files(own[name], folder) for name, folder in folders.items()}
 
-    looks: dict[str, list[_Look]] = {}
+    doubts: list[str] = []
+
+    def rows_of(taken: Mapping[str, Iterable[Frame]]) -> tuple[list[_Row], Recording]:
+        doubts.extend(doubt for video in videos.values() for doubt in video.report())
+        rows = _film_rows(videos, taken, start_s) if is_film else _image_rows(files)
+        return rows, _labelled(rows, log, bool(boards), is_film)
+
+    # Poses are paired before the long search, except by time with a video's frames.
+    paired = None
+    if not is_film or (log is not None and log.time_s is None):
+        paired = rows_of({name: frames.listed(video) for name, video in videos.items()})
+    looks: dict[str, dict[Frame, _Look]] = {}
     sizes_px: dict[str, tuple[int, ...]] = {}
     # Pillow warns of odd metadata and of sizes that are refused here anyway.
     with warnings.catch_warnings(action="ignore"):
         for name in cameras:
             if boards:
-                looks[name], sizes_px[name] = _board_looks(own[name], every, boards[name])
+                looks[name], sizes_px[name] = _board_looks(sources[name], boards[name])
             else:
-                looks[name] = _light_looks(own[name], every, darks.get(name), look_for)
-    rows = _film_rows(files, looks, every, start_s) if is_film else _image_rows(files, looks)
-    names, seen = list(rows), list(rows.values())
-    numbers = _numbers(names, is_film) if boards else None
-    times_s: list[Any] = [next(iter(row.values()))[0] for row in seen]
-    labelled = Recording(
-        np.full((len(rows), 3), np.nan),
-        {},
-        source="the list of images",
-        frame=numbers or (range(len(rows)) if boards else None),
-        time_s=None if None in times_s else times_s,
-    )
-    if log is not None:
-        labelled = _posed(labelled, log, numbers is not None, is_film)
-    found = Detected([names[line - 1] for line in labelled.lines], {}, {}, labelled, boards)
+                looks[name] = _light_looks(sources[name], darks.get(name), look_for)
+    rows, labelled = paired or rows_of(looks)
+    kept = [rows[line - 1] for line in labelled.lines]
+    found = Detected([row.name for row in kept], {}, {}, labelled, boards, doubts)
     for name in cameras:
         blank = np.full((len(boards[name].points_mm), 2) if boards else 2, np.nan)
-        column = [seen[line - 1].get(name, (None, blank, NO_IMAGE)) for line in labelled.lines]
-        found.pixels[name] = np.array([look[1] for look in column])
-        found.statuses[name] = [look[2] for look in column]
+        column = [
+            looks[name][row.frames[name]] if name in row.frames else (blank, NO_IMAGE)
+            for row in kept
+        ]
+        found.pixels[name] = np.array([pixels for pixels, _ in column])
+        found.statuses[name] = [status for _, status in column]
     if boards:
-        _report_absent(found, own)
+        _report_absent(found, sources)
         _settle(found, sizes_px)
+        _doubt_lone_tags(found)
+    for name, of_colour in depths.items():
+        colour = [Path(row.frames[name].name) if name in row.frames else None for row in kept]
+        found.pixels[name] = _with_depth(found.pixels[name], colour, of_colour)
     return found
+
+
+def _depth_folders(given: Mapping[str, PathLike], cameras: list[str]) -> dict[str, PathLike]:
+    """A lone camera's folder needs no name."""
+    if "" in given and len(cameras) == len(given) == 1:
+        return {cameras[0]: given[""]}
+    for name in given.keys() - cameras:
+        raise InputError(f"--depth takes NAME=FOLDER with one of the --cameras, not {name!r}.")
+    return dict(given)
+
+
+def _with_depth(pixels: Floats, colour: list[Path | None], files: dict[Path, Path]) -> Floats:
+    depth_mm = np.full((*pixels.shape[:-1], 1), np.nan)
+    for row, file in enumerate(colour):
+        if file and file in files and np.isfinite(pixels[row]).any():
+            depth_mm[row] = depths_mm(files[file], file, pixels[row])
+    return np.concatenate([pixels, depth_mm], axis=-1)
 
 
 def _boards(
@@ -182,7 +235,7 @@ def _boards(
 
 
 def _is_film(files: dict[str, list[Path]], every: int, start_s: Sequence[float]) -> bool:
-    are_videos = [frames.is_video(file) for own in files.values() for file in own]
+    are_videos = [is_video(file) for own in files.values() for file in own]
     if not are_videos:
         raise InputError("No images were given.")
     if not any(are_videos):
@@ -198,66 +251,83 @@ def _is_film(files: dict[str, list[Path]], every: int, start_s: Sequence[float])
 
 
 def _light_looks(
-    files: list[Path], every: int, dark: Path | None, look_for: str | None
-) -> list[_Look]:
+    source: frames.Source, dark: Path | None, look_for: str | None
+) -> dict[Frame, _Look]:
     from psom.rig.detection.light import follow  # SciPy takes longer to import than boards to find.
 
-    found = follow(files, every, dark, look_for)
-    return [(time_s, np.array(each[1:3]), each.sighting.text) for time_s, each in found]
+    found = follow(source, dark, look_for)
+    return {frame: (np.array(each[1:3]), each.sighting.text) for frame, each in found}
 
 
-def _board_looks(
-    files: list[Path], every: int, board: Board
-) -> tuple[list[_Look], tuple[int, ...]]:
+def _board_looks(source: frames.Source, board: Board) -> tuple[dict[Frame, _Look], tuple[int, ...]]:
     """The looks of one camera, and the rows and columns of its images."""
-    found = frames.each_frame(lambda at: (find_board(at, board), at.shape[:2]), files, every, False)
-    sizes_px = [size_px for _, (_, size_px) in found] or [()]
-    for file, size_px in zip(files, sizes_px, strict=False):
+    other = None
+    if board.kind == CHESSBOARD and source:
+        grey = frames.sample(source)[1]
+        other = other_chessboard(grey, board) if np.isnan(sighted(grey, board)[0]).all() else None
+
+    def look(image: NDArray[Any]) -> tuple[Floats, bool, tuple[int, ...]]:
+        searched = without(frames.as_grey(channels_of(image)), other) if other else image
+        return *sighted(searched, board), image.shape[:2]
+
+    found = frames.each_frame(look, source, needs_colour=False)
+    sizes_px = [size_px for _, (*_, size_px) in found] or [()]
+    for frame, (*_, size_px) in found:
         if size_px != sizes_px[0]:
             sizes = (" x ".join(map(str, size[::-1])) for size in (size_px, sizes_px[0]))
             raise InputError(
-                f"{file} and {files[0]} are of {' and '.join(sizes)} pixels, so they do not share "
-                "a lens. Name each camera with --cameras, and turn off the rotation of photographs."
+                f"{frame.name} and {found[0][0].name} are of {' and '.join(sizes)} pixels, so they "
+                "do not share a lens. Name each camera with --cameras, and turn off the rotation "
+                "of photographs."
             )
-    looks = [(time_s, at, NO_BOARD if np.isnan(at).all() else OK) for time_s, (at, _) in found]
+    if any(is_official for _, (_, is_official, _) in found):
+        # One tag alone cannot show which way round it is printed.
+        for pixels in (pixels for _, (pixels, is_official, _) in found if not is_official):
+            if len(own := np.flatnonzero(np.isfinite(pixels[:, 0]))) == 4:
+                pixels[own] = np.roll(pixels[own], 2, axis=0)
+    looks = {frame: (at, NO_BOARD if np.isnan(at).all() else OK) for frame, (at, *_) in found}
     return looks, sizes_px[0]
 
 
-def _image_rows(
-    files: dict[str, dict[str, Path]], looks: dict[str, list[_Look]]
-) -> dict[str, dict[str, _Look]]:
-    left = {camera: iter(own) for camera, own in looks.items()}
-    return {name: {camera: next(left[camera]) for camera in row} for name, row in files.items()}
+def _image_rows(files: dict[str, dict[str, Path]]) -> list[_Row]:
+    taken = (dict(zip(row, frames.listed([*row.values()]), strict=True)) for row in files.values())
+    return [
+        _Row(name, next(iter(own.values())).time_s, own)
+        for name, own in zip(files, taken, strict=True)
+    ]
 
 
 def _film_rows(
-    files: dict[str, dict[str, Path]],
-    looks: dict[str, list[_Look]],
-    every: int,
-    start_s: Sequence[float],
-) -> dict[str, dict[str, _Look]]:
+    videos: dict[str, Video], taken: Mapping[str, Iterable[Frame]], start_s: Sequence[float]
+) -> list[_Row]:
     """Frames of several videos share a row if they share a time."""
-    rows: dict[float, dict[str, _Look]] = {}
-    names: dict[float, str] = {}
-    for place, (camera, own) in enumerate(looks.items()):
-        file = next(row[camera] for row in files.values() if camera in row)
-        first_s = start_s[place % len(start_s)] if start_s else frames.stamp_s(file) or 0.0
-        for index, (since_s, *look) in enumerate(own):
-            time_s = round(first_s + (since_s or 0), 4)
-            if camera in rows.setdefault(time_s, {}):
-                raise InputError(f"{file} has two frames at {since_s} s. Save it as images.")
-            rows[time_s][camera] = (time_s, *look)  # type: ignore[assignment]
-            names.setdefault(time_s, f"{file}#{index * every}")
-    return {names[time_s]: rows[time_s] for time_s in sorted(rows)}
+    rows: dict[float, _Row] = {}
+    for place, (camera, video) in enumerate(videos.items()):
+        first_s = start_s[place % len(start_s)] if start_s else stamp_s(video.path) or 0.0
+        for frame in taken[camera]:
+            time_s = round(first_s + (frame.time_s or 0), 4)
+            row = rows.setdefault(time_s, _Row(frame.name, time_s, {}))
+            if row.frames.setdefault(camera, frame) != frame:
+                raise InputError(
+                    f"{video.path} has two frames at {frame.time_s} s. Save it as images."
+                )
+    return [rows[time_s] for time_s in sorted(rows)]
 
 
-def _numbers(names: list[str], is_film: bool) -> Sequence[int] | None:
-    """The last number in the names that tells them all apart, unless it is a time."""
-    if not is_film and frames.stamp_s(names[0]):
-        return None
-    found = (re.findall(r"\d+", name if is_film else Path(name).stem)[::-1] for name in names)
-    places = ([*map(int, place)] for place in zip(*found, strict=False))
-    return next((numbers for numbers in places if len(set(numbers)) == len(names)), None)
+def _labelled(rows: list[_Row], log: Recording | None, has_board: bool, is_film: bool) -> Recording:
+    """A row for each frame that has a pose, or for all if there is no log."""
+    times_s: list[Any] = [row.time_s for row in rows]
+    numbers = None
+    if has_board and (is_film or times_s[0] is None):
+        numbers = frame_numbers([row.name if is_film else Path(row.name).stem for row in rows])
+    seen = Recording(
+        np.full((len(rows), 3), np.nan),
+        {},
+        source="the list of images",
+        frame=numbers or (range(len(rows)) if has_board else None),
+        time_s=None if None in times_s else times_s,
+    )
+    return seen if log is None else _posed(seen, log, numbers is not None, is_film)
 
 
 def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) -> Recording:
@@ -289,13 +359,13 @@ def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) ->
     return log.replace(lines=seen.lines, frame=frame, time_s=time_s)
 
 
-def _report_absent(found: Detected, files: dict[str, list[Path]]) -> None:
-    absent = [name for name, own in found.statuses.items() if OK not in own and files[name]]
+def _report_absent(found: Detected, sources: dict[str, frames.Source]) -> None:
+    absent = [name for name, own in found.statuses.items() if OK not in own and sources[name]]
     for name in absent:
-        look = next(frames.grey_frames(files[name][len(files[name]) // 2]))
-        other = lookalikes(look.image, found.boards[name])
+        shown, grey = frames.sample(sources[name])
+        other = lookalikes(grey, found.boards[name])
         problem = f"No image{name and f' of {name}'} shows the board {found.boards[name]}."
-        problem += f" {look.name} shows {other}." if other else ""
+        problem += f" {shown} shows {other}." if other else ""
         if not any(OK in own for own in found.statuses.values()):
             raise InputError(problem)
         note(problem)
@@ -312,11 +382,17 @@ def _settle(found: Detected, sizes_px: dict[str, tuple[int, ...]]) -> None:
             rows = np.flatnonzero((robot.setup == setup) & np.isfinite(pixels[:, 0, 0]))
             x_axis = None
             if robot.orientation is not None and len(rows) > 1:
-                flange = Pose.from_quaternion(robot.orientation[rows], robot.position_mm[rows])
                 wanted = x_axes.get(board, symmetry.SKEW_AXIS)
-                pixels[rows], x_axis = symmetry.settle(
-                    board, pixels[rows], sizes_px[name], flange.rotation, wanted
+                settle = partial(
+                    symmetry.settle, board, pixels[rows], sizes_px[name], x_axis=wanted
                 )
+                pixels[rows], x_axis = settle(robot.orientation[rows])
+                if x_axis is None and robot.angles_deg is not None:
+                    # With the right labels, `fit` can name a wrong --rotation. The doubt stays.
+                    tried = map(settle, symmetry.other_readings(robot.angles_deg[rows]))
+                    pixels[rows] = next(
+                        (at for at, axis in tried if axis is not None), pixels[rows]
+                    )
                 for row in rows[np.isnan(pixels[rows, 0, 0])]:
                     found.statuses[name][row] = UNSETTLED
             if x_axis is not None:
@@ -328,8 +404,19 @@ def _settle(found: Detected, sizes_px: dict[str, tuple[int, ...]]) -> None:
         cause = "no --poses with orientations were given"
         if robot.orientation is not None:
             cause = "the poses do not turn about two axes as the board does"
+            cause += " (`fit` tells whether --rotation is wrong)" * (robot.angles_deg is not None)
         found.doubts.append(
             f"The board {board} looks the same when turned round, and {cause}, so the labels of "
             f"its points{whose and f' in {whose}'} may differ between frames, cameras or "
             "recordings. Give three poses or more that turn about two axes, or use a ChArUco board."
         )
+
+
+def _doubt_lone_tags(found: Detected) -> None:
+    for name, board in found.boards.items():
+        most = np.isfinite(found.pixels[name][..., 0]).sum(axis=1).max()
+        if board.kind == APRILTAG and most == 4 < len(board.points_mm):
+            found.doubts.append(
+                f"No image{name and f' of {name}'} shows two tags of {board}, so its tags are "
+                "taken to stand as `psom board` prints them, half a turn from the official images."
+            )

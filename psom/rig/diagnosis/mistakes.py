@@ -23,6 +23,19 @@ from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.solver.robust import lengths_of, row_medians
 
 _CONVENTIONS = "rotvec", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "ZYZ", "ZXZ"
+# Tables list A, B, C from C on, as KUKA's A is about z. Other makers start at A.
+_FROM_THE_LAST = {
+    "ZYZ": ("follow another convention", "Read them with --rotation ZYZ, as Doosan's A, B, C are."),
+    "xyz": (
+        "are in reverse order",
+        "Give --rotation mitsubishi for columns A, B, C and --rotation kuka for a list without a "
+        "header, or else swap the names of the first and the last.",
+    ),
+    "rotvec": (
+        "are in reverse order, the turn about z first",
+        "Swap the names of the first and the last, and read them with --rotation rotvec.",
+    ),
+}
 _STEPS = {1: "one", 2: "two", 3: "three"}
 
 
@@ -130,10 +143,7 @@ def _inverted_rotation(case: Case) -> Iterator[Mistake]:
 
 def _angles_deg(case: Case) -> Floats | None:
     """Those that the orientations were read from, if they were."""
-    recording, time_s = case.ledger.original, case.frames.time_s
-    log = recording.robot_log
-    if log and log.angles_deg is not None and log.time_s is not None and time_s is not None:
-        return log.angles_deg[np.searchsorted(log.time_s, time_s).clip(max=len(log) - 1)]
+    recording = case.ledger.original
     return None if recording.angles_deg is None else recording.angles_deg[case.frames.rows[:, 0]]
 
 
@@ -160,24 +170,27 @@ def _angle_convention(case: Case) -> Iterator[Mistake]:
     if (angles_deg := _angles_deg(case)) is None:
         return
 
-    def read(meant_deg: Floats, convention: str, cause: str, how: str) -> Mistake:
+    def read(meant_deg: Floats, convention: str, cause: str, advice: str) -> Mistake:
         turned = Pose.from_quaternion(from_angles(meant_deg, convention), angles_deg).rotation
-        advice = f"Read them {how}with --rotation {convention}"
+        return Mistake(
+            Code.ANGLE_CONVENTION, f"the angles {cause}", case.at(rotation=turned), advice
+        )
+
+    for convention, (cause, advice) in _FROM_THE_LAST.items():
+        yield read(angles_deg[:, ::-1], convention, cause, advice)
+    for convention in _CONVENTIONS:
         same = f" ({convention[::-1].upper()} is the same)" * (
             len(convention) == 3 and convention.islower()
         )
-        return Mistake(Code.ANGLE_CONVENTION, cause, case.at(rotation=turned), f"{advice}{same}.")
-
-    for convention in _CONVENTIONS:
-        yield read(angles_deg, convention, "the angles follow another convention", "")
-    for convention in _CONVENTIONS[:2]:
-        as_radians = "the angles are in radians", "as the columns rx_rad, ry_rad and rz_rad, "
-        yield read(np.degrees(angles_deg), convention, *as_radians)
-        reverse = (
-            "the angles are in reverse order, the turn about z first",
-            "in the order x, y, z, ",
+        yield read(
+            angles_deg,
+            convention,
+            "follow another convention",
+            f"Read them with --rotation {convention}{same}.",
         )
-        yield read(angles_deg[:, ::-1], convention, *reverse)
+    for convention in _CONVENTIONS[:2]:
+        advice = f"Name them rx_rad, ry_rad and rz_rad, and read them with --rotation {convention}."
+        yield read(np.degrees(angles_deg), convention, "are in radians", advice)
 
 
 def _paired_wrongly(case: Case) -> Iterator[Mistake]:

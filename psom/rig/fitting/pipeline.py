@@ -26,7 +26,7 @@ from psom.rig.fitting import light
 from psom.rig.fitting.screening import Options, Screened, screened
 from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.workspace import radius, span_of
-from psom.rig.io.camera_files import read_lens
+from psom.rig.io.lens_files import read_lens
 from psom.rig.model.expected_error import floor_mm
 from psom.rig.model.frames import time_order
 from psom.rig.model.next_look import best_look
@@ -141,7 +141,8 @@ def fit(
     refuse_past_limits(as_recording(recording))
     wrist = [wrist] if isinstance(wrist, str) else list(wrist)
     given = {
-        n: lens if isinstance(lens, Lens) else read_lens(lens) for n, lens in (lenses or {}).items()
+        n: lens if isinstance(lens, Lens) else read_lens(lens, n)
+        for n, lens in (lenses or {}).items()
     }
     for name in {*wrist, *given} - set(recording.cameras):
         raise unknown_name("camera", name, recording.cameras)

@@ -254,6 +254,14 @@ class Tracker:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration
 
+    def add_doubts(self, doubts: list[str]) -> None:
+        """Doubt the calibration for causes that the frames do not show, such as a video's end."""
+        with self._lock:
+            if doubts:
+                added = (Finding(Code.UNSEEN, doubt) for doubt in doubts)
+                self._model = self._model.amended(doubts=(*self._model.doubts, *added))
+                self._calibration = None
+
     def _pose(self, flange: ArrayLike, joints_deg: ArrayLike | None) -> list[float] | None:
         pose: list[float] = np.asarray(flange, float).ravel().tolist()
         if len(pose) != 7 and (self._oriented or len(pose) != 3):
