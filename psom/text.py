@@ -4,8 +4,10 @@ import codecs
 import io
 import os
 import re
+import select
 import sys
-from typing import TextIO
+from collections.abc import Iterator
+from typing import Any, TextIO
 
 import chardet
 
@@ -17,6 +19,7 @@ MAX_TEXT_CHARACTERS = 16_000_000
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _AS_WINDOWS = "psom.cp1252"
 _SAMPLE_BYTES = 1 << 20
+_QUIET_S = 0.01  # A writer's lines of one moment come closer together, and frames further apart.
 _FORMULA = re.compile(r"'*(?:[=@#\t\r]|[+-](?![\d.]+$))")
 
 
@@ -39,6 +42,22 @@ def open_text(path: PathLike) -> TextIO:
         )
     encoding = encoding if encoding.lower().startswith("utf-16") else "utf-8-sig"
     return io.TextIOWrapper(stream, encoding, errors=_AS_WINDOWS)
+
+
+def arrivals(stream: TextIO) -> Iterator[str]:
+    """What a pipe from `open_text` has sent, as soon as it is there. Read nothing else from it.
+
+    An empty text says that it has fallen quiet.
+    """
+    pipe: Any = stream.buffer
+    decoder = codecs.getincrementaldecoder(stream.encoding)(_AS_WINDOWS)
+    lines = io.IncrementalNewlineDecoder(decoder, translate=True)
+    while received := pipe.read1(_SAMPLE_BYTES):
+        if text := lines.decode(received):
+            yield text
+        if os.name == "posix" and not select.select([pipe], [], [], _QUIET_S)[0]:
+            yield ""
+    yield lines.decode(b"", final=True)
 
 
 def _as_windows(error: UnicodeError) -> tuple[str, int]:

@@ -38,6 +38,8 @@ class Shift:
     stops: np.ndarray = None
     move_s: float = 1.0
     dwell_s: float = 0.3
+    jitter_s: float = 0.0  # of each image's stamp
+    readout_s: float = 0.0  # of a rolling shutter, from the top row to the bottom
     seed: int = 0
     time_s: np.ndarray = field(init=False)
 
@@ -85,7 +87,15 @@ class Shift:
         )
 
     def log(self):
-        seen = self.cell_at(self.time_s).record(self.flanges(self.time_s - self.lag_s))
+        shown_s = self.time_s - self.lag_s
+        if self.jitter_s:
+            shown_s = shown_s + self.random.normal(0, self.jitter_s, len(shown_s))
+        seen = self.cell_at(self.time_s).record(self.flanges(shown_s))
+        for name in list(seen.pixels) if self.readout_s else ():
+            v_px = seen.pixels[name][:, 1].reshape(len(shown_s), -1).mean(axis=1)
+            late_s = self.readout_s * np.nan_to_num(v_px / 720 - 0.5)
+            own = self.cell_at(self.time_s).record(self.flanges(shown_s + late_s)).pixels[name]
+            seen = seen.replace(pixels={**seen.pixels, name: own})
         stamped = self.robot_log(self.time_s.repeat(len(self.cell.points_mm)))
         pixels = {name: np.array(each) for name, each in seen.pixels.items()}
         for each in pixels.values():

@@ -32,7 +32,7 @@ def summary(tracker: Tracker, history: History) -> list[str]:
         lines.append(f"Camera {camera!r} had moved at {when(noticed)}, {end}.")
     if more := len(history.knocks[_LISTED_KNOCKS:]):
         lines.append(f"{counted(more, 'more move')} followed.")
-    return lines
+    return [*lines, *tracker.notes]
 
 
 def size_text(size: Displacement) -> str:

@@ -24,6 +24,7 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor
 from psom.rig.recording import POSITION
 from psom.rig.solver.uncertainty import mm_per_reading
+from psom.rig.thresholds import OFF_CENTRE
 from psom.wording import length_text
 
 _PROBES = 2000
@@ -35,7 +36,6 @@ _LARGEST_LOSS = 0.01  # of the workspace's diagonal
 _LARGEST_LOSS_IN_ERRORS = 2.0
 _NOTABLE = 1.2  # times the loss
 _EDGE_PX = 2.0  # Noise, or another pixel origin, puts a detection this far past the image's edge.
-_OFF_CENTRE = 0.15  # of the image's size; 1280 x 720 taken for 1920 x 1080 is off by 0.17
 
 
 @dataclass(frozen=True, eq=False)
@@ -356,7 +356,7 @@ def _notes(
                 f"or Open3D gets the depths; without it, the loss is {length_text(raw_mm)}."
             )
         off_centre = np.abs(np.divide(lens[2:4], sizes.get(name, np.nan)) - 0.5).max()
-        if off_centre > _OFF_CENTRE and not flat:
+        if off_centre > OFF_CENTRE and not flat:
             yield (
                 f"The principal point of {name!r}, ({lens.cx_px:.0f}, {lens.cy_px:.0f}), is far "
                 "from the middle of an image of that size. Is the size right?"

@@ -51,6 +51,7 @@ class Code(StrEnum):
     TARGET_MOVED = auto()
     OTHER_TARGET = auto()
     UNSEEN = auto()
+    UNFINISHED = auto()
     # Notes.
     UNMOVED = auto()
     LAG = auto()
@@ -121,5 +122,6 @@ def unsettled(doubts: Iterable[Finding], measured: Collection[str]) -> list[Find
 
 
 def lost_cameras(doubts: Iterable[Finding]) -> set[str]:
-    """Those whose pose is in doubt. One that drifts was at least right when it was last seen."""
-    return {name for doubt in doubts if doubt.code != Code.DRIFT for name in doubt.cameras}
+    """Those whose pose is in doubt. Some were at least right when they were last seen."""
+    aged = Code.DRIFT, Code.UNFINISHED
+    return {name for doubt in doubts if doubt.code not in aged for name in doubt.cameras}

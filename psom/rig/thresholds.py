@@ -64,6 +64,7 @@ MENDED = 0.2  # of a view's residual, left once its mistake is undone
 MOST_UNEXPLAINED = 0.12  # of the frames, beside those that a mistake explains
 MOST_NOISE = 0.08  # of the readings' radius; noisier ones do not follow the robot
 OTHER_UNIT = 4.0  # No printed size or depth is off by this factor, and every other unit is.
+OFF_CENTRE = 0.15  # of an image, for a principal point; 1280 x 720 taken for 1920 x 1080 gives 0.17
 FROZEN_OVER_MM = 20.0  # Any camera's readings change when the flange moves this far.
 
 # Time.

@@ -14,10 +14,10 @@ from psom.arrays import Flags, Floats
 from psom.errors import InputError
 from psom.rig.detection.frames import Grey, as_grey
 from psom.rig.detection.opencv import opencv
-from psom.rig.detection.room_corners import Pyramid, RoomCorners, pyramid
+from psom.rig.detection.room_corners import Pyramid, RoomCorners, Watch, blurred, pyramid
 from psom.rig.geometry.camera import Image, Lens, Optics
 from psom.rig.geometry.poses import Pose, exp, log, nearest_rotation, unit
-from psom.rig.solver.robust import chance_limit, loss, noise_from_median
+from psom.rig.solver.robust import chance_limit, loss, median, noise_from_median
 
 BARE = "its view has too little texture to tell whether it moved"
 COVERED = "too little of the room that it first saw is in view"
@@ -31,6 +31,8 @@ _STILL_PX, _NEAR_PX = 0.3, 0.7  # from where a corner was; beyond the second it 
 _LASTING_FRAMES = 3  # A blurred frame or two, during a knock, may look shifted.
 _FEWEST_CORNERS, _LEAST_SHARE = 20, 0.2
 _LEAST_SPREAD = 0.1  # of the corners in their narrowest direction, as a share of the image
+_LARGEST_THING = 0.6  # of the image's area, for a tray or a pallet
+_RESTING_SHARE, _RESTING_SIGMAS = 0.7, 2.0  # of the corners last found; their median shift
 _ROOM_MM, _ROOM_DISTANCES = 4000.0, (2.0, 4.0)  # the room's assumed depth; limits in workspaces
 _NEAR_QUANTILE, _RELIEF = 0.85, 0.25  # Near corners are taken to move so much more than the usual.
 _ARM_EXTENT = np.array([0.35, 0.8])  # as shares of the image
@@ -82,6 +84,7 @@ class RoomWitness:
         self._to_ideal = np.linalg.pinv(self._first.per_local[..., :2])
         self._view = RoomView(np.eye(3), np.zeros((3, 3)), False, None)
         self._shifted_frames = 0
+        self._resting: tuple[Watch, Floats] | None = None
         # Loose corners were seen to move while the camera stood still.
         self._vouched, self._loose = self._view.turn, np.zeros(len(self._rays), dtype=bool)
 
@@ -92,7 +95,9 @@ class RoomWitness:
         if not self._suffice(self._usable):
             return self._view._replace(doubt=BARE)
         grey = _reduced(image)[0]
-        levels, turn = pyramid(grey), self._view.turn
+        if self._rests(finest := blurred(grey)):
+            return self._view
+        levels, turn, self._resting = pyramid(finest), self._view.turn, None
         pixels, sd_px = self._find(levels, turn)
         near = np.linalg.norm(pixels - self._seen(turn).readings, axis=1) < 2 * _NEAR_PX
         if np.sum(near & (sd_px > 0)) < self._usable.sum() / 2:
@@ -107,7 +112,9 @@ class RoomWitness:
         # A camera that moves takes every corner along. If many stand still, the rest are no room.
         off_px = np.linalg.norm(pixels - self._seen(self._vouched).readings, axis=1)
         still = found & (off_px < _STILL_PX)
-        if still.sum() > found.sum() / 3 and self._suffice(still):
+        if (still.sum() > found.sum() / 3 and self._suffice(still)) or self._surround(
+            still, found & (off_px > _NEAR_PX)
+        ):
             self._loose = np.where(found, off_px > _NEAR_PX, self._loose)
             found, turn = found & ~self._loose, self._vouched
         elif self._suffice(found := found & ~self._loose):
@@ -124,7 +131,18 @@ class RoomWitness:
         self._view = view
         if self._view.doubt is None:
             self._vouched = self._view.turn
+            warps = self._warps(turn, self._seen(turn))
+            self._resting = self._corners.watching(found, pixels, warps), sd_px[found]
         return self._view
+
+    def _rests(self, finest: NDArray[np.float32]) -> bool:
+        """Whether the corners are still where the last full search found them."""
+        if self._resting is None:
+            return False
+        watch, sd_px = self._resting
+        shifts = watch.shifts_px(finest) / sd_px
+        seen = shifts[np.isfinite(shifts)]
+        return len(seen) > _RESTING_SHARE * len(shifts) and median(seen) < _RESTING_SIGMAS
 
     def _judge(self, turn: Floats, found: Flags, pixels: Floats, sd_px: Floats) -> RoomView:
         """Fit a turn, a shift before a wall at unit distance, and the error of the lens."""
@@ -192,10 +210,20 @@ class RoomWitness:
 
     def _suffice(self, corners: Flags) -> bool:
         """Whether they are many, and spread more widely than one thing in the room would be."""
-        if corners.sum() < max(_FEWEST_CORNERS, _LEAST_SHARE * self._usable.sum()):
+        fewest = max(_FEWEST_CORNERS, _LEAST_SHARE * np.sum(self._usable & ~self._loose))
+        return bool(corners.sum() >= fewest and self._spreads(corners)[0] > _LEAST_SPREAD)
+
+    def _surround(self, still: Flags, moved: Flags) -> bool:
+        """Whether still corners, however outnumbered, lie around one thing that moved."""
+        if min(still.sum(), moved.sum()) < _FEWEST_CORNERS:
             return False
+        around, within = self._spreads(still), self._spreads(moved)
+        return bool((around > within).all() and 12 * within.prod() < _LARGEST_THING)
+
+    def _spreads(self, corners: Flags) -> Floats:
+        """Their standard deviations along their two axes, as shares of the image."""
         spread = np.cov((self._corners.pixels[corners] / self._size).T)
-        return bool(np.linalg.eigvalsh(spread)[0] > _LEAST_SPREAD**2)
+        return np.sqrt(np.abs(np.linalg.eigvalsh(spread)))
 
     def _consensus(self, before: Floats, after: Floats, within_px: float, last: Floats) -> Floats:
         """The turn that most rays agree on, of the last and those through two rays (RANSAC)."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from psom.arrays import Floats
+from psom.arrays import Flags, Floats
 from psom.rig.detection.frames import Grey
 from psom.rig.detection.opencv import opencv
 
@@ -33,9 +33,23 @@ class _Patches(NamedTuple):
     step: NDArray[Any]  # (corners, 2, pixels): from a normalised patch to how far it lies off
 
 
+class Watch(NamedTuple):
+    """Some corners at the pixels where they were found: (corners, patch pixels) each."""
+
+    u: NDArray[np.float32]
+    v: NDArray[np.float32]
+    patches: _Patches
+
+    def shifts_px(self, finest: NDArray[np.float32]) -> Floats:
+        """How far each is off now, if that is little; NaN for one that is hidden or gone."""
+        seen = _normalised(_at(finest, self.u, self.v))
+        shifts_px = np.linalg.norm((self.patches.step @ seen[..., None])[..., 0], axis=1)
+        return np.where(np.vecdot(seen, self.patches.grey) > _LEAST_CORRELATION, shifts_px, np.nan)
+
+
 class RoomCorners:
     def __init__(self, image: Grey) -> None:
-        levels = pyramid(image)
+        levels = pyramid(blurred(image))
         self.pixels = _strongest_corners(image, levels[0])
         self._patches = [_patches(level, self.pixels / 2**n) for n, level in enumerate(levels)]
         self._features = _features(image)
@@ -68,6 +82,10 @@ class RoomCorners:
             pixels[rows], sd_px[rows[good]] = at, np.sqrt(variance[good] + _BEST_SD_PX**2)
         return pixels, sd_px
 
+    def watching(self, some: Flags, pixels: Floats, warps: Floats) -> Watch:
+        u, v = np.add(pixels[some, :, None], warps[some] @ _GRID, dtype=np.float32).swapaxes(0, 1)
+        return Watch(u.copy(), v.copy(), _Patches._make(part[some] for part in self._patches[0]))
+
     def rough_matches(self, image: Grey) -> tuple[Floats, Floats]:
         """Pixels in the first image and in this one, however far apart. Many pairs are wrong."""
         cv2 = opencv()
@@ -77,18 +95,23 @@ class RoomCorners:
         return before[[m.queryIdx for m in matches]], after[[m.trainIdx for m in matches]]
 
 
-def pyramid(image: Grey) -> Pyramid:
+def blurred(image: Grey) -> NDArray[np.float32]:
     cv2 = opencv()
-    levels = [cv2.GaussianBlur(image.astype(np.float32), (5, 5), 1.0)]
+    kernel = cv2.getGaussianKernel(5, 1.0, cv2.CV_32F)
+    return cv2.sepFilter2D(image, cv2.CV_32F, kernel, kernel)
+
+
+def pyramid(finest: NDArray[np.float32]) -> Pyramid:
+    cv2, levels = opencv(), [finest]
     while len(levels) < _LEVELS:
         levels.append(cv2.pyrDown(levels[-1]))
     return levels
 
 
-def _strongest_corners(image: Grey, blurred: NDArray[np.float32]) -> Floats:
+def _strongest_corners(image: Grey, smooth: NDArray[np.float32]) -> Floats:
     """By Shi and Tomasi's measure, where it stands clear of the image's noise."""
-    gradient = np.sqrt(opencv().cornerMinEigenVal(blurred, 9).clip(0)) / 2
-    least = max(_LEAST_GRADIENT, 0.5 * float(np.median(np.abs(image - blurred)[::4, ::4])))
+    gradient = np.sqrt(opencv().cornerMinEigenVal(smooth, 9).clip(0)) / 2
+    least = max(_LEAST_GRADIENT, 0.5 * float(np.median(np.abs(image - smooth)[::4, ::4])))
     side, edge = max(int(np.sqrt(image.size / _CELLS)), 2 * _RADIUS_PX), _RADIUS_PX + 4
     rows, columns = ((length - 2 * edge) // side for length in image.shape)
     if min(rows, columns) < 1:
@@ -111,8 +134,11 @@ def _patches(level: NDArray[np.float32], pixels: Floats) -> _Patches:
 
 
 def _sample(level: NDArray[np.float32], pixels: Floats, offsets: NDArray[Any]) -> NDArray[Any]:
+    return _at(level, *np.add(pixels[..., None], offsets, dtype=np.float32).swapaxes(0, 1))
+
+
+def _at(level: NDArray[np.float32], u: NDArray[Any], v: NDArray[Any]) -> NDArray[Any]:
     cv2 = opencv()
-    u, v = np.add(pixels[..., None], offsets, dtype=np.float32).swapaxes(0, 1)
     return (
         cv2.remap(level, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) if len(u) else u
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property, partial
 from itertools import product
 
@@ -25,6 +26,9 @@ NO_PLANES, NO_FLANGES, NO_JOINT_MAP = (
     np.empty((0, FLANGE_ROWS, LANES)),
     np.empty(0),
 )
+
+# The key in `Calibration.prepared` of an earlier calibration that differs only slightly.
+LIKE = "like"
 
 # Noise alone may give a row the error that `largest_error_mm` allows, and all causes together this
 # much more. That leaves room for a table below the board, but not for a ray that grazes it at 14°.
@@ -82,7 +86,26 @@ class Mount:
     @staticmethod
     def of(calibration: Calibration, on_wrist: bool) -> "Mount":
         known = calibration.prepared
-        return known.get(on_wrist) or known.setdefault(on_wrist, Mount(calibration, on_wrist))
+        if on_wrist not in known:
+            like, model = known.get(LIKE), calibration.rig_model
+            known[on_wrist] = (
+                Mount.of(like, on_wrist)._moved(model)
+                if like and model
+                else Mount(calibration, on_wrist)
+            )
+        return known[on_wrist]
+
+    def _moved(self, model: RigModel) -> "Mount":
+        """For a model whose cameras stand so near to these that all else holds."""
+        moved, sensors = copy(self), self.packed.sensors.copy()
+        for index, name in enumerate(self.sizes):
+            mount2cam = model.mount2cam(name)
+            sensors["rotation"][index], sensors["translation"][index] = (
+                mount2cam.rotation,
+                mount2cam.translation_mm,
+            )
+        moved.model, moved.packed = model, self.packed._replace(sensors=sensors)
+        return moved
 
     @cached_property
     def flanges(self) -> Callable[[Floats, Floats, Floats], Floats]:

@@ -5,6 +5,7 @@ until its repair, and until the lag is known, the frames are kept and replayed u
 explanation, since a filter alone cannot undo what it took in at a poor linearisation.
 """
 
+import math
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.model.changes import CHANCE, MOVES_SD, find_move, per_move_of
-from psom.rig.solver.pnp import fixes_a_pose, resect_views
+from psom.rig.solver.pnp import FEWEST_POINTS, fixes_a_pose, resect_views
+from psom.rig.solver.robust import gross
+from psom.rig.thresholds import FROZEN_OVER_MM, MOST_STRAYS, OUTLIER_SIGMAS
 from psom.rig.tracking import kernel
 from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, OFF_PATH, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
@@ -32,7 +35,8 @@ _NEW_LAG_COST = 80.0  # of a change in a known lag: far above that of a knock, w
 _MOVE_COST, _OTHER_LAG_COST = -2 * np.log(CHANCE), 2 * np.log(len(LAGS_S))
 _ANNEALING = 8.0, 3.0, 1.0, 1.0  # times the noise, in the passes of a replay
 _FITTING_SHARE = 0.75
-_REST_MM = 2.0
+_REST_MM, _SAME_POSE_MM = 2.0, 1e-4
+_TO_MM = np.array([*[kernel.LEVER_MM / 2**0.5] * 3, 1])  # of the difference of two poses
 _REPLAY_GROWTH, _REPLAY_MM = 1.4, 15.0  # the travel at which frames are replayed again
 
 
@@ -43,6 +47,14 @@ class Look(NamedTuple):
     time_s: float
     points_mm: Floats
     readings: Floats
+
+
+class Shown(NamedTuple):
+    """The recorded pose (3, 4) that a frame shows, and how far the stamps' errors may shift it."""
+
+    flange2base: Floats
+    timing_mm: float
+    readings: Floats  # without any stray points
 
 
 class _Explanation(NamedTuple):
@@ -63,22 +75,28 @@ class Follower:
     Attributes:
         moved: from a move until `repaired` is called.
         misses: frames in a row that did not fit.
-        seen_s: when a frame last fitted.
+        seen_s, moved_s: when a frame last fitted, and when its last move was noticed.
+        is_frozen: whether its readings have stayed exactly the same while the robot moved.
+        wanderings: misses in a row that each differed, although the robot's pose did not.
     """
 
     def __init__(self, start: Start, lag_s: float) -> None:
         self.start, self.state, self._table = start, start.state.copy(), start.table
         _with_lag(self.state[0], lag_s)
         self.error_mm2, self.noisiness = self.state["error_mm2"], self.state["noisiness"]
-        self.moved = self.knows_lag = self.followed = False
+        self.moved = self.moved_by_the_room = self.knows_lag = self.followed = False
         self._is_weighty, self._unproven = False, 0
         self.misses, self.unseen_frames, self.seen_s = 0, 0, -np.inf
-        self._work, self._moved_s = np.empty((6, 8)), -np.inf
+        self._work, self.moved_s = np.empty((6, 8)), -np.inf
+        self.is_frozen, self.wanderings, self._repeats = False, 0, 0
+        self._read, self._read_at = b"", self.state["last"][0].copy()
+        self._unexplained_at: Floats | None = None
         self._anchor: Any = None
         self._before_stop: Any = None
         self.before_move = self.pose
         self._kept: deque[tuple[Look, float]] = deque(maxlen=_KEPT_FRAMES)  # with the travel so far
         self._missed: deque[tuple[Look, Floats, Pose]] = deque(maxlen=_SEARCHED_FRAMES)
+        self._flange, self._readings = self.state["last"][0], np.empty(0)
         self._travel_mm, self._since_mm, self._replayed_mm = self.state["travel_mm"], 0.0, 0.0
 
     @property
@@ -116,6 +134,9 @@ class Follower:
         path, time_s, points_mm, readings = look
         if 3 * len(readings) > len(self._work):
             self._work = np.empty((3 * len(readings), 8))
+        is_repeat, travel_mm = (read := readings.tobytes()) == self._read, self._travel_mm.item()
+        if is_repeat and self.is_frozen:
+            readings = readings[:0]
         if len(path) == 1:
             self._before_stop = self.state.copy()
         elif self._before_stop is not None:  # It was no stop, so its frame may have lagged.
@@ -131,6 +152,16 @@ class Follower:
         if outcome == BLANK:
             return
         self.followed = True
+        if not is_repeat:
+            self.is_frozen, self._repeats, self._read = False, 0, read
+            self._read_at[:] = self._flange
+        elif outcome == MISSES and (since_mm := self._mm_from(self._read_at)) > _REST_MM / 2:
+            self._repeats += 1  # An old image says nothing of where the camera is.
+            self.is_frozen = since_mm > FROZEN_OVER_MM and self._repeats >= _AGREEING
+            return
+        wanders = outcome == MISSES and self._travel_mm.item() - travel_mm < _SAME_POSE_MM
+        self.wanderings = self.wanderings + 1 if wanders and self._differs(readings) else 0
+        self._readings = readings
         if self._anchor is not None:
             self._kept.append((look, self._travel_mm.item()))
         if outcome == FITS:
@@ -143,30 +174,105 @@ class Follower:
 
     def witnessed(self, time_s: float) -> None:
         self.misses, self.unseen_frames, self.seen_s = 0, 0, time_s
+        self._unexplained_at = self._unexplained_at if self.moved else None
 
-    def lose(self) -> None:
-        """The camera has moved, and nothing says where to."""
+    def lose(self, by_the_room: bool = False) -> None:
+        """The camera may have moved, and nothing says where to. The room knows that it has."""
+        self.moved_by_the_room = by_the_room
         if not self.moved:
             self._restart([])
             self._settle(self._prior(self._anchor, MOVES_SD[2], None), True)
 
     def place(self, pose: Pose, covariance: Floats) -> None:
         """Take a pose from elsewhere."""
-        state, self._anchor, self.moved = self.state[0], None, False
+        state = self.state[0]
+        self.repaired()
         state["pose"], state["means"][:, :6] = matrix_of(pose), 0
         state["covariances"][:, :6] = state["covariances"][:, :, :6] = 0
         state["covariances"][:, :6, :6] = covariance
         state["error_mm2"] = np.sum(state["metric"] * covariance)
 
+    @property
+    def may_be_repaired(self) -> bool:
+        """It takes a frame that fits after the one that showed the move.
+
+        Frames that long agreed on no pose, and then do at rest, may be those of a stuck stream.
+        """
+        stuck = (
+            self._unexplained_at is not None
+            and self._mm_from(self._unexplained_at) < FROZEN_OVER_MM
+        )
+        return self.seen_s > self.moved_s and not (self.misses or stuck or self.is_frozen)
+
     def repaired(self) -> None:
-        """It takes a frame that fits after the one that showed the move."""
-        if self.seen_s > self._moved_s and not self.misses:
-            self.moved, self._anchor = False, None
+        self.moved, self._anchor, self._unexplained_at = False, None, None
+        self.moved_by_the_room = False
+
+    def before_any_move(self) -> tuple[Pose, Floats]:
+        """Its pose and that pose's covariance, as if a move that is not repaired were none."""
+        state = (self._anchor if self.moved else self.state)[0]
+        return pose_of(state["pose"]), state["covariances"][state["best"], :6, :6].copy()
+
+    def drift_covariance(self, span_s: float) -> Floats:
+        """Of the step that it may have drifted by in so long."""
+        state, rates = self.state[0], slice(kernel.RATE, kernel.ERROR)
+        rate, unsure = (
+            state["means"][state["best"], rates],
+            state["covariances"][state["best"], rates, rates],
+        )
+        walk = kernel.DRIFTS[state["best"], 0] ** 2 * state["drift"]
+        return span_s**2 * (np.outer(rate, rate) + unsure) + span_s * walk
+
+    def retarget(self, target2holder: Pose) -> None:
+        self.state["target"], self.misses, self._anchor = matrix_of(target2holder), 0, None
+
+    def shown(self, look: Look) -> Shown | None:
+        """None for a frame that may be wrong: a point that does not fit, or a ragged view."""
+        copy = self.state.copy()
+        state = copy[0]
+        state["covariances"][:, kernel.ERROR : kernel.SHUTTER, kernel.ERROR : kernel.SHUTTER] += (
+            np.eye(6)
+        )
+        outcome, readings = (
+            kernel.update(copy, self._table, look.path, self._work, True, *look[1:]),
+            look.readings.copy(),
+        )
+        if outcome != FITS and not (outcome == MISSES and state["rank"] > 3):
+            return None
+        seen = np.flatnonzero(
+            np.isfinite(readings[:, 0] + readings[:, 1] + look.points_mm.sum(axis=1))
+        )
+        if len(seen) >= FEWEST_POINTS:
+            lengths = np.sqrt(self._work[:: state["size"], 7][: len(seen)]) / state["noisiness"]
+            if (strays := gross(lengths)).mean() > MOST_STRAYS:
+                return None
+            readings[seen[strays]] = np.nan
+        shutter_s = (
+            state["means"][state["best"], kernel.SHUTTER]
+            * state["view"][1, 3]
+            / state["view"][2, 3]
+        )
+        off_s = math.hypot(state["jitter"], shutter_s, self.covariance[LAG, LAG] ** 0.5)
+        return Shown(state["last"].copy(), off_s * math.hypot(*state["per_lag"][3:6]), readings)
+
+    def _mm_from(self, flange2base: Floats) -> float:
+        """How far the flange in the last frame is from that pose."""
+        return float(np.linalg.norm((self._flange - flange2base) * _TO_MM))
+
+    def _differs(self, readings: Floats) -> bool:
+        """From the last ones, by far more than the noise."""
+        if readings.shape != self._readings.shape:
+            return False
+        changes = np.abs(readings - self._readings)[:, :2].max(axis=1)
+        noise = self.state["noise"][0, 0 if self.start.optics else 3] * self.noisiness.item()
+        return bool(np.mean(changes > OUTLIER_SIGMAS * noise) > 0.5)
 
     def _miss(self, look: Look) -> None:
         if not self.misses:
             self._missed.clear()
         self.misses += 1
+        if self.misses > _AGREEING:
+            self._unexplained_at = self._flange.copy()
         self._missed.append((look, self._innovation(), pose_of(self.state["view"][0])))
         self._is_weighty, whole = len(look.path) == 1, self.sees_views
         needed = _AGREEING_VIEWS if whole and self._is_weighty else _AGREEING
@@ -313,7 +419,8 @@ class Follower:
         prior = anchor.copy()
         state = prior[0]
         state["best"], state["noisiness"] = self.state["best"][0], self.state["noisiness"][0]
-        state["costs"] = self.state["costs"][0]
+        for learned in ("costs", "jitter", "jitter_frames"):
+            state[learned] = self.state[learned][0]
         covariance = state["covariances"][state["best"]]
         if move_sd is not None:
             moves = per_move_of(pose_of(state["pose"])) * move_sd
@@ -367,7 +474,7 @@ class Follower:
         for k in range(state["best"] + 1, len(kernel.DRIFTS)):
             state["covariances"][k, rates, rates] += kernel.DRIFTS[k, 1] ** 2 * state["drift"]
         if moved and not self.moved:
-            self._moved_s, self.before_move = state["time"], pose_of(self._anchor["pose"][0])
+            self.moved_s, self.before_move = state["time"], pose_of(self._anchor["pose"][0])
         self.state[:], self.moved = replay, moved
 
 

@@ -20,7 +20,9 @@ from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.solver import robust
 from psom.rig.thresholds import OUTLIER_SIGMAS
 
-LAG, RATE, ERROR, SIZE = 6, 7, 13, 19  # where each part of the state starts, after the pose
+# Where each part of the state starts, after the pose. SHUTTER is the lag for each focal length down
+# the image, and JITTER is the error of this frame's stamp alone.
+LAG, RATE, ERROR, SHUTTER, JITTER, SIZE = 6, 7, 13, 19, 20, 21
 # Per filter: a random walk in rad/√s, and the usual rate of a steady creep in rad/s.
 DRIFTS = np.array([[3e-6, 1e-6], [1e-5, 1e-5], [2e-5, 1e-4], [1e-4, 1e-5], [5e-4, 5e-4]])
 # OFF_PATH: the robot's log lacks that moment. EARLY: only because the lag is negative.
@@ -31,7 +33,11 @@ LEVER_MM = 200.0  # A turn of the flange counts as this much travel per rad.
 _CREEP_LASTS_S = 200.0
 _ERROR_LASTS_MM = 250.0
 _LAG_WALK_S = 2e-5  # per √s: two clocks run apart
-_JITTER_S = 2e-4  # of a stamp
+LEAST_JITTER_S, _MOST_JITTER_S = 2e-4, 0.03
+_SMOOTH_STAMPS_S, _BRISK_MM_S2 = 0.0015, 3000.0  # a jitter, and a robot's acceleration
+_TELLING_S = 0.006  # A frame that times itself less well tells nothing of the jitter.
+_JITTER_PACES, _JITTER_MARGIN = (0.02, 0.25), 1.15
+_MEDIAN_SQUARE = 0.455  # of a unit Gaussian
 _AHEAD_S = 0.04  # how far the robot's path is extrapolated
 _VAGUEST_MM = 3.0  # of the path between its poses; a frame that lies there tells nothing
 OFF_PATH_COST, _EARLY_COST = 2.0, 15.0  # per row, where a frame that fits costs about 1
@@ -88,6 +94,7 @@ _ARRAYS = {
 }
 _NUMBERS = (
     *("scale", "quietest", "noisiness", "lag", "time"),
+    *("jitter", "jitter_frames", "offset", "offset_variance"),
     *("vague_mm", "travel_mm", "cost", "error_mm2"),
 )
 STATE = np.dtype(
@@ -155,13 +162,9 @@ def _moved(pose: Floats, point: Floats, axis: int) -> float:
 
 
 @compiled
-def _flange_at(s: Any, path: Floats, time_s: float) -> bool:
-    """By the cubic through four poses of the path. Its last term stands for its error."""
-    low, high = 0, len(path)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if path[middle, 0] <= time_s else (low, middle)
-    count, first, table = min(len(path), 4), max(min(low - 1, len(path) - 4), 0), s["newton"]
+def _interpolate(s: Any, path: Floats, time_s: float, low: int, count: int) -> None:
+    """By the polynomial through so many poses around `low`. Its last term stands for its error."""
+    first, table = max(min(low - (count > 2), len(path) - count), 0), s["newton"]
     for n in range(count):
         agreement = 0.0
         for c in range(4, 8):
@@ -182,6 +185,22 @@ def _flange_at(s: Any, path: Floats, time_s: float) -> bool:
         s["flange"][i, 3] = table[0, 1 + i]
         s["vague_mm"] += abs(product * table[count - 1, 1 + i]) * (count > 1)
     _rotate(table[0, 4], table[0, 5], table[0, 6], table[0, 7], s["flange"])
+
+
+@compiled
+def _flange_at(s: Any, path: Floats, time_s: float) -> bool:
+    """By a cubic, or by a straight line where that is surer, as between jittery stamps."""
+    low, high = 0, len(path)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if path[middle, 0] <= time_s else (low, middle)
+    _interpolate(s, path, time_s, low, min(len(path), 4))
+    if len(path) > 2:
+        first = min(low, len(path) - 2)
+        sag_mm = abs((time_s - path[first, 0]) * (time_s - path[first + 1, 0])) * _BRISK_MM_S2 / 2
+        if sag_mm < s["vague_mm"] or s["jitter"] > _SMOOTH_STAMPS_S:
+            _interpolate(s, path, time_s, low, 2)
+            s["vague_mm"] = sag_mm
     if high == len(path) or time_s < path[0, 0]:
         return -_STEP_S < time_s - path[low, 0] < _AHEAD_S
     return min(time_s - path[low, 0], path[high, 0] - time_s) < _STEP_S or (
@@ -330,8 +349,10 @@ def _linearise(s: Any, unsure: float, variance: float, vague_mm: float) -> None:
             rows[rank, j] += (s["view"][a, 3] - s["pose"][a, 3]) * rows[rank, 3 + b]
             rows[rank, j] -= (s["view"][b, 3] - s["pose"][b, 3]) * rows[rank, 3 + a]
         rows[rank, SIZE] = normal[i, 6]
-        timing = (_JITTER_S * rows[rank, LAG]) ** 2 + per_mm2 * vague_mm**2
-        weight = 1 / math.sqrt(variance + timing)
+        rows[rank, JITTER] = rows[rank, LAG]
+        if s["size"] < 6:
+            rows[rank, SHUTTER] = rows[rank, LAG] * s["view"][1, 3] / s["view"][2, 3]
+        weight = 1 / math.sqrt(variance + per_mm2 * vague_mm**2)
         for j in range(SIZE + 1):
             rows[rank, j] *= weight
         rank += 1
@@ -352,6 +373,7 @@ def _predict(s: Any, k: int, elapsed_s: float, travel_mm: float) -> None:
             covariance[i, j] += carried_s * covariance[RATE + i, j]
     for i in range(SIZE):
         kept[i] = 1.0 if i < RATE else creeping if i < ERROR else staying
+    kept[SHUTTER], kept[JITTER] = 1.0, 0.0
     for i in range(SIZE):
         mean[i] *= kept[i]
         for j in range(6):
@@ -365,6 +387,7 @@ def _predict(s: Any, k: int, elapsed_s: float, travel_mm: float) -> None:
             covariance[i, j] += (walk + creep * elapsed_s * carried_s / 3) * s["drift"][i, j]
             covariance[RATE + i, RATE + j] += creep * s["drift"][i, j]
     covariance[LAG, LAG] += _LAG_WALK_S**2 * elapsed_s
+    covariance[JITTER, JITTER] = (_JITTER_MARGIN * s["jitter"]) ** 2
 
 
 @compiled
@@ -401,6 +424,28 @@ def _correct(s: Any, k: int) -> tuple[float, float]:
 
 
 @compiled
+def _learn_jitter(s: Any, squares: float) -> None:
+    """From how the frames' own offsets in time differ. A lag or a knock is the same in both."""
+    k, last, last_variance = s["best"], s["offset"], s["offset_variance"]
+    left = s["new_covariances"][k, JITTER, JITTER]
+    precision = 1 / left - 1 / s["covariances"][k, JITTER, JITTER]
+    s["offset_variance"] = np.inf
+    if precision < 1 / _TELLING_S**2:
+        return
+    offset = s["new_means"][k, JITTER] / (left * precision)
+    otherwise = squares - offset**2 / (1 / precision + s["covariances"][k, JITTER, JITTER])
+    if otherwise > (math.sqrt(s["rank"]) + _GATE_SIGMAS) ** 2:
+        return
+    s["offset"], s["offset_variance"] = offset, 1 / precision
+    if last_variance < np.inf:
+        ratio = (offset - last) ** 2 / (2 * s["jitter"] ** 2 + 1 / precision + last_variance)
+        s["jitter_frames"] += 1
+        pace = max(_JITTER_PACES[0], _JITTER_PACES[1] / math.sqrt(1 + s["jitter_frames"] / 10))
+        step = -pace if ratio < _MEDIAN_SQUARE else pace if ratio < _RAGGED else 3 * pace
+        s["jitter"] = min(max(s["jitter"] * math.exp(step), LEAST_JITTER_S), _MOST_JITTER_S)
+
+
+@compiled
 def _weigh(s: Any, first: int, last: int, pace: float) -> int:
     """Keep the filters' updates, unless the frame is too far from what any of them expected."""
     rank, best, own_squares, own_spread = s["rank"], s["best"], 0.0, 0.0
@@ -409,6 +454,8 @@ def _weigh(s: Any, first: int, last: int, pace: float) -> int:
         s["new_costs"][k] = s["costs"][k] + squares + spread
         if k == s["best"]:
             own_squares, own_spread = squares, spread
+    if pace:
+        _learn_jitter(s, own_squares)
     for k in range(first, last):
         best = k if s["new_costs"][k] < s["new_costs"][best] else best
     gate = (math.sqrt(rank) + (_GATE_AFTER_A_MISS if s["missed"] else _GATE_SIGMAS)) ** 2

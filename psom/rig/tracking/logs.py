@@ -3,8 +3,9 @@
 import csv
 import math
 import sys
+import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -17,10 +18,12 @@ from psom.files import PathLike
 from psom.rig.calibration import Displacement, camera_sizes
 from psom.rig.detection.frames import grey_frames
 from psom.rig.detection.video import Frame, Video, is_video
+from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.recordings import read_blocks
 from psom.rig.model.frames import begins_a_frame
 from psom.rig.recording import Recording
+from psom.rig.tracking.timeline import OUT_OF_ORDER_S
 from psom.rig.tracking.tracker import Tracked, Tracker, frame_starts
 from psom.text import spreadsheet_text
 
@@ -29,6 +32,7 @@ COLUMNS = "frame", "time_s", "status", "expected_mm", "moved"
 _MOST_SAMPLES, _MOST_KNOCKS = 2000, 1000
 _SIZED_EVERY, _SIZED_FOR = 20, 400  # frames
 _MOST_POINTS = 100_000  # rows of one frame
+_SAVED_EVERY_S = 30.0
 _SAME_CLOCK_S = 1e6  # Stamps further apart count from different starts.
 _WITH_FRAME_S = 0.005  # An image that is stamped so little later still belongs to a frame.
 
@@ -67,6 +71,7 @@ class History:
     _stride: int = 1
     _frames: int = 0
     _moved: tuple[str, ...] = ()
+    _last_note: str = ""
 
     def add(self, tracker: Tracker, time_s: float) -> None:
         """Note the tracker's last frame."""
@@ -86,6 +91,11 @@ class History:
             if knock.repaired is None and knock.camera not in last.moved:
                 size = tracker.last_move(knock.camera)
                 self.knocks[index] = knock._replace(repaired=sample, size=size)
+        if tracker.notes and tracker.notes[-1] is not self._last_note:  # It was the target.
+            self._last_note = tracker.notes[-1]
+            self.knocks = [
+                k for k in self.knocks if k.repaired is not sample or (k.size and k.size.mm)
+            ]
         new = [Knock(name, sample) for name in last.moved if name not in self._moved]
         self.knocks += new[: _MOST_KNOCKS - len(self.knocks)]
         self._moved = last.moved
@@ -108,6 +118,7 @@ def track(
     poses: PathLike | None = None,
     images: Mapping[str, PathLike] | None = None,
     history: History | None = None,
+    checkpoint: Callable[[], None] | None = None,
 ) -> History:
     """Feed a tracker a log, images of the room or both, and write a CSV row for each frame.
 
@@ -120,6 +131,7 @@ def track(
         images: per fixed camera, a folder or a video. Images are paired with the log's frames by
             time if both have times, and else in order.
         history: one to add to.
+        checkpoint: called after each repair and every half minute, to save the calibration.
     """
     if log is None and (not images or poses is not None):
         raise InputError("Give a log of what the cameras saw, or only images of the room.")
@@ -131,9 +143,10 @@ def track(
         frames = _without_a_log(rooms)
     else:
         blocks = read_blocks(log, options, camera_sizes(tracker.model), poses, live)
-        frames = _of_a_log(tracker, blocks, live)
+        frames = _in_order(_of_a_log(tracker, blocks), log)
     writer, number = csv.writer(out, lineterminator="\n"), -1
-    for number, (where, label, time_s, *seen) in enumerate(frames):
+    saved_s, is_due = time.monotonic(), False
+    for where, label, time_s, *seen in frames:
         try:
             views: dict[str, Any] = {}
             for name, room in rooms.items():
@@ -144,8 +157,17 @@ def track(
             status, expected_mm, moved = tracker.see(time_s, *seen, images=views)
         except InputError as error:
             raise InputError(f"{log or 'The images'}, {where}: {error}") from None
-        time_s = math.nan if time_s is None else time_s
+        if not where:
+            continue
+        number, time_s = number + 1, math.nan if time_s is None else time_s
         history.add(tracker, time_s)
+        is_due = is_due or bool(moved)
+        if checkpoint and not moved:
+            # A file is tracked far faster than it was recorded, and may yet be refused.
+            due_s = _SAVED_EVERY_S if not is_due else 0.0 if live else _SAVED_EVERY_S / 10
+            if time.monotonic() >= saved_s + due_s:
+                checkpoint()
+                saved_s, is_due = time.monotonic(), False
         if not number:
             writer.writerow(COLUMNS)
         label = spreadsheet_text(label) if label else number
@@ -199,39 +221,79 @@ def _without_a_log(rooms: Mapping[str, _Images]) -> Iterator[tuple[Any, ...]]:
         yield waiting[0].name, str(number), waiting[0].time_s, None, {}, None
 
 
-def _of_a_log(
-    tracker: Tracker, blocks: Iterator[Recording], live: bool
-) -> Iterator[tuple[Any, ...]]:
-    for rows in _whole_frames(tracker, blocks, live) if tracker.has_points else blocks:
+def _of_a_log(tracker: Tracker, blocks: Iterator[Recording]) -> Iterator[tuple[Any, ...]]:
+    """Each frame's place in the log, its label, and the arguments of `see`.
+
+    The late rest of a frame that was answered already has no place.
+    """
+    parts = _whole_frames(blocks) if tracker.has_points else ((rows, False) for rows in blocks)
+    for rows, goes_on in parts:
         lines, labels = rows.lines.tolist(), None if rows.frame is None else rows.frame.tolist()
         for first, *arguments in tracker.frames_of(rows):
-            yield f"line {lines[first]}", labels and labels[first], *arguments
+            where = "" if goes_on and not first else f"line {lines[first]}"
+            yield where, labels and labels[first], *arguments
 
 
-def _whole_frames(tracker: Tracker, blocks: Iterator[Recording], live: bool) -> Iterator[Recording]:
-    """A board's frame ends where the next begins or, in a pipe, with the board's last point."""
-    assert tracker.model.hand_eye is not None
-    model = tracker.model.hand_eye
-    points, held, size = len(model.target(model.mounts[0]).points_mm), list[Recording](), 0
-    for rows in filter(len, blocks):
+def _in_order(frames: Iterator[tuple[Any, ...]], log: PathLike) -> Iterator[tuple[Any, ...]]:
+    """Without any frame whose stamp leaps away from both neighbours, for which a leap waits."""
+    last_s, step_s, held = math.nan, math.inf, list[tuple[Any, ...]]()
+    for frame in frames:
+        time_s = math.nan if frame[2] is None else frame[2]
+        for where, _, held_s, *_ in held:
+            if -OUT_OF_ORDER_S < time_s - last_s < abs(time_s - held_s) - OUT_OF_ORDER_S:
+                note(
+                    f"{log}, {where}: the time {held_s:.3f} s is far from those around it. The "
+                    "frame is set aside."
+                )
+            else:
+                last_s = held_s
+                yield held[0]
+        held = []
+        if (
+            not -OUT_OF_ORDER_S <= time_s - last_s <= max(OUT_OF_ORDER_S, 10 * step_s)
+            and time_s - last_s
+        ):
+            held = [frame] * (not math.isnan(time_s - last_s))
+        if not held:
+            step_s = step_s if math.isnan(time_s - last_s) else time_s - last_s
+            last_s = last_s if math.isnan(time_s) else time_s
+            yield frame
+    for where, _, held_s, *_ in held:
+        if held_s > last_s:
+            yield held[0]
+        else:
+            note(
+                f"{log}, {where}: the time goes back to {held_s:.3f} s. This last frame is set "
+                "aside."
+            )
+
+
+def _whole_frames(blocks: Iterator[Recording]) -> Iterator[tuple[Recording, bool]]:
+    """A board's frame ends where the next begins, or where a pipe falls quiet.
+
+    With its rows comes whether they go on with a frame that had seemed to end.
+    """
+    held, size, goes_on, last_row = list[Recording](), 0, False, None
+    for rows in blocks:
         last = frame_starts(rows, True)[-1] if len(rows) > 1 else 0
-        if last or (held and begins_a_frame(rows, slice(1), held[-1], slice(-1, None))[0]):
-            yield _joined([*held, rows[:last]] if last else held)
-            held, size = [], 0
+        begins = (
+            not rows or last_row is None or begins_a_frame(rows, slice(1), last_row, slice(1))[0]
+        )
+        goes_on = goes_on if held else not begins
+        if last or (held and begins):
+            yield _joined([*held, rows[:last]] if last else held), goes_on
+            held, size, goes_on = [], 0, False
+        if not rows:
+            continue
         held.append(rows[last:] if last else rows)
+        last_row = rows[-1:]
         if (size := size + len(held[-1])) > _MOST_POINTS:
             raise InputError(
                 f"{rows.source}, line {rows.lines[-1]}: a frame is past the limit of "
                 f"{_MOST_POINTS:,} rows. Give each frame a time_s or a frame of its own."
             )
-        if live and size == points:
-            # A camera that is blank so far may have rows of its own to come.
-            frame = _joined(held)
-            if all(np.isfinite(seen).any() for seen in frame.readings.values()):
-                yield frame
-                held, size = [], 0
     if held:
-        yield _joined(held)
+        yield _joined(held), goes_on
 
 
 def _joined(parts: list[Recording]) -> Recording:

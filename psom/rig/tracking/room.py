@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from psom.errors import InputError
 from psom.rig.detection.room import SHIFTED, UNSETTLED, RoomWitness
 from psom.rig.geometry.poses import Pose, log, transport
+from psom.rig.thresholds import OFF_CENTRE
 from psom.rig.tracking.follower import Follower
 
 _JUMP_PX = 1.8  # a turn from one image to the next that the filters would not follow
@@ -30,6 +31,16 @@ class Room:
         if not follower.followed:  # The first image is of when the model was right.
             self._covariance = follower.start.state["covariances"][0, 0, :6, :6]
 
+    def _refuse_other_size(self, width: int, height: int) -> None:
+        """A model does not hold its images' size, but their middle is near the principal point."""
+        name, centre_px = self._follower.start.sensor.name, self._lens[2:4]
+        if np.abs(np.divide(centre_px, (width, height)) - 0.5).max() > OFF_CENTRE:
+            raise InputError(
+                f"The images of {name!r} are {width} x {height} pixels, but the model has their "
+                f"middle near ({centre_px[0]:.0f}, {centre_px[1]:.0f}). Give images of the size "
+                "that was calibrated."
+            )
+
     def see(self, image: NDArray[Any], time_s: float) -> None:
         follower = self._follower
         by_target = follower.unseen_frames < _TARGET_LEADS and follower.seen_s > self._vouched_s
@@ -39,6 +50,8 @@ class Room:
         if self._witness is None or (self._lost and by_target and not follower.moved):
             if follower.moved:
                 return
+            if self._witness is None:
+                self._refuse_other_size(*image.shape[1::-1])
             distance_mm = float(np.linalg.norm(follower.pose.translation_mm))
             self._witness, self._lost = RoomWitness(image, self._lens, distance_mm), False
             self._turn, self._first = Pose(np.eye(3), np.zeros(3)), follower.pose
@@ -46,7 +59,7 @@ class Room:
         if view.doubt in (SHIFTED, UNSETTLED):
             jumped = np.linalg.norm(log(view.turn @ self._turn.rotation.T)) * abs(self._lens.fx_px)
             if not self._lost and (not by_target or jumped > _JUMP_PX):
-                follower.lose()
+                follower.lose(by_the_room=True)
             self._lost = True
         if view.doubt is not None:
             if not by_target:
@@ -58,7 +71,9 @@ class Room:
         if contradicted or (by_target and jump_px < _JUMP_PX):
             return
         if jump_px > _JUMP_PX and not follower.moved:
-            follower.lose()  # It is placed by the next image, as this one may be blurred.
+            follower.lose(
+                by_the_room=True
+            )  # It is placed by the next image, as this one may be blurred.
         else:
             pose = self._turn @ self._first
             per_turn = transport(np.eye(3), pose.translation_mm)[:, :3]

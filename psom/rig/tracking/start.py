@@ -17,7 +17,16 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import Sensor
 from psom.rig.solver.uncertainty import by_camera, mean_length, mm_per_reading
 from psom.rig.thresholds import LEAST_NOISE
-from psom.rig.tracking.kernel import DRIFTS, ERROR, RATE, SIZE, STATE, TABLE_NODES
+from psom.rig.tracking.kernel import (
+    DRIFTS,
+    ERROR,
+    LEAST_JITTER_S,
+    RATE,
+    SHUTTER,
+    SIZE,
+    STATE,
+    TABLE_NODES,
+)
 
 _DRIFT_SHAPE = np.repeat([1.0, 0.2], 3)  # as MOVES_SD: a mount sags more than it slides
 _TABLE_REACH, _TRUSTED_REACH = 2.0, 1.15  # in half widths of the workspace
@@ -28,6 +37,7 @@ _SINCE_THE_FIT_S = 5.0  # of drift that each filter allows before the first fram
 _LEAST_ERROR = 0.25  # of the noise
 _POSE_SHARE = 0.5  # of the model's error, which a better pose could take away
 _PROBES = 100
+_SHUTTER_SD_S = 0.02  # A rolling shutter takes 10 to 30 ms for about a focal length.
 _QUIETEST_GUESS = 0.2  # of the noise of a plain PSOM, which is only taken to be 1 px
 
 
@@ -135,7 +145,7 @@ def _grid(span: Span, bounds: Floats) -> tuple[Floats, Floats, Floats]:
 def _state(sensor: Sensor, optics: Optics | None, pivot2cam: Pose) -> Any:
     state = np.zeros(1, STATE)
     state["target"] = state["usual"] = np.eye(3, 4)
-    state["last"] = np.nan
+    state["last"], state["jitter"], state["offset_variance"] = np.nan, LEAST_JITTER_S, np.inf
     state["pose"], state["pivot"] = matrix_of(pivot2cam), sensor.pivot_mm
     state["scale"] = state["noisiness"] = state["quietest"] = 1
     state["size"], state["on_wrist"] = optics.size if optics else 6, sensor.on_wrist
@@ -184,7 +194,11 @@ def _with_errors(
         smooth = np.diag(np.append([shifts_mm[0] / size_mm] * 3, shifts_mm) ** 2)
         state["error"] = np.linalg.cholesky(smooth + own[name])
         first = np.zeros((len(DRIFTS), SIZE, SIZE))
-        first[:, :6, :6], first[:, ERROR:, ERROR:] = _POSE_SHARE**2 * smooth, np.eye(6)
+        first[:, :6, :6], first[:, ERROR:SHUTTER, ERROR:SHUTTER] = (
+            _POSE_SHARE**2 * smooth,
+            np.eye(6),
+        )
+        first[:, SHUTTER, SHUTTER] = _SHUTTER_SD_S**2
         first[:, RATE:ERROR, RATE:ERROR] = DRIFTS[:, 1, None, None] ** 2 * state["drift"]
         first[:, :6, :6] += _SINCE_THE_FIT_S * DRIFTS[:, 0, None, None] ** 2 * state["drift"]
         state["covariances"], state["costs"] = first, np.arange(len(DRIFTS))

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,36 +16,69 @@ from psom.rig.bundle.conversion import rig_model_of
 from psom.rig.calibration import Calibration, Displacement, as_calibration
 from psom.rig.findings import Code, Finding, lost_cameras, unsettled
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.trajectory import LONGEST_STEP_S
+from psom.rig.locating.mount import LIKE
 from psom.rig.model.expected_error import drift_covariances
 from psom.rig.model.frames import begins_a_frame
 from psom.rig.model.next_look import best_look
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording, as_recording
-from psom.rig.thresholds import KNOWN_LAG_S, ROW_S
+from psom.rig.thresholds import FROZEN_OVER_MM, HARMFUL_SIGMAS, KNOWN_LAG_S
+from psom.rig.tracking.causes import Frame, cause_of
 from psom.rig.tracking.follower import Follower, Look
-from psom.rig.tracking.kernel import LAG, LEVER_MM
+from psom.rig.tracking.kernel import LAG
 from psom.rig.tracking.room import Room
 from psom.rig.tracking.start import Start, pose_of, starts_of
+from psom.rig.tracking.timeline import Timeline, refuse_other_unit
+from psom.rig.updating import messages
+from psom.rig.updating.evidence import moved_cameras
+from psom.rig.updating.explanations import Assumptions
+from psom.rig.updating.restoring import Account
+from psom.wording import length_text
 
 # What a camera's pose may add to the error: a share of the model's own, or so many pixels.
 _REPAIRED, _VAGUE = (1.25, 0.3), (3.0, 1.0)
 _UNSEEN_S, _UNSEEN_FRAMES = 2.0, 10  # Both must pass before a camera counts as unseen.
 _AS_NOISY = 1.25  # times the model's noise, which the estimate from the frames wanders about
 _MEAN_OVER_RMS = 0.9  # of a Gaussian error's length
-_STOP_MM, _STOP_S = 50.0, 3.0  # Without times, so long a step is a move between stops, and so slow.
-_PATH_POSES, _FINEST_STEP_S = 1024, 0.004
 _AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
-_CLOCK_BACK_S = 1.0
+_RECENT_FRAMES, _WANDERINGS = 900, 4
+_TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is weighed again
+# A calibration that differs so little from an earlier one shares what `locate` prepared for that.
+_LIKE_DEG, _LIKE_SHARE = 0.1, 0.03
 _NO_POINTS, _ONE_POINT = np.empty((0, 3)), np.zeros((1, 3))
-_DOUBTS = {
-    "moved": "Camera {!r} has moved, and what it saw since does not fix its pose. Keep "
-    "tracking while the robot moves in more than one direction, or observe for `psom adapt`.",
-    "uncertain": "Camera {!r} cannot be vouched for: its last frames do not fit, or the "
-    "robot's motion has not shown its pose for too long.",
-    "unseen": "Camera {!r} has lately seen neither the target nor the room, so it may have moved.",
+# Why a camera cannot be relied on, the gravest first: the status, and the doubt.
+_REASONS = {
+    "stale": (
+        "uncertain",
+        Code.FROZEN,
+        "The robot's pose has stayed exactly the same while {!r} saw the target move. The robot's "
+        "log may be stuck. Tracking goes on when the pose changes.",
+    ),
+    "frozen": (
+        "uncertain",
+        Code.FROZEN,
+        "The image of camera {!r} is frozen: its readings have stayed exactly the same while the "
+        "robot moved. Restart its driver.",
+    ),
+    "moved": (
+        "moved",
+        Code.MOVED,
+        "Camera {!r} has moved, and what it saw since does not fix its pose. Keep "
+        "tracking while the robot moves in more than one direction, or observe for `psom adapt`.",
+    ),
+    "uncertain": (
+        "uncertain",
+        Code.VAGUE,
+        "Camera {!r} cannot be vouched for: its last frames do not fit, or the "
+        "robot's motion has not shown its pose for too long.",
+    ),
+    "unseen": (
+        "unseen",
+        Code.UNSEEN,
+        "Camera {!r} has lately seen neither the target nor the room, so it may have moved.",
+    ),
 }
-_CODES = {"moved": Code.MOVED, "uncertain": Code.VAGUE, "unseen": Code.UNSEEN}
+_OF_THE_TARGET = Code.UNCHECKED, Code.TARGET_MOVED, Code.OTHER_TARGET
 _NOTHING_SEEN = Finding(
     Code.UNSEEN, "No camera has seen the target or the room, so nothing was tracked."
 )
@@ -68,13 +102,20 @@ class Tracker:
     """Follows a calibration's cameras through frames in order of time, in flat memory.
 
     One thread feeds it. Any thread may read `calibration`, `lag_ms`, `drift` and `last`.
+
+    Args:
+        target_untouched: you vouch that the target stays where it is. A lone camera is then
+            repaired without waiting for motion that rules out a slip of the target.
+
+    Attributes:
+        notes: each move of the target that was found, up to the last hundred.
     """
 
-    def __init__(self, model: Calibration) -> None:
+    def __init__(self, model: Calibration, *, target_untouched: bool = False) -> None:
         given = as_calibration(model)
         self._model = model = given.with_unsettled({})  # It follows any drift itself.
         self._rig, self._unsettled_mm = rig_model_of(given), given.unsettled_mm
-        self._sizes, self._lock = self._rig.sizes, threading.Lock()
+        self._first_rig, self._sizes, self._lock = self._rig, self._rig.sizes, threading.Lock()
         self._followers = {
             name: Follower(start, model.lag_ms.get(name, 0.0) / 1e3)
             for name, start in starts_of(model).items()
@@ -82,15 +123,24 @@ class Tracker:
         for name, covariance in drift_covariances(self._rig, given.unsettled_mm).items():
             self._followers[name].widen(covariance)
         self._floor_mm = self._followers[model.camera_names[0]].start.floor_mm
-        self._followed_mm = self._floor_mm  # the last expected error, without any creep
         self._limits_mm2 = {name: _limits_mm2(each.start) for name, each in self._followers.items()}
         self._oriented, self._has_points = self._rig.is_oriented, self._rig.has_points
-        self._path, self._poses, self._path_s = np.empty((_PATH_POSES, 8)), 0, -math.inf
-        self._time_s, self._timed = math.nan, False
-        self._points: tuple[bytes, dict[str, Floats]] = b"", {}
+        self._timeline, self._recent = Timeline(), deque[Frame](maxlen=_RECENT_FRAMES)
+        self._points: tuple[bytes, Floats, dict[str, Floats]] = b"", _ONE_POINT, {}
         self._rooms: dict[str, Room] = {}
+        self._logged: set[str] = set()
         self._reasons: dict[str, str] = {}
+        self._added_mm: dict[str, float] = {}
+        # A model that came with a doubt about its target may have had two changes at once.
+        unchecked = any(doubt.code in _OF_THE_TARGET for doubt in given.doubts)
+        self._known = Assumptions(vouched=target_untouched, at_one_moment=not unchecked)
+        self._two_causes: Finding | None = None
+        self._untested, self._test_at = 0, 0.0
+        self._is_stale, self._stale_mm = False, 0.0
+        self._light_offset_mm = np.zeros(3)
         self._calibration: Calibration | None = given
+        self._prepared: Calibration | None = None
+        self.notes = deque[Finding](maxlen=100)
         self.last = Tracked("unseen", self._floor_mm)
 
     def see(
@@ -110,7 +160,8 @@ class Tracker:
             flange: the robot's pose at that stamp: a light's position in mm, or the flange's with
                 its quaternion. None if `robot` gets the poses, or if there are only images.
             readings: per camera, its (u, v), or (points, 2) for a board; with depth, 3 values, and
-                for a pose sensor 7. A camera that saw nothing is left out, None or NaN.
+                for a pose sensor 7. One that saw nothing has None or NaN. One that is never named
+                does not count.
             points_mm: (points, 3), the places on a board of the points that were read.
             joints_deg: for a model that has learned the errors of the robot's links.
             images: per fixed camera, a view of the room. The first is of when the model was right.
@@ -123,20 +174,19 @@ class Tracker:
             if seen is not None
         }
         with self._lock:
-            now_s = self._clock(time_s, pose)
-            stopped = now_s - self._path_s > LONGEST_STEP_S
-            if pose is not None:
-                self._extend(now_s, pose)
-            path = self._path[: self._poses]
-            if pose is not None and stopped:
-                path = path[-1:]
-            elif len(path) < 2 and (pose is None or not len(path)):
-                arrays = {}
+            is_first, path = math.isnan(self._timeline.now_s), self._timeline.advance(time_s, pose)
+            now_s = self._timeline.now_s
+            if is_first:
+                self._begin(now_s)
+            self._logged.update(readings)
             for name, image in (images or {}).items():
                 self._room(name).see(image, now_s)
+            looks = {}
             for name, follower in self._followers.items():
-                seen = arrays.get(name, _NO_POINTS)
-                follower.see(Look(path, now_s, points.get(name, _ONE_POINT), seen))
+                seen = arrays.get(name, _NO_POINTS) if len(path) else _NO_POINTS
+                looks[name] = Look(path, now_s, points.get(name, _ONE_POINT), seen)
+                follower.see(looks[name])
+            self._repair(Frame(looks, self._points[1]))
             self._calibration, self.last = None, self._judge(now_s)
             return self.last
 
@@ -144,7 +194,7 @@ class Tracker:
         """Take in a pose of the robot, if it reports at a rate of its own."""
         if (pose := self._pose(flange, joints_deg)) is not None:
             with self._lock:
-                self._extend(float(time_s), pose)
+                self._timeline.add(float(time_s), pose)
 
     def update(self, frame: Recording, images: Mapping[str, NDArray[Any]] | None = None) -> Tracked:
         """Take in a Recording of one frame. Of several, all are taken in and the last is judged."""
@@ -161,12 +211,16 @@ class Tracker:
         if not len(rows):
             return
         log, firsts = rows.robot_log, frame_starts(rows, self._has_points)
+        if log is None and rows.time_s is not None and not self._timeline.is_stamped:
+            refuse_other_unit(rows.time_s[firsts], rows.position_mm[firsts])
         flanges = self._flanges(rows, firsts) if log is None else [None] * len(firsts)
         for flange, first, end in zip(flanges, firsts, [*firsts[1:], len(rows)], strict=True):
             time_s = None if rows.time_s is None else float(rows.time_s[first])
             if log is not None and log.time_s is not None and math.isfinite(time_s or 0.0):
                 due = slice(
-                    *log.time_s.searchsorted([self._path_s, (time_s or 0) + _AHEAD_S], "right")
+                    *log.time_s.searchsorted(
+                        [self._timeline.last_pose_s, (time_s or 0) + _AHEAD_S], "right"
+                    )
                 )
                 for stamp_s, pose in zip(log.time_s[due], self._flanges(log, due), strict=True):
                     self.robot(stamp_s, pose)
@@ -177,7 +231,7 @@ class Tracker:
     def glance(self, name: str, image: NDArray[Any]) -> None:
         """Take in a view of the room from between two frames. The next frame's status counts it."""
         with self._lock:
-            self._room(name).see(image, self._time_s)
+            self._room(name).see(image, self._timeline.now_s)
 
     def last_move(self, name: str) -> Displacement:
         """How far a camera is from where it stood before its last knock."""
@@ -186,7 +240,7 @@ class Tracker:
 
     @property
     def model(self) -> Calibration:
-        """The calibration that tracking began with."""
+        """The calibration that tracking began with, and any later place of its target."""
         return self._model
 
     @property
@@ -219,37 +273,43 @@ class Tracker:
         with self._lock:
             if self._calibration is not None:
                 return self._calibration
-            last, lag_ms, measured = self.last, self._lags_ms(), self._measured()
-            own = [
-                Finding(_CODES[why], _DOUBTS[why].format(n), [n])
-                for n, why in self._reasons.items()
-            ]
+            last, lag_ms, measured, model, rig = (
+                self.last,
+                self._lags_ms(),
+                self._measured(),
+                self._model,
+                self._rig,
+            )
+            own, added_mm = self._own_doubts(), self._added_mm
             poses = {name: self._followers[name].pose for name in measured}
             covariances = {
                 n: self._followers[n].covariance[:6, :6] for n in measured if n not in self._reasons
             }
-            # A doubted model keeps its earlier error, which is what a repair leads back to.
-            expected_mm = self._model.expected_mm if own else self._followed_mm
         moved, doubts = (
-            _moved(self._rig, poses, covariances, lag_ms),
-            unsettled(self._model.doubts, measured),
+            _moved(rig, poses, covariances, lag_ms),
+            [*unsettled(model.doubts, measured), *own],
         )
         changes: dict[str, Any] = {}
-        if self._model.hand_eye is not None:
+        if model.hand_eye is not None:
             changes = {"next_mm": None, "observations": None}
             if own:
-                changes["next_pose"] = partial(
-                    best_look, moved, [doubt.cameras[0] for doubt in own]
-                )
-        calibration = self._model.with_model(
+                changes["next_pose"] = partial(best_look, moved, list(lost_cameras(own)))
+        # What tracking adds to the error lasts only until the cameras are measured again. A doubted
+        # model keeps its earlier error, which is what a repair leads back to.
+        unseen_mm = {name: mm for name, mm in self._unsettled_mm.items() if name not in measured}
+        calibration = model.with_model(
             moved,
-            self._rig,
-            doubts=[*doubts, *own] if measured else [*doubts, _NOTHING_SEEN],
-            notes=(),
+            self._first_rig,
+            doubts=doubts if measured else [*doubts, _NOTHING_SEEN],
+            notes=tuple(self.notes),
             lag_ms=lag_ms,
-            expected_mm=expected_mm,
+            expected_mm=self._floor_mm,
             **changes,
-        ).with_unsettled({n: mm for n, mm in self._unsettled_mm.items() if n not in measured})
+        ).with_unsettled(unseen_mm | ({} if own else added_mm))
+        if self._prepared is not None and _alike(calibration, self._prepared):
+            calibration.prepared[LIKE] = self._prepared
+        else:
+            self._prepared = calibration
         with self._lock:
             self._calibration = calibration if self.last is last else self._calibration
         return calibration
@@ -301,8 +361,8 @@ class Tracker:
             real = {
                 n: np.array(s.real_points_mm(flat_mm, model.values), order="C") for n, s in sensors
             }
-            self._points = key, real
-        return self._points[1]
+            self._points = key, flat_mm.copy(), real
+        return self._points[2]
 
     def _readings(self, name: str, seen: ArrayLike, points_mm: ArrayLike | None) -> Floats:
         if (size := self._sizes.get(name)) is None:
@@ -314,50 +374,19 @@ class Tracker:
                     "The frame lacks the board's points: add the columns point_x_mm, point_y_mm "
                     "and point_z_mm, or in Python `points_mm`."
                 )
-            count = len(self._points[1][name])
+            count = len(self._points[1])
         if readings.shape == (count, size):
             return readings
         if readings.shape == (count, 2) and size == 3:
             return np.column_stack([readings, np.full(count, np.nan)])
         raise InputError(f"{name!r} has readings of shape {readings.shape}, not ({count}, {size}).")
 
-    def _clock(self, time_s: float | None, pose: list[float] | None) -> float:
-        first = math.isnan(self._time_s)
-        if time_s is not None and math.isfinite(time_s):
-            if time_s < self._time_s - _CLOCK_BACK_S:
-                raise InputError(
-                    f"The time goes back from {self._time_s:.3f} to {time_s:.3f} s. Put the frames "
-                    "in order, or track each run of the clock by itself."
-                )
-            self._time_s, self._timed = float(time_s), True
-        elif first:
-            self._time_s = 0.0
-            for follower in self._followers.values():
-                follower.state["lag"] = 0
-        else:
-            self._time_s += ROW_S if self._timed or self._is_near(pose) else _STOP_S
-        for name, follower in self._followers.items() if first else ():
-            follower.begin(self._time_s)
+    def _begin(self, time_s: float) -> None:
+        for name, follower in self._followers.items():
+            follower.begin(time_s)
+            follower.state["lag"] *= self._timeline.is_stamped
             if name in lost_cameras(self._model.doubts):
                 follower.lose()
-        return self._time_s
-
-    def _is_near(self, pose: list[float] | None) -> bool:
-        if pose is None or not self._poses:
-            return True
-        last = self._path[self._poses - 1, 1:].tolist()
-        turn = min(math.dist(last[3:], [sign * part for part in pose[3:]]) for sign in (1, -1))
-        return math.dist(last[:3], pose[:3]) + 2 * LEVER_MM * turn < _STOP_MM
-
-    def _extend(self, time_s: float, pose: list[float]) -> None:
-        """Kept frames refer to the path, so a full one is left to them and never overwritten."""
-        if not time_s - self._path_s >= _FINEST_STEP_S:
-            return
-        if self._poses == _PATH_POSES:
-            self._poses //= 2
-            self._path = np.roll(self._path, self._poses, axis=0)
-        self._path[self._poses] = time_s, *pose
-        self._poses, self._path_s = self._poses + 1, time_s
 
     def _room(self, name: str) -> Room:
         if name not in self._rooms:
@@ -366,43 +395,153 @@ class Tracker:
             self._rooms[name] = Room(self._followers[name])
         return self._rooms[name]
 
+    def _repair(self, frame: Frame) -> None:
+        """Of the cameras that have moved, those that are placed again; or else the target."""
+        followers = self._followers
+        if self._is_stale or any(each.wanderings >= _WANDERINGS for each in followers.values()):
+            self._judge_the_robots_log()
+        moved = [name for name, each in followers.items() if each.moved]
+        if not moved or self._is_stale:
+            self._recent.clear()
+            self._two_causes, self._untested, self._test_at = None, 0, 0.0
+            return
+        if any(followers[name].moved_s == self._timeline.now_s for name in moved):
+            self._recent.clear()
+            self._untested, self._test_at = 0, 0.0
+        self._recent.append(frame)
+        self._untested += 1
+        ready = [
+            name for name in moved if followers[name].may_be_repaired and self._is_placed(name)
+        ]
+        # No pose of a camera fits a target that has slipped on a turning tool.
+        viewing = [
+            name
+            for name in moved
+            if followers[name].sees_views and followers[name].moved_s < self._timeline.now_s
+        ]
+        if not (ready or viewing) or self._untested < self._test_at:
+            return
+        self._test_at = min(_TEST_AGAIN * self._untested, self._untested + _RECENT_FRAMES / 10)
+        mounts = {self._rig.sensors[name].on_wrist for name in (*ready, *viewing)}
+        peers = {
+            n: each for n, each in followers.items() if self._rig.sensors[n].on_wrist in mounts
+        }
+        cause = cause_of(self._rig, peers, list(self._recent), self._known, self._light_offset_mm)
+        if cause is None:
+            return
+        self._two_causes, best = cause.doubt, cause.account.best
+        if not best.targets:
+            for name in ready if cause.doubt is None else ():
+                followers[name].repaired()
+        elif cause.doubt is None or not self._oriented:  # A light's slip is a doubt in any case.
+            flanges_mm = cause.account.looks.frames.flange2base.translation_mm
+            if (
+                np.ptp(flanges_mm, axis=0).max() > FROZEN_OVER_MM
+            ):  # Else the robot's log may be stuck.
+                self._follow_the_target(cause.account)
+
+    def _judge_the_robots_log(self) -> None:
+        seeing = [
+            each
+            for each in self._followers.values()
+            if each.misses or each.unseen_frames < _UNSEEN_FRAMES
+        ]
+        travel_mm = sum(each.state["travel_mm"].item() for each in self._followers.values())
+        if all(each.wanderings >= _WANDERINGS for each in seeing) and seeing:
+            self._is_stale, self._stale_mm = True, travel_mm
+        elif self._is_stale and travel_mm > self._stale_mm + 1:
+            self._is_stale = False
+
+    def _follow_the_target(self, account: Account) -> None:
+        found, best, old = account.model, account.best, self._rig
+        self._light_offset_mm = self._light_offset_mm + best.offset_mm * (not self._oriented)
+        for name in account.looks.names:
+            follower, names = self._followers[name], old.sensors[name].names
+            pose, covariance = follower.before_any_move()
+            if name in moved_cameras(best.cameras):
+                pose, covariance = (
+                    best.values[names.pose],
+                    found.belief.marginal([names.pose]).covariance,
+                )
+            follower.place(pose, covariance)
+        for on_wrist in best.targets if self._oriented else ():
+            key = old.sensors[old.names_on(on_wrist)[0]].names.target
+            self._rig = self._rig.moved({key: found.values[key]}, {})
+            move = Displacement.of_target(old.values[key], found.values[key])
+            self.notes.append(messages.target_moved(old, on_wrist, move))
+        for name, follower in self._followers.items():
+            target = self._rig.values.get(old.sensors[name].names.target)
+            follower.retarget(target or Pose.shift(self._light_offset_mm))
+        if not self._oriented:
+            text = f"The light has slipped by {length_text(math.hypot(*best.offset_mm))}."
+            self.notes.append(Finding(Code.TARGET_MOVED, text))
+        self._two_causes, self._prepared = None, None
+
+    def _is_placed(self, name: str) -> bool:
+        follower, (_, repaired_mm2, vague_mm2) = self._followers[name], self._limits_mm2[name]
+        return _quiet_error_mm2(follower) < (vague_mm2 if follower.sees_views else repaired_mm2)
+
+    def _reason(self, name: str, now_s: float) -> str | None:
+        """One of _REASONS, unless the camera can be relied on."""
+        each = self._followers[name]
+        if each.is_frozen or (self._is_stale and each.followed):
+            return "frozen" if each.is_frozen else "stale"
+        if each.moved:
+            return "moved"
+        if not each.followed:
+            return "unseen" if name in self._logged else None
+        if not _quiet_error_mm2(each) < self._limits_mm2[name][2] or each.is_in_doubt:
+            return "uncertain"
+        never = each.seen_s == -math.inf
+        late = now_s - each.seen_s > _UNSEEN_S and (never or each.unseen_frames >= _UNSEEN_FRAMES)
+        return "unseen" if late else None
+
     def _judge(self, now_s: float) -> Tracked:
-        reasons, added_mm2, noisiness = {}, 0.0, []
+        reasons = {name: why for name in self._followers if (why := self._reason(name, now_s))}
+        added_mm2, noisiness = {}, []
         for name, each in self._followers.items():
-            if not (each.followed or each.moved):
-                continue
-            error_mm2, (first_mm2, repaired_mm2, vague_mm2) = (
-                each.error_mm2.item(),
-                self._limits_mm2[name],
-            )
-            added_mm2 += error_mm2 - first_mm2
-            noisiness.append(each.noisiness.item())
-            error_mm2 /= max(noisiness[-1] / _AS_NOISY, 1) ** 2  # The limits grow with the noise.
-            if each.moved and error_mm2 < (vague_mm2 if each.sees_views else repaired_mm2):
-                each.repaired()
-            if each.moved:
-                reasons[name] = "moved"
-            elif not error_mm2 < vague_mm2 or each.is_in_doubt:
-                reasons[name] = "uncertain"
-            elif now_s - each.seen_s > _UNSEEN_S and (
-                each.unseen_frames >= _UNSEEN_FRAMES or each.seen_s == -math.inf
-            ):
-                reasons[name] = "unseen"
+            if each.followed or each.moved:
+                added_mm2[name] = max(each.error_mm2.item() - self._limits_mm2[name][0], 0.0)
+                noisiness.append(each.noisiness.item())
         louder = math.hypot(*noisiness) / math.sqrt(len(noisiness) or 1) / _AS_NOISY
-        pose_mm = _MEAN_OVER_RMS * math.sqrt(max(added_mm2, 0))
-        expected_mm, self._reasons = math.hypot(self._floor_mm * max(louder, 1), pose_mm), reasons
-        self._followed_mm, doubted = expected_mm, False
-        if self._model.doubts or self._unsettled_mm:  # The drift of unseen cameras still counts.
-            measured = self._measured()
-            unseen_mm = [mm for name, mm in self._unsettled_mm.items() if name not in measured]
-            expected_mm, doubted = (
-                math.hypot(expected_mm, *unseen_mm),
-                bool(unsettled(self._model.doubts, measured)),
+        by_noise_mm2 = self._floor_mm**2 * max(louder**2 - 1, 0) / (len(noisiness) or 1)
+        self._reasons, self._added_mm = (
+            reasons,
+            {
+                name: math.sqrt(_MEAN_OVER_RMS**2 * mm2 + by_noise_mm2)
+                for name, mm2 in added_mm2.items()
+                if mm2 or by_noise_mm2
+            },
+        )
+        unseen_mm = [mm for name, mm in self._unsettled_mm.items() if name not in added_mm2]
+        expected_mm = math.hypot(self._floor_mm, *self._added_mm.values(), *unseen_mm)
+        if reasons:
+            status = next(_REASONS[why][0] for why in _REASONS if why in reasons.values())
+            return Tracked(status, expected_mm, tuple(n for n in reasons if reasons[n] == "moved"))
+        if self._has_slipped or (self._model.doubts and unsettled(self._model.doubts, added_mm2)):
+            return Tracked("doubted", expected_mm)
+        return Tracked("ok" if noisiness else "unseen", expected_mm)
+
+    @property
+    def _has_slipped(self) -> bool:
+        """A light at known positions has no place on the tool that a model could follow."""
+        return (
+            bool(self.notes)
+            and math.hypot(*self._light_offset_mm) > HARMFUL_SIGMAS * self._floor_mm
+        )
+
+    def _own_doubts(self) -> list[Finding]:
+        doubts = [
+            self._two_causes
+            if why == "moved" and self._two_causes
+            else Finding(_REASONS[why][1], _REASONS[why][2].format(name), [name])
+            for name, why in self._reasons.items()
+        ]
+        if self._has_slipped:
+            doubts.append(
+                messages.misplaced_light(math.hypot(*self._light_offset_mm), self._measured())
             )
-        if not reasons:
-            return Tracked("doubted" if doubted else "ok" if noisiness else "unseen", expected_mm)
-        status = next(status for status in _DOUBTS if status in reasons.values())
-        return Tracked(status, expected_mm, tuple(n for n in reasons if reasons[n] == "moved"))
+        return doubts
 
     def _measured(self) -> list[str]:
         return [name for name, each in self._followers.items() if each.followed or each.moved]
@@ -411,7 +550,9 @@ class Tracker:
         return dict(self._model.lag_ms) | {
             name: 1e3 * each.state["lag"].item()
             for name, each in self._followers.items()
-            if self._timed and each.knows_lag and each.covariance[LAG, LAG] < KNOWN_LAG_S**2
+            if self._timeline.is_stamped
+            and each.knows_lag
+            and each.covariance[LAG, LAG] < KNOWN_LAG_S**2
         }
 
 
@@ -438,6 +579,24 @@ def _moved(
         if name in lag_ms and names.lag in model.values:
             values[names.lag] = np.array([lag_ms[name] / 1e3])
     return model.moved(values, covariances)
+
+
+def _alike(one: Calibration, other: Calibration) -> bool:
+    if bool(one.doubts) != bool(other.doubts) or one.rig_model is None or other.rig_model is None:
+        return False
+    views = (
+        (one.rig_model.mount2cam(n), other.rig_model.mount2cam(n)) for n in one.rig_model.sensors
+    )
+    turn = max(math.dist(a.rotation.flat, b.rotation.flat) for a, b in views)
+    return (
+        turn < math.radians(_LIKE_DEG)
+        and abs(one.expected_mm / other.expected_mm - 1) < _LIKE_SHARE
+    )
+
+
+def _quiet_error_mm2(follower: Follower) -> float:
+    """What its pose would add to the error at the model's noise, as the limits grow with that."""
+    return follower.error_mm2.item() / max(follower.noisiness.item() / _AS_NOISY, 1) ** 2
 
 
 def _limits_mm2(start: Start) -> list[float]:

@@ -35,6 +35,8 @@ from psom.rig.thresholds import RIVAL, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
+_AT_ONCE = 1e-4  # of its usual chance, for a change between two frames
+_NEVER = 1e12  # a cost
 _NEGLIGIBLE = 1e-4  # probability
 
 
@@ -46,12 +48,17 @@ class Assumptions(NamedTuple):
         renewed: the mounts whose cameras now see another target.
         vouched: whether the user says that the target was not touched.
         drifting: the cameras that are measured anew even if they have only drifted as expected.
+        at_one_moment: whether it all happened between two frames. Two changes are then far rarer
+            than one, and a knock of a camera never comes with a move of the target.
+        steady: whether nothing moved among the looks.
     """
 
     lost: Collection[str] = ()
     renewed: Collection[bool] = ()
     vouched: bool = False
     drifting: Collection[str] = ()
+    at_one_moment: bool = False
+    steady: bool = False
 
 
 class Explanation(NamedTuple):
@@ -229,12 +236,24 @@ class _Space:
         ]
         design, measured = self._rows[:, :-1], self._rows[:, -1]
         fits = linear_fits(design @ factors, measured - means @ design.T)
+        costs = fits.costs + self._constant - 2 * np.log(chances).sum(axis=0)
+        if self._known.at_one_moment:
+            costs += [self._coincidence_cost(choice) for choice in choices]
         variables = means + (factors @ fits.values[..., None])[..., 0]
         return (
             variables,
             factors @ fits.factors,
-            fits.costs + self._constant - 2 * np.log(chances).sum(axis=0),
+            costs,
         )
+
+    def _coincidence_cost(self, choice: tuple[int, ...]) -> float:
+        chosen = [
+            (t.kind, t.options[option]) for t, option in zip(self.things, choice, strict=True)
+        ]
+        kinds = [kind for kind, each in chosen if each.name not in (STILL.name, TOUCHED.name)]
+        if "camera" in kinds and {"target", "cell"} & {*kinds}:
+            return _NEVER
+        return -2 * np.log(_AT_ONCE) * np.count_nonzero(choice)
 
     def explanation(
         self, choice: tuple[int, ...], variables: Floats, factor: Floats, cost: float

@@ -28,7 +28,7 @@ _LOOK_AGAIN = (
     "again from the earlier model with all of them"
 )
 _FIXED_MARK = "locate a fixed mark whose position you know"
-_VOUCH = "If you know that the target was not touched, give --target-untouched."
+VOUCH = "If you know that the target was not touched, give --target-untouched."
 UNTILTED = Finding(
     Code.ASSUMED,
     "Assumed, not checked: the target has not slid along an axis that the tool does not tilt. That "
@@ -83,11 +83,7 @@ def changes(
         )
         yield Finding(Code.LENS_CHANGED, text, [name])
     for on_wrist, move in target_moves.items():
-        how = "moved in the room" if on_wrist else "remounted"
-        size = move if model.target(on_wrist).shows_its_turn else length_text(move.mm)
-        yield Finding(
-            Code.TARGET_MOVED, f"The target was {how}, by {size}. Its new place was fitted."
-        )
+        yield target_moved(model, on_wrist, move)
     for on_wrist in renewed:
         yield Finding(
             Code.OTHER_TARGET,
@@ -154,7 +150,7 @@ def unchecked(looks: Looks, on_wrist: bool, target: Pose) -> Finding:
         Code.UNCHECKED,
         f"Nothing checks that the target is where it was. Either {_named(names)} moved, or the "
         f"target was remounted or moved {_WHERE[on_wrist]}, by as much as {move}. To tell which, "
-        f"{_LOOK_AGAIN}. {_VOUCH}",
+        f"{_LOOK_AGAIN}. {VOUCH}",
         names,
     )
 
@@ -178,16 +174,25 @@ def two_causes(looks: Looks, best: Explanation, rival: Rival, renewed: Collectio
     if best.bump or other.bump:
         advice = "To tell which, observe again while nothing is touched."
     elif not renewed:
-        advice += f" {_VOUCH}"
+        advice += f" {VOUCH}"
     first = "These are the points of another target. " * bool(renewed)
-    return Finding(
-        Code.OTHER_TARGET if renewed else Code.TARGET_MOVED if best.targets else Code.UNCHECKED,
-        f"{first}Either {_cause(looks, best, renewed)}, or {_cause(looks, other, renewed)}. The "
-        "observations fit "
-        f"both, and the second would put positions about {length_text(rival.harm_mm)} off. "
-        f"{advice}",
-        names,
+    code = Code.OTHER_TARGET if renewed else Code.TARGET_MOVED if best.targets else Code.UNCHECKED
+    return Finding(code, f"{first}{either(looks, best, rival, renewed)} {advice}", names)
+
+
+def either(looks: Looks, best: Explanation, rival: Rival, renewed: Collection[bool]) -> str:
+    return (
+        f"Either {_cause(looks, best, renewed)}, or {_cause(looks, rival.explanation, renewed)}. "
+        "The "
+        "observations fit both, and the second would put positions about "
+        f"{length_text(rival.harm_mm)} off."
     )
+
+
+def target_moved(model: RigModel, on_wrist: bool, move: Displacement) -> Finding:
+    how = "moved in the room" if on_wrist else "remounted"
+    size = move if model.target(on_wrist).shows_its_turn else length_text(move.mm)
+    return Finding(Code.TARGET_MOVED, f"The target was {how}, by {size}. Its new place was fitted.")
 
 
 def _cause(looks: Looks, explanation: Explanation, renewed: Collection[bool]) -> str:

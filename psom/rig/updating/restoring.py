@@ -64,7 +64,7 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
     if several:
         values = {key: each for key, each in looks.solved(placed).items() if key != POSE_ERROR}
         looks = _with_lags(looks, values)
-    bumps = _bumps(looks)
+    bumps = [] if known.steady else _bumps(looks)
     evidence = Evidence.of(looks, values, bumps)
     best, unchecked = Explanation(evidence.camera_changes(known.lost), values=placed), {}
     search = several or bool(known.renewed)

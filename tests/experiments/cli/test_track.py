@@ -34,8 +34,8 @@ def rows_of(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
-def piped(folder):
-    command = [sys.executable, "-m", "psom.experiments.cli", "track", "model.npz", "-"]
+def piped(folder, *wrapper):
+    command = [*wrapper, sys.executable, "-m", "psom.experiments.cli", "track", "model.npz", "-"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen([*command, "-o", "new.npz"], cwd=folder, text=True, bufsize=1, **pipes)
 
@@ -58,7 +58,7 @@ def test_a_log_gives_rows_a_model_and_a_report(run_psom, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "stop", "frames", "code"),
-    [("light", signal.SIGINT, 100, 1), ("board", signal.SIGTERM, 110, 0), ("light", None, 200, 0)],
+    [("light", signal.SIGINT, 100, 1), ("board", signal.SIGTERM, 110, 0), ("light", None, 200, 1)],
 )
 def test_a_pipe_is_answered_frame_by_frame_and_a_stop_loses_nothing(
     tmp_path, kind, stop, frames, code
@@ -80,13 +80,13 @@ def test_a_pipe_is_answered_frame_by_frame_and_a_stop_loses_nothing(
             process.send_signal(stop)
         assert process.wait(60) == code and "Traceback" not in process.stderr.read()
     new = load(tmp_path / "new.npz")
-    assert bool(new.doubts) == bool(code) and (code or shift.error_mm(new, 8) < 1.5)
+    assert bool(new.doubts) == bool(code) and (frames == 100 or shift.error_mm(new, 8) < 1.5)
 
 
-def test_a_bad_row_keeps_a_pipes_past_and_touches_nothing_for_a_file(run_psom, tmp_path):
+def test_a_restarted_clock_keeps_a_pipes_past_and_touches_nothing_for_a_file(run_psom, tmp_path):
     written(tmp_path)
     lines = (tmp_path / "log.csv").read_text().splitlines(keepends=True)
-    (tmp_path / "log.csv").write_text(text := "".join([*lines, lines[1]]))
+    (tmp_path / "log.csv").write_text(text := "".join([*lines, *lines[1:3]]))
     for log, kept in (("log.csv", False), ("-", True)):
         done = run_psom("track", "model.npz", log, "-o", "new.npz", cwd=tmp_path, input=text)
         assert done.returncode == 2 and "line 242: The time goes back" in done.stderr
@@ -144,3 +144,72 @@ def test_a_long_history_stays_small_and_even():
         history.add(tracker, frame / 30)
     assert 1000 < len(history.samples) <= 2000 and history.counts.total() == 9000
     assert len(set(np.diff([sample.frame for sample in history.samples]))) == 1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda cells: [cells[0], "nan", *cells[2:]],
+        lambda cells: ["1016.6", *cells[1:]],
+        lambda cells: ["0.1", *cells[1:]],
+        lambda cells: cells[:3],
+        lambda cells: [*cells[:4], "12\x0034", *cells[5:]],
+    ],
+    ids=["no position", "late stamp", "early stamp", "half written", "garbled"],
+)
+def test_one_bad_row_is_set_aside_and_named_by_its_own_line(run_psom, tmp_path, spoil):
+    written(tmp_path)
+    table = [line.split(",") for line in (tmp_path / "log.csv").read_text().splitlines()]
+    table = [cells[table[0].index("time_s") :] for cells in table]
+    table[199] = spoil(table[199])
+    (tmp_path / "log.csv").write_text(text := "\n".join(map(",".join, table)))
+    for log in ("log.csv", "-"):
+        done = run_psom("track", "model.npz", log, "-o", "new.npz", cwd=tmp_path, input=text)
+        assert (done.returncode, len(rows_of(done.stdout))) == (0, 239)
+        assert "line 200" in done.stderr and done.stderr.count("set aside") == 1
+
+
+def test_a_log_of_many_bad_rows_is_refused(run_psom, tmp_path):
+    written(tmp_path)
+    lines = (tmp_path / "log.csv").read_text().splitlines()
+    lines[50::3] = [line[:20] for line in lines[50::3]]
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    done = run_psom("track", "model.npz", "log.csv", "-o", "new.npz", cwd=tmp_path)
+    assert done.returncode == 2 and not (tmp_path / "new.npz").exists()
+
+
+def test_a_repair_is_saved_at_once_and_a_hang_up_under_nohup_stops_nothing(tmp_path):
+    shift, _ = written(tmp_path)
+    header, *lines = (tmp_path / "log.csv").read_text().splitlines(keepends=True)
+    with piped(tmp_path, "nohup") as process:
+        process.stdin.write(header)
+        for part in (lines[:50], lines[50:]):
+            process.stdin.write("".join(part))
+            last = [process.stdout.readline() for _ in range(len(part) + (len(part) == 50))][-1]
+            process.send_signal(signal.SIGHUP)
+        process.kill()
+    assert last.startswith("239,")
+    assert shift.error_mm(saved := load(tmp_path / "new.npz"), 8) < 2.5 * saved.expected_mm < 3
+
+
+def test_a_pipe_answers_a_half_hidden_board_without_waiting_for_the_next_frame(tmp_path):
+    shift, _ = written(tmp_path, "board", 1)
+    header, *lines = (tmp_path / "log.csv").read_text().splitlines(keepends=True)
+    with piped(tmp_path) as process:
+        process.stdin.write("".join([header, *lines[:20]]))
+        assert [process.stdout.readline()[:2] for _ in range(2)] == ["fr", "0,"]
+        # The rest of that frame is still taken in, but is not answered again.
+        process.stdin.write("".join(lines[20 : 2 * len(shift.cell.points_mm)]))
+        assert process.stdout.readline().startswith("1,")
+        process.stdin.close()
+
+
+def test_images_are_never_overwritten_and_another_size_is_named(run_psom, tmp_path):
+    save(calibrated()[1], tmp_path / "model.npz")
+    (tmp_path / "room").mkdir()
+    Image.fromarray(texture(0)[:360, :640].astype(np.uint8)).save(image := tmp_path / "room/0.png")
+    content, command = image.read_bytes(), ("track", "model.npz", "--images", "left=room")
+    assert run_psom(*command, "-o", "room/0.png", cwd=tmp_path).returncode == 2
+    assert image.read_bytes() == content
+    done = run_psom(*command, cwd=tmp_path)
+    assert done.returncode == 2 and "are 640 x 360 pixels" in done.stderr

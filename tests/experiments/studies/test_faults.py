@@ -72,7 +72,8 @@ def test_each_fault_of_a_recording_changes_it(name):
         RIGS["two, one"].record(FAULTS[each], stream(0)).recording for each in ("none", name)
     )
     change_px = np.hstack([spoilt.pixels[c] - clean.pixels[c] for c in clean.cameras])
-    assert (not np.all(np.abs(change_px) < 3)) == (name != "none")
+    same_positions = np.array_equal(spoilt.position_mm, clean.position_mm)
+    assert (not (same_positions and np.all(np.abs(change_px) < 3))) == (name != "none")
 
 
 @pytest.mark.parametrize("lens", ["ordinary", "fisheye", "rational"])

@@ -10,8 +10,10 @@ import numpy as np
 from psom.arrays import Integers
 from psom.errors import InputError
 from psom.rig.io.tables.header import COMMENT_MARKS, SPACES, Header, cell_reader, with_whole_vectors
+from psom.text import arrivals
 
 MAX_LINE_CHARACTERS = 100_000
+QUIET = "\0"  # No text file holds it.
 
 _BLOCK_CHARACTERS = 1 << 21
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NV|[A-Z/0]+[!?])")
@@ -28,13 +30,12 @@ class Cells(NamedTuple):
 
 
 def text_blocks(stream: TextIO, source: str, live: bool = False) -> Iterator[str]:
-    """Whole lines without the last line break: megabytes at a time, or one if `live`."""
+    """Whole lines without the last line break: megabytes at a time, or if `live` all that came.
+
+    Between those of a pipe, QUIET says that no more lines are coming for now.
+    """
     lines_read = 0
-    while block := stream.read(1 if live else _BLOCK_CHARACTERS):
-        if not block.endswith("\n"):
-            block += stream.readline(MAX_LINE_CHARACTERS)
-        if '"' in block and block.count('"') % 2:
-            block += _rest_of_quoted_cell(stream)
+    for block in _as_it_comes(stream) if live else _in_bulk(stream):
         # Hopping to the last line break within the limit finds a long line without a full scan.
         start = 0
         while len(block) - start >= MAX_LINE_CHARACTERS:
@@ -47,6 +48,30 @@ def text_blocks(stream: TextIO, source: str, live: bool = False) -> Iterator[str
             start = end + 1
         lines_read += block.count("\n")
         yield block.removesuffix("\n")
+
+
+def _in_bulk(stream: TextIO) -> Iterator[str]:
+    while block := stream.read(_BLOCK_CHARACTERS):
+        if not block.endswith("\n"):
+            block += stream.readline(MAX_LINE_CHARACTERS)
+        yield (
+            block + _rest_of_quoted_cell(stream) if '"' in block and block.count('"') % 2 else block
+        )
+
+
+def _as_it_comes(stream: TextIO) -> Iterator[str]:
+    held = ""
+    for text in arrivals(stream):
+        end = (held := held + text).rfind("\n") + 1
+        if len(held) > end + MAX_LINE_CHARACTERS:
+            end = len(held)  # To be refused.
+        if end and (held.count('"', 0, end) % 2 == 0 or end > MAX_LINE_CHARACTERS):
+            yield held[:end]
+            held = held[end:]
+        elif not text and not held:
+            yield QUIET
+    if held:
+        yield held
 
 
 def _rest_of_quoted_cell(stream: TextIO) -> str:

@@ -36,7 +36,8 @@ from psom.rig.io.tables.writing import (
 from psom.rig.recording import Recording
 
 MAX_RECORDING_ROWS = 100_000
-MAX_RECORDING_BYTES = 250_000_000
+MAX_LOG_ROWS = 5_000_000  # of the robot's own log: nearly three hours at 500 Hz
+MAX_RECORDING_BYTES = 1_000_000_000
 
 _RECORDING_DECIMALS = 6
 _FIRST_POSES = 10  # enough to tell a log of the robot's path from a list of its stops
@@ -67,9 +68,11 @@ def read_recording(
             )
     with open_tables(options, *paths, of_poses=cameras == {}) as (table, *logs):
         wanted = EVERYTHING - ROBOT if logs else EVERYTHING
-        rows = _whole(read_rows(table, wanted, cameras, complete=True), table.source)
+        most = MAX_LOG_ROWS if cameras == {} else MAX_RECORDING_ROWS
+        rows = _whole(read_rows(table, wanted, cameras, complete=True), table.source, most)
         for log in logs:
-            rows = pair(rows, _whole(read_rows(log, ROBOT | LABELS, {}, complete=True), log.source))
+            logged = read_rows(log, ROBOT | LABELS, {}, complete=True)
+            rows = pair(rows, _whole(logged, log.source, MAX_LOG_ROWS))
     rows = rows[~np.isnan(rows.position_mm[:, 0]) | has_reading(rows)]
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
@@ -86,16 +89,20 @@ def read_blocks(
     """Every row of a log of any length, in blocks, in flat memory. A frame may span two blocks.
 
     Rows that are paired by time have the stretch of `robot_log` around them, and a blank position
-    where it has no pose near. Files that are paired otherwise come whole, within a recording's
-    limit. With `live`, each line comes as soon as it is written, as a pipe needs.
+    where it has no pose near. Files that are paired otherwise come whole, within MAX_LOG_ROWS.
+    A bad row is set aside with a note. With `live`, rows come as soon as they are written, and
+    a block of none says that the pipe has fallen quiet.
     """
     with open_tables(options, path, *([] if poses is None else [poses]), live=live) as tables:
         table, log = tables[0], tables[-1]
         if poses is None:
-            yield from read_rows(table, EVERYTHING, cameras, complete=True)
+            yield from read_rows(table, EVERYTHING, cameras, complete=True, of_a_log=True)
             return
-        blocks = read_rows(table, EVERYTHING - ROBOT, cameras, complete=True)
-        more, first = read_rows(log, ROBOT | LABELS, {}, complete=True), []
+        blocks = read_rows(table, EVERYTHING - ROBOT, cameras, complete=True, of_a_log=True)
+        more, first = (
+            filter(len, read_rows(log, ROBOT | LABELS, {}, complete=True, of_a_log=True)),
+            [],
+        )
         for part in more:
             first.append(part)
             if sum(map(len, first)) >= _FIRST_POSES:
@@ -103,7 +110,8 @@ def read_blocks(
         if first and table.columns.has(TIME) and is_path(window := _joined(*first)):
             yield from _along_path(blocks, window, more)
         else:
-            yield pair(_whole(blocks, table.source), _whole(chain(first, more), log.source))
+            logged = _whole(chain(first, more), log.source, MAX_LOG_ROWS)
+            yield pair(_whole(filter(len, blocks), table.source, MAX_LOG_ROWS), logged)
 
 
 def write_recording(recording: Recording, destination: Destination = None) -> None:
@@ -126,13 +134,11 @@ def recording_columns(rows: Recording) -> dict[str, Any]:
     return {name: values for name, values in columns.items() if values is not None}
 
 
-def _whole(blocks: Iterable[Recording], source: str) -> Recording:
-    parts, count = [], 0
+def _whole(blocks: Iterable[Recording], source: str, most: int) -> Recording:
+    parts, count, kind = [], 0, "a recording" if most == MAX_RECORDING_ROWS else "a log"
     for part in blocks:
-        if (count := count + len(part)) > MAX_RECORDING_ROWS:
-            raise InputError(
-                f"{source} is past the limit of {MAX_RECORDING_ROWS:,} rows for a recording."
-            )
+        if (count := count + len(part)) > most:
+            raise InputError(f"{source} is past the limit of {most:,} rows for {kind}.")
         parts.append(part)
     if not parts:
         raise InputError(f"{source} has a header but no rows.")
@@ -150,6 +156,9 @@ def _along_path(
     margin_s, start, unpaired = 2 * LONGEST_LAG_S, window[:_FIRST_POSES], list[Recording]()
     paired = False
     for rows in blocks:
+        if not rows:
+            yield rows
+            continue
         assert rows.time_s is not None
         first_s = np.fmin.reduce(rows.time_s) - margin_s
         last_s = np.fmax.reduce(rows.time_s) + LONGEST_LAG_S

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from psom.arrays import Flags, Floats
 from psom.errors import InputError
 from psom.rig.geometry.poses import from_angles
+from psom.rig.io.tables.bad_rows import without_bad_rows
 from psom.rig.io.tables.columns import Column, note
 from psom.rig.io.tables.names import FRAME, GIVEN_ANGLES, ORIENTATION, POINT, SETUP, TIME
 from psom.rig.io.tables.orientations import NEEDS_CONVENTION, quaternions
@@ -34,6 +35,7 @@ def read_rows(
     needed: int = 0,
     complete: bool = False,
     posed: Collection[str] = (),
+    of_a_log: bool = False,
 ) -> Iterator[Recording]:
     """Every row of the table in order, blank ones too, as one recording per block.
 
@@ -48,6 +50,7 @@ def read_rows(
         complete: refuse a row that holds a number but lacks its pose, its point or its set-up.
         posed: those of the `cameras` for which the table has the columns of an object's pose. The
             rows have each as a pose sensor whose name starts with POSE_IN.
+        of_a_log: set a few bad rows aside, and leave out the `cameras` that have no columns.
     """
     if complete and cameras != {} and POSITION in wanted and not table.columns.has(POSITION):
         advice = " If the robot's log is a file of its own, give it with --poses."
@@ -58,6 +61,9 @@ def read_rows(
         for name, columns in variables.items()
         if name.startswith(_CAMERA)
     }
+    sizes = {
+        name: size for name, size in sizes.items() if not of_a_log or _CAMERA + name in variables
+    }
     sizes = {**sizes, **{POSE_IN + name: POSE_SIZE for name in posed}}
     for reserved in {POSITION, JOINTS} & set(sizes):
         raise InputError(f"{table.source}: a camera cannot be called {reserved!r}.")
@@ -67,7 +73,11 @@ def read_rows(
     unused = unnamed and POINT not in variables and POSE_SIZE not in sizes.values()
     order = table.columns.angle_order() if in_angles else slice(None)
     first_deg = np.empty((0, 3))
-    for block in table.blocks(variables):
+
+    def rows_of(text: str, line: int) -> Recording | None:
+        nonlocal first_deg
+        if (block := table.block(text, line, variables)) is None:
+            return None
         values = block.values
         readings = {name: _reading(table, block, variables, name, sizes[name]) for name in sizes}
         seen = _any_number(readings.values(), len(block.lines))
@@ -92,7 +102,7 @@ def read_rows(
             for name in (SETUP, FRAME, POINT)
             if name in wanted and (at := table.columns.label(name)) is not None
         }
-        yield Recording(
+        return Recording(
             _in_space(values.get(POSITION, np.full((len(seen), 3), np.nan))),
             {name: read for name, read in readings.items() if sizes[name] != POSE_SIZE},
             values.get(JOINTS),
@@ -107,6 +117,11 @@ def read_rows(
             time_s=values[TIME][:, 0] if TIME in values else None,
             target_poses={name: read for name, read in readings.items() if sizes[name] > 3},
         )
+
+    if of_a_log:
+        yield from without_bad_rows(table.texts(), rows_of)
+    else:
+        yield from (rows for each in table.texts() if (rows := rows_of(*each)) is not None)
 
 
 def _variables(

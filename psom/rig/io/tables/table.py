@@ -14,7 +14,7 @@ from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.io.tables import pose_files, pose_lists
 from psom.rig.io.tables.bulk import read_plain
-from psom.rig.io.tables.cells import Cells, cells_of, text_blocks
+from psom.rig.io.tables.cells import QUIET, Cells, cells_of, text_blocks
 from psom.rig.io.tables.columns import MAX_MAGNITUDE, Column, Columns
 from psom.rig.io.tables.header import Header, find_header, header_of, is_row
 from psom.rig.io.tables.names import ORIENTATION, PIXELS, match_name, meaning_of
@@ -57,24 +57,35 @@ class Table:
         self.numbers = Numbers(header, source)
 
     def blocks(self, variables: Mapping[str, list[Column]]) -> Iterator[Block]:
-        columns = {column.place: column for part in variables.values() for column in part}
+        return filter(None, (self.block(text, line, variables) for text, line in self.texts()))
+
+    def texts(self) -> Iterator[tuple[str, int]]:
+        """Whole lines at a time, each with the number of its first."""
         line = self.header.last_line + 1
         for text in self._texts:
-            lines = np.arange(line, line := line + text.count("\n") + 1)
-            split = cache(partial(self._cells, text, int(lines[0]), columns))
-            numbers = self._plain_numbers(text, len(lines), columns)
-            if numbers is None:
-                if not len(lines := split().lines):
-                    continue
-                numbers = self.numbers.read(split(), columns)
-            values = {name: _converted(numbers, part) for name, part in variables.items()}
-            block = Block(lines, values, split, self.numbers)
-            for place, column in columns.items():
-                cause = f"is past the limit of {column.limit:g}"
-                if column.limit > MAX_MAGNITUDE:
-                    cause += ". For another unit, rename it to time_ms, time_us or time_ns"
-                block.refuse(np.abs(numbers[place]) > column.limit, place, cause)
-            yield block
+            yield text, line
+            line += text.count("\n") + (text != QUIET)
+
+    def block(self, text: str, line: int, variables: Mapping[str, list[Column]]) -> Block | None:
+        """None if these lines hold no row."""
+        columns = {column.place: column for part in variables.values() for column in part}
+        lines, split = (
+            line + np.arange(text.count("\n") + 1),
+            cache(partial(self._cells, text, line, columns)),
+        )
+        numbers = self._plain_numbers(text, len(lines), columns)
+        if numbers is None:
+            if not len(lines := split().lines):
+                return None
+            numbers = self.numbers.read(split(), columns)
+        values = {name: _converted(numbers, part) for name, part in variables.items()}
+        block = Block(lines, values, split, self.numbers)
+        for place, column in columns.items():
+            cause = f"is past the limit of {column.limit:g}"
+            if column.limit > MAX_MAGNITUDE:
+                cause += ". For another unit, rename it to time_ms, time_us or time_ns"
+            block.refuse(np.abs(numbers[place]) > column.limit, place, cause)
+        return block
 
     def _plain_numbers(
         self, text: str, rows: int, places: Collection[int]
@@ -104,7 +115,7 @@ def open_tables(
 ) -> Iterator[list[Table]]:
     """Open a command's table, and the robot's log if it is apart. A flag may be for either.
 
-    With `live`, a block is one line and comes as soon as it is written, as a pipe needs. A log may
+    With `live`, a block comes as soon as it is written, as a pipe needs. A log may
     be a list of poses without a header, and with `of_poses` so may the first table.
     """
     # The x and y that a rule turns into pixels in the one file are a position in the other.
@@ -129,7 +140,7 @@ def _text_table(
 ) -> Table:
     # The first lines go their own way: they hold the header, and show the decimal mark.
     texts, lines = text_blocks(stream, source, live), list[str]()
-    for text in texts:
+    for text in (text for text in texts if text != QUIET):
         lines += text.split("\n", MAX_HEADER_LINE - len(lines))
         if len(lines) > MAX_HEADER_LINE or any(map(is_row, lines[-1 - text.count("\n") :])):
             break

@@ -114,7 +114,7 @@ def test_a_models_camera_is_found_however_its_name_is_spelt(read):
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(recordings.MAX_RECORDING_BYTES + 1)
-    with pytest.raises(InputError, match="the limit for a recording is 250,000,000"):
+    with pytest.raises(InputError, match="the limit for a recording is 1,000,000,000"):
         read_recording(tmp_path / "huge.csv")
 
 

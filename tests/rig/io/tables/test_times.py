@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from psom import InputError, rig
+from psom.rig.io.tables import cells
 from psom.rig.io.tables.recordings import read_blocks
 
 LOG_S = np.arange(500) / 50
@@ -94,7 +95,8 @@ def test_a_wrong_clock_is_named(files, clocks, cause):
 
 
 @pytest.mark.parametrize("live", [False, True])
-def test_blocks_keep_every_row_and_little_of_the_log(files, live):
+def test_blocks_keep_every_row_and_little_of_the_log(files, live, monkeypatch):
+    monkeypatch.setattr(cells, "arrivals", iter)  # as from a pipe that sends a line at a time
     seen_s = np.arange(-2.05, 12, 0.3)
     blocks = list(read_blocks(**files(seen_s), live=live))
     rows = rig.Recording.join(blocks)

@@ -239,7 +239,7 @@ def test_a_plain_psom_is_tracked():
 
 @pytest.mark.parametrize("name", ["calibration_single", "calibration_adapted"])
 def test_a_model_of_version_1_is_tracked(name):
-    folder = Path(__file__).parents[1] / "models_v1"
+    folder = Path(__file__).parents[2] / "models_v1"
     model, rows = load(folder / f"{name}.npz"), rig.read_recording(folder / "test_points.csv")
     camera = rows.cameras[0]
     knocked = rows.replace(pixels={**rows.pixels, camera: rows.pixels[camera] + [12, -7]})

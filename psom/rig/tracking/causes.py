@@ -1,0 +1,122 @@
+"""Before a camera counts as repaired: was it the camera that moved, or the target?
+
+The frames since the move go through the test that `adapt` uses, each at its own camera's lag.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.findings import Code, Finding
+from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.workspace import evenly
+from psom.rig.model.expected_error import accuracy_of
+from psom.rig.model.frames import Frames
+from psom.rig.model.rig_model import RigModel
+from psom.rig.tracking.follower import Follower, Look
+from psom.rig.tracking.kernel import LEVER_MM
+from psom.rig.updating import messages
+from psom.rig.updating.explanations import Assumptions, rival_of
+from psom.rig.updating.looks import Looks
+from psom.rig.updating.restoring import Account, account_of
+
+_MOST_VIEWS, _MOST_POINTS, _TRIED = 8, 20, 60  # frames of each camera
+
+
+class Frame(NamedTuple):
+    """Each camera's look, with the target's points as they were stated."""
+
+    looks: Mapping[str, Look]
+    stated_mm: Floats
+
+
+class Cause(NamedTuple):
+    """`doubt` is None if no other account would make this one's result wrong."""
+
+    account: Account
+    doubt: Finding | None
+
+
+def cause_of(
+    model: RigModel,
+    followers: Mapping[str, Follower],
+    frames: Sequence[Frame],
+    known: Assumptions,
+    offset_mm: Floats,
+) -> Cause | None:
+    """None while too few frames fit. A light is taken to be `offset_mm` from its positions."""
+    flanges, rows, timing_mm = [], list[tuple[str, Floats, Floats]](), [0.0]
+    for name, follower in followers.items():
+        shown = [
+            (frame, follower.shown(frame.looks[name]))
+            for frame in map(frames.__getitem__, evenly(len(frames), _TRIED))
+        ]
+        fitting = [(frame, each) for frame, each in shown if each is not None]
+        poses = np.array([each.flange2base for _, each in fitting]).reshape(-1, 3, 4)
+        for index in _far_apart(poses, _MOST_VIEWS if follower.sees_views else _MOST_POINTS):
+            frame, each = fitting[index]
+            flanges.append(each.flange2base)
+            timing_mm.append(each.timing_mm)
+            rows.append((name, frame.stated_mm, each.readings))
+    if any(
+        sum(row[0] == name for row in rows) < 2 for name, each in followers.items() if each.moved
+    ):
+        return None
+    span_s = np.ptp([next(iter(frames[end].looks.values())).time_s for end in (0, -1)])
+    before = _before_the_move(
+        model, followers, float(np.sqrt(np.mean(np.square(timing_mm)))), span_s
+    )
+    matrices = np.array(flanges)
+    looks = Looks(before, _stacked(Pose(matrices[..., :3], matrices[..., 3] + offset_mm), rows))
+    witnessed = [name for name, follower in followers.items() if follower.moved_by_the_room]
+    account = account_of(looks, known._replace(lost=witnessed, steady=True))
+    expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
+    if not (rival := rival_of(account.best, account.others, account.model, expected_mm)):
+        return Cause(account, None)
+    either = messages.either(looks, account.best, rival, ())
+    advice = (
+        "tilts the tool about two axes" if model.is_oriented else "covers more of the workspace"
+    )
+    text = f"{either} Keep tracking while the robot {advice}. {messages.VOUCH}"
+    return Cause(account, Finding(Code.UNCHECKED, text, looks.names))
+
+
+def _far_apart(flanges: Floats, most: int) -> list[int]:
+    """So many of the poses (n, 3, 4), from the last on, each the farthest from those before."""
+    places = (flanges * [LEVER_MM, LEVER_MM, LEVER_MM, 1]).reshape(-1, 12)
+    picked, apart = list[int](), np.arange(len(places)) + 1e12
+    for _ in range(min(most, len(places))):
+        picked.append(int(apart.argmax()))
+        apart = np.minimum(apart, np.sum((places - places[picked[-1]]) ** 2, axis=1))
+        apart[picked] = -1
+    return picked
+
+
+def _before_the_move(
+    model: RigModel, followers: Mapping[str, Follower], timing_mm: float, span_s: float
+) -> RigModel:
+    """With each camera's noise as it now is, and the stamps' jitter as an error of each pose."""
+    poses, covariances, noises = {}, {}, dict(model.noises)
+    for name, follower in followers.items():
+        sensor = model.sensors[name]
+        poses[sensor.names.pose], covariances[name] = follower.before_any_move()
+        covariances[name] += follower.drift_covariance(span_s)
+        noises |= {key: noises[key] * follower.noisiness.item() for key, _ in sensor.parts}
+    own_sd = model.pose_error_sd.copy()
+    own_sd[3:6] = np.hypot(own_sd[3:6], timing_mm)
+    own_sd[:3] = np.hypot(own_sd[:3], model.is_oriented * timing_mm / LEVER_MM / 3)
+    return replace(model.moved(poses, covariances), noises=noises, pose_error_sd=own_sd)
+
+
+def _stacked(flange2base: Pose, rows: Sequence[tuple[str, Floats, Floats]]) -> Frames:
+    """A frame for each row, which one camera saw."""
+    shape = len(rows), max(len(read) for *_, read in rows)
+    points_mm, readings = np.zeros((*shape, 3)), dict[str, Floats]()
+    for index, (name, stated_mm, read) in enumerate(rows):
+        points_mm[index, : len(read)] = np.nan_to_num(stated_mm)
+        own = readings.setdefault(name, np.full((*shape, read.shape[1]), np.nan))
+        own[index, : len(read)] = np.where(np.isfinite(stated_mm[:, :1]), read, np.nan)
+    return Frames(flange2base, points_mm, readings, np.arange(np.prod(shape)).reshape(shape))

@@ -1,0 +1,140 @@
+"""What goes wrong in weeks of tracking: stamps, stuck streams, a slipping target, many runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from board_rigs import pose
+from working_rigs import RATE_HZ, Shift, calibrated, followed
+
+from psom import InputError, rig
+from psom.rig.findings import Code
+
+KNOCK = (1.5, -2, 1), (8, 5, -6)
+
+
+def statuses(tracker, log):
+    return np.array([each.status for each in followed(tracker, log)])
+
+
+def codes(tracker):
+    return {doubt.code for doubt in tracker.calibration.doubts}
+
+
+def from_then_on(log, time_s, values, instead):
+    return np.where((log.time_s >= time_s)[:, None], instead, values)
+
+
+def with_a_slip(shift, time_s, *slip):
+    slipped = replace(shift, cell=replace(shift.cell, mount=shift.cell.mount @ pose(*slip)))
+    log, later = shift.log(), slipped.log()
+    pixels = {n: from_then_on(log, time_s, seen, later.pixels[n]) for n, seen in log.pixels.items()}
+    return log.replace(pixels=pixels), slipped
+
+
+@pytest.mark.parametrize("kind", ["light", "depth", "board"])
+@pytest.mark.parametrize(("jitter_s", "readout_s"), [(0.003, 0), (0.008, 0.025)])
+def test_jittery_stamps_are_no_move_and_hide_no_knock(kind, jitter_s, readout_s):
+    cell, model = calibrated(kind)
+    shift = Shift(cell, 40, 0.06, [(30, "left", *KNOCK)], jitter_s=jitter_s, readout_s=readout_s)
+    found = statuses(tracker := rig.Tracker(model), shift.log())
+    before, after = np.split(found, [30 * RATE_HZ])
+    assert "moved" not in before and np.mean(before == "ok") > 0.9
+    assert "moved" in after[:6] and after[-1] == "ok"
+    assert shift.error_mm(tracker.calibration, 40) < 2.5 * tracker.last.expected_mm
+
+
+@pytest.mark.parametrize("kind", ["light", "board"])
+@pytest.mark.parametrize("noise_px", [0, 0.2], ids=["same pixels", "detected again"])
+def test_a_frozen_image_is_not_repaired_when_the_arm_rests(kind, noise_px):
+    cell, model = calibrated(kind)
+    shift = Shift(cell, 6, move_s=1.0, dwell_s=4.0)
+    log = shift.log()
+    held = np.resize(log.pixels["left"][log.time_s == 3.2], log.pixels["left"].shape)
+    held += np.random.default_rng(0).normal(0, noise_px, held.shape)
+    log = log.replace(
+        pixels={**log.pixels, "left": from_then_on(log, 3.2, log.pixels["left"], held)}
+    )
+    found = statuses(tracker := rig.Tracker(model), log)
+    assert found[95] == "ok" and "ok" not in found[102:]
+    assert noise_px or codes(tracker) == {Code.FROZEN}
+
+
+@pytest.mark.parametrize("kind", ["light", "board"])
+def test_a_stale_pose_is_named_and_forgotten_when_it_changes_again(kind):
+    cell, model = calibrated(kind)
+    shift = Shift(cell, 12, move_s=1.0, dwell_s=4.0)
+    log = shift.log()
+    rows = np.where(
+        (log.time_s > 3.2) & (log.time_s < 7), np.searchsorted(log.time_s, 3.2), np.arange(len(log))
+    )
+    log = log.replace(
+        position_mm=log.position_mm[rows],
+        orientation=None if kind == "light" else log.orientation[rows],
+    )
+    tracker = rig.Tracker(model)
+    assert "ok" not in statuses(tracker, log[log.time_s < 6.5])[102:]
+    assert codes(tracker) == {Code.FROZEN} and "robot's pose" in tracker.calibration.doubts[0]
+    assert statuses(tracker, log[log.time_s >= 6.5])[-1] == "ok"
+    assert shift.error_mm(tracker.calibration, 12) < 2 * model.expected_mm
+
+
+@pytest.mark.parametrize("slip", [((0, 0, 0), (6, -7, 3)), ((2, -1, 3), (5, 5, 0))])
+def test_a_board_that_slips_is_followed_and_no_camera_is_touched(slip):
+    cell, model = calibrated("board")
+    log, slipped = with_a_slip(Shift(cell, 10, 0.04, faults=0.01), 4, *slip)
+    found = statuses(tracker := rig.Tracker(model), log)
+    assert found[-1] == "ok" and [note.code for note in tracker.notes] == [Code.TARGET_MOVED]
+    assert max(each.mm for each in tracker.drift.values()) < 1.5
+    assert slipped.error_mm(tracker.calibration, 10) < 2 * model.expected_mm
+    assert rig.check(tracker.calibration, slipped.cell.record(cell.poses(5)), 2).passed
+
+
+@pytest.mark.parametrize("kind", ["light", "depth"])
+def test_a_light_that_slips_is_a_doubt_and_no_camera_is_touched(kind):
+    cell, model = calibrated(kind)
+    log, _ = with_a_slip(Shift(cell, 12, 0.04, faults=0.01), 4, (0, 0, 0), (6, -7, 3))
+    found = statuses(tracker := rig.Tracker(model), log)
+    assert "ok" not in found[124:] and codes(tracker) == {Code.TARGET_MOVED}
+    assert max(each.mm for each in tracker.drift.values()) < 1.5
+
+
+def test_a_model_is_as_good_after_many_runs_as_after_one():
+    cell, model = calibrated()
+    first, doubted = model, 0
+    for run in range(40):
+        shift = Shift(cell, 4, 0.04, seed=run, faults=0.01)
+        statuses(tracker := rig.Tracker(model), shift.log())
+        model = tracker.calibration
+        doubted += bool(model.doubts)
+    assert doubted <= 1 and model.expected_mm < 1.3 * first.expected_mm
+    assert shift.error_mm(model, 4) < 1.3 * shift.error_mm(first, 4)
+
+
+def test_a_camera_with_blank_readings_is_unseen_and_one_without_any_does_not_count():
+    cell, model = calibrated()
+    log = Shift(cell, 3).log()
+    covered = log.replace(pixels={**log.pixels, "left": np.nan * log.pixels["left"]})
+    assert set(statuses(rig.Tracker(model), covered)) == {"unseen"}
+    absent = log.replace(pixels={"right": log.pixels["right"]})
+    assert statuses(rig.Tracker(model), absent)[-1] == "ok"
+
+
+def test_stamps_in_ms_are_refused_in_a_log_and_frame_by_frame():
+    cell, model = calibrated()
+    log = Shift(cell, 5, 0.05).log()
+    log = log.replace(time_s=1000 * log.time_s)
+    with pytest.raises(InputError, match="not in seconds"):
+        rig.Tracker(model).update(log)
+    tracker = rig.Tracker(model)
+    with pytest.raises(InputError, match="not in seconds"):
+        for row in range(len(log)):
+            tracker.update(log[[row]])
+
+
+def test_stops_that_are_seconds_apart_are_taken():
+    cell, model = calibrated()
+    rows = cell.record(cell.poses(60)).replace(
+        orientation=None, frame=None, time_s=8.0 * np.arange(60)
+    )
+    assert rig.Tracker(model).update(rows).status == "ok"
