@@ -48,15 +48,15 @@ def test_jittery_stamps_are_no_move_and_hide_no_knock(kind, jitter_s, readout_s)
 @pytest.mark.parametrize("noise_px", [0, 0.2], ids=["same pixels", "detected again"])
 def test_a_frozen_image_is_not_repaired_when_the_arm_rests(kind, noise_px):
     cell, model = calibrated(kind)
-    shift = Shift(cell, 6, move_s=1.0, dwell_s=4.0)
+    shift = Shift(cell, 11, move_s=1.0, dwell_s=4.0)
     log = shift.log()
-    held = np.resize(log.pixels["left"][log.time_s == 3.2], log.pixels["left"].shape)
+    held = np.resize(log.pixels["left"][log.time_s == 8.2], log.pixels["left"].shape)
     held += np.random.default_rng(0).normal(0, noise_px, held.shape)
     log = log.replace(
-        pixels={**log.pixels, "left": from_then_on(log, 3.2, log.pixels["left"], held)}
+        pixels={**log.pixels, "left": from_then_on(log, 8.2, log.pixels["left"], held)}
     )
     found = statuses(tracker := rig.Tracker(model), log)
-    assert found[95] == "ok" and "ok" not in found[102:]
+    assert found[245] == "ok" and "ok" not in found[252:]
     assert noise_px or codes(tracker) == {Code.FROZEN}
 
 
