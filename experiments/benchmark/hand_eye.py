@@ -18,14 +18,14 @@ from psom.rig.model.frames import Frames
 def measure() -> Iterator[Measurement]:
     rows, look = rigs.board_rows()
     yield from _fit("the simulated board", rows, rigs.IMAGE_PX)
-    yield _adapt("the simulated board", rows, look)
+    yield from _adapt("the simulated board", rows, look)
     if "PSOM_DATA" not in os.environ:
         yield Measurement("measured data", 0, "sets", "skipped: set PSOM_DATA to their folder")
         return
     rows = rig.read_recording(Path(os.environ["PSOM_DATA"], "ur3e/ur3e.csv"))
     yield from _fit("ur3e", rows, IMAGE_PX["ur3e"])
     last = np.isin(np.arange(len(rows)), Frames.of(rows).rows[-1])
-    yield _adapt("ur3e", rows[~last], rows[last])
+    yield from _adapt("ur3e", rows[~last], rows[last])
 
 
 def _fit(what: str, rows: rig.Recording, image_px: tuple[int, int]) -> Iterator[Measurement]:
@@ -39,19 +39,27 @@ def _fit(what: str, rows: rig.Recording, image_px: tuple[int, int]) -> Iterator[
     own_s, bundle_s, opencv_s = best_seconds(partial(rig.fit, rows), bundle, opencv, rounds=2)
     for peer, peer_s, at_least in (
         ("a SciPy bundle given its start", bundle_s, 2),
-        ("calibrateCamera and hand-eye", opencv_s, None),
+        ("calibrateCamera and hand-eye", opencv_s, 1),
     ):
         detail = f"{own_s:.2f} s against {peer_s:.2f} s; {len(rows):,} rows"
         yield Measurement(f"fit, {what}, over {peer}", peer_s / own_s, "x", detail, at_least)
 
 
-def _adapt(what: str, rows: rig.Recording, look: rig.Recording) -> Measurement:
+def _adapt(what: str, rows: rig.Recording, look: rig.Recording) -> Iterator[Measurement]:
     model, seen = rig.as_calibration(rig.fit(rows).model), Frames.of(look)
 
     def pnp() -> None:
         for name, camera in model.cameras.items():
             baselines.target_poses(seen, name, camera.lens)
 
-    own_s, pnp_s = best_seconds(partial(rig.adapt, model, look, target_untouched=True), pnp)
-    detail = f"OpenCV PnP, with no checks: {duration_text(pnp_s)}"
-    return Measurement(f"adapt, one look, {what}", 1e3 * own_s, "ms", detail, at_most=10)
+    jobs = {
+        "adapt": partial(rig.adapt, model, look, target_untouched=True),
+        "check": partial(rig.check, model, look, 3),
+    }
+    *own_s, pnp_s = best_seconds(*jobs.values(), pnp)
+    yield Measurement(f"adapt, one look, {what}", 1e3 * own_s[0], "ms", at_most=10)
+    for job, seconds in zip(jobs, own_s, strict=True):
+        detail = f"{duration_text(seconds)} against {duration_text(pnp_s)}, with no checks"
+        yield Measurement(
+            f"{job}, one look, {what}, over solvePnP", pnp_s / seconds, "x", detail, 0.25
+        )

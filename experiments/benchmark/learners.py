@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from psom.experiments.benchmark.timing import Measurement, best_seconds
 from psom.experiments.trials import baselines
 from psom.rig.fitting.pipeline import fit
+from psom.rig.geometry.camera import Lens
+from psom.rig.geometry.resection import is_seen
+from psom.rig.recording import Recording
 from psom.rig.tripods.investment import invest
 from psom.rig.updating.adapting import adapt
 from psom.sim.settings import load_cell
@@ -27,6 +32,14 @@ def measure() -> Iterator[Measurement]:
         rows = simulation.observe(setup, at_mm.reshape(-1, 3)).recording
         (seconds,) = best_seconds(partial(fit, rows), rounds=1)
         yield Measurement(f"fit, one set-up, {count:,} rows", seconds, "s")
+        if count == 2000 and baselines.has_opencv():
+            own_s, opencv_s = best_seconds(
+                partial(fit, rows), partial(_calibrate_cameras, rows), rounds=2
+            )
+            detail = f"{own_s:.2f} s against {opencv_s:.2f} s"
+            yield Measurement(
+                f"fit, {count:,} rows, over calibrateCamera", opencv_s / own_s, "x", detail, 0.5
+            )
     large = Simulation(cell.with_overrides(_LARGE)).investment().recording
     (seconds,) = best_seconds(partial(invest, large, "geometric"), rounds=1)
     yield Measurement("invest, geometric, eight cameras", seconds, "s", f"{len(large):,} rows")
@@ -43,3 +56,17 @@ def measure() -> Iterator[Measurement]:
             detail = "".join(f"OpenCV PnP, with no checks: {1e3 * s:.2f} ms" for s in peer_s)
             what = f"adapt, {method}, {counted(len(rows), 'observation')}"
             yield Measurement(what, 1e3 * own_s, "ms", detail, at_most=limit_ms)
+
+
+def _calibrate_cameras(rows: Recording) -> None:
+    """Points that fill a volume need a first guess of the lens, which it gets for free."""
+    import cv2
+
+    for pixels in rows.pixels.values():
+        seen = is_seen(pixels)
+        width, height = (2 * np.median(pixels[seen], axis=0)).astype(int).tolist()
+        guess = Lens(width, width, width / 2, height / 2).matrix
+        views = [[np.asarray(each[seen], np.float32)] for each in (rows.position_mm, pixels)]
+        cv2.calibrateCamera(
+            *views, (width, height), guess, None, flags=cv2.CALIB_USE_INTRINSIC_GUESS
+        )

@@ -74,9 +74,33 @@ def measure() -> Iterator[Measurement]:
         )
     yield Measurement("the slowest update, at the start or a knock", 1e3 * max(each_s), "ms")
 
-    start = time.thread_time()
-    assert not tracker.calibration.doubts
-    yield Measurement("sampling the calibration", 1e3 * (time.thread_time() - start), "ms")
+    def loop() -> None:
+        follower = rig.Tracker(model)
+        for index, frame in enumerate(frames[: 2 * _WINDOW]):
+            start = time.thread_time()
+            follower.see(*frame)
+            rig.locate(follower.calibration, frame[2])
+            loops_s[index] = min(loops_s[index], time.thread_time() - start)
+
+    def triangulate() -> None:
+        solve(cv2.SOLVEPNP_SQPNP)
+        rays = [
+            cv2.undistortPoints(each[:1, None], _LENS.matrix, _LENS.distortion)
+            for each in pixels.values()
+        ]
+        cv2.triangulatePoints(*views, *rays)
+
+    views = [np.column_stack([c.pose.rotation, c.pose.translation_mm]) for c in cameras.values()]
+    loops_s = np.full(2 * _WINDOW, np.inf)
+    peer_s, own_s = best_seconds(loop, triangulate, rounds=2)[1], float(loops_s[_WINDOW:].mean())
+    detail = f"{duration_text(own_s)} against {duration_text(peer_s)}"
+    yield Measurement(
+        "see, calibration and locate against SQPnP and triangulation",
+        peer_s / own_s,
+        "x",
+        detail,
+        0.25,
+    )
     with tempfile.TemporaryDirectory() as folder:
         rig.write_recording(
             rig.Recording(position_mm, pixels, time_s=time_s), log := Path(folder, "log.csv")

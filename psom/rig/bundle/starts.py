@@ -139,6 +139,15 @@ class Start(ABC):
         flat = span_of(self.flange_at(frames).translation_mm).ndim < 3
         if flat and usual[0] < 2 * min(best[0], CLOSE_FIT):
             return usual[1]
+        # The score falls steadily towards the right focal length, and then rises as steadily.
+        at = tried.index(best)
+        ends_inside = at > 0 or 2 * usual[0] < tried[2][0]
+        if ends_inside and best[0] < ROUGH_FIT * 2 / 3 and at < len(tried) - 1:
+            other = min(tried[index] for index in (at - 1, at + 1) if index >= 0)
+            zoom = (other[1].fx_px / best[1].fx_px) ** (
+                best[0] / (best[0] + other[0]) if best[0] > CLOSE_FIT else 0
+            )
+            return best[1]._replace(fx_px=zoom * best[1].fx_px, fy_px=zoom * best[1].fy_px)
         if best is widest or best[0] > CLOSE_FIT:  # The view may be wider still.
             best = min(best, *scored(FISHEYE.usual_focals))
             fisheye = min(scored(FISHEYE.usual_focals, fisheye=True))

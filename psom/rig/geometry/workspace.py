@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import permutations
 from math import prod
 
@@ -228,6 +228,12 @@ def find_grid(position_mm: Floats, window: int | None = None) -> RobotGrid:
 
     `window` makes the lattice that of a Local PSOM.
     """
+    return _found_grid(np.asarray(position_mm, np.float64).tobytes(), window)
+
+
+@lru_cache(maxsize=2)  # One fit asks several times.
+def _found_grid(positions: bytes, window: int | None) -> RobotGrid:
+    position_mm = np.frombuffer(positions).reshape(-1, 3)
     span = span_of(position_mm)
     if span.ndim == 0:
         raise InputError("All rows hold the same position. Move the robot over its workspace.")

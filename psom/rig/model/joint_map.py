@@ -1,7 +1,5 @@
 """Joint angles as a smooth function of position."""
 
-from math import prod
-
 import numpy as np
 
 from psom.arrays import Floats
@@ -15,7 +13,7 @@ from psom.rig.recording import JOINTS, POSITION, Recording
 TURN_DEG = 360.0
 
 _BEND = 0.5  # the prior weight of each joint's sine and cosine; 0.03 to 1 give much the same
-_MOST_POSES = 800
+_MOST_POSES = 350
 _RIDGES = 10.0 ** np.arange(-13, -3)
 
 
@@ -85,8 +83,10 @@ def joint_error_mm(recording: Recording, joints: PSOM | None) -> float:
     angles = np.radians(recording.joints_deg[known][rows[picked]])
 
     def kernel(others: Floats) -> Floats:
-        pairs = zip(others.T, angles.T, strict=True)
-        return prod((1 + _BEND * np.cos(a[:, None] - b)) / (1 + _BEND) for a, b in pairs)  # type: ignore[return-value]
+        left, right = (
+            np.stack([np.cos(each.T), np.sin(each.T)], axis=-1) for each in (others, angles)
+        )
+        return np.prod((1 + _BEND * left @ right.mT) / (1 + _BEND), axis=0)
 
     variances, modes = np.linalg.eigh(kernel(angles))
     middle_mm = position_mm.mean(axis=0)

@@ -364,7 +364,7 @@ class Follower:
             # The kept frames had their chance to show another lag, before these were taken alone.
             shown = anew and self.covariance[LAG, LAG] < (_LAG_SD_S / 10) ** 2
             cost = _NEW_LAG_COST if knows_lag or shown else _OTHER_LAG_COST
-            # A known lag does not change just as the camera moves, and both would fit a stuck image.
+            # A known lag never changes just as the camera moves; both would fit a stuck image.
             accounts = tries[: 1 if knows_lag else 2]
             others = [(*each[:2], lag_s, each[3] + cost) for each in accounts for lag_s in lags_s]
             rough = [self._replayed(anchor, few, *each, _ANNEALING[:1]) for each in others]
