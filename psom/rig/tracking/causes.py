@@ -24,6 +24,8 @@ from psom.rig.updating.looks import Looks
 from psom.rig.updating.restoring import Account, account_of
 
 _MOST_VIEWS, _MOST_POINTS, _TRIED = 8, 20, 60  # frames of each camera
+# A follower takes its target as exact. So both are placed first, to this many times the error.
+_SEPARATED = 1.5
 
 
 class Frame(NamedTuple):
@@ -74,9 +76,14 @@ def cause_of(
     witnessed = [name for name, follower in followers.items() if follower.moved_by_the_room]
     account = account_of(looks, known._replace(lost=witnessed, steady=True))
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
-    if not (rival := rival_of(account.best, account.others, account.model, expected_mm)):
+    if rival := rival_of(account.best, account.others, account.model, expected_mm):
+        either = messages.either(looks, account.best, rival, ())
+    elif (account.best.targets and account.moved and model.is_oriented) and any(
+        mm > _SEPARATED * accuracy_of(model, each).expected_mm for each, mm in expected_mm.items()
+    ):
+        either = "The target and a camera have both moved, and neither is placed well yet."
+    else:
         return Cause(account, None)
-    either = messages.either(looks, account.best, rival, ())
     advice = (
         "tilts the tool about two axes" if model.is_oriented else "covers more of the workspace"
     )

@@ -21,6 +21,7 @@ from psom.rig.model.expected_error import drift_covariances
 from psom.rig.model.frames import begins_a_frame
 from psom.rig.model.next_look import best_look
 from psom.rig.model.rig_model import RigModel
+from psom.rig.model.targets import Board
 from psom.rig.recording import Recording, as_recording
 from psom.rig.thresholds import FROZEN_OVER_MM, HARMFUL_SIGMAS, KNOWN_LAG_S
 from psom.rig.tracking.causes import Frame, cause_of
@@ -41,6 +42,7 @@ _UNSEEN_S, _UNSEEN_FRAMES = 2.0, 10  # Both must pass before a camera counts as 
 _AS_NOISY = 1.25  # times the model's noise, which the estimate from the frames wanders about
 _MEAN_OVER_RMS = 0.9  # of a Gaussian error's length
 _AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
+_FOUND_WITHIN_S = 2.0  # of the start, for a move that was made before it
 _RECENT_FRAMES, _WANDERINGS = 900, 4
 _TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is weighed again
 # A calibration that differs so little from an earlier one shares what `locate` prepared for that.
@@ -78,7 +80,6 @@ _REASONS = {
         "Camera {!r} has lately seen neither the target nor the room, so it may have moved.",
     ),
 }
-_OF_THE_TARGET = Code.UNCHECKED, Code.TARGET_MOVED, Code.OTHER_TARGET
 _NOTHING_SEEN = Finding(
     Code.UNSEEN, "No camera has seen the target or the room, so nothing was tracked."
 )
@@ -131,9 +132,7 @@ class Tracker:
         self._logged: set[str] = set()
         self._reasons: dict[str, str] = {}
         self._added_mm: dict[str, float] = {}
-        # A model that came with a doubt about its target may have had two changes at once.
-        unchecked = any(doubt.code in _OF_THE_TARGET for doubt in given.doubts)
-        self._known = Assumptions(vouched=target_untouched, at_one_moment=not unchecked)
+        self._vouched, self._began_s = target_untouched, math.nan
         self._two_causes: Finding | None = None
         self._untested, self._test_at = 0, 0.0
         self._is_stale, self._stale_mm = False, 0.0
@@ -358,11 +357,21 @@ class Tracker:
             raise InputError(f"The board's points have shape {stated_mm.shape}, not (points, 3).")
         if (key := stated_mm.tobytes()) != self._points[0]:
             flat_mm, sensors = stated_mm.reshape(-1, 3), model.sensors.items()
+            self._refuse_another_target(flat_mm[np.isfinite(flat_mm).all(axis=1)])
             real = {
                 n: np.array(s.real_points_mm(flat_mm, model.values), order="C") for n, s in sensors
             }
             self._points = key, flat_mm.copy(), real
         return self._points[2]
+
+    def _refuse_another_target(self, points_mm: Floats) -> None:
+        target, *others = map(self._rig.target, self._rig.mounts)
+        # With a target in the room too, one frame holds the points of both.
+        if isinstance(target, Board) and not others and not target.has(points_mm, None):
+            raise InputError(
+                "These are the points of another target than the model's. Teach it the new one "
+                "with `psom adapt` and three looks, then track."
+            )
 
     def _readings(self, name: str, seen: ArrayLike, points_mm: ArrayLike | None) -> Floats:
         if (size := self._sizes.get(name)) is None:
@@ -382,6 +391,7 @@ class Tracker:
         raise InputError(f"{name!r} has readings of shape {readings.shape}, not ({count}, {size}).")
 
     def _begin(self, time_s: float) -> None:
+        self._began_s = time_s
         for name, follower in self._followers.items():
             follower.begin(time_s)
             follower.state["lag"] *= self._timeline.is_stamped
@@ -426,7 +436,13 @@ class Tracker:
         peers = {
             n: each for n, each in followers.items() if self._rig.sensors[n].on_wrist in mounts
         }
-        cause = cause_of(self._rig, peers, list(self._recent), self._known, self._light_offset_mm)
+        # Between two runs anything may have happened, also to a camera and the target both.
+        at_work = all(
+            each.moved_by_the_room or each.moved_s > self._began_s + _FOUND_WITHIN_S
+            for each in map(followers.__getitem__, moved)
+        )
+        known = Assumptions(vouched=self._vouched, at_one_moment=at_work)
+        cause = cause_of(self._rig, peers, list(self._recent), known, self._light_offset_mm)
         if cause is None:
             return
         self._two_causes, best = cause.doubt, cause.account.best

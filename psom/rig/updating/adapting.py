@@ -14,12 +14,21 @@ from psom.rig.diagnosis.orientations import refuse_other_orientations
 from psom.rig.findings import Code, Finding, lost_cameras, unsettled
 from psom.rig.fitting.screening import steadied
 from psom.rig.geometry.resection import is_seen
+from psom.rig.model.changes import TARGET_CHANGES
 from psom.rig.model.expected_error import accuracy_of, drift_covariances, step_errors_mm
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.next_look import best_look
 from psom.rig.recording import Recording, as_recording
-from psom.rig.solver.robust import lengths_of
-from psom.rig.thresholds import FINE_SHARE, SPARE_VALUES, VAGUE, WRONG
+from psom.rig.solver.robust import chance_limit, lengths_of
+from psom.rig.thresholds import (
+    FINE_SHARE,
+    MOST_REFOCUS,
+    SIGNIFICANT_SIGMAS,
+    SPARE_VALUES,
+    VAGUE,
+    WILD,
+    WRONG,
+)
 from psom.rig.tripods.adapting import adapted
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
@@ -94,6 +103,9 @@ def _by_looks(
         looks, rows, Assumptions(lost_cameras(before.doubts), renewed, vouched, drifts_mm)
     )
     looks, model, moved = account.looks, account.model, account.moved
+    if _is_wild(account):  # Such a model would spoil each later `adapt` too.
+        doubts = [*unsettled(before.doubts, looks.names), *doubts, messages.misfit(looks.names)]
+        return before.amended(doubts=tuple(dict.fromkeys(doubts)), notes=())
     for name in (name for name in moved if not looks.can_place(name)):
         advised = best_look(looks.model, [name], looks.frames.flange2base)
         raise InputError(messages.too_few_points(rows.source, looks, name, advised))
@@ -174,6 +186,10 @@ def _accounted(
         ):
             account = better
             notes += [messages.set_aside(name, rows.lines[some]) for name, some in strays.items()]
+    if account.best.bump and {*account.best.targets.values()} & {*TARGET_CHANGES[-2:]}:
+        # A target that has gone far is linearised badly, and a bump can make up for that.
+        steady = account_of(account.looks, known._replace(steady=True))
+        account = account if steady.updated.misfit else steady
     for _ in looks.names:
         if (bump := account.best.bump) is None:
             break
@@ -190,7 +206,25 @@ def _accounted(
             break
         account = since
         notes.append(messages.moved_at(name, line))
+    # Poses that are paired with the wrong images fit too, if enough is said to have changed.
+    best, bumps = account.best, sum(note.code == Code.MOVED_LATE for note in notes)
+    if bumps and (bumps > 1 or best.lenses or {*best.targets} - {*known.renewed}):
+        doubts.append(messages.misfit(looks.names))
     return account, notes, doubts
+
+
+def _is_wild(account: Account) -> bool:
+    """Whether no camera could have taken the looks: they are far off, or they bend its lens."""
+    was, now, best = account.looks.model, account.updated.belief.means, account.best
+    limit = WILD * chance_limit(account.updated.freedom)
+    # A light that is off its place explains the looks, though no update follows it.
+    if (was.is_oriented or not best.targets) and not account.updated.squares <= limit:
+        return True
+    return not all(
+        abs(now[key][0] - was.values[key][0])  # as a share of the focal length
+        < MOST_REFOCUS + SIGNIFICANT_SIGMAS * was.belief.marginal([key]).covariance[0, 0] ** 0.5
+        for key in (was.sensors[name].names.optics for name in was.cameras)
+    )
 
 
 def _differ(one: Account, other: Account) -> bool:

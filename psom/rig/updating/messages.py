@@ -109,8 +109,9 @@ def works_elsewhere(miss_mm: float) -> Finding:
 def misfit(names: Sequence[str]) -> Finding:
     return Finding(
         Code.MISFIT,
-        f"No place of {_named(names)} explains what was seen. A pose or a detection is wrong, the "
-        "cameras are swapped, or a lens has changed. Check those, and observe again.",
+        f"No place of {_named(names)} explains what was seen. A pose or a detection is wrong, "
+        "poses are paired with the wrong images, the cameras are swapped, or a lens has changed. "
+        "Check those, and observe again.",
         names,
     )
 

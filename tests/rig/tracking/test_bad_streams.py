@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from board_rigs import pose
+from board_rigs import board_mm, pose
 from working_rigs import RATE_HZ, Shift, calibrated, followed
 
 from psom import InputError, rig
@@ -138,3 +138,10 @@ def test_stops_that_are_seconds_apart_are_taken():
         orientation=None, frame=None, time_s=8.0 * np.arange(60)
     )
     assert rig.Tracker(model).update(rows).status == "ok"
+
+
+def test_the_points_of_another_target_are_refused():
+    cell, model = calibrated("board")
+    tag = replace(cell, points_mm=board_mm(2, 2, 50.0))
+    with pytest.raises(InputError, match="another target"):
+        rig.Tracker(model).update(tag.record(tag.poses(1)))

@@ -169,3 +169,15 @@ def test_a_pose_sensors_miss_is_never_given_in_pixels():
     cell.fixed = cell.anywhere()
     camera = rig.check(fit.model, cell.record(cell.poses(3)), 3).cameras["cam"]
     assert camera.moved and camera.miss_mm > 10 and np.isnan(camera.miss_px)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_looks_with_two_poses_swapped_are_doubted_or_harmless(seed):
+    cell, model = invested("stereo")
+    cell.random = np.random.default_rng(seed)
+    flanges = cell.poses(4)
+    rows, swapped = cell.record(flanges), cell.record(flanges[[1, 0, 2, 3]])
+    result = rig.adapt(model, swapped.replace(pixels=rows.pixels))
+    assert result.doubts or miss_mm(result, cell) < 2.5 * result.expected_mm
+    for name, camera in model.cameras.items():
+        assert result.cameras[name].lens.fx_px == pytest.approx(camera.lens.fx_px, rel=0.05)
