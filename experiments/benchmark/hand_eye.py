@@ -52,13 +52,10 @@ def _adapt(what: str, rows: rig.Recording, look: rig.Recording) -> Iterator[Meas
         for name, camera in model.cameras.items():
             baselines.target_poses(seen, name, camera.lens)
 
-    jobs = {
-        "adapt": partial(rig.adapt, model, look, target_untouched=True),
-        "check": partial(rig.check, model, look, 3),
-    }
-    *own_s, pnp_s = best_seconds(*jobs.values(), pnp)
+    adapt = partial(rig.adapt, model, look, target_untouched=True)
+    *own_s, pnp_s = best_seconds(adapt, partial(rig.check, model, look, 3), pnp)
     yield Measurement(f"adapt, one look, {what}", 1e3 * own_s[0], "ms", at_most=10)
-    for job, seconds in zip(jobs, own_s, strict=True):
+    for job, seconds in zip(("adapt", "check"), own_s, strict=True):
         detail = f"{duration_text(seconds)} against {duration_text(pnp_s)}, with no checks"
         yield Measurement(
             f"{job}, one look, {what}, over solvePnP", pnp_s / seconds, "x", detail, 0.25

@@ -66,7 +66,7 @@ def _calibrate_cameras(rows: Recording) -> None:
         seen = is_seen(pixels)
         width, height = (2 * np.median(pixels[seen], axis=0)).astype(int).tolist()
         guess = Lens(width, width, width / 2, height / 2).matrix
-        views = [[np.asarray(each[seen], np.float32)] for each in (rows.position_mm, pixels)]
+        points, read = ([np.asarray(each[seen], np.float32)] for each in (rows.position_mm, pixels))
         cv2.calibrateCamera(
-            *views, (width, height), guess, None, flags=cv2.CALIB_USE_INTRINSIC_GUESS
+            points, read, (width, height), guess, None, flags=cv2.CALIB_USE_INTRINSIC_GUESS
         )

@@ -88,7 +88,7 @@ class FlangeRig:
             for label, fault in FLANGE_FAULTS.items()
             if {*fault.needs} <= has
             and (self.target != "pose" or fault.lens == "ordinary")
-            and (len(self.cameras) > 1 or _one_anywhere not in fault.changes)
+            and (len(self.cameras) > 1 or not {_one_anywhere, _one_knocked} & {*fault.changes})
         }
         if self.target == "pose":  # One pose has no residual, so the doubt is due.
             return {k: replace(f, harmless=f.harmless and f.looks != 1) for k, f in faults.items()}
@@ -144,8 +144,9 @@ class FlangeBench:
             advised = Pose.from_quaternion(model.next_pose[3:], model.next_pose[:3])
             poses = Pose.stack([advised, *(others[at] for at in range(1, len(others)))])
             observations, scene = fault.observing(self, scene, poses, random)
-        test = self.look(scene, self._any_poses(_TEST_POSES, random), random)
-        count = len(self.points_mm)
+        points_mm = self.points_mm if scene.tag2board is None else scene.tag2board.apply(_TAG_MM)
+        test = self.look(scene, self._any_poses(_TEST_POSES, random), random, points_mm)
+        count = len(points_mm)
         test = test[count * np.arange(_TEST_POSES) + random.integers(count, size=_TEST_POSES)]
         return Use(observations, partial(_scored, scene, test), fault.vouched)
 
@@ -251,6 +252,26 @@ def _all_anywhere(scene: Scene, random: Generator) -> Scene:
     return scene
 
 
+def _knock(scene: Scene, name: str, random: Generator) -> Scene:
+    """By 0.2° to 2°, and by up to 10 mm."""
+    axis, direction = directions(random, 2)
+    camera = scene.cameras[name].turned(0.2 * 10 ** random.random() * axis)
+    knocked = camera.shifted(random.uniform(0, 10) * direction)
+    return replace(scene, cameras={**scene.cameras, name: knocked})
+
+
+def _one_knocked(scene: Scene, random: Generator) -> Scene:
+    """A fixed one, so that another sees the same target."""
+    fixed = {name: camera for name, camera in scene.cameras.items() if name != _WRIST}
+    return _knock(scene, one_of(fixed, random), random)
+
+
+def _all_knocked(scene: Scene, random: Generator) -> Scene:
+    for name in scene.cameras:
+        scene = _knock(scene, name, random)
+    return scene
+
+
 def _target_moved(scene: Scene, slip: Callable[[], Pose]) -> Scene:
     return replace(
         scene, target2flange=scene.target2flange @ slip(), target2base=scene.target2base @ slip()
@@ -259,6 +280,11 @@ def _target_moved(scene: Scene, slip: Callable[[], Pose]) -> Scene:
 
 def _remounted(scene: Scene, random: Generator) -> Scene:
     return _target_moved(scene, partial(_slip, random, 2, 5))
+
+
+def _slipped(scene: Scene, random: Generator) -> Scene:
+    """By 2 to 6 mm with no turn, which is the hardest to see."""
+    return _target_moved(scene, lambda: _slip(random, 0, random.uniform(2, 6)))
 
 
 def _put_elsewhere(scene: Scene, random: Generator) -> Scene:
@@ -341,6 +367,10 @@ FLANGE_FAULTS = {
         for label, untouched, changes in (
             ("unmoved", True, ()),
             ("anywhere", True, (_all_anywhere,)),
+            ("all knocked", True, (_all_knocked,)),
+            ("slipped", False, (_slipped,)),
+            ("slipped, one knocked", False, (_slipped, _one_knocked)),
+            ("slipped, all knocked", False, (_slipped, _all_knocked)),
             ("remounted", False, (_remounted,)),
             ("remounted, one moved", False, (_remounted, _one_anywhere)),
             ("remounted, all moved", False, (_remounted, _all_anywhere)),
@@ -350,9 +380,13 @@ FLANGE_FAULTS = {
         for looks, count in _LOOKS.items()
     },
     **{
-        f"a tag, {looks}": FlangeFault(looks=count, observing=_with_a_tag, needs=("board",))
+        f"a tag{label}, {looks}": FlangeFault(
+            changes=changes, looks=count, observing=_with_a_tag, needs=("board",)
+        )
+        for label, changes in (("", ()), (", one knocked", (_one_knocked,)))
         for looks, count in _LOOKS.items()
     },
+    "one knocked, one look": FlangeFault(changes=(_one_knocked,), looks=1, harmless=True),
     "refocused 0.2%, three looks": FlangeFault(
         changes=(_refocused,), looks=3, harmless=True, needs=("pixels",)
     ),

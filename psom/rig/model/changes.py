@@ -39,16 +39,19 @@ class Change(NamedTuple):
 
 
 # A camera turns about its own centre, and shifts by so many times its distance from the target.
-STILL = Change("still", 0.6)
+STILL = Change("still", 0.55)
 TOUCHED = Change("touched", 0.08, 0.004, 0.0005)
+SHIFTED = Change("shifted", 0.05, 0.004, 0.005)
 KNOCKED = Change("knocked", 0.08, 0.025, 0.003)
 SLID = Change("slid", 0.08, 0.05, 0.04)
 CARRIED = Change("carried", 0.08, 0.2, 0.2)
 ANYWHERE = Change("anywhere", 0.08, 1.0, 1.0)
-CAMERA_CHANGES = STILL, TOUCHED, KNOCKED, SLID, CARRIED, ANYWHERE
+CAMERA_CHANGES = STILL, TOUCHED, SHIFTED, KNOCKED, SLID, CARRIED, ANYWHERE
 # A target turns about its centre, and shifts by so many mm. People take it off after calibrating.
+SLIPPED = Change("slipped", 0.2, 0.001, 3.0)
 TARGET_CHANGES = (
-    STILL._replace(chance=0.7),
+    STILL._replace(chance=0.5),
+    SLIPPED,
     Change("knocked", 0.08, 0.015, 3.0),
     Change("put back with care", 0.08, 0.05, 8.0),
     Change("put back", 0.08, 0.1, 30.0),

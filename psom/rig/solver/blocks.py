@@ -1,7 +1,7 @@
 """What a least-squares problem is made of: named unknowns, terms, and scales that the data set."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -132,10 +132,20 @@ class Gaussian:
         return columns_of({name: Block(value).shape for name, value in self.means.items()})
 
     def marginal(self, names: Collection[str]) -> "Gaussian":
-        columns, every = self.columns, np.arange(len(self.covariance))
         kept = [name for name in self.means if name in names]
-        index = np.concatenate([every[:0], *(every[columns[name]] for name in kept)])
-        return Gaussian({n: self.means[n] for n in kept}, self.covariance[np.ix_(index, index)])
+        return Gaussian({name: self.means[name] for name in kept}, self.covariance[self._of(kept)])
+
+    def widened(self, names: Iterable[str], covariance: Floats) -> "Gaussian":
+        """With an independent step of these blocks, whose covariance runs in their order."""
+        result = Gaussian(self.means, self.covariance.copy())
+        result.covariance[self._of(names)] += covariance
+        return result
+
+    def _of(self, names: Iterable[str]) -> tuple[Integers, ...]:
+        """The index of these blocks' part of the covariance."""
+        every = np.arange(len(self.covariance))
+        index = np.concatenate([every[:0], *(every[self.columns[name]] for name in names)])
+        return np.ix_(index, index)
 
     def forgetting(self, blocks: Mapping[str, tuple[Any, Floats]]) -> "Gaussian":
         """With a new mean and independent standard deviations for these blocks, new ones too."""

@@ -255,6 +255,8 @@ def _doubts(account: Account, renewed: list[bool], expected_mm: dict[bool, float
         for on_wrist in _untilted(account)
         if on_wrist in best.targets
     ]
+    if renewed and len(looks.frames) == 1:  # One look may teach a target, but cost no accuracy.
+        expected_mm = {each: accuracy_of(looks.model, each).expected_mm for each in expected_mm}
     if account.others and (rival := rival_of(best, account.others, account.model, expected_mm)):
         doubts.append(messages.two_causes(looks, best, rival, renewed))
     return doubts

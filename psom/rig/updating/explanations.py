@@ -20,6 +20,7 @@ from psom.rig.model.changes import (
     KNOCKED,
     LENS_CHANGES,
     SLID,
+    SLIPPED,
     STILL,
     TARGET_CHANGES,
     TOUCHED,
@@ -35,9 +36,11 @@ from psom.rig.thresholds import RIVAL, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
+_WHILE_TEACHING = 0.2  # of a camera's: a new target is reason enough for one look
 _AT_ONCE = 1e-4  # of its usual chance, for a change between two frames
 _NEVER = 1e12  # a cost
 _NEGLIGIBLE = 1e-4  # probability
+_COVERED = 2 / WRONG**2  # A rival with this share lies within WRONG times the expected error.
 
 
 class Assumptions(NamedTuple):
@@ -67,7 +70,7 @@ class Explanation(NamedTuple):
     Attributes:
         targets: by mount. Like `lenses`, it holds only those that changed.
         values: the poses that it fits: of each camera as it stood at the end, and of the targets.
-        spread: (6 * cameras, k), the covariance factor of those cameras' steps.
+        spread: (6 * poses, k), the covariance factor of those poses' steps.
         offset_mm: of a light from its stated positions.
         cost: -2 log of its probability, up to a constant.
     """
@@ -153,7 +156,7 @@ def rival_of(
         per_step[on_wrist] = np.concatenate([own.get(name, nothing) for name in names], axis=-1)
 
     def spread_mm2(explanation: Explanation, on_wrist: bool) -> float:
-        errors_mm = per_step[on_wrist] @ explanation.spread
+        errors_mm = per_step[on_wrist] @ explanation.spread[: 6 * len(names)]
         return ROUND_ERROR * float(np.vdot(errors_mm, errors_mm)) / len(errors_mm)
 
     blocks = [model.sensors[name].names.pose for name in names]
@@ -173,6 +176,35 @@ def rival_of(
     if sum(share for share, _ in harmful) <= RIVAL:
         return None
     return max(harmful, key=lambda each: each[0])[1]
+
+
+def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Floats:
+    """What the explanations close to the best add to the covariance of its poses.
+
+    Looks at a few orientations bound a slip of the target without ruling it out. Averaging over
+    the explanations counts that in the expected error. Larger changes are left to `rival_of`.
+    """
+    chosen, added = Pose.stack(list(best.values.values())), np.zeros((len(best.spread),) * 2)
+    shares = probabilities(np.array([each.cost for each in others]))
+    for index, other in enumerate(others):
+        sizes = [each.shift for mount, each in other.targets.items() if mount not in best.targets]
+        shares[index] *= other.bump == best.bump and max(sizes, default=0) <= SLIPPED.shift
+    rivals = np.array([other.account != best.account for other in others])
+    if RIVAL < (together := shares[rivals].sum()) < _COVERED:
+        shares[rivals] *= _COVERED / together
+    for share, other in zip(shares, others, strict=True):
+        steps = Pose.stack([other.values[key] for key in best.values]).twist_from(chosen)
+        spread = np.column_stack([other.spread, steps.ravel()])
+        added += share * (spread @ spread.T - best.spread @ best.spread.T)
+    units = np.resize(SLIPPED.sd, len(added))
+    variances, axes = np.linalg.eigh(added / np.outer(units, units))
+    factor = units[:, None] * axes * np.sqrt(variances.clip(0))
+    return factor @ factor.T
+
+
+def _rarer(changes: Sequence[Change], by: float) -> list[Change]:
+    """All but the first, which is that nothing changed."""
+    return [changes[0], *(each._replace(chance=by * each.chance) for each in changes[1:])]
 
 
 class _Space:
@@ -212,7 +244,7 @@ class _Space:
 
         def choice(moved: bool, changes: Mapping[tuple[str, object], int]) -> tuple[int, ...]:
             return tuple(
-                thing.options.index(own[str(thing.key)])
+                [each.name for each in thing.options].index(own[str(thing.key)].name)
                 if thing.kind == "camera" and moved
                 else min(changes.get((thing.kind, thing.key), 0), len(thing.options) - 1)
                 for thing in self.things
@@ -264,7 +296,7 @@ class _Space:
             for t, option in zip(self.things, choice, strict=True)
         }
         bump = self._bumps[choice[-1]]
-        both, cameras = np.column_stack([variables, factor]), slice(6 * len(self._names))
+        both = np.column_stack([variables, factor])
         if bump is not None:
             both[self._spans["camera", bump.camera]] += both[self._spans["bump", bump]]
         values, offset_mm = {}, np.zeros(3)
@@ -291,7 +323,7 @@ class _Space:
             changed("lens"),
             bump,
             values,
-            both[cameras, 1:],
+            both[: 6 * len(values), 1:],
             offset_mm,
             cost,
         )
@@ -325,15 +357,14 @@ class _Space:
         for name in self._names:
             pose = looks.pose_of(name)
             options: Sequence[Change] = (ANYWHERE,) if name in known.lost else CAMERA_CHANGES
+            if model.sensors[name].on_wrist in known.renewed and len(looks.frames) == 1:
+                options = _rarer(options, _WHILE_TEACHING)
             per_unit: dict[object, Floats] = {("camera", name): per_move_of(model.values[pose])}
             yield self._thing("camera", name, options, per_unit, evidence.offset(pose))
         for on_wrist in self._mounts:
             options = TARGET_CHANGES[-1:] if on_wrist in known.renewed else TARGET_CHANGES
             if known.vouched and on_wrist not in known.renewed:
-                options = (
-                    options[0],
-                    *(each._replace(chance=_VOUCHED * each.chance) for each in options[1:]),
-                )
+                options = _rarer(options, _VOUCHED)
             was = evidence.offset(self._target(on_wrist)) if model.is_oriented else None
             yield self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
         # With another target, the cameras' agreement is all that there is to go by.

@@ -8,14 +8,19 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose
-from psom.rig.model.changes import ANYWHERE, KNOCKED, STILL, TOUCHED, per_move_of
+from psom.rig.model.changes import ANYWHERE, KNOCKED, SHIFTED, STILL, TOUCHED, per_move_of
 from psom.rig.model.measurement import POSE_ERROR
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import Values
 from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import CERTAIN
 from psom.rig.updating.evidence import Bump, Evidence, Updated, moved_cameras, step_covariance
-from psom.rig.updating.explanations import Assumptions, Explanation, explanations
+from psom.rig.updating.explanations import (
+    Assumptions,
+    Explanation,
+    explanations,
+    undecided_covariance,
+)
 from psom.rig.updating.looks import Looks
 from psom.rig.updating.targets import target_if_still, with_moved_target
 
@@ -70,12 +75,11 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
     search = several or bool(known.renewed)
     for on_wrist in model.mounts if not (search or known.vouched) else ():
         changes = [best.cameras[name] for name in looks.names_on(on_wrist)]
-        if changes and STILL not in changes:
-            if (
-                TOUCHED in changes
-                or not model.is_oriented
-                or (target := _lone_target(looks, on_wrist, placed)) is None
-            ):
+        if {TOUCHED, SHIFTED} & {*changes}:  # So small a move may be a slip that another missed.
+            search = True
+        elif changes and STILL not in changes:
+            target = _lone_target(looks, on_wrist, placed) if model.is_oriented else None
+            if target is None:
                 search = True
             else:
                 unchecked[on_wrist] = target
@@ -86,7 +90,11 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
     followed = best
     if best.targets and not model.is_oriented:  # No model can follow a light that is off its place.
         followed = best._replace(targets={})
-    account = Account(looks, best, _updated(evidence, followed, known), others, unchecked, [])
+    updated = _updated(evidence, followed, known)
+    if others and looks.has_orientations(2):
+        belief = updated.belief.widened(best.values, undecided_covariance(best, others))
+        updated = updated._replace(belief=belief)
+    account = Account(looks, best, updated, others, unchecked, [])
     return account._replace(ambiguous=[name for name in ambiguous if name in account.moved])
 
 
