@@ -3,6 +3,8 @@
 The frames since the move go through the test that `adapt` uses, each at its own camera's lag.
 """
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +18,9 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
-from psom.rig.tracking.follower import Follower, Look
+from psom.rig.solver.hypotheses import probabilities
+from psom.rig.thresholds import CERTAIN
+from psom.rig.tracking.follower import Follower, Look, Placement
 from psom.rig.tracking.kernel import LEVER_MM
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
@@ -33,6 +37,7 @@ class Frame(NamedTuple):
 
     looks: Mapping[str, Look]
     stated_mm: Floats
+    time_s: float
 
 
 class Cause(NamedTuple):
@@ -41,15 +46,28 @@ class Cause(NamedTuple):
     account: Account
     doubt: Finding | None
 
+    @property
+    def is_surely_the_target(self) -> bool:
+        others = self.account.others
+        shares = probabilities(np.array([each.cost for each in others]))
+        return bool(shares @ [bool(each.targets) for each in others] > CERTAIN)
+
 
 def cause_of(
     model: RigModel,
     followers: Mapping[str, Follower],
+    before: Mapping[str, Placement],
     frames: Sequence[Frame],
     known: Assumptions,
     offset_mm: Floats,
+    drift_mm: float,
 ) -> Cause | None:
-    """None while too few frames fit. A light is taken to be `offset_mm` from its positions."""
+    """None while too few frames fit.
+
+    Args:
+        offset_mm: by which a light is taken to be off its positions.
+        drift_mm: how far the cameras went during the frames. The test takes them to be still.
+    """
     flanges, rows, timing_mm = [], list[tuple[str, Floats, Floats]](), [0.0]
     for name, follower in followers.items():
         shown = [
@@ -63,18 +81,19 @@ def cause_of(
             flanges.append(each.flange2base)
             timing_mm.append(each.timing_mm)
             rows.append((name, frame.stated_mm, each.readings))
-    if any(
-        sum(row[0] == name for row in rows) < 2 for name, each in followers.items() if each.moved
-    ):
+    counts = Counter(name for name, *_ in rows)
+    if not rows or any(counts[name] < 2 for name, each in followers.items() if each.moved):
         return None
-    span_s = np.ptp([next(iter(frames[end].looks.values())).time_s for end in (0, -1)])
-    before = _before_the_move(
-        model, followers, float(np.sqrt(np.mean(np.square(timing_mm)))), span_s
-    )
-    matrices = np.array(flanges)
-    looks = Looks(before, _stacked(Pose(matrices[..., :3], matrices[..., 3] + offset_mm), rows))
+    matrices, own_mm = np.array(flanges), math.sqrt(np.mean(np.square(timing_mm)) + drift_mm**2)
+    views = _stacked(Pose(matrices[..., :3], matrices[..., 3] + offset_mm), rows)
     witnessed = [name for name, follower in followers.items() if follower.moved_by_the_room]
-    account = account_of(looks, known._replace(lost=witnessed, steady=True))
+    # A filter that chases a moved target takes its misses for noise, so that counts only if needed.
+    louder = {n: before[n]._replace(noisiness=f.noisiness.item()) for n, f in followers.items()}
+    for placements in before, louder:
+        looks = Looks(_before_the_move(model, placements, own_mm), views)
+        account = account_of(looks, known._replace(lost=witnessed, steady=True))
+        if not account.updated.misfit:
+            break
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
     if rival := rival_of(account.best, account.others, account.model, expected_mm):
         either = messages.either(looks, account.best, rival, ())
@@ -102,19 +121,16 @@ def _far_apart(flanges: Floats, most: int) -> list[int]:
     return picked
 
 
-def _before_the_move(
-    model: RigModel, followers: Mapping[str, Follower], timing_mm: float, span_s: float
-) -> RigModel:
-    """With each camera's noise as it now is, and the stamps' jitter as an error of each pose."""
+def _before_the_move(model: RigModel, before: Mapping[str, Placement], own_mm: float) -> RigModel:
+    """With a further error of each pose, which stands for jitter and drift."""
     poses, covariances, noises = {}, {}, dict(model.noises)
-    for name, follower in followers.items():
+    for name, (pose, covariance, noisiness) in before.items():
         sensor = model.sensors[name]
-        poses[sensor.names.pose], covariances[name] = follower.before_any_move()
-        covariances[name] += follower.drift_covariance(span_s)
-        noises |= {key: noises[key] * follower.noisiness.item() for key, _ in sensor.parts}
+        poses[sensor.names.pose], covariances[name] = pose, covariance
+        noises |= {key: noises[key] * noisiness for key, _ in sensor.parts}
     own_sd = model.pose_error_sd.copy()
-    own_sd[3:6] = np.hypot(own_sd[3:6], timing_mm)
-    own_sd[:3] = np.hypot(own_sd[:3], model.is_oriented * timing_mm / LEVER_MM / 3)
+    own_sd[3:6] = np.hypot(own_sd[3:6], own_mm)
+    own_sd[:3] = np.hypot(own_sd[:3], model.is_oriented * own_mm / LEVER_MM / 3)
     return replace(model.moved(poses, covariances), noises=noises, pose_error_sd=own_sd)
 
 

@@ -37,6 +37,7 @@ _ANNEALING = 8.0, 3.0, 1.0, 1.0  # times the noise, in the passes of a replay
 _FITTING_SHARE = 0.75
 _REST_MM, _SAME_POSE_MM = 2.0, 1e-4
 _TO_MM = np.array([*[kernel.LEVER_MM / 2**0.5] * 3, 1])  # of the difference of two poses
+_RATES = slice(kernel.RATE, kernel.ERROR)
 _REPLAY_GROWTH, _REPLAY_MM = 1.4, 15.0  # the travel at which frames are replayed again
 
 
@@ -47,6 +48,14 @@ class Look(NamedTuple):
     time_s: float
     points_mm: Floats
     readings: Floats
+
+
+class Placement(NamedTuple):
+    """A camera's pose, the covariance (6, 6) of its step, and its noise over the model's."""
+
+    pose: Pose
+    covariance: Floats
+    noisiness: float
 
 
 class Shown(NamedTuple):
@@ -76,6 +85,8 @@ class Follower:
         moved: from a move until `repaired` is called.
         misses: frames in a row that did not fit.
         seen_s, moved_s: when a frame last fitted, and when its last move was noticed.
+        moved_at_work: whether that move came after frames that fitted, and not before the run.
+        trusted: where it last stood for reasons other than a possible move of the target.
         is_frozen: whether its readings have stayed exactly the same while the robot moved.
         wanderings: misses in a row that each differed, although the robot's pose did not.
     """
@@ -93,7 +104,8 @@ class Follower:
         self._unexplained_at: Floats | None = None
         self._anchor: Any = None
         self._before_stop: Any = None
-        self.before_move = self.pose
+        self.before_move, self.moved_at_work = self.pose, False
+        self.trust()
         self._kept: deque[tuple[Look, float]] = deque(maxlen=_KEPT_FRAMES)  # with the travel so far
         self._missed: deque[tuple[Look, Floats, Pose]] = deque(maxlen=_SEARCHED_FRAMES)
         self._flange, self._readings = self.state["last"][0], np.empty(0)
@@ -123,12 +135,25 @@ class Follower:
         """Whether its last frame alone tells the target's pose."""
         return bool(self.state["rank"][0] > 3)
 
+    @property
+    def sees_the_target(self) -> bool:
+        return bool(self._read)
+
+    def step_mm(self, since: Pose) -> float:
+        """What its step from that pose would add to the error, had it gone unnoticed."""
+        step = self.pose.twist_from(since)
+        return math.sqrt(step @ self.state["metric"][0] @ step)
+
+    def trust(self) -> None:
+        self.trusted = Placement(self.pose, self.covariance[:6, :6], self.noisiness.item())
+
     def begin(self, time_s: float) -> None:
         self.state["time"] = time_s
 
     def widen(self, covariance: Floats) -> None:
         """The camera may have made a step of this covariance."""
         self.state["covariances"][0, :, :6, :6] += covariance
+        self.trust()
 
     def see(self, look: Look) -> None:
         path, time_s, points_mm, readings = look
@@ -191,6 +216,7 @@ class Follower:
         state["covariances"][:, :6] = state["covariances"][:, :, :6] = 0
         state["covariances"][:, :6, :6] = covariance
         state["error_mm2"] = np.sum(state["metric"] * covariance)
+        self.trusted = Placement(pose, covariance, self.noisiness.item())
 
     @property
     def may_be_repaired(self) -> bool:
@@ -208,23 +234,24 @@ class Follower:
         self.moved, self._anchor, self._unexplained_at = False, None, None
         self.moved_by_the_room = False
 
-    def before_any_move(self) -> tuple[Pose, Floats]:
-        """Its pose and that pose's covariance, as if a move that is not repaired were none."""
+    def before_any_move(self, span_s: float) -> Placement:
+        """As if a move that is not repaired were none, and it had drifted on for so long."""
         state = (self._anchor if self.moved else self.state)[0]
-        return pose_of(state["pose"]), state["covariances"][state["best"], :6, :6].copy()
-
-    def drift_covariance(self, span_s: float) -> Floats:
-        """Of the step that it may have drifted by in so long."""
-        state, rates = self.state[0], slice(kernel.RATE, kernel.ERROR)
-        rate, unsure = (
-            state["means"][state["best"], rates],
-            state["covariances"][state["best"], rates, rates],
-        )
+        mean, covariance = state["means"][state["best"]], state["covariances"][state["best"]]
+        creep = np.outer(mean[_RATES], mean[_RATES]) + covariance[_RATES, _RATES]
         walk = kernel.DRIFTS[state["best"], 0] ** 2 * state["drift"]
-        return span_s**2 * (np.outer(rate, rate) + unsure) + span_s * walk
+        drifted = covariance[:6, :6] + span_s**2 * creep + span_s * walk
+        return Placement(pose_of(state["pose"]), drifted, state["noisiness"])
 
     def retarget(self, target2holder: Pose) -> None:
-        self.state["target"], self.misses, self._anchor = matrix_of(target2holder), 0, None
+        """The drift that it seemed to have was the target's doing, and is forgotten."""
+        state, first = self.state[0], self.start.state[0]
+        state["target"], self.misses, self._anchor = matrix_of(target2holder), 0, None
+        state["covariances"] = state["covariances"][state["best"]].copy()
+        state["covariances"][:, _RATES] = first["covariances"][:, _RATES]
+        state["covariances"][:, :, _RATES] = first["covariances"][:, :, _RATES]
+        state["means"][:, kernel.RATE : kernel.SHUTTER] = 0
+        state["costs"], state["best"] = first["costs"], 0
 
     def shown(self, look: Look) -> Shown | None:
         """None for a frame that may be wrong: a point that does not fit, or a ragged view."""
@@ -233,10 +260,8 @@ class Follower:
         state["covariances"][:, kernel.ERROR : kernel.SHUTTER, kernel.ERROR : kernel.SHUTTER] += (
             np.eye(6)
         )
-        outcome, readings = (
-            kernel.update(copy, self._table, look.path, self._work, True, *look[1:]),
-            look.readings.copy(),
-        )
+        outcome = kernel.update(copy, self._table, look.path, self._work, True, *look[1:])
+        readings = look.readings.copy()
         if outcome != FITS and not (outcome == MISSES and state["rank"] > 3):
             return None
         seen = np.flatnonzero(
@@ -311,11 +336,8 @@ class Follower:
 
     def _resected(self, count: int) -> Pose | None:
         """The pose from the latest frames that missed, wherever the camera now stands."""
-        missed, optics, cam2pivot = (
-            list(self._missed)[-count:],
-            self.start.optics,
-            self.pose.inverse(),
-        )
+        missed = list(self._missed)[-count:]
+        optics, cam2pivot = self.start.optics, self.pose.inverse()
         if optics is None:
             read, view = missed[-1][0].readings[0], missed[-1][2]
             return Pose.from_quaternion(read[3:], read[:3]) @ (cam2pivot @ view).inverse()
@@ -468,15 +490,13 @@ class Follower:
         state["lag"] += steps[LAG]
         steps[: LAG + 1], state["travel_mm"] = 0, travel_mm
         state["means"], covariance = steps, state["covariances"][state["best"]].copy()
-        rates = slice(kernel.RATE, kernel.ERROR)
-        state["covariances"], state["error_mm2"] = (
-            covariance,
-            np.sum(state["metric"] * covariance[:6, :6]),
-        )
+        state["covariances"] = covariance
+        state["error_mm2"] = np.sum(state["metric"] * covariance[:6, :6])
         for k in range(state["best"] + 1, len(kernel.DRIFTS)):
-            state["covariances"][k, rates, rates] += kernel.DRIFTS[k, 1] ** 2 * state["drift"]
+            state["covariances"][k, _RATES, _RATES] += kernel.DRIFTS[k, 1] ** 2 * state["drift"]
         if moved and not self.moved:
             self.moved_s, self.before_move = state["time"], pose_of(self._anchor["pose"][0])
+            self.moved_at_work = self.moved_by_the_room or self.seen_s > -np.inf
         self.state[:], self.moved = replay, moved
 
 

@@ -23,8 +23,10 @@ from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.recordings import read_blocks
 from psom.rig.model.frames import begins_a_frame
 from psom.rig.recording import Recording
+from psom.rig.tracking.inputs import frame_starts
+from psom.rig.tracking.statuses import Tracked
 from psom.rig.tracking.timeline import OUT_OF_ORDER_S
-from psom.rig.tracking.tracker import Tracked, Tracker, frame_starts
+from psom.rig.tracking.tracker import Tracker
 from psom.text import spreadsheet_text
 
 COLUMNS = "frame", "time_s", "status", "expected_mm", "moved"

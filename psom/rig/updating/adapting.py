@@ -210,7 +210,7 @@ def _accounted(
     best, bumps = account.best, sum(note.code == Code.MOVED_LATE for note in notes)
     if bumps and (bumps > 1 or best.lenses or {*best.targets} - {*known.renewed}):
         doubts.append(messages.misfit(looks.names))
-    return account, notes, doubts
+    return account.averaged(), notes, doubts
 
 
 def _is_wild(account: Account) -> bool:

@@ -50,7 +50,8 @@ class Assumptions(NamedTuple):
         lost: the cameras whose earlier pose is in doubt.
         renewed: the mounts whose cameras now see another target.
         vouched: whether the user says that the target was not touched.
-        drifting: the cameras that are measured anew even if they have only drifted as expected.
+        drifting: the cameras for which a small turn is as likely as none. They are measured anew
+            even if they have only drifted as expected.
         at_one_moment: whether it all happened between two frames. Two changes are then far rarer
             than one, and a knock of a camera never comes with a move of the target.
         steady: whether nothing moved among the looks.
@@ -357,6 +358,8 @@ class _Space:
         for name in self._names:
             pose = looks.pose_of(name)
             options: Sequence[Change] = (ANYWHERE,) if name in known.lost else CAMERA_CHANGES
+            if name in known.drifting:
+                options = [e._replace(chance=STILL.chance) if e is TOUCHED else e for e in options]
             if model.sensors[name].on_wrist in known.renewed and len(looks.frames) == 1:
                 options = _rarer(options, _WHILE_TEACHING)
             per_unit: dict[object, Floats] = {("camera", name): per_move_of(model.values[pose])}

@@ -57,6 +57,14 @@ class Account(NamedTuple):
     def model(self) -> RigModel:
         return self.looks.model.believing(self.updated.belief)
 
+    def averaged(self) -> "Account":
+        """With what the looks leave undecided counted in the covariance."""
+        if not (self.others and self.looks.has_orientations(2)):
+            return self
+        added = undecided_covariance(self.best, self.others)
+        belief = self.updated.belief.widened(self.best.values, added)
+        return self._replace(updated=self.updated._replace(belief=belief))
+
 
 def account_of(looks: Looks, known: Assumptions) -> Account:
     """One look that settles nothing, or that a still camera checks, needs no search."""
@@ -90,11 +98,7 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
     followed = best
     if best.targets and not model.is_oriented:  # No model can follow a light that is off its place.
         followed = best._replace(targets={})
-    updated = _updated(evidence, followed, known)
-    if others and looks.has_orientations(2):
-        belief = updated.belief.widened(best.values, undecided_covariance(best, others))
-        updated = updated._replace(belief=belief)
-    account = Account(looks, best, updated, others, unchecked, [])
+    account = Account(looks, best, _updated(evidence, followed, known), others, unchecked, [])
     return account._replace(ambiguous=[name for name in ambiguous if name in account.moved])
 
 

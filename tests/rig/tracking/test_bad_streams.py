@@ -145,3 +145,44 @@ def test_the_points_of_another_target_are_refused():
     tag = replace(cell, points_mm=board_mm(2, 2, 50.0))
     with pytest.raises(InputError, match="another target"):
         rig.Tracker(model).update(tag.record(tag.poses(1)))
+
+
+def with_a_creep(shift, slip_mm):
+    """The target slides by `slip_mm` (frames, 3) on the tool."""
+    mounts = np.array([shift.cell.mount @ pose(shift_mm=each) for each in slip_mm])
+    log = replace(shift, cell=replace(shift.cell, mount=mounts)).log()
+    return log, replace(shift, cell=replace(shift.cell, mount=mounts[-1]))
+
+
+@pytest.mark.parametrize("kind", ["light", "board"])
+def test_a_target_that_creeps_is_not_taken_for_drift(kind):
+    cell, model = calibrated(kind)
+    shift = Shift(cell, 90, 0.04, faults=0.01)
+    log, crept = with_a_creep(shift, np.minimum(shift.time_s / 75, 1)[:, None] * [5, -5, 3])
+    found = statuses(tracker := rig.Tracker(model), log)
+    assert {note.code for note in tracker.notes} == {Code.TARGET_MOVED}
+    if kind == "light":
+        assert found[-1] == "doubted"
+    else:
+        assert np.mean(found == "ok") > 0.9
+        assert crept.error_mm(tracker.calibration, 90) < 2.5 * tracker.last.expected_mm
+
+
+@pytest.mark.parametrize("kind", ["light", "board"])
+@pytest.mark.parametrize("rate_deg_s", [0.002, 0.02])
+def test_cameras_that_all_drift_are_not_taken_for_a_creeping_target(kind, rate_deg_s):
+    cell, model = calibrated(kind)
+    shift = Shift(cell, 40, 0.04, creep_deg_s=rate_deg_s * np.array([0.8, -0.5, 0.3]), faults=0.01)
+    found = statuses(tracker := rig.Tracker(model), shift.log())
+    assert np.mean(found == "ok") > 0.98 and not tracker.notes
+    assert shift.error_mm(tracker.calibration, 40) < 2.5 * tracker.last.expected_mm
+
+
+@pytest.mark.parametrize("at_s", [0, 5], ids=["between runs", "in a collision"])
+def test_a_knock_together_with_a_slip_is_told_apart(at_s):
+    cell, model = calibrated("board")
+    shift = Shift(cell, 20, 0.04, [(at_s, "left", *KNOCK)], faults=0.01)
+    log, slipped = with_a_slip(shift, at_s, (0, 0, 0), (3, -3, 2))
+    found = statuses(tracker := rig.Tracker(model), log)
+    assert found[-1] == "ok" and tracker.drift["right"].mm < 1.5
+    assert slipped.error_mm(tracker.calibration, 20) < 2.5 * tracker.last.expected_mm

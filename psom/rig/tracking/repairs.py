@@ -1,0 +1,224 @@
+"""When the test for a change is run on the latest frames, and what follows from its verdict.
+
+The filters move cameras only. So they would take a target that slips for a knock of every camera,
+and one that creeps for their drift. Therefore a knocked camera is not repaired until the test
+agrees, and whatever else takes a camera from its trusted pose is reviewed some seconds later.
+"""
+
+import math
+from collections import deque
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from psom.rig.calibration import Displacement
+from psom.rig.findings import Code, Finding
+from psom.rig.geometry.poses import Pose
+from psom.rig.model.rig_model import RigModel
+from psom.rig.thresholds import FROZEN_OVER_MM, HARMFUL_SIGMAS
+from psom.rig.tracking.causes import Cause, Frame, cause_of
+from psom.rig.tracking.follower import Follower, Placement
+from psom.rig.tracking.statuses import UNSEEN_FRAMES, Judge
+from psom.rig.updating import messages
+from psom.rig.updating.evidence import moved_cameras
+from psom.rig.updating.explanations import Assumptions
+from psom.wording import length_text
+
+_RECENT_FRAMES = 900
+_TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is weighed again
+_WANDERINGS = 4  # frames in which every camera saw the target move while the robot's pose did not
+# A review weighs this much work. One that has cleared the cameras holds for longer.
+_REVIEW_S, _REVIEW_FRAMES, _CLEARED_S = 4.0, 8, 20.0
+
+
+class Repairs:
+    """Sees each frame after the filters have.
+
+    Attributes:
+        model: the one that tracking began with, and any later place of its target.
+        notes: each move of the target that was found, up to the last hundred.
+        two_causes: while the frames fit a move of the target and one of the cameras alike.
+        is_stale: whether the robot's log is stuck.
+    """
+
+    def __init__(
+        self, model: RigModel, followers: Mapping[str, Follower], judge: Judge, vouched: bool
+    ) -> None:
+        self.model, self._followers, self._judge, self._vouched = model, followers, judge, vouched
+        self.notes, self._recent = deque[Finding](maxlen=100), deque[Frame](maxlen=_RECENT_FRAMES)
+        self.two_causes: Finding | None = None
+        self.is_stale, self._stale_mm = False, 0.0
+        self._light_offset_mm, self._untested, self._test_at = np.zeros(3), 0, 0.0
+        self._reviewed = {name: each.pose for name, each in followers.items()}
+        self._review_s, self._was_moved, self._after_a_knock = -math.inf, False, False
+        self._is_provisional = False  # The filters go by a place of the target that is in doubt.
+
+    @property
+    def light_slip_mm(self) -> float:
+        """If it does harm. A light at known positions has no place on the tool to follow."""
+        slip_mm = math.hypot(*self._light_offset_mm) if self.notes else 0.0
+        return slip_mm if slip_mm > HARMFUL_SIGMAS * self._judge.floor_mm else 0.0
+
+    def see(self, frame: Frame, now_s: float) -> None:
+        followers = self._followers
+        if self.is_stale or any(each.wanderings >= _WANDERINGS for each in followers.values()):
+            self._judge_the_robots_log()
+        moved = [name for name, each in followers.items() if each.moved]
+        is_new = any(followers[name].moved_s == now_s for name in moved)
+        if self.is_stale or (
+            not self._is_provisional and (is_new or self._was_moved != bool(moved))
+        ):
+            self._start_afresh()
+        self._was_moved = bool(moved)
+        if self.is_stale:
+            return
+        if not (moved or self._recent or self._is_provisional or self._needs_a_review(now_s)):
+            return
+        self._recent.append(frame)
+        self._untested += 1
+        if self._untested < self._test_at:
+            return
+        if moved and not self._is_provisional:
+            self._repair(moved, now_s)
+        elif self._is_provisional or self._is_long(now_s):
+            self._review(now_s)
+
+    def _start_afresh(self) -> None:
+        self._recent.clear()
+        self._untested, self._test_at = 0, 0.0
+        self.two_causes = self.two_causes if self._is_provisional else None
+
+    def _judge_the_robots_log(self) -> None:
+        followers = self._followers.values()
+        seeing = [each for each in followers if each.misses or each.unseen_frames < UNSEEN_FRAMES]
+        travel_mm = sum(each.state["travel_mm"].item() for each in followers)
+        if seeing and all(each.wanderings >= _WANDERINGS for each in seeing):
+            self.is_stale, self._stale_mm = True, travel_mm
+        elif self.is_stale and travel_mm > self._stale_mm + 1:
+            self.is_stale = False
+
+    def _repair(self, moved: list[str], now_s: float) -> None:
+        """Of the cameras that have moved, those that are placed again; or else the target."""
+        followers = self._followers
+        ready = [n for n in moved if followers[n].may_be_repaired and self._judge.is_placed(n)]
+        # No pose of a camera fits a target that has slipped on a turning tool.
+        viewing = [n for n in moved if followers[n].sees_views and followers[n].moved_s < now_s]
+        if not (ready or viewing):
+            return
+        peers = self._peers([*ready, *viewing])
+        # Between two runs anything may have happened, also to a camera and the target both.
+        at_work = all(followers[name].moved_at_work for name in moved)
+        span_s = now_s - self._recent[0].time_s
+        before = {
+            name: each.before_any_move(span_s) if at_work else each.trusted
+            for name, each in peers.items()
+        }
+        known = Assumptions(vouched=self._vouched, at_one_moment=at_work)
+        if (cause := self._weighed(peers, before, known)) is None:
+            return
+        self.two_causes = cause.doubt
+        if cause.account.best.targets:
+            self._adopt(cause, before)
+        elif cause.doubt is None:
+            for name in ready:
+                if followers[name].moved_by_the_room:
+                    followers[name].trust()
+                followers[name].repaired()
+            self._review_s, self._after_a_knock = now_s, True
+
+    def _needs_a_review(self, now_s: float) -> bool:
+        """Whether a camera has gone by as much as the model's error since the last began."""
+        if self._vouched or now_s < self._review_s:
+            return False
+        self._review_s = now_s + _REVIEW_S / 10
+        seeing = {name: each for name, each in self._followers.items() if each.sees_the_target}
+        if all(f.step_mm(self._reviewed[n]) <= self._judge.floor_mm for n, f in seeing.items()):
+            return False
+        self._reviewed |= {name: each.pose for name, each in seeing.items()}
+        return True
+
+    def _is_long(self, now_s: float) -> bool:
+        return self._untested >= _REVIEW_FRAMES and now_s - self._recent[0].time_s >= _REVIEW_S
+
+    def _review(self, now_s: float) -> None:
+        peers = self._peers([name for name, each in self._followers.items() if each.followed])
+        before = {name: each.trusted for name, each in peers.items()}
+        drift_mm = max(each.step_mm(self._reviewed[name]) for name, each in peers.items())
+        sudden = self._after_a_knock and drift_mm < self._judge.floor_mm
+        gradual, self._after_a_knock = not (sudden or self._is_provisional), False
+        known = Assumptions(vouched=self._vouched, drifting=list(peers) if gradual else ())
+        if (cause := self._weighed(peers, before, known, drift_mm)) is None:
+            self._start_afresh()
+            return
+        # Drift is the ordinary cause of a gradual change. So the target is blamed only if that is
+        # plain, or if it can be followed without a doubt.
+        best, harmless = cause.account.best, self.model.is_oriented and cause.doubt is None
+        blamed = best.targets and (not gradual or harmless or cause.is_surely_the_target)
+        if blamed or self._is_provisional:
+            self._adopt(cause, before)
+            return
+        # Unless single cameras explain it, the next review starts from the same trusted poses.
+        for name in () if cause.doubt or best.targets else moved_cameras(best.cameras):
+            peers[name].trust()
+            self._review_s = now_s + _CLEARED_S
+        self._start_afresh()
+
+    def _peers(self, names: Collection[str]) -> dict[str, Follower]:
+        """All cameras that see the same targets as these."""
+        sensors = self.model.sensors
+        mounts = {sensors[name].on_wrist for name in names}
+        return {n: each for n, each in self._followers.items() if sensors[n].on_wrist in mounts}
+
+    def _weighed(
+        self,
+        peers: Mapping[str, Follower],
+        before: Mapping[str, Placement],
+        known: Assumptions,
+        drift_mm: float = 0.0,
+    ) -> Cause | None:
+        self._test_at = min(_TEST_AGAIN * self._untested, self._untested + _RECENT_FRAMES / 10)
+        frames, offset_mm = list(self._recent), self._light_offset_mm
+        return cause_of(self.model, peers, before, frames, known, offset_mm, drift_mm)
+
+    def _adopt(self, cause: Cause, before: Mapping[str, Placement]) -> None:
+        """Give the filters the verdict's poses of the target and the cameras.
+
+        While it is in doubt, that is provisional: the test goes on from the trusted poses, with
+        filters that no longer chase the target. A light's slip is a doubt in any case.
+        """
+        account, old = cause.account, self.model
+        found, best, self.two_causes = account.model, account.best, cause.doubt
+        travel_mm = np.ptp(account.looks.frames.flange2base.translation_mm, axis=0).max()
+        if travel_mm <= FROZEN_OVER_MM:  # The robot's log may be stuck.
+            return
+        self._is_provisional = cause.doubt is not None and old.is_oriented
+        offset_mm = self._light_offset_mm + best.offset_mm * (not old.is_oriented)
+        for name in account.looks.names:
+            follower, names, placement = (
+                self._followers[name],
+                old.sensors[name].names,
+                before[name],
+            )
+            pose, covariance = placement.pose, placement.covariance
+            if name in account.moved:
+                pose = best.values[names.pose]
+                covariance = found.belief.marginal([names.pose]).covariance
+            follower.place(pose, covariance)
+            follower.retarget(found.values.get(names.target) or Pose.shift(offset_mm))
+            follower.state["noisiness"], self._reviewed[name] = placement.noisiness, pose
+            if self._is_provisional:
+                follower.trusted = placement
+            else:
+                follower.trust()
+        if self._is_provisional:
+            return
+        for on_wrist in best.targets if old.is_oriented else ():
+            key = old.sensors[old.names_on(on_wrist)[0]].names.target
+            self.model = self.model.moved({key: found.values[key]}, {})
+            move = Displacement.of_target(old.values[key], found.values[key])
+            self.notes.append(messages.target_moved(old, on_wrist, move))
+        if not old.is_oriented:
+            text = f"The light has slipped by {length_text(math.hypot(*best.offset_mm))}."
+            self._light_offset_mm = offset_mm
+            self.notes.append(Finding(Code.TARGET_MOVED, text))
+        self._start_afresh()
