@@ -41,9 +41,13 @@ class Frame(NamedTuple):
 
 
 class Cause(NamedTuple):
-    """`doubt` is None if no other account would make this one's result wrong."""
+    """`doubt` is None if no other account would make this one's result wrong.
+
+    `loss` is the account's expected error over the earlier model's.
+    """
 
     account: Account
+    loss: float
     doubt: Finding | None
 
     @property
@@ -95,19 +99,18 @@ def cause_of(
         if not account.updated.misfit:
             break
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
+    loss = max(mm / accuracy_of(model, each).expected_mm for each, mm in expected_mm.items())
     if rival := rival_of(account.best, account.others, account.model, expected_mm):
         either = messages.either(looks, account.best, rival, ())
-    elif (account.best.targets and account.moved and model.is_oriented) and any(
-        mm > _SEPARATED * accuracy_of(model, each).expected_mm for each, mm in expected_mm.items()
-    ):
+    elif account.best.targets and account.moved and model.is_oriented and loss > _SEPARATED:
         either = "The target and a camera have both moved, and neither is placed well yet."
     else:
-        return Cause(account, None)
+        return Cause(account, loss, None)
     advice = (
         "tilts the tool about two axes" if model.is_oriented else "covers more of the workspace"
     )
     text = f"{either} Keep tracking while the robot {advice}. {messages.VOUCH}"
-    return Cause(account, Finding(Code.UNCHECKED, text, looks.names))
+    return Cause(account, loss, Finding(Code.UNCHECKED, text, looks.names))
 
 
 def _far_apart(flanges: Floats, most: int) -> list[int]:

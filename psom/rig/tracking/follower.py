@@ -329,9 +329,9 @@ class Follower:
         state, whitened = self.state[0], np.full((6, 7), np.nan)
         rows, best = state["rows"][: state["rank"]], state["best"]
         jacobian = rows[:, :SIZE]
-        spread = jacobian @ state["covariances"][best] @ jacobian.T + np.eye(len(rows))
+        variances, axes = np.linalg.eigh(jacobian @ state["covariances"][best] @ jacobian.T)
         own = np.column_stack([rows[:, :6], rows[:, SIZE] - jacobian @ state["means"][best]])
-        whitened[: len(rows)] = np.linalg.solve(np.linalg.cholesky(spread), own)
+        whitened[: len(rows)] = (axes / np.sqrt(1 + np.abs(variances))).T @ own
         return whitened
 
     def _resected(self, count: int) -> Pose | None:

@@ -15,7 +15,7 @@ from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.model.rig_model import RigModel
-from psom.rig.thresholds import FROZEN_OVER_MM, HARMFUL_SIGMAS
+from psom.rig.thresholds import FROZEN_OVER_MM, HARMFUL_SIGMAS, VAGUE
 from psom.rig.tracking.causes import Cause, Frame, cause_of
 from psom.rig.tracking.follower import Follower, Placement
 from psom.rig.tracking.statuses import UNSEEN_FRAMES, Judge
@@ -29,6 +29,7 @@ _TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is we
 _WANDERINGS = 4  # frames in which every camera saw the target move while the robot's pose did not
 # A review weighs this much work. One that has cleared the cameras holds for longer.
 _REVIEW_S, _REVIEW_FRAMES, _CLEARED_S = 4.0, 8, 20.0
+_CHASING = 0.3  # of a camera's steps after a knock count as drift; the rest may follow a target
 
 
 class Repairs:
@@ -80,7 +81,7 @@ class Repairs:
             return
         if moved and not self._is_provisional:
             self._repair(moved, now_s)
-        elif self._is_provisional or self._is_long(now_s):
+        elif self._is_long(now_s):
             self._review(now_s)
 
     def _start_afresh(self) -> None:
@@ -144,8 +145,15 @@ class Repairs:
         peers = self._peers([name for name, each in self._followers.items() if each.followed])
         before = {name: each.trusted for name, each in peers.items()}
         drift_mm = max(each.step_mm(self._reviewed[name]) for name, each in peers.items())
-        sudden = self._after_a_knock and drift_mm < self._judge.floor_mm
+        if (
+            self._is_provisional and drift_mm > VAGUE * self._judge.floor_mm
+        ):  # They are not settled.
+            self._reviewed |= {name: each.pose for name, each in peers.items()}
+            self._start_afresh()
+            return
+        sudden = self._after_a_knock and (self.model.is_oriented or drift_mm < self._judge.floor_mm)
         gradual, self._after_a_knock = not (sudden or self._is_provisional), False
+        drift_mm *= 1 if gradual else _CHASING
         known = Assumptions(vouched=self._vouched, drifting=list(peers) if gradual else ())
         if (cause := self._weighed(peers, before, known, drift_mm)) is None:
             self._start_afresh()
@@ -189,7 +197,8 @@ class Repairs:
         account, old = cause.account, self.model
         found, best, self.two_causes = account.model, account.best, cause.doubt
         travel_mm = np.ptp(account.looks.frames.flange2base.translation_mm, axis=0).max()
-        if travel_mm <= FROZEN_OVER_MM:  # The robot's log may be stuck.
+        # If the robot has not travelled, its log may be stuck.
+        if travel_mm <= FROZEN_OVER_MM or (old.is_oriented and not cause.loss < VAGUE):
             return
         self._is_provisional = cause.doubt is not None and old.is_oriented
         offset_mm = self._light_offset_mm + best.offset_mm * (not old.is_oriented)
