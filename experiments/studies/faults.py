@@ -39,7 +39,7 @@ EVERY_RIG: dict[str, Rig] = {**RIGS, **FLANGE_RIGS}
 EVERY_FAULT = tuple({**FAULTS, **FLANGE_FAULTS})
 WRONG_FACTOR = 2.5
 SEEDS = range(20, 22)  # No threshold was tuned on these.
-RUNS, FITS = 10, 5
+RUNS, FITS = 25, 5
 
 
 class Outcome(NamedTuple):

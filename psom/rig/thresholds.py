@@ -38,9 +38,7 @@ LEAST_NOISE = 1e-3  # px or mm; keeps the weights finite on exact data
 # Chance: a sum of squares is too large beyond this many sigmas, which is once in a thousand.
 CHANCE_SIGMAS = 3.3
 NOISE_DOUBT = 1.5  # of a variance: the noise is itself an estimate, and rarely quite Gaussian
-WILD = (
-    100.0  # times that sum of squares, or ten times the noise: nothing is learned from such looks
-)
+WILD = 100.0  # times that sum of squares: nothing is learned from looks that are so far off
 SIGNIFICANT_SIGMAS = 3.0  # for one value that is worth telling the user
 
 # Evidence: the probabilities at which an explanation counts.
@@ -55,6 +53,7 @@ WRONG = 2.5  # times the expected error: the robot itself misses by less nearly 
 VAGUE = 6.0  # times a model's earlier error, beyond which a restored one is of little use
 FINE_SHARE = 0.005  # of the workspace's size: an error that is small whatever it was before
 MOST_REFOCUS = 0.05  # of a focal length, in `adapt`; a zoomed lens needs a new fit
+MOST_FARTHER = 10.0  # or nearer, in `adapt`, than a camera stood from the workspace in the fit
 USELESS_SHARE = 0.03  # of the workspace's diagonal, or of a camera's distance
 HARMFUL_SIGMAS = 2.0  # A smaller shift at most doubles the error, and may be the model's own.
 WORTH_MORE_POSES = 0.1  # of the expected error

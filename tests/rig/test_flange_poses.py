@@ -24,6 +24,8 @@ from scipy.spatial.transform import Rotation
 
 import psom
 from psom import InputError, rig
+from psom.rig.findings import Code
+from psom.rig.geometry.camera import Lens
 
 
 @cache
@@ -248,3 +250,12 @@ def test_too_few_poses_are_refused():
     cell = Cell()
     with pytest.raises(InputError, match="too few poses"):
         rig.fit(cell.record(cell.poses(3)))
+
+
+@pytest.mark.parametrize(("factor", "codes"), [(1.0, []), (1.08, [Code.WRONG_LENS])])
+def test_a_given_lens_that_the_images_contradict_is_named(factor, codes):
+    cell = RIGS["lone"](seed=2)
+    lens = Lens(*factor * np.diag(MATRIX)[:2], *MATRIX[:2, 2], *DISTORTION)
+    result = rig.fit(cell.record(cell.poses(30)), lenses={"cam": lens})
+    assert [note.code for note in result.notes if note.code == Code.WRONG_LENS] == codes
+    assert result.model.cameras["cam"].lens.fx_px == pytest.approx(MATRIX[0, 0], rel=0.01)

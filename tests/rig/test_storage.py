@@ -8,6 +8,7 @@ from made_up_rigs import Rig, camera_at, grid_mm
 from tripod_rigs import Studio
 
 from psom import load, rig, save
+from psom.rig.findings import Code, Finding
 
 
 def assert_same(one, other):
@@ -48,3 +49,12 @@ def test_a_model_comes_back_whole_with_its_rows(make, method, tmp_path):
     before, after = (rig.adapt(each, seen) for each in (model, copy))
     assert_same(dict(before.weights), dict(after.weights))
     assert (before.expected_mm, before.notes) == (after.expected_mm, after.notes)
+
+
+def test_a_doubt_comes_back_with_its_code_cameras_and_lines(tmp_path):
+    doubt = Finding(Code.MOVED_LATE, "It moved.", ["top"], [7, 9])
+    save(fitted("regularised")[0].amended(doubts=[doubt]), tmp_path / "model.npz")
+    (stored,) = load(tmp_path / "model.npz").doubts
+    assert (stored, stored.code, stored.cameras, stored.lines) == (
+        "It moved.", Code.MOVED_LATE, ("top",), (7, 9)
+    )  # fmt: skip

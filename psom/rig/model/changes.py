@@ -57,6 +57,8 @@ TARGET_CHANGES = (
     Change("put back", 0.08, 0.1, 30.0),
     ANYWHERE._replace(chance=0.06, shift=300.0),
 )
+# A point shows no turn, so to it a slip and a knock are the same.
+POINT_CHANGES = STILL._replace(chance=0.7), *TARGET_CHANGES[2:]
 # All fixed cameras as one, in mm: a warming arm and its table creep, and a common frame is knocked.
 CELL_CHANGES = (
     STILL._replace(chance=0.78),

@@ -57,9 +57,8 @@ def mm_per_reading(jacobian: Floats, sd: Floats | float = 1.0) -> Floats:
     weighted = jacobian.mT / np.atleast_1d(sd * sd)[..., None, :]
     normal = weighted @ jacobian
     diagonal = np.einsum("...ii->...i", normal)
-    diagonal += (
-        1e-12 * diagonal.sum(axis=-1, keepdims=True) + 1e-300
-    )  # Cameras in line see no depth.
+    # Cameras in line see no depth.
+    diagonal += 1e-12 * diagonal.sum(axis=-1, keepdims=True) + 1e-300
     return np.linalg.solve(normal, weighted)
 
 

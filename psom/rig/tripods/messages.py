@@ -63,9 +63,8 @@ def misplaced_light(length_mm: float, line: int | None, names: Sequence[str]) ->
     text = (
         f"The light seems to be {length_text(length_mm)} off its stated place in every row: no "
         "camera needs to have changed then. Check the tool, and the robot's frame. If the cameras "
-        "or "
-        "the robot's base really slid without turning, aim the cameras again, or record and fit "
-        "again."
+        "or the robot's base really slid without turning, aim the cameras again, or record and "
+        "fit again."
     )
     return Finding(Code.TARGET_MOVED, text, names)
 

@@ -14,7 +14,7 @@ from psom.rig.diagnosis.orientations import refuse_other_orientations
 from psom.rig.findings import Code, Finding, lost_cameras, unsettled
 from psom.rig.fitting.screening import steadied
 from psom.rig.geometry.resection import is_seen
-from psom.rig.model.changes import TARGET_CHANGES
+from psom.rig.model.changes import KNOCKED, TARGET_CHANGES, TOUCHED
 from psom.rig.model.expected_error import accuracy_of, drift_covariances, step_errors_mm
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.next_look import best_look
@@ -22,6 +22,7 @@ from psom.rig.recording import Recording, as_recording
 from psom.rig.solver.robust import chance_limit, lengths_of
 from psom.rig.thresholds import (
     FINE_SHARE,
+    MOST_FARTHER,
     MOST_REFOCUS,
     SIGNIFICANT_SIGMAS,
     SPARE_VALUES,
@@ -99,13 +100,17 @@ def _by_looks(
     drifted = earlier.widened(drift_covariances(earlier, drifts_mm))
     looks, renewed = with_other_targets(Looks.of(drifted, rows).thinned(), rows)
     vouched = untouched or (aimed and not earlier.is_oriented)
-    account, notes, doubts = _accounted(
-        looks, rows, Assumptions(lost_cameras(before.doubts), renewed, vouched, drifts_mm)
-    )
-    looks, model, moved = account.looks, account.model, account.moved
-    if _is_wild(account):  # Such a model would spoil each later `adapt` too.
+    known = Assumptions(lost_cameras(before.doubts), renewed, vouched, drifts_mm)
+    try:
+        with np.errstate(over="raise"):
+            account, notes, doubts = _accounted(looks, rows, known)
+        is_wild = _is_wild(account)
+    except (FloatingPointError, np.linalg.LinAlgError):  # as with poses a thousand times too far
+        is_wild, doubts = True, []
+    if is_wild:  # Such a model would spoil each later `adapt` too.
         doubts = [*unsettled(before.doubts, looks.names), *doubts, messages.misfit(looks.names)]
         return before.amended(doubts=tuple(dict.fromkeys(doubts)), notes=())
+    looks, model, moved = account.looks, account.model, account.moved
     for name in (name for name in moved if not looks.can_place(name)):
         advised = best_look(looks.model, [name], looks.frames.flange2base)
         raise InputError(messages.too_few_points(rows.source, looks, name, advised))
@@ -190,6 +195,7 @@ def _accounted(
         # A target that has gone far is linearised badly, and a bump can make up for that.
         steady = account_of(account.looks, known._replace(steady=True))
         account = account if steady.updated.misfit else steady
+    knocks = 0
     for _ in looks.names:
         if (bump := account.best.bump) is None:
             break
@@ -204,24 +210,41 @@ def _accounted(
         if since is None or (count < 2 and name not in known.drifting and _differ(account, since)):
             doubts.append(messages.too_late(name, line, count))
             break
+        drift = KNOCKED if name in known.drifting else TOUCHED
+        knocks += account.best.bump_size.turn_rad > drift.turn_rad
         account = since
         notes.append(messages.moved_at(name, line))
     # Poses that are paired with the wrong images fit too, if enough is said to have changed.
-    best, bumps = account.best, sum(note.code == Code.MOVED_LATE for note in notes)
-    if bumps and (bumps > 1 or best.lenses or {*best.targets} - {*known.renewed}):
+    best = account.best
+    if knocks and (knocks > 1 or best.lenses or {*best.targets} - {*known.renewed}):
         doubts.append(messages.misfit(looks.names))
     return account.averaged(), notes, doubts
 
 
 def _is_wild(account: Account) -> bool:
-    """Whether no camera could have taken the looks: they are far off, or they bend its lens."""
-    was, now, best = account.looks.model, account.updated.belief.means, account.best
+    """Whether no camera could have taken the looks.
+
+    They miss by far, lie far from the workspace, bend its lens, or turn it from the workspace.
+    """
+    was, now, best = account.looks.model, account.model, account.best
     limit = WILD * chance_limit(account.updated.freedom)
     # A light that is off its place explains the looks, though no update follows it.
     if (was.is_oriented or not best.targets) and not account.updated.squares <= limit:
         return True
+    for on_wrist in was.mounts:
+        probes_mm, frames = was.coverage[on_wrist].probes_mm, account.looks.frames
+        far_mm = np.abs(frames.flange2base.translation_mm - was.poses.flange2base.translation_mm[0])
+        for name in account.looks.names_on(on_wrist):
+            distance_mm = lengths_of(was.mount2cam(name).apply(probes_mm[0]))
+            local_mm = now.mount2cam(name).apply(probes_mm)
+            is_behind = name in was.cameras and not local_mm[:, 2].min() > 0
+            ratio = lengths_of(local_mm[0]) / distance_mm
+            if is_behind or not 1 / MOST_FARTHER < ratio < MOST_FARTHER:
+                return True
+            if far_mm.min(axis=0).max() > MOST_FARTHER * distance_mm:
+                return True
     return not all(
-        abs(now[key][0] - was.values[key][0])  # as a share of the focal length
+        abs(now.values[key][0] - was.values[key][0])  # as a share of the focal length
         < MOST_REFOCUS + SIGNIFICANT_SIGMAS * was.belief.marginal([key]).covariance[0, 0] ** 0.5
         for key in (was.sensors[name].names.optics for name in was.cameras)
     )

@@ -125,6 +125,12 @@ class Evidence:
     def along(self, block: str) -> Floats:
         return self.whitened[:, self.looks.model.belief.columns[block]]
 
+    def gain(self, block: str) -> Floats:
+        """How far whitened residuals step a block within the model's own uncertainty."""
+        belief = self.looks.model.belief
+        whitened = self.whitened[:, : len(belief.covariance)]
+        return belief.covariance[belief.columns[block]] @ whitened.T
+
     def offset(self, block: str) -> Floats:
         """The step from the value here to the model's."""
         return self.looks.model.values[block].twist_from(self.values[block])

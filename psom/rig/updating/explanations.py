@@ -19,6 +19,7 @@ from psom.rig.model.changes import (
     CHANCE,
     KNOCKED,
     LENS_CHANGES,
+    POINT_CHANGES,
     SLID,
     SLIPPED,
     STILL,
@@ -81,6 +82,7 @@ class Explanation(NamedTuple):
     cell: Change = STILL
     lenses: Mapping[str, Change] = NONE
     bump: Bump | None = None
+    bump_size: Change = STILL
     values: Values = NONE
     spread: Floats = np.zeros((0, 0))
     offset_mm: Floats = np.zeros(3)
@@ -236,6 +238,10 @@ class _Space:
         }
         rows = np.concatenate([*designs.values(), evidence.whitened[:, -1:]], axis=1)
         self._rows = np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
+        poses = [looks.pose_of(name) for name in looks.names]
+        poses += [self._target(on_wrist) for on_wrist in self._mounts if model.is_oriented]
+        self._poses, self._taken_up = poses, np.vstack([evidence.gain(key) for key in poses]) @ rows
+        self._linearised = Pose.stack([evidence.values[key] for key in poses])
         self._constant = evidence.log_determinant
         self.things = list(self._things())
 
@@ -291,24 +297,20 @@ class _Space:
     def explanation(
         self, choice: tuple[int, ...], variables: Floats, factor: Floats, cost: float
     ) -> Explanation:
-        evidence, looks = self._evidence, self._evidence.looks
         chosen = {
             (t.kind, t.key): t.options[option]
             for t, option in zip(self.things, choice, strict=True)
         }
         bump = self._bumps[choice[-1]]
-        both = np.column_stack([variables, factor])
+        both, count = np.column_stack([variables, factor]), 6 * len(self._poses)
+        # What a change leaves unexplained moves the poses too, as far as they were uncertain.
+        steps = both[:count] - self._taken_up[:, :-1] @ both
+        steps[:, 0] += self._taken_up[:, -1]
         if bump is not None:
-            both[self._spans["camera", bump.camera]] += both[self._spans["bump", bump]]
-        values, offset_mm = {}, np.zeros(3)
-        for name in self._names:
-            pose = looks.pose_of(name)
-            values[pose] = evidence.values[pose].stepped(both[self._spans["camera", name], 0])
-        for on_wrist in self._mounts:
-            step, target = variables[self._spans["target", on_wrist]], self._target(on_wrist)
-            if looks.model.is_oriented:
-                values[target] = evidence.values[target].stepped(step)
-            offset_mm = step[3:]
+            steps[self._spans["camera", bump.camera]] += both[self._spans["bump", bump]]
+        poses = self._linearised.stepped(steps[:, 0].reshape(-1, 6))
+        values = {key: poses[index] for index, key in enumerate(self._poses)}
+        offset_mm = variables[self._spans["target", self._mounts[-1]]][3:]
 
         def changed(kind: str) -> dict[Any, Change]:
             return {
@@ -323,8 +325,9 @@ class _Space:
             chosen["cell", None],
             changed("lens"),
             bump,
+            chosen["bump", None],
             values,
-            both[: 6 * len(values), 1:],
+            steps[:, 1:],
             offset_mm,
             cost,
         )
@@ -365,7 +368,8 @@ class _Space:
             per_unit: dict[object, Floats] = {("camera", name): per_move_of(model.values[pose])}
             yield self._thing("camera", name, options, per_unit, evidence.offset(pose))
         for on_wrist in self._mounts:
-            options = TARGET_CHANGES[-1:] if on_wrist in known.renewed else TARGET_CHANGES
+            options = TARGET_CHANGES if model.target(on_wrist).shows_its_turn else POINT_CHANGES
+            options = options[-1:] if on_wrist in known.renewed else options
             if known.vouched and on_wrist not in known.renewed:
                 options = _rarer(options, _VOUCHED)
             was = evidence.offset(self._target(on_wrist)) if model.is_oriented else None

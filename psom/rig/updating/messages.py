@@ -140,7 +140,8 @@ def vague(names: Sequence[str], expected_mm: float) -> Finding:
 
 
 def misplaced_light(length_mm: float, names: Sequence[str]) -> Finding:
-    return _misplaced_light(length_mm, None, names)
+    doubt = _misplaced_light(length_mm, None, names)
+    return Finding(doubt.code, f"{doubt} {VOUCH}", names)
 
 
 def unchecked(looks: Looks, on_wrist: bool, target: Pose) -> Finding:
@@ -184,8 +185,7 @@ def two_causes(looks: Looks, best: Explanation, rival: Rival, renewed: Collectio
 def either(looks: Looks, best: Explanation, rival: Rival, renewed: Collection[bool]) -> str:
     return (
         f"Either {_cause(looks, best, renewed)}, or {_cause(looks, rival.explanation, renewed)}. "
-        "The "
-        "observations fit both, and the second would put positions about "
+        "The observations fit both, and the second would put positions about "
         f"{length_text(rival.harm_mm)} off."
     )
 

@@ -58,8 +58,12 @@ class Account(NamedTuple):
         return self.looks.model.believing(self.updated.belief)
 
     def averaged(self) -> "Account":
-        """With what the looks leave undecided counted in the covariance."""
-        if not (self.others and self.looks.has_orientations(2)):
+        """With what the looks leave undecided in the covariance, if they check the target at all."""
+        if self.looks.model.is_oriented:
+            is_checked = self.looks.has_orientations(2)
+        else:
+            is_checked = STILL in self.best.cameras.values() and not self.best.targets
+        if not (self.others and is_checked):
             return self
         added = undecided_covariance(self.best, self.others)
         belief = self.updated.belief.widened(self.best.values, added)
@@ -83,7 +87,8 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
     search = several or bool(known.renewed)
     for on_wrist in model.mounts if not (search or known.vouched) else ():
         changes = [best.cameras[name] for name in looks.names_on(on_wrist)]
-        if {TOUCHED, SHIFTED} & {*changes}:  # So small a move may be a slip that another missed.
+        # In one view, a slip along one camera's line of sight looks like a small move of another.
+        if model.is_oriented and {TOUCHED, SHIFTED} & {*changes}:
             search = True
         elif changes and STILL not in changes:
             target = _lone_target(looks, on_wrist, placed) if model.is_oriented else None

@@ -34,7 +34,10 @@ def test_the_error_falls_with_observations_and_is_foreseen(model, studio):
     for error_mm, expected_mm, doubted in (one, four):
         assert 0.8 < expected_mm / error_mm < 1.25
         assert doubted < 0.05
-    assert 0.8 < model.held_out_mm / studio.trials(model, 25, model.observations_needed)[0] < 1.8
+    # Set-ups at the area's edge are hardest for `geometric`, so its held-out score runs high. That
+    # of `meta` adds an estimate of its interpolation error, and lies to either side of the truth.
+    ratio = model.held_out_mm / studio.trials(model, 25, model.observations_needed)[0]
+    assert 1 < ratio < 1.8 if model.method == "geometric" else 0.8 < ratio < 1.25
 
 
 def test_it_says_what_to_keep(model):

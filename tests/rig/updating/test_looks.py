@@ -181,3 +181,28 @@ def test_looks_with_two_poses_swapped_are_doubted_or_harmless(seed):
     assert result.doubts or miss_mm(result, cell) < 2.5 * result.expected_mm
     for name, camera in model.cameras.items():
         assert result.cameras[name].lens.fx_px == pytest.approx(camera.lens.fx_px, rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["lone", "wrist", "mixed", "light"])
+@pytest.mark.parametrize("factor", [1e-3, 1e3])
+def test_looks_in_another_unit_are_doubted_and_the_result_can_be_saved(name, factor, tmp_path):
+    cell, model = invested(name)
+    rows = cell.record(cell.poses(8))
+    wrong = rows.replace(position_mm=factor * rows.position_mm)
+    psom.save(rig.adapt(model, wrong, target_untouched=True), tmp_path / "model.npz")
+    assert psom.load(tmp_path / "model.npz").doubts
+
+
+def test_a_small_slip_beside_knocks_is_found_or_counted_in_the_expected_error():
+    doubted = 0
+    for seed in range(20):
+        cell, model = invested("lone")
+        random = cell.random = np.random.default_rng(seed)
+        cell.fixed["cam"] = cell.fixed["cam"] @ pose(
+            random.normal(0, 0.5, 3), random.normal(0, 3, 3)
+        )
+        cell.mount = cell.mount @ pose(shift_mm=random.normal(0, 3, 3))
+        restored = rig.adapt(model, looks(cell, model, 3))
+        assert restored.doubts or miss_mm(restored, cell) < 2.5 * restored.expected_mm
+        doubted += bool(restored.doubts)
+    assert doubted <= 4
