@@ -220,11 +220,7 @@ class RigModel:
 
     def widened(self, covariances: Mapping[str, Floats]) -> "RigModel":
         """With these cameras' poses less sure by a step of this covariance."""
-        return (
-            self.believing(self.believing(self.belief).moved({}, covariances).belief)
-            if covariances
-            else self
-        )
+        return self.believing(self.belief).moved({}, covariances) if covariances else self
 
     def moved(self, values: Values, covariances: Mapping[str, Floats]) -> "RigModel":
         """With new poses or lags, and by camera the covariance (6, 6) of that pose's measurement.

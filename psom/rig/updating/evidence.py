@@ -125,11 +125,10 @@ class Evidence:
     def along(self, block: str) -> Floats:
         return self.whitened[:, self.looks.model.belief.columns[block]]
 
-    def gain(self, block: str) -> Floats:
-        """How far whitened residuals step a block within the model's own uncertainty."""
-        belief = self.looks.model.belief
-        whitened = self.whitened[:, : len(belief.covariance)]
-        return belief.covariance[belief.columns[block]] @ whitened.T
+    def drift_gain(self, name: str) -> Floats:
+        """How far whitened residuals step a camera, within the drift that the model allows it."""
+        drift = self.looks.model.remeasured.get(name, np.zeros((6, 6)))
+        return drift @ self.along(self.looks.pose_of(name)).T
 
     def offset(self, block: str) -> Floats:
         """The step from the value here to the model's."""

@@ -31,6 +31,7 @@ from psom.rig.model.changes import (
 from psom.rig.model.expected_error import error_per_step
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import NONE, Values
+from psom.rig.solver.factors import plus_diagonal
 from psom.rig.solver.hypotheses import linear_fits, probabilities
 from psom.rig.solver.uncertainty import ROUND_ERROR
 from psom.rig.thresholds import RIVAL, WRONG
@@ -191,7 +192,8 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
     shares = probabilities(np.array([each.cost for each in others]))
     for index, other in enumerate(others):
         sizes = [each.shift for mount, each in other.targets.items() if mount not in best.targets]
-        shares[index] *= other.bump == best.bump and max(sizes, default=0) <= SLIPPED.shift
+        alike = other.bump == best.bump and other.lenses.keys() == best.lenses.keys()
+        shares[index] *= alike and max(sizes, default=0) <= SLIPPED.shift
     rivals = np.array([other.account != best.account for other in others])
     if RIVAL < (together := shares[rivals].sum()) < _COVERED:
         shares[rivals] *= _COVERED / together
@@ -199,9 +201,11 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
         steps = Pose.stack([other.values[key] for key in best.values]).twist_from(chosen)
         spread = np.column_stack([other.spread, steps.ravel()])
         added += share * (spread @ spread.T - best.spread @ best.spread.T)
-    units = np.resize(SLIPPED.sd, len(added))
-    variances, axes = np.linalg.eigh(added / np.outer(units, units))
-    factor = units[:, None] * axes * np.sqrt(variances.clip(0))
+    # Only its positive part, judged against how well each direction is known already.
+    least = np.resize(SLIPPED.sd / 100, len(added)) ** 2
+    units = np.linalg.cholesky(plus_diagonal(best.spread @ best.spread.T, least))
+    variances, axes = np.linalg.eigh(np.linalg.solve(units, np.linalg.solve(units, added).T))
+    factor = units @ axes * np.sqrt(variances.clip(0))
     return factor @ factor.T
 
 
@@ -240,7 +244,8 @@ class _Space:
         self._rows = np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
         poses = [looks.pose_of(name) for name in looks.names]
         poses += [self._target(on_wrist) for on_wrist in self._mounts if model.is_oriented]
-        self._poses, self._taken_up = poses, np.vstack([evidence.gain(key) for key in poses]) @ rows
+        self._poses = poses
+        self._drifts = np.vstack([evidence.drift_gain(name) for name in looks.names]) @ rows
         self._linearised = Pose.stack([evidence.values[key] for key in poses])
         self._constant = evidence.log_determinant
         self.things = list(self._things())
@@ -303,9 +308,10 @@ class _Space:
         }
         bump = self._bumps[choice[-1]]
         both, count = np.column_stack([variables, factor]), 6 * len(self._poses)
-        # What a change leaves unexplained moves the poses too, as far as they were uncertain.
-        steps = both[:count] - self._taken_up[:, :-1] @ both
-        steps[:, 0] += self._taken_up[:, -1]
+        steps = both[:count].copy()
+        # What a change leaves unexplained is put down to drift, as far as that was expected.
+        steps[: len(self._drifts)] -= self._drifts[:, :-1] @ both
+        steps[: len(self._drifts), 0] += self._drifts[:, -1]
         if bump is not None:
             steps[self._spans["camera", bump.camera]] += both[self._spans["bump", bump]]
         poses = self._linearised.stepped(steps[:, 0].reshape(-1, 6))

@@ -58,7 +58,7 @@ class Account(NamedTuple):
         return self.looks.model.believing(self.updated.belief)
 
     def averaged(self) -> "Account":
-        """With what the looks leave undecided in the covariance, if they check the target at all."""
+        """If the looks check the target at all, what they leave undecided counts as error."""
         if self.looks.model.is_oriented:
             is_checked = self.looks.has_orientations(2)
         else:
