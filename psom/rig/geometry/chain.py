@@ -178,7 +178,8 @@ def _compact(links: Pose) -> Pose:
 
 def _turns(joints_deg: Floats, coupling: Floats) -> Floats:
     """(n, joints + 1, 3, 3): the turn before each link, which is none for the base."""
-    angles = np.radians(np.pad(joints_deg, ((0, 0), (1, 0))))
+    angles = np.zeros((len(joints_deg), joints_deg.shape[1] + 1))
+    angles[:, 1:] = np.radians(joints_deg)
     angles[:, 1:] += coupling * angles[:, :-1]
     return exp(angles[..., None] * np.eye(3)[2])
 
