@@ -46,10 +46,8 @@ def measure() -> Iterator[Measurement]:
 def _locating(located: TimedRig, count: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
     model, rows, z_mm, _ = located
     rows = rows[np.resize(np.arange(len(rows)), count)]
-    pixels, arguments = (
-        {n: seen.copy() for n, seen in rows.pixels.items()},
-        _arguments(located, rows),
-    )
+    pixels = {n: seen.copy() for n, seen in rows.pixels.items()}
+    arguments = _arguments(located, rows)
 
     def ours() -> object:
         found = rig.locate(model, pixels, **arguments)
@@ -121,10 +119,8 @@ def _projecting(located: TimedRig, count: int) -> Iterator[tuple[str, tuple[Any,
 
 
 def _clouds(located: TimedRig) -> tuple[Callable[[], Any], Callable[[], Any]]:
-    (name, camera), arguments = (
-        next(iter(located.model.cameras.items())),
-        _arguments(located, located.rows[:1]),
-    )
+    name, camera = next(iter(located.model.cameras.items()))
+    arguments = _arguments(located, located.rows[:1])
     del arguments["z_mm"]
     depth_mm = np.full(IMAGE_PX[::-1], np.nanmean(located.rows.pixels[name][:, 2]), np.uint16)
     uv = np.indices(depth_mm.shape, dtype=float)[::-1].reshape(2, -1, 1).transpose(1, 2, 0).copy()

@@ -112,10 +112,8 @@ def _misses(residuals: Residuals, camera: str) -> Floats:
 
 
 def _camera_table(residuals: Residuals) -> Table:
-    rows, with_depth = (
-        [],
-        [name for name, seen in residuals.rows.pixels.items() if seen.shape[1] > 2],
-    )
+    rows = []
+    with_depth = [name for name, seen in residuals.rows.pixels.items() if seen.shape[1] > 2]
     for camera, readings in residuals.readings.items():
         misses, unit = _known(_misses(residuals, camera)), _unit(residuals.rows, camera)
         figures = misses.sum() / max(len(misses), 1), misses.max(initial=0)

@@ -140,10 +140,8 @@ def _trials(
         return simulation.observe(where, at_mm.reshape(-1, 3), "adapt", faults=False).recording
 
     def adapted(model: Investment, where: Setup, at_mm: Floats) -> Outcome:
-        calibration, rows = (
-            adapt(model, observed(where, at_mm), aimed=True),
-            test if where is setup else bumped_test,
-        )
+        calibration = adapt(model, observed(where, at_mm), aimed=True)
+        rows = test if where is setup else bumped_test
         found = locate(calibration, rows.pixels)
         warned = bool(calibration.doubts or found.verdict.doubt)
         return _outcome(distances(found.position_mm, points_mm), calibration.expected_mm, warned)

@@ -130,10 +130,8 @@ def _proposed(fit: Adjustment, name: str) -> _Proposal:
     values = {key: value for key, value in posterior.values.items() if key != POSE_ERROR}
     free = {names.pose, POSE_ERROR, *[names.optics] * lone} & posterior.blocks.keys()
     parts = replace(term, robust=False).linearise(values, posterior.noises, free).parts
-    parts, in_time = (
-        [p for p in parts if names.pose in p.jacobians],
-        np.flatnonzero(frames.showing(name)),
-    )
+    parts = [p for p in parts if names.pose in p.jacobians]
+    in_time = np.flatnonzero(frames.showing(name))
 
     def joined(block: str) -> Floats:
         return np.concatenate([part.jacobians[block] for part in parts], axis=1)[in_time]

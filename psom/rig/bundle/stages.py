@@ -117,10 +117,8 @@ def _screened(fit: Adjustment) -> Adjustment:
 def _thinned(frames: Frames, most: int) -> Integers:
     """So many frames, spread over time and shared out among cameras that see different ones."""
     showing = [frames.showing(name) & frames.telling_visits for name in frames.readings]
-    picked, together = (
-        [np.flatnonzero(each) for each in showing],
-        np.flatnonzero(np.any(showing, 0)),
-    )
+    picked = [np.flatnonzero(each) for each in showing]
+    together = np.flatnonzero(np.any(showing, 0))
     if sum(map(len, picked)) > 1.5 * len(together):
         picked = [together]
     stops = frames.trajectory is None

@@ -186,10 +186,8 @@ class ViewStart(Start):
 
     def with_lenses(self, lenses: Sequence[Lens]) -> list[Self]:
         """Another focal length only scales the pixels, so all are resected at once."""
-        starts, (focal_px, _, *centre_px) = (
-            super().with_lenses(lenses),
-            lenses[len(lenses) // 2][:4],
-        )
+        starts = super().with_lenses(lenses)
+        focal_px, _, *centre_px = lenses[len(lenses) // 2][:4]
         zooms = np.array([focal_px / lens.fx_px for lens in lenses])[:, None, None, None]
         pixels = (centre_px + (self.readings[..., :2] - centre_px) * zooms).reshape(
             len(lenses) * len(self.used), -1, 2

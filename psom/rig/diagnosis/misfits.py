@@ -45,10 +45,8 @@ def set_aside_misfits(ledger: Ledger, fit: Adjustment, setup: str, strict: bool)
     for name, term in fit.terms.items():
         some, judged, outliers = _judged(fit, name)
         frames = fit.every_frame[some]
-        showing, misses = (
-            frames.showing(name),
-            row_medians(lengths_of(judged.residuals[..., term.sensor.parts[0][1]])),
-        )
+        showing = frames.showing(name)
+        misses = row_medians(lengths_of(judged.residuals[..., term.sensor.parts[0][1]]))
         causes = {
             int(f): _cause(ledger, fit, name, some[f])
             for f in np.flatnonzero(outliers)[:_MOST_EXPLAINED]

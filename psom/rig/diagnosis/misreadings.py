@@ -39,10 +39,8 @@ def refuse_misread(
     """
     if score <= start.surely_within:
         return
-    case, suspect = (
-        Case(ledger, frames, start.used, start.sensor),
-        suspect or score > start.suspect_from,
-    )
+    case = Case(ledger, frames, start.used, start.sensor)
+    suspect = suspect or score > start.suspect_from
     if confirmed and not suspect and start.sensor.target.is_placed:
         return
     tried = list(mistakes(case, Scope.THROUGHOUT | (Scope.IF_SUSPECT if suspect else Scope(0))))
@@ -80,10 +78,8 @@ def refuse_partly_misread(
     some = np.flatnonzero(among & frames.showing(sensor.name))
     case, judges = Case(ledger, frames, some, sensor), evenly(len(some), _JUDGES)
     first = case.frames.readings[sensor.name][case.frames.seen(sensor.name)][:, sensor.parts[0][1]]
-    tolerance, as_given = (
-        CLOSE_FIT * radius(first),
-        list(_candidates(sensor, case.frames, _SUBSETS)),
-    )
+    tolerance = CLOSE_FIT * radius(first)
+    as_given = list(_candidates(sensor, case.frames, _SUBSETS))
     if not as_given or any(
         (case.misses(case.frames, each) < tolerance).all() for each in as_given[:1]
     ):

@@ -157,10 +157,8 @@ def _quaternion_order(case: Case) -> Iterator[Mistake]:
         ([3, 0, 1, 2], "y", "qy,qz,qw,qx"),
     ):
         turned = Pose.from_quaternion(xyzw[case.frames.rows[:, 0]][:, order], position_mm)
-        cause, advice = (
-            f"the quaternion has {first} first",
-            f"Name the columns that are now qx,qy,qz,qw {columns}",
-        )
+        cause = f"the quaternion has {first} first"
+        advice = f"Name the columns that are now qx,qy,qz,qw {columns}"
         yield Mistake(Code.QUATERNION_ORDER, cause, case.at_poses(turned), f"{advice}.")
         both = f"{cause}, and {mount}", case.at_poses(turned.inverse()), f"{advice}, and {remedy}."
         yield Mistake(Code.QUATERNION_ORDER, *both)
@@ -215,10 +213,8 @@ def _out_of_step(case: Case) -> Iterator[Mistake]:
     every = case.every_frame
     row = "frame" if case.sensor.target.has_points else "row"
     for step in (1, -1, 2, -2, 3, -3) if every.trajectory is None else ():
-        rows, side = (
-            f"{_STEPS[abs(step)]} {row}{'s' * (abs(step) > 1)}",
-            "before" if step > 0 else "after",
-        )
+        rows = f"{_STEPS[abs(step)]} {row}{'s' * (abs(step) > 1)}"
+        side = "before" if step > 0 else "after"
         cause = (
             f"the readings of {case.sensor.name!r} are {rows} out of step with the poses (each "
             f"belongs {f'to the {row}' if abs(step) == 1 else rows} {side})"

@@ -103,10 +103,8 @@ def with_drift_to_come(
     for on_wrist in model.mounts if model else [False]:
         names = model.names_on(on_wrist) if model else calibration.camera_names
         own_mm = {name: drifts[name].error_mm for name in names if name in drifts}
-        drift_mm, rest_mm = (
-            float(np.linalg.norm([*own_mm.values()])),
-            calibration.accuracy(on_wrist).expected_mm,
-        )
+        drift_mm = float(np.linalg.norm([*own_mm.values()]))
+        rest_mm = calibration.accuracy(on_wrist).expected_mm
         if drift_mm > rest_mm:
             culprits = [name for name, mm in own_mm.items() if mm >= max(own_mm.values()) / 2]
             text = (

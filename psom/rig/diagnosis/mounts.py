@@ -77,10 +77,8 @@ def _needs_a_measurement(
     motion, where = "The tool does not turn", ""
     if len(unknown) + len(directions.measured) == 1:
         axis = point_text(unknown[0] * np.sign(unknown[0, lengths.argmax()]), "", 2)
-        motion, where = (
-            f"The tool turns about one axis only, {axis} in {holder}",
-            " along that axis",
-        )
+        motion = f"The tool turns about one axis only, {axis} in {holder}"
+        where = " along that axis"
     carried = "the camera" if on_wrist else "the target"
     return (
         f"{motion}, so the poses cannot show where {_WHAT[on_wrist]} sits{where}, nor where the "

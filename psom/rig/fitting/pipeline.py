@@ -168,10 +168,8 @@ def fit(
         residuals, scores, floor = rows.residuals, model.scores, None
     else:
         calibrated = _of_flange_poses(rows) if flange else light.calibrate(rows, method)
-        (model, more), (_, residuals, scores, floor) = (
-            _judged(rows, calibrated, measured_mm),
-            calibrated,
-        )
+        model, more = _judged(rows, calibrated, measured_mm)
+        _, residuals, scores, floor = calibrated
         notes += [*more, *scatter.contradicted_lenses(rows.fits[0][1], given)]
     if given and model.method not in (light.REGULARISED, HAND_EYE):
         text = f"The method {model.method!r} takes no given lens, so none was used."
@@ -223,10 +221,8 @@ def _judged(
     # A wrist camera's points may all lie near its axis, so its distance counts too.
     sizes_mm = [np.ptp(model.region_mm(model.mounts[0]), axis=0)]
     sizes_mm += [model.values[model.sensors[n].names.pose].translation_mm for n in model.wrist]
-    diagonal_mm, loose = (
-        float(np.linalg.norm(sizes_mm, axis=1).max()),
-        scatter.loose_arm(model, floor),
-    )
+    diagonal_mm = float(np.linalg.norm(sizes_mm, axis=1).max())
+    loose = scatter.loose_arm(model, floor)
     too_large = [] if unknown else scatter.useless(calibration.expected_mm, diagonal_mm, loose)
     notes += [loose] if loose and not too_large else []
     doubts = *rows.doubts, *scatter.inverted_sensors(fit), *unknown, *too_large

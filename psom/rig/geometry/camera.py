@@ -154,11 +154,9 @@ class Optics(NamedTuple):
         zoom, aspect, right, down, *distortion, gain, offset_mm = offsets.tolist()
         fx, fy, cx, cy = self.lens[:4]
         bent = [own + more for own, more in zip(self.lens[4:9], distortion, strict=True)]
-        zoom, aspect, gain = (
-            max(1 + zoom, _LEAST_ZOOM),
-            min(aspect, _MOST_LOG),
-            min(gain, _MOST_LOG),
-        )
+        zoom = max(1 + zoom, _LEAST_ZOOM)
+        aspect = min(aspect, _MOST_LOG)
+        gain = min(gain, _MOST_LOG)
         pinhole = fx * zoom, fy * zoom * math.exp(aspect), cx + fx * right, cy + fx * down
         depth = (self.depth[0] * math.exp(gain), self.depth[1] + offset_mm) if self.depth else ()
         return Optics(Lens._make([*pinhole, *bent, *self.lens[9:]]), depth)

@@ -88,10 +88,8 @@ def flange_function(model: RigModel, mount: Records) -> Callable[[Floats, Floats
                 f"The model learned an arm of {len(links) - 1} joints, but the rows have "
                 f"{joints_deg.shape[1]}. Give the same joints as in its recording, or none."
             )
-        out, memory = (
-            np.empty((-(-len(position_mm) // LANES), FLANGE_ROWS, LANES)),
-            np.empty(scratch),
-        )
+        out = np.empty((-(-len(position_mm) // LANES), FLANGE_ROWS, LANES))
+        memory = np.empty(scratch)
         _real_flanges(mount, polynomials, links, position_mm, quaternion, joints_deg, out, memory)
         return out
 
@@ -174,17 +172,13 @@ def _real_flanges(
 
         share, beyond_mm2 = powers_at(mount, anchor, scratch)
         usual = matrix(mount.usual)
-        x, y, z = (
-            product(usual, rotation[0]),
-            product(usual, rotation[1]),
-            product(usual, rotation[2]),
-        )
+        x = product(usual, rotation[0])
+        y = product(usual, rotation[1])
+        z = product(usual, rotation[2])
         sines = z[1] - y[2], x[2] - z[0], y[0] - x[1]
         store_vector(after(scratch, polynomials.shape[1] - 3), times(0.5 * share, sines))
-        turn, shift = (
-            polynomial(polynomials, _TURN, scratch),
-            polynomial(polynomials, _SHIFT, scratch),
-        )
+        turn = polynomial(polynomials, _TURN, scratch)
+        shift = polynomial(polynomials, _SHIFT, scratch)
         shift_mm2 = uncorrected_variance(mount.shift_size[0], share, beyond_mm2)
         turn_rad2 = uncorrected_variance(mount.turn_size[0], share, beyond_mm2)
         if has_joints:

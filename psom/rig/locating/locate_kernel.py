@@ -114,11 +114,9 @@ def _undistorted(sensor: Any, u: Lanes, v: Lanes, ray: Rows, afresh: bool) -> tu
         centred, slopes, _ = distort(optics, x, y)
         (ux, uy), (vx, vy) = slopes
         du, dv, scale = u - centred[0], v - centred[1], 1.0 / (ux * vy - uy * vx)
-        x, y, steps_left = (
-            x + scale * (vy * du - uy * dv),
-            y + scale * (ux * dv - vx * du),
-            steps_left - 1,
-        )
+        x = x + scale * (vy * du - uy * dv)
+        y = y + scale * (ux * dv - vx * du)
+        steps_left = steps_left - 1
         far = du * du + dv * dv > _UNDISTORTED_PX**2
         if not steps_left or not any_lane(far):
             break

@@ -21,11 +21,9 @@ from psom.rig.model.expected_error import Accuracy
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.uncertainty import ROUND_ERROR
 
-NO_PLANES, NO_FLANGES, NO_JOINT_MAP = (
-    np.empty((0, 4)),
-    np.empty((0, FLANGE_ROWS, LANES)),
-    np.empty(0),
-)
+NO_PLANES = np.empty((0, 4))
+NO_FLANGES = np.empty((0, FLANGE_ROWS, LANES))
+NO_JOINT_MAP = np.empty(0)
 
 # The key in `Calibration.prepared` of an earlier calibration that differs only slightly.
 LIKE = "like"
@@ -100,10 +98,8 @@ class Mount:
         moved, sensors = copy(self), self.packed.sensors.copy()
         for index, name in enumerate(self.sizes):
             mount2cam = model.mount2cam(name)
-            sensors["rotation"][index], sensors["translation"][index] = (
-                mount2cam.rotation,
-                mount2cam.translation_mm,
-            )
+            sensors["rotation"][index] = mount2cam.rotation
+            sensors["translation"][index] = mount2cam.translation_mm
         moved.model, moved.packed = model, self.packed._replace(sensors=sensors)
         return moved
 

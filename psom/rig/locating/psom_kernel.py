@@ -141,25 +141,21 @@ def locate_rows(
         for _ in range(_MOST_STEPS):
             at = _polynomial(model, start, x, y, z, values, YES)
             xx, xy, xz, yy, yz = splat(0.0), splat(0.0), splat(0.0), splat(0.0), splat(0.0)
-            zz, gx, gy, gz, cost = (
-                splat(model[FLAT]),
-                splat(0.0),
-                splat(0.0),
-                splat(0.0),
-                splat(0.0),
-            )
+            zz = splat(model[FLAT])
+            gx = splat(0.0)
+            gy = splat(0.0)
+            gz = splat(0.0)
+            cost = splat(0.0)
             for index in range(size):
                 own = after(values, 4 * index)
                 residual = model[HEAD + index] * load(seen, index) - load(own, 0)
                 a, b, c = load(own, 1), load(own, 2), load(own, 3)
-                xx, xy, xz, yy, yz, zz = (
-                    xx + a * a,
-                    xy + a * b,
-                    xz + a * c,
-                    yy + b * b,
-                    yz + b * c,
-                    zz + c * c,
-                )
+                xx = xx + a * a
+                xy = xy + a * b
+                xz = xz + a * c
+                yy = yy + b * b
+                yz = yz + b * c
+                zz = zz + c * c
                 gx, gy, gz = gx + a * residual, gy + b * residual, gz + c * residual
                 cost += residual * residual
             ixx, ixy, ixz = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
@@ -176,11 +172,9 @@ def locate_rows(
                 break
         at, variance = _polynomial(model, at, x, y, z, position, YES), splat(0.0)
         for axis in range(3):
-            a, b, c = (
-                load(position, 4 * axis + 1),
-                load(position, 4 * axis + 2),
-                load(position, 4 * axis + 3),
-            )
+            a = load(position, 4 * axis + 1)
+            b = load(position, 4 * axis + 2)
+            c = load(position, 4 * axis + 3)
             variance += a * (ixx * a + 2.0 * (ixy * b + ixz * c)) + b * (iyy * b + 2.0 * iyz * c)
             variance += izz * c * c
         store(results, 0, where(inside & ~moving, cost - dx * gx - dy * gy - dz * gz, np.inf))

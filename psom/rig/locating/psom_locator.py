@@ -109,10 +109,8 @@ class PsomLocator:
         if any(np.shape(real_array(repr(n), v))[-1:] == (POSE_SIZE,) for n, v in known.items()):
             raise no_camera_model(calibration, "move an object's pose into the base frame")
         if z_mm is not None:
-            known[POSITION], sigma[POSITION] = (
-                [np.nan, np.nan, z_mm],
-                np.full(3, self._mm_per_px / 100),
-            )
+            known[POSITION] = [np.nan, np.nan, z_mm]
+            sigma[POSITION] = np.full(3, self._mm_per_px / 100)
         elif self._freedom < 0:
             raise too_few_pixels(known, calibration.camera_names)
         own_joints = self._joints and calibration.joint_map is None

@@ -76,11 +76,9 @@ def store_sensitivities(sensor: Any, point: Vector, gains: Matrix, out: Rows) ->
             store_vector(zoom, plus_times(load_vector(zoom), local[2] * (-1 / optics[0]), gains[2]))
             store_vector(aspect, plus_times(load_vector(aspect), local[2] * -0.5, gains[2]))
     else:
-        along_x, along_y, along_z = (
-            times(gain, gains[0]),
-            times(gain, gains[1]),
-            times(gain, gains[2]),
-        )
+        along_x = times(gain, gains[0])
+        along_y = times(gain, gains[1])
+        along_z = times(gain, gains[2])
         store_vector(
             after(out, 18), combination(minus(zeros(), local), (along_x, along_y, along_z))
         )
@@ -102,10 +100,8 @@ def cameras_variance(covariance: Floats, sensitivities: Rows, first: int, end: i
     total = splat(0.0)
     for row in range(end - 1, first - 1, -2):
         above = max(row - 1, first)
-        own, other = (
-            load_vector(after(sensitivities, 3 * row)),
-            load_vector(after(sensitivities, 3 * above)),
-        )
+        own = load_vector(after(sensitivities, 3 * row))
+        other = load_vector(after(sensitivities, 3 * above))
         for_own = times(splat(covariance[row, row] / 2), own)
         for_other = times(splat(covariance[above, above] / 2), other)
         for column in range(first, above):

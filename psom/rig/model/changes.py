@@ -203,10 +203,8 @@ def _fitted(
         left = (flat[:, -1] - steps[:, 6:] @ flat[:, 6:-1].T).reshape(fits, rows, -1)
         left -= (steps[:, :6] @ flat[:, :6].T).reshape(fits, rows, -1) * after[..., None]
         squares = np.einsum("frs,frs->fr", left, left)
-        priors, volumes = (
-            np.vecdot(values, values),
-            log_volumes(np.asarray(np.linalg.cholesky(precision))),
-        )
+        priors = np.vecdot(values, values)
+        volumes = log_volumes(np.asarray(np.linalg.cholesky(precision)))
         if not noise_known:  # Each direction that the rows narrow tenfold takes about one value.
             freedom = np.maximum(count - np.minimum(volumes / np.log(10), width - 1), 1)
             variance = (np.vecdot(weights, squares) / freedom)[:, None] + 1e-6

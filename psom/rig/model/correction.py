@@ -121,10 +121,8 @@ class CorrectionTerms:
         along_mm = (position_mm - box.middle_mm) @ box.axes.T
         held_mm = held(along_mm, box.reach_mm)
         unit, beyond_mm = held_mm * box.units_per_mm, along_mm - held_mm
-        unit, beyond_mm2 = (
-            saturated(unit) if self.saturating else unit,
-            np.vecdot(beyond_mm, beyond_mm),
-        )
+        unit = saturated(unit) if self.saturating else unit
+        beyond_mm2 = np.vecdot(beyond_mm, beyond_mm)
         share = kept_share(beyond_mm2, box.fade_mm)
         values = self.monomials.at_unit(unit[:, : self.grid.span.ndim])
         return values * share[:, None], share, beyond_mm2

@@ -58,11 +58,9 @@ class Coverage(NamedTuple):
         poses = np.flatnonzero(seen.any(axis=1))
         frames, points_mm, seen = frames[poses], points_mm[poses], seen[poses]
         picked = (np.random.default_rng(0).random(seen.shape) * seen).argmax(axis=1)
-        probes_mm, flange, box = (
-            points_mm[np.arange(len(poses)), picked],
-            frames.flange2base,
-            robot.box,
-        )
+        probes_mm = points_mm[np.arange(len(poses)), picked]
+        flange = frames.flange2base
+        box = robot.box
         if on_wrist or seen.shape[1] > 1:  # A lone point's frames are only a sample of its own box.
             low_mm, high_mm = bounds_of(points_mm[seen] @ box.axes.T)
             box = Box((low_mm + high_mm) / 2 @ box.axes, box.axes, (high_mm - low_mm) / 2)
@@ -104,10 +102,8 @@ class CorrectionSizes(NamedTuple):
         sensors: Iterable[Sensor],
     ) -> "CorrectionSizes":
         at_mm, image = frames.flange2base.apply(robot.anchor_mm), {}
-        basis, own = (
-            robot.basis(frames.flange2base, frames.joints_deg),
-            belief.marginal([ROBOT_ERROR]),
-        )
+        basis = robot.basis(frames.flange2base, frames.joints_deg)
+        own = belief.marginal([ROBOT_ERROR])
         for sensor in sensors:
             if (error := sensor.names.image_error) in belief.means:
                 terms = per_image_error(robot.terms.at(at_mm), sensor.size)

@@ -99,10 +99,8 @@ def error_per_step(model: RigModel, on_wrist: bool) -> dict[str, Floats]:
     ):
         sensor = model.sensors[name]
         rotation = model.values[sensor.names.pose].rotation
-        per_local, levers_mm = (
-            gain @ jacobian @ rotation.T,
-            (probes_mm - sensor.pivot_mm) @ rotation.T,
-        )
+        per_local = gain @ jacobian @ rotation.T
+        levers_mm = (probes_mm - sensor.pivot_mm) @ rotation.T
         result[name] = np.concatenate([-per_local @ skew(levers_mm), per_local], axis=-1)
     return result
 

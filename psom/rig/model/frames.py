@@ -127,10 +127,8 @@ class Frames:
             return np.ones(len(self), bool)
         order = np.argsort(poses := self.distinct_poses(), kind="stable")
         first, end = (np.searchsorted(poses[order], poses[order], s) for s in ("left", "right"))
-        stride, rank = (
-            np.maximum((end - first - 1) / (MOST_VISITS - 1), 1),
-            np.arange(len(self)) - first,
-        )
+        stride = np.maximum((end - first - 1) / (MOST_VISITS - 1), 1)
+        rank = np.arange(len(self)) - first
         return (np.rint(np.rint(rank / stride) * stride) == rank)[np.argsort(order)]
 
     def only(self, kept: Mapping[str, Flags]) -> "Frames":

@@ -90,10 +90,8 @@ def joint_error_mm(recording: Recording, joints: PSOM | None) -> float:
 
     variances, modes = np.linalg.eigh(kernel(angles))
     middle_mm = position_mm.mean(axis=0)
-    loads, damped = (
-        modes.T @ (position_mm[picked] - middle_mm),
-        np.abs(variances) + _RIDGES[:, None],
-    )
+    loads = modes.T @ (position_mm[picked] - middle_mm)
+    damped = np.abs(variances) + _RIDGES[:, None]
     # Rounded or noisy joints need a ridge; the evidence picks it.
     costs = len(loads) * np.log((1 / damped) @ np.sum(loads**2, axis=1)) + np.log(damped).sum(
         axis=1

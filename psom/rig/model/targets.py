@@ -14,11 +14,9 @@ SHAPE_SIZE = 6
 _JUDGED = 400  # detections, by which a board is recognised
 # How each part of the shape moves a point, in x, y, z, x², y² and xy.
 _MOVES = np.zeros((6, 3, SHAPE_SIZE))
-_MOVES[:3, :, 0], _MOVES[:2, :2, 1], _MOVES[:2, :2, 2] = (
-    np.eye(3),
-    [[1, 0], [0, -1]],
-    [[0, 1], [1, 0]],
-)
+_MOVES[:3, :, 0] = np.eye(3)
+_MOVES[:2, :2, 1] = [[1, 0], [0, -1]]
+_MOVES[:2, :2, 2] = [[0, 1], [1, 0]]
 _MOVES[3:, 2, 3:] = np.diag([1.0, 1.0, 2.0])
 
 

@@ -362,10 +362,8 @@ def _linearise(s: Any, unsure: float, variance: float, vague_mm: float) -> None:
 @compiled
 def _predict(s: Any, k: int, elapsed_s: float, travel_mm: float) -> None:
     mean, covariance, kept = s["means"][k], s["covariances"][k], s["gain"]
-    creeping, staying = (
-        math.exp(-elapsed_s / _CREEP_LASTS_S),
-        math.exp(-travel_mm / _ERROR_LASTS_MM),
-    )
+    creeping = math.exp(-elapsed_s / _CREEP_LASTS_S)
+    staying = math.exp(-travel_mm / _ERROR_LASTS_MM)
     carried_s = _CREEP_LASTS_S * (1 - creeping)
     for i in range(6):
         mean[i] += carried_s * mean[RATE + i]

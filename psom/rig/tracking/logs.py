@@ -300,10 +300,8 @@ def _whole_frames(blocks: Iterator[Recording]) -> Iterator[tuple[Recording, bool
 
 def _joined(parts: list[Recording]) -> Recording:
     """With the last part's stretch of the robot's log, after what only the first one has."""
-    lines, logs = (
-        np.concatenate([p.lines for p in parts]),
-        [parts[0].robot_log, parts[-1].robot_log],
-    )
+    lines = np.concatenate([p.lines for p in parts])
+    logs = [parts[0].robot_log, parts[-1].robot_log]
     first, log = logs
     if (
         first is not None

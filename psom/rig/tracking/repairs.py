@@ -203,11 +203,9 @@ class Repairs:
         self._is_provisional = cause.doubt is not None and old.is_oriented
         offset_mm = self._light_offset_mm + best.offset_mm * (not old.is_oriented)
         for name in account.looks.names:
-            follower, names, placement = (
-                self._followers[name],
-                old.sensors[name].names,
-                before[name],
-            )
+            follower = self._followers[name]
+            names = old.sensors[name].names
+            placement = before[name]
             pose, covariance = placement.pose, placement.covariance
             if name in account.moved:
                 pose = best.values[names.pose]

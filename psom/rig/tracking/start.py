@@ -82,10 +82,8 @@ def _of_a_mount(model: RigModel, part: Accuracy, on_wrist: bool) -> dict[str, St
         return robot.basis(Pose(rotation, at_mm - rotation @ robot.anchor_mm))
 
     to_table, grid_mm, outside = _grid(robot.grid.span, robot.grid.lattice.bounds)
-    on_grid, unsure = (
-        basis(grid_mm, usual),
-        _UNSURE_BEYOND if model.is_oriented else _LIGHT_UNSURE_BEYOND,
-    )
+    on_grid = basis(grid_mm, usual)
+    unsure = _UNSURE_BEYOND if model.is_oriented else _LIGHT_UNSURE_BEYOND
     table = np.column_stack([on_grid @ values[ROBOT_ERROR], 1 + unsure * outside])
     middle = len(grid_mm) // 2
     turned = basis(grid_mm[[middle] * 3], exp(np.eye(3)) @ usual)
@@ -183,10 +181,8 @@ def _with_errors(
         starts.items(), jacobians, parts, sds, strict=True
     ):
         state, pose = start.state[0], pose_of(start.state["pose"][0])
-        per_local, levers_mm = (
-            jacobian @ pose.rotation.T,
-            (probes_mm - state["pivot"]) @ pose.rotation.T,
-        )
+        per_local = jacobian @ pose.rotation.T
+        levers_mm = (probes_mm - state["pivot"]) @ pose.rotation.T
         errors_mm = gain @ per_local @ transport(np.eye(3), levers_mm)[:, 3:]
         state["metric"] = np.mean(errors_mm.mT @ errors_mm, axis=0)
         noises_mm = sd / np.linalg.norm(per_local, axis=2).mean(axis=0)
@@ -194,10 +190,8 @@ def _with_errors(
         smooth = np.diag(np.append([shifts_mm[0] / size_mm] * 3, shifts_mm) ** 2)
         state["error"] = np.linalg.cholesky(smooth + own[name])
         first = np.zeros((len(DRIFTS), SIZE, SIZE))
-        first[:, :6, :6], first[:, ERROR:SHUTTER, ERROR:SHUTTER] = (
-            _POSE_SHARE**2 * smooth,
-            np.eye(6),
-        )
+        first[:, :6, :6] = _POSE_SHARE**2 * smooth
+        first[:, ERROR:SHUTTER, ERROR:SHUTTER] = np.eye(6)
         first[:, SHUTTER, SHUTTER] = _SHUTTER_SD_S**2
         first[:, RATE:ERROR, RATE:ERROR] = DRIFTS[:, 1, None, None] ** 2 * state["drift"]
         first[:, :6, :6] += _SINCE_THE_FIT_S * DRIFTS[:, 0, None, None] ** 2 * state["drift"]

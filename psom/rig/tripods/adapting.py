@@ -238,10 +238,8 @@ def _first_since_move(
     kept: Seen,
 ) -> int:
     """The first row after a move among the rows, or 0."""
-    at, sd = (
-        learner.workspace.span.coordinates(rows.position_mm),
-        total_error(learner.cameras[name]),
-    )
+    at = learner.workspace.span.coordinates(rows.position_mm)
+    sd = total_error(learner.cameras[name])
 
     def residuals(skill: PSOM) -> Floats:
         return rows.pixels - skill.evaluate(at, name)[name]

@@ -22,13 +22,11 @@ from psom.rig.solver.blocks import Linearisation, Noises, Rows, Values
 
 # The learned values. The landmark is distance * l / (1 - |l|^2), which reaches infinity: a camera
 # that is moved without being turned keeps a landmark there.
-_LANDMARK, _RAY, _LEAN, _HEIGHT, _AXIS = (
-    slice(0, 3),
-    slice(3, 5),
-    slice(5, 7),
-    slice(7, 8),
-    slice(8, 10),
-)
+_LANDMARK = slice(0, 3)
+_RAY = slice(3, 5)
+_LEAN = slice(5, 7)
+_HEIGHT = slice(7, 8)
+_AXIS = slice(8, 10)
 PRIOR_SD = np.array([0.5, 0.5, 0.5, 1, 1, 0.3, 0.3, 1, 0.5, 0.3])
 KINDS = ("aim", "aim", "height", "twist")
 COUNT = len(KINDS)

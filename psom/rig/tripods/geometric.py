@@ -135,10 +135,8 @@ class Tripod:
         )
         fits = solve_each(POSE, self.starts[starts], [seen, prior])
 
-        (values, jacobian), factors = (
-            self.constraints.at(fits.value),
-            covariance_factor(fits.precisions),
-        )
+        values, jacobian = self.constraints.at(fits.value)
+        factors = covariance_factor(fits.precisions)
         sd = np.linalg.norm(jacobian @ factors, axis=-1)
         narrowing = (
             -log_volumes(factors) - np.linalg.slogdet(fits.parts[1].jacobians[POSE]).logabsdet

@@ -200,10 +200,8 @@ def _accounted(
         if (bump := account.best.bump) is None:
             break
         name, later = bump.camera, account.looks.since(*bump)
-        line, count = (
-            rows.lines[later.frames.rows[bump.first, 0]],
-            int(later.frames.showing(name).sum()),
-        )
+        line = rows.lines[later.frames.rows[bump.first, 0]]
+        count = int(later.frames.showing(name).sum())
         placed = later.spare_values(name) >= SPARE_VALUES and later.can_place(name)
         since = account_of(later, known) if placed else None
         # One last look may be a wrong one, unless the camera is known to be loose.

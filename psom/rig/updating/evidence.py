@@ -66,11 +66,9 @@ class Evidence:
     @classmethod
     def of(cls, looks: Looks, values: Values, bumps: Sequence[Bump] = ()) -> "Evidence":
         model, frames = looks.model, len(looks.frames)
-        columns, size, free = (
-            model.belief.columns,
-            len(model.belief.covariance),
-            {*values, POSE_ERROR},
-        )
+        columns = model.belief.columns
+        size = len(model.belief.covariance)
+        free = {*values, POSE_ERROR}
         parts = [
             (name, part)
             for name, term in looks.terms.items()

@@ -197,10 +197,8 @@ class Looks:
         values = self.solved(starts, robust=True)
         own = np.sum((values[POSE_ERROR] / model.pose_error_sd) ** 2, axis=1)
         for name, term in self.terms.items():
-            scaled, seen = (
-                term.residuals(values) / term.sensor.noise(model.noises),
-                frames.seen(name),
-            )
+            scaled = term.residuals(values) / term.sensor.noise(model.noises)
+            seen = frames.seen(name)
             far = [gross(lengths_of(scaled[..., part])) for _, part in term.sensor.parts]
             stray = seen & (np.any(far, axis=0) | (own > 2 * chance_limit(6))[:, None])
             if 0 < stray.sum() <= MOST_STRAYS * seen.sum():

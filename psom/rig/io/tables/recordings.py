@@ -99,10 +99,8 @@ def read_blocks(
             yield from read_rows(table, EVERYTHING, cameras, complete=True, of_a_log=True)
             return
         blocks = read_rows(table, EVERYTHING - ROBOT, cameras, complete=True, of_a_log=True)
-        more, first = (
-            filter(len, read_rows(log, ROBOT | LABELS, {}, complete=True, of_a_log=True)),
-            [],
-        )
+        more = filter(len, read_rows(log, ROBOT | LABELS, {}, complete=True, of_a_log=True))
+        first = []
         for part in more:
             first.append(part)
             if sum(map(len, first)) >= _FIRST_POSES:

@@ -69,10 +69,8 @@ class Table:
     def block(self, text: str, line: int, variables: Mapping[str, list[Column]]) -> Block | None:
         """None if these lines hold no row."""
         columns = {column.place: column for part in variables.values() for column in part}
-        lines, split = (
-            line + np.arange(text.count("\n") + 1),
-            cache(partial(self._cells, text, line, columns)),
-        )
+        lines = line + np.arange(text.count("\n") + 1)
+        split = cache(partial(self._cells, text, line, columns))
         numbers = self._plain_numbers(text, len(lines), columns)
         if numbers is None:
             if not len(lines := split().lines):
