@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 from scipy.spatial import ConvexHull
 
 from psom.arrays import Floats, frozen
-from psom.errors import InputError
-from psom.sim.bullet import Client
+from psom.rig.io.meshes import read_mesh
 
 _RING = [(np.cos(angle), np.sin(angle)) for angle in np.linspace(0, 2 * np.pi, 16, endpoint=False)]
 
@@ -20,12 +18,13 @@ SPHERE = frozen([(x * across, y * across, z) for x, y in _RING for z, across in 
 
 
 def mesh_points(path: Path) -> Floats:
-    """Vertices (n, 3) in the file's units. OBJ is read here, as the Puma needs no PyBullet."""
-    rows = _obj_points(path) if path.suffix.lower() == ".obj" else _bullet_points(path)
-    with suppress(ValueError):
-        if rows:
-            return np.asarray_chkfinite(rows, dtype=float).reshape(len(rows), 3)
-    raise InputError(f"{path} holds no mesh that can be read. OBJ, binary STL and DAE can.")
+    """Vertices (n, 3) in the file's units. The Puma's OBJ files spare each process an import."""
+    if path.suffix.lower() == ".obj":
+        lines = (line.split() for line in path.read_bytes().splitlines())
+        with suppress(ValueError):
+            if rows := [words[1:4] for words in lines if words[:1] == [b"v"]]:
+                return np.asarray_chkfinite(rows, dtype=float).reshape(len(rows), 3)
+    return read_mesh(path)[0]
 
 
 def outermost(points: Floats) -> Floats:
@@ -51,18 +50,3 @@ def write_coarse_hulls(path: Path, clouds: Sequence[Floats]) -> None:
         lines += [f"f {i}//{i} {j}//{j} {k}//{k}" for i, j, k in anticlockwise]
         first += len(points)
     path.write_text("\n".join([*lines, ""]), encoding="ascii")
-
-
-def _obj_points(path: Path) -> list[list[bytes]]:
-    lines = (line.split() for line in path.read_bytes().splitlines())
-    return [words[1:4] for words in lines if words[:1] == [b"v"]]
-
-
-def _bullet_points(path: Path) -> list[list[float]]:
-    robot = ElementTree.fromstring(
-        '<robot name="mesh"><link name="mesh"><collision><geometry><mesh/></geometry></collision>'
-        "</link></robot>"
-    )
-    next(robot.iter("mesh")).set("filename", str(path))
-    client = Client()
-    return client.getMeshData(client.load(robot, path))[1]

@@ -11,27 +11,18 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from psom.arrays import Floats
-from psom.errors import InputError, unknown_name
+from psom.errors import InputError
 from psom.rig.geometry.poses import Pose
-from psom.rig.io.urdf import UrdfTree, urdf_bytes
+from psom.rig.io.urdf import urdf_bytes
+from psom.rig.io.urdf_arm import UrdfArm
 from psom.sim.bullet import METRES_PER_MM, data_folder
 from psom.sim.chain import SerialChain
 from psom.sim.convex import CUBE_CORNERS, Convex
 from psom.sim.meshes import CYLINDER, SPHERE, mesh_points
 from psom.sim.sections import PUMA_NAME, RobotSettings
 
-MAX_JOINTS = 12
-
 PUMA_FOLDER = Path(str(files("psom.assets").joinpath("puma560")))
-_JOINT_TYPES = ("revolute", "continuous", "prismatic")
 _ENDS = ("lower", "upper")
-
-
-class Mount(NamedTuple):
-    """The link of the chain that carries a URDF link, and where."""
-
-    link: int
-    part2link: Pose
 
 
 class Part(NamedTuple):
@@ -59,23 +50,12 @@ def _parsed(path: Path, content: bytes, flange: str, base_mm: tuple[float, ...])
     return Urdf(path, content, flange, np.array(base_mm))
 
 
-class Urdf(UrdfTree):
-    """An arm's file, stood at `base_mm`. Joints off the chain, such as a gripper's, stay at zero.
-
-    Attributes:
-        joint_names: of the chain's joints, from the base on.
-        mounts: by the name of each link in the file.
-    """
+class Urdf(UrdfArm):
+    """An arm's file, stood at `base_mm`. Joints off the chain, such as a finger's, stay at 0."""
 
     def __init__(self, path: Path, content: bytes, flange: str, base_mm: Floats) -> None:
-        super().__init__(path, content)
-        self.flange = flange or self._last_link(self.root)
-        if self.flange not in self._links:
-            raise InputError(f"{path}: {unknown_name('link', flange, self._links)}")
-        joints = self._joints_up_to(self.flange)
-        self.joint_names = tuple(joint.get("name", "") for joint in joints)
-        self.mounts = {self.root: Mount(0, Pose.shift(base_mm))}
-        self.chain = self._chain(self.root, joints)
+        super().__init__(path, content, flange, Pose.shift(base_mm))
+        self.chain = self._chain()
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
@@ -95,22 +75,14 @@ class Urdf(UrdfTree):
         shapes = b"".join(part.solid.vertices_mm.round(3).tobytes() for part in self.parts)
         return hashlib.sha256(ElementTree.tostring(self.robot) + shapes).hexdigest()[:12]
 
-    def mesh_path(self, mesh: Element) -> Path | None:
-        """A mesh's file. That of a ROS package is sought in the folders above the URDF."""
-        written = mesh.get("filename", "").removeprefix("file://")
-        _, is_package, name = written.rpartition("://")
-        folders = self.path.parents if is_package else [self.path.parent]
-        names = [name, name.partition("/")[2]] if is_package else [name]
-        return next((f / n for f in folders for n in names if (f / n).is_file()), None)
-
     def _surface_m(self, shape: Element) -> Floats:
         geometry = shape.find("geometry/*")
         if geometry is None:
             raise self._fault(f"a <{shape.tag}> has no geometry")
         if geometry.tag == "mesh":
-            if not (path := self.mesh_path(geometry)):
-                raise self._fault(f"the mesh {geometry.get('filename')} was not found")
-            return mesh_points(path) * self._numbers(geometry, "scale", 3, "1 1 1")
+            return mesh_points(self._found_mesh(geometry)) * self._numbers(
+                geometry, "scale", 3, "1 1 1"
+            )
         if geometry.tag == "box":
             return CUBE_CORNERS * self._numbers(geometry, "size", 3)
         if geometry.tag not in ("sphere", "cylinder", "capsule"):
@@ -122,52 +94,18 @@ class Urdf(UrdfTree):
         ball, half = radius * SPHERE, np.array([0, 0, length / 2])
         return np.vstack([ball - half, ball + half])
 
-    def _last_link(self, name: str) -> str:
-        """The file's last link on the arm's end, which is where moving joints end or fork."""
-        end = name
-        while len(onward := [each for each in self._children[name] if self._moves(each)]) == 1:
-            name = onward[0]
-            end = end if self._is_fixed(name) else name
-        rigid = set(self._below(end, fixed_only=True))
-        return [each for each in self._links if each in rigid][-1]
-
-    def _moves(self, name: str) -> bool:
-        return not all(map(self._is_fixed, self._below(name)))
-
-    def _joints_up_to(self, name: str) -> list[Element]:
-        joints: list[Element] = []
-        while (joint := self._joint_of.get(name)) is not None:
-            if not self._is_fixed(name):
-                if joint.get("type") not in _JOINT_TYPES or joint.find("mimic") is not None:
-                    raise self._fault(f"joint {joint.get('name')} must turn or slide by itself")
-                joints.insert(0, joint)
-            name = self._end(joint, "parent")
-        if not 1 <= len(joints) <= MAX_JOINTS:
-            raise self._fault(
-                f"{len(joints)} joints move the link {self.flange}, not 1 to {MAX_JOINTS}; "
-                "name the end of the arm in robot.flange"
-            )
-        return joints
-
-    def _chain(self, root: str, joints: list[Element]) -> SerialChain:
-        joint2parent = []
-        for name in [*self._below(root)][1:]:
-            joint = self._joint_of[name]
-            link, parent2link = self.mounts[self._end(joint, "parent")]
-            self.mounts[name] = Mount(link, parent2link @ self._origin(joint))
-            if joint in joints:
-                joint2parent.append(self.mounts[name].part2link)
-                self.mounts[name] = Mount(link + 1, Pose.shift(np.zeros(3)))
+    def _chain(self) -> SerialChain:
+        joints = self.chain_joints
         masses_kg, moments = np.zeros(len(joints) + 1), np.zeros((len(joints) + 1, 3))
-        for name, (link, part2link) in self.mounts.items():
+        for name, (link, part2link, _) in self.mounts.items():
             for inertial in self._links[name].findall("inertial"):
                 (mass_kg,) = self._numbers(inertial.find("mass"), "value", default="0")
                 masses_kg[link] += mass_kg
                 moments[link] += mass_kg * (part2link @ self._origin(inertial)).translation_mm
         return SerialChain(
-            Pose.stack(joint2parent),
-            np.array([self._axis(joint) for joint in joints]),
-            np.array([joint.get("type") == "prismatic" for joint in joints]),
+            self.joint2parent,
+            self.axes,
+            self.slides,
             np.array([self._limits_deg(joint) for joint in joints]),
             self.mounts[self.flange].part2link,
             masses_kg,

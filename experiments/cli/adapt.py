@@ -30,6 +30,8 @@ def adapt(
             "model was made. Without this, a look that nothing checks is a doubt.",
         ),
     ] = False,
+    images: options.Images = None,
+    robot: options.Robot = None,
     as_json: options.AsJson = False,
     column: options.Columns = None,
     length_unit: options.LengthUnit = None,
@@ -38,7 +40,7 @@ def adapt(
     rotation: options.Rotation = None,
     poses: options.Poses = None,
 ) -> None:
-    """Recalibrate moved cameras from one look at a board, or from a few points of a light.
+    """Recalibrate moved cameras from one look at a board or at the arm, or from a light.
 
     It tells how far each camera and the target moved. Blank pixels leave a camera as it was.
     Exits with 1 if the result must not be trusted, and
@@ -47,14 +49,17 @@ def adapt(
     from psom import load, rig, save
     from psom.experiments.fitting.summary import about_the_tool
     from psom.files import refuse_overwriting
-    from psom.rig.calibration import adaptable, camera_sizes
+    from psom.rig.calibration import adaptable
     from psom.rig.model.frames import Frames
 
-    refuse_overwriting([out], [model, observations, poses])
+    refuse_overwriting([out], [model, observations, poses, robot])
+    sources = options.image_sources(images, [out])
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     earlier = adaptable(load(model), str(model))
-    rows = rig.read_recording(observations, reading, camera_sizes(earlier), poses)
-    result = rig.adapt(earlier, rows, aimed=aimed, target_untouched=target_untouched)
+    rows = options.observed_rows(observations, reading, earlier, poses, bool(sources))
+    result = rig.adapt(
+        earlier, rows, aimed=aimed, target_untouched=target_untouched, images=sources, robot=robot
+    )
     save(result, out)
     if as_json:
         fields = (
@@ -77,9 +82,10 @@ def adapt(
         }
         options.print_json({name: getattr(result, name) for name in fields} | found)
     else:
+        looks = len(Frames.of((sources and result.observations) or rows))
         typer.echo(
             f"Adapted the {result.method} model from "
-            f"{counted(len(Frames.of(rows)), 'look' if result.hand_eye else 'observation')}. "
+            f"{counted(looks, 'look' if result.hand_eye else 'observation')}. "
             f"Expected error: {length_text(result.expected_mm)}.{about_the_tool(result)}"
         )
     options.report_notes(result.notes)

@@ -21,6 +21,8 @@ def check(
             metavar="MM", help="The largest mean error, or shift of a camera's view, that passes."
         ),
     ],
+    images: options.Images = None,
+    robot: options.Robot = None,
     as_json: options.AsJson = False,
     column: options.Columns = None,
     length_unit: options.LengthUnit = None,
@@ -34,12 +36,12 @@ def check(
     Give fresh observations, not those that it was adapted from. Exits with 1 if it fails.
     """
     from psom import rig
-    from psom.rig.calibration import camera_sizes
 
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     calibration = options.load_calibration(model)
-    rows = rig.read_recording(observations, reading, camera_sizes(calibration), poses)
-    result = rig.check(calibration, rows, tolerance)
+    sources = options.image_sources(images, [])
+    rows = options.observed_rows(observations, reading, calibration, poses, bool(sources))
+    result = rig.check(calibration, rows, tolerance, images=sources, robot=robot)
     if as_json:
         cameras = {name: camera._asdict() for name, camera in result.cameras.items()}
         options.print_json(vars(result) | {"cameras": cameras, "moved": result.moved})
@@ -50,12 +52,12 @@ def check(
 
 
 def _text(result: "Check") -> str:
-    count = int((result.errors_mm >= 0).sum())
+    count = int((result.errors_mm >= 0).sum()) or len(result.errors_mm)
     lines = [
         f"{'PASS' if result.passed else 'FAIL'}: mean error {length_text(result.mean_mm)} over "
         f"{counted(count, 'observation')}; the tolerance is {result.tolerance_mm:g} mm."
     ]
-    if count > 1:
+    if count > 1 and result.worst_line:
         lines.append(f"Worst: {length_text(result.worst_mm)} on line {result.worst_line}.")
     if not math.isnan(result.joints_mm):
         lines.append(f"Joints: mean error {length_text(result.joints_mm)}.")

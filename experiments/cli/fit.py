@@ -52,6 +52,8 @@ def fit(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an HTML page of the residuals.")
     ] = None,
+    images: options.Images = None,
+    robot: options.Robot = None,
     as_json: options.AsJson = False,
     column: options.Columns = None,
     length_unit: options.LengthUnit = None,
@@ -60,13 +62,14 @@ def fit(
     rotation: options.Rotation = None,
     poses: options.Poses = None,
 ) -> None:
-    """Learn a model from flange poses with a target, or from a light at known positions."""
+    """Learn a model from flange poses with a target, from a light, or from images of the arm."""
     from psom.rig.io.tables.recordings import read_recording
 
     lenses = dict(each.partition("=")[::2] for each in lens or ())
     for name in (name for name, path in lenses.items() if not path):
         raise InputError(f"--lens takes NAME=FILE, such as left=left.yaml, not {name!r}.")
-    refuse_overwriting([out, report], [recording, poses, *lenses.values()])
+    refuse_overwriting([out, report], [recording, poses, robot, *lenses.values()])
+    sources = options.image_sources(images, [out, report])
     if report is not None and report.resolve() == out.resolve():
         raise InputError(f"{out} cannot be both the model and the report.")
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
@@ -77,7 +80,13 @@ def fit(
     from psom.rig.fitting.pipeline import fit as fit_recording
 
     result = fit_recording(
-        rows, method and method.lower(), wrist=wrist or (), lenses=lenses, target_mm=target_mm
+        rows,
+        method and method.lower(),
+        wrist=wrist or (),
+        lenses=lenses,
+        target_mm=target_mm,
+        images=sources,
+        robot=robot,
     )
     with ExitStack() as unless_saving_fails:
         if report is not None:

@@ -12,9 +12,10 @@ from psom.errors import InputError
 from psom.wording import counted
 
 if TYPE_CHECKING:
-    from psom.rig.calibration import Calibration
+    from psom.rig.calibration import Calibration, Investment
     from psom.rig.io.tables.options import TableOptions
     from psom.rig.locating.streaming import Summary
+    from psom.rig.recording import Recording
 
 Columns = Annotated[
     list[str] | None,
@@ -61,6 +62,55 @@ TableOutput = Annotated[
     Path | None,
     typer.Option("--out", "-o", metavar="FILE", help="Write the CSV here, not to stdout."),
 ]
+Images = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=FOLDER_OR_VIDEO",
+        help="A fixed camera's photographs of the arm, paired with the table's poses. May be "
+        "repeated.",
+    ),
+]
+Robot = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="URDF", help="The arm with its meshes. A model keeps it once it is given."
+    ),
+]
+
+
+def image_sources(images: list[str] | None, outputs: list[Path | None]) -> dict[str, str]:
+    """By camera. None of them may be among the outputs."""
+    from psom.files import refuse_overwriting
+
+    sources = dict(each.partition("=")[::2] for each in images or ())
+    if len(sources) < len(images or ()) or not all([*sources, *sources.values()]):
+        raise InputError(
+            "--images takes NAME=FOLDER_OR_VIDEO, such as left=left.mp4, once a camera."
+        )
+    refuse_overwriting(outputs, [*sources.values()])
+    if folders := [at for at in sources.values() if Path(at).is_dir()]:
+        from psom.rig.detection.image_files import image_files
+
+        refuse_overwriting(outputs, [*image_files(folders)])
+    return sources
+
+
+def observed_rows(
+    path: Path,
+    reading: "TableOptions",
+    model: "Calibration | Investment",
+    poses: Path | None,
+    with_images: bool,
+) -> "Recording":
+    """Beside photographs of the arm, the table needs no pixel columns."""
+    from psom.rig.calibration import camera_sizes
+    from psom.rig.io.tables.recordings import read_recording
+
+    if with_images:
+        rows = read_recording(path, reading, poses=poses)
+        if {*rows.cameras} <= camera_sizes(model).keys():
+            return rows
+    return read_recording(path, reading, camera_sizes(model), poses)
 
 
 def table_options(

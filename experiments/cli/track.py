@@ -35,10 +35,12 @@ def track(
         list[str] | None,
         typer.Option(
             metavar="NAME=FOLDER_OR_VIDEO",
-            help="A fixed camera's views of the room; the first is of when the model was right. "
-            "May be repeated.",
+            help="A fixed camera's views of the room, and of the arm if the model knows it and the "
+            "log has joints. Without the arm, the first is of when the model was right. May be "
+            "repeated.",
         ),
     ] = None,
+    robot: options.Robot = None,
     report: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Also write an HTML page of the drift and the knocks."),
@@ -67,24 +69,18 @@ def track(
     from psom import rig
     from psom.files import refuse_overwriting
     from psom.models import save
-    from psom.rig.detection.image_files import image_files
     from psom.rig.tracking.logs import History, is_live
 
-    sources = dict(each.partition("=")[::2] for each in images or ())
-    if len(sources) < len(images or ()) or not all(sources.values()):
-        raise InputError(
-            "--images takes NAME=FOLDER_OR_VIDEO, such as left=left.mp4, once a camera."
-        )
-    refuse_overwriting([out, report], [model, log, poses, *sources.values()])
-    refuse_overwriting(
-        [out, report], [*image_files(at for at in sources.values() if Path(at).is_dir())]
-    )
+    sources = options.image_sources(images, [out, report])
+    refuse_overwriting([out, report], [model, log, poses, robot])
     if out is not None and report is not None and report.resolve() == out.resolve():
         raise InputError(f"{out} cannot be both the model and the report.")
     for path in filter(None, (out, report)):
         _refuse_unwritable(path)
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
-    tracker = rig.Tracker(options.load_calibration(model), target_untouched=target_untouched)
+    tracker = rig.Tracker(
+        options.load_calibration(model), target_untouched=target_untouched, robot=robot
+    )
     history, live, finished = History(), is_live(log), False
     # Under nohup, a hang-up is ignored already.
     stops = [getattr(signal, name) for name in _STOPS if hasattr(signal, name)]

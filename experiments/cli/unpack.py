@@ -49,24 +49,41 @@ def unpack(
             f"Wrote {out / 'poses.csv'}: {counted(result.poses, 'pose')} of {result.flange_frame} "
             f"in {result.robot_frame}{joints}"
         )
+    if command := _with_the_arm(result, out, robot):
+        typer.echo(f"Next, with the arm as the target:\n  {shlex.join(command)}")
     if result.cameras:
-        typer.echo("Next, with your own board:")
+        typer.echo(f"{'Or' if command else 'Next'}, with your own board:")
         for command in _next_commands(result, out):
             typer.echo(f"  {shlex.join(command)}")
     options.report_notes(result.notes)
 
 
+def _each(flag: str, paths: dict[str, Path]) -> list[str]:
+    return [word for name, path in paths.items() for word in (flag, f"{name}={path}")]
+
+
+def _with_the_arm(result: "Unpacked", out: Path, robot: Path | None) -> list[str]:
+    """Nothing unless the bag gave joints, a URDF, and a fixed camera with its lens."""
+    lenses = {
+        name: path
+        for name, path in result.lenses.items()
+        if name in result.cameras and name not in result.wrist
+    }
+    if not (lenses and result.joints and (urdf := robot or result.urdf)):
+        return []
+    images = _each("--images", {name: out / name for name in lenses})
+    inputs = [str(out / "poses.csv"), *images, *_each("--lens", lenses), "--robot", str(urdf)]
+    return ["psom", "fit", *inputs, "-o", "rig.npz"]
+
+
 def _next_commands(result: "Unpacked", out: Path) -> Iterator[list[str]]:
     from psom.rig.geometry.targets import DEFAULT_BOARD
 
-    def each(flag: str, paths: dict[str, Path]) -> list[str]:
-        return [word for name, path in paths.items() for word in (flag, f"{name}={path}")]
-
     recording = str(out / "recording.csv")
     detect = ["psom", "detect", *(str(out / name) for name in result.cameras)]
-    detect += ["--cameras", ",".join(result.cameras), *each("--depth", result.depth)]
+    detect += ["--cameras", ",".join(result.cameras), *_each("--depth", result.depth)]
     detect += ["--poses", str(out / "poses.csv")] * bool(result.poses)
     yield [*detect, "--board", DEFAULT_BOARD, "-o", recording]
     if result.poses:
         wrist = [word for name in result.wrist for word in ("--wrist", name)]
-        yield ["psom", "fit", recording, *wrist, *each("--lens", result.lenses), "-o", "rig.npz"]
+        yield ["psom", "fit", recording, *wrist, *_each("--lens", result.lenses), "-o", "rig.npz"]

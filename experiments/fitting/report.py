@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from psom.arrays import Floats, Integers
+from psom.experiments.fitting.outlines import outlines
 from psom.experiments.fitting.scene import MARKERS, scene
 from psom.experiments.fitting.summary import accuracy, headline, set_aside_groups
 from psom.experiments.report.page import Answer, Block, Heading, Picture, Table, Text, write_page
@@ -56,6 +57,9 @@ def _blocks(result: Fit) -> Iterator[Block]:
         *accuracy(result),
     ]
     yield Answer(first, [*rest, headline(result), *result.notes])
+    if result.arm_views:
+        yield Heading("The arm in the photographs")
+        yield from outlines(result.arm_views)
     if result.model.notes:
         yield Heading("When a tripod moves")
         yield from map(Text, result.model.notes)

@@ -10,7 +10,8 @@ from psom.rig.diagnosis.ledger import line_ranges
 from psom.rig.fitting.pipeline import Fit
 from psom.rig.model.coverage import TOOL_LEVER_MM
 from psom.rig.model.frames import Frames
-from psom.rig.updating.messages import look_advice
+from psom.rig.model.targets import Flange
+from psom.rig.updating.messages import look_advice, photograph_advice
 from psom.wording import counted, length_text, point_text
 
 _NOTABLE = 1.2  # times the expected error without a tool
@@ -29,11 +30,19 @@ def headline(result: Fit) -> str:
         links = "" if hand_eye.robot.chain is None else ", with an error for each link"
         cameras = [name + " (on the wrist)" * (name in hand_eye.wrist) for name in rows.cameras]
         frames = counted(len(Frames.of(rows)), "frame")
+        if _is_by_the_arm(result):
+            poses = counted(len(rows), "pose")
+            return f"Fitted the arm's outline at {poses}, seen by {', '.join(cameras)}."
         return f"Fitted {frames} of {setups}, seen by {', '.join(cameras)}{links}."
     return (
         f"Fitted {len(rows):,} rows of {setups}, seen by {', '.join(rows.cameras)}, "
         f"with the {result.method} method. Learned {joints}."
     )
+
+
+def _is_by_the_arm(result: Fit) -> bool:
+    hand_eye = getattr(result.model, "hand_eye", None)
+    return hand_eye is not None and isinstance(hand_eye.target(hand_eye.mounts[0]), Flange)
 
 
 def accuracy(result: Fit) -> list[str]:
@@ -55,9 +64,21 @@ def accuracy(result: Fit) -> list[str]:
             _region("The light was seen", model.region_mm),
         ]
     pixels = ", ".join(f"{name} {each:.2f} px" for name, each in result.held_out_px.items())
-    advice = []
+    advice: list[str] = []
     if model.rig_model is not None and model.next_pose is not None:
-        advice.append(look_advice(model.rig_model, model.next_pose, "after a move"))
+        advise = photograph_advice if _is_by_the_arm(result) else look_advice
+        advice.append(advise(model.rig_model, model.next_pose, "after a move"))
+    if result.arm_views:
+        shares = (f"{name} {each.support.share:.0%}" for name, each in result.arm_views.items())
+        advice.insert(0, f"Support of the arm's outline by the images' edges: {', '.join(shares)}.")
+    if _is_by_the_arm(result):
+        return [
+            f"Expected error: {length_text(model.expected_mm)}. It counts the errors of a usual "
+            f"lens calibration and URDF, which the images cannot show.{about_the_tool(model)}",
+            f"Held-out error of the outline, in images left out: {held_out} ({pixels}).",
+            _region("In the base frame, the flange was seen", model.region_mm),
+            *advice,
+        ]
     floor = f"detection noise alone leaves {length_text(result.floor_mm)}"
     return [
         f"Held-out error, on poses left out: {held_out}" + (f" ({pixels})." if pixels else "."),
@@ -142,6 +163,7 @@ def as_data(result: Fit) -> dict[str, Any]:
         **own,
         "region_mm": model.region_mm,
         "held_out_px": result.held_out_px,
+        "arm_support": {name: each.support.share for name, each in result.arm_views.items()},
         "lag_ms": dict(result.lag_ms),
         "drift_deg": result.drift_deg,
         "drift_mm": {name: drift.mm for name, drift in result.drifts.items()},

@@ -48,14 +48,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """An SVG from `figure_bytes`."""
+    """An SVG from `figure_bytes`, or an image of another `media_type`."""
 
-    svg: bytes
+    content: bytes
     caption: str
+    media_type: str = "image/svg+xml"
 
     @property
     def url(self) -> str:
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+        return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from psom.arrays import Flags, Floats
 from psom.core.metrics import distances
 from psom.errors import InputError
+from psom.experiments.studies import measured_arms
 from psom.experiments.studies.output import published
 from psom.experiments.trials.baselines import has_opencv
 from psom.rig.calibration import Calibration
@@ -45,7 +46,12 @@ def run(out: Path) -> str:
     if not has_opencv():
         raise InputError("The baselines need OpenCV: install psom[opencv].")
     folder = Path(os.environ["PSOM_DATA"])
-    tables = {"measured.csv": _of_positions(folder), "measured_poses.csv": _of_poses(folder)}
+    tables = {
+        "measured.csv": _of_positions(folder),
+        "measured_poses.csv": _of_poses(folder),
+        "measured_arms.csv": measured_arms.rows_of(folder),
+        "measured_masks.csv": measured_arms.rows_of_masks(folder),
+    }
     return "\n\n".join(published(rows, out / name) for name, rows in tables.items())
 
 

@@ -21,6 +21,7 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import bounds_of
 from psom.rig.learner import Keep, Learner
 from psom.rig.model.expected_error import Accuracy, accuracy_of
+from psom.rig.model.known_arm import KnownArm
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sampling import sampled, sampled_on
 from psom.rig.recording import JOINTS, POSITION, Recording
@@ -164,6 +165,7 @@ class Calibration(PSOM):
         lag_ms: how far each camera's stamps lag the robot's, where that is known.
         unsettled_mm: what each camera that may go on moving adds to `expected_mm`, until it is
             measured anew.
+        arm: the robot's joints and surfaces, if `fit` was given its URDF.
         moves, target_moves: what `adapt` found to have moved, by camera and by whether the target
             is in the room. A file keeps these only as notes.
     """
@@ -189,6 +191,7 @@ class Calibration(PSOM):
     moves: Mapping[str, Displacement]
     target_moves: Mapping[bool, Displacement]
     by_psom: bool
+    arm: KnownArm | None
 
     def __init__(
         self,
@@ -219,6 +222,7 @@ class Calibration(PSOM):
         moves: Mapping[str, Displacement] | None = None,
         target_moves: Mapping[bool, Displacement] | None = None,
         by_psom: bool = False,
+        arm: KnownArm | None = None,
     ) -> None:
         later = {"notes": notes, "next_mm": next_mm, "next_pose": next_pose}
         vars(self).update(
@@ -244,6 +248,7 @@ class Calibration(PSOM):
             moves=MappingProxyType(dict(moves or {})),
             target_moves=MappingProxyType(dict(target_moves or {})),
             by_psom=by_psom or rig_model is None,
+            arm=arm,
         )
         if lattice is not None or rig_model is None:
             super().__init__(lattice, weights)  # type: ignore[arg-type]  # It names what is wrong.

@@ -12,7 +12,8 @@ from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike, refuse_overwriting, replacing
 from psom.rig.bundle.stages import fit_camera
-from psom.rig.calibration import Calibration
+from psom.rig.calibration import Calibration, Displacement
+from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly, span_of
@@ -22,12 +23,14 @@ from psom.rig.io.tf_files import Frames, Link, UnplacedError
 from psom.rig.model.lights import optics_through
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor
+from psom.rig.model.targets import Flange
 from psom.rig.recording import POSITION
 from psom.rig.solver.uncertainty import mm_per_reading
 from psom.rig.thresholds import OFF_CENTRE
 from psom.wording import length_text
 
 _PROBES = 2000
+_URDF = "robot.urdf"
 _LAUNCH_FILES = {"cameras_ros1.launch": 1, "cameras_ros2.launch.xml": 2}
 # What stands for the two mounts while their frames have no name, and the flag that gives each one.
 _UNNAMED = {"robot base": "--robot-frame", "robot flange": "--flange-frame"}
@@ -89,7 +92,8 @@ def export(
         folder: made if it is absent. Earlier files of the same names are replaced.
         image_size: width and height in pixels, which a recording does not tell and ROS wants.
         robot_frame: what ROS calls the frame of the recorded positions. No frame is guessed: the
-            launch files are written only if each camera's parent has a name.
+            launch files are written only if each camera's parent has a name. If the model knows
+            the arm, and its URDF's root is that frame, it has that name.
         keep: a file that must not be replaced, such as the model's own.
         flange_frame: what ROS calls the frame whose poses were recorded.
         camera_sizes: by camera, a size that differs from `image_size`.
@@ -102,7 +106,13 @@ def export(
     if tf_static is None and (optical_frames or driver_frames):
         raise InputError("--optical-frame and --driver-frame need the frames in --tf-static.")
     frames = Frames() if tf_static is None else tf_files.read_frames(tf_static)
-    given = robot_frame or frames.robot_frame, flange_frame or frames.flange_frame
+    texts, links, root = {}, {}, None
+    if calibration.arm is not None:
+        from psom.rig.io.arm_files import corrected_urdf  # SciPy's rotations are slow to import.
+
+        texts[_URDF], root = corrected_urdf(calibration.arm.arm)
+        root = root if calibration.arm.arm.has_its_root_for_base else None
+    given = robot_frame or frames.robot_frame or root, flange_frame or frames.flange_frame
     mounts = [
         tf_files.frame_name(name) if name else unnamed
         for name, unnamed in zip(given, _UNNAMED, strict=True)
@@ -111,7 +121,6 @@ def export(
     sizes = _image_sizes(calibration, devices, image_size, camera_sizes or {})
     targets = _targets(calibration.hand_eye)
     names = camera_files.safe_names([*devices, *targets])
-    texts, links = {}, {}
     for name, (optics, mount2cam, on_wrist, *_) in devices.items():
         safe, size, mount = names[name], sizes.get(name, UNKNOWN_SIZE), mounts[on_wrist]
         texts[f"{safe}_opencv.yaml"] = camera_files.opencv_yaml(
@@ -191,7 +200,7 @@ def _mounted(model: RigModel, name: str) -> _Device:
 
 def _targets(model: RigModel | None) -> dict[str, tuple[Pose, float, bool]]:
     """Each target's pose on its holder, its scale, and whether wrist cameras see it."""
-    if model is None or not model.is_oriented:
+    if model is None or not model.is_oriented or isinstance(model.target(model.mounts[0]), Flange):
         return {}
     mounts = {sensor.on_wrist for sensor in model.sensors.values()}
     return {
@@ -369,13 +378,28 @@ def _notes(
     if any(device.optics and name not in sizes for name, device in devices.items()):
         yield "The image size is written as 0 by 0. ROS and Open3D need it: give --image-size W H."
     yield from unplaced
-    if not _targets(calibration.hand_eye):
+    if calibration.arm is not None:
+        yield _about_the_urdf(calibration.arm.arm)
+    if calibration.hand_eye is None or not calibration.hand_eye.is_oriented:
         yield (
             "The recorded positions are taken to be the light's own. If they were the flange's, "
             "the cameras are misplaced by the light's offset from it."
         )
     for name, lag_ms in calibration.lag_ms.items():
         yield f"The files leave out the lag of {name!r}: subtract {lag_ms:.1f} ms from its stamps."
+
+
+def _about_the_urdf(arm: Arm) -> str:
+    text = (
+        f"{_URDF} has the joints' origins as they were learned, which the cameras' files and their "
+        "loss leave out. Put it where the original is, so that it finds its meshes."
+    )
+    if not arm.has_its_root_for_base:
+        move = Displacement.of_target(Pose.shift(np.zeros(3)), arm.root2base)
+        text += (
+            f" Its root link lies {move} from the recorded poses' base, which the cameras are in."
+        )
+    return text
 
 
 def _mean_loss(calibration: Calibration, devices: Mapping[str, _Device]) -> float:

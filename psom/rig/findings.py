@@ -26,6 +26,7 @@ class Code(StrEnum):
     TARGET_SIZE = auto()
     FROZEN = auto()
     WRONG_LENS = auto()
+    OTHER_ROBOT = auto()
     # What a recording lacks.
     TOO_FEW_POSES = auto()
     TOO_LITTLE_ROTATION = auto()
@@ -36,6 +37,7 @@ class Code(StrEnum):
     UNRELATED_READINGS = auto()
     OUTLIERS = auto()
     LOOSE_ARM = auto()
+    ARM_NOT_FOUND = auto()
     LARGE_ERROR = auto()
     JOINTS = auto()
     EXTRAPOLATED = auto()

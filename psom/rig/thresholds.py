@@ -70,6 +70,14 @@ OTHER_UNIT = 4.0  # No printed size or depth is off by this factor, and every ot
 OFF_CENTRE = 0.15  # of an image, for a principal point; 1280 x 720 taken for 1920 x 1080 gives 0.17
 FROZEN_OVER_MM = 20.0  # Any camera's readings change when the flange moves this far.
 
+# The arm in photographs. Support is the share of its contour on an edge, beyond what chance gives.
+FEWEST_PHOTOGRAPHS, MOST_PHOTOGRAPHS = 2, 16  # to see what moves; beyond which nothing is gained
+SUPPORTED = 0.3  # Right poses have 0.4 to 0.85, and wrong ones up to 0.2.
+VIEW_SUPPORTED = 0.15  # A photograph with less does not show the arm where its joints put it.
+RIVAL_SUPPORT = 0.8  # of the best pose's, from which another makes it ambiguous
+COARSE_SHARE = 0.01  # of an arm's reach: what one photograph of it can be asked to place it to
+SAME_ARM_MM = 8.0  # A controller's own calibration moves the flange less far from its URDF's.
+
 # Time.
 ROW_S = 1 / 30  # what a row without a stamp is taken to last
 KNOWN_LAG_S = 0.02  # a standard deviation; a lag that is known less well is not reported

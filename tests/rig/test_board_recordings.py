@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from psom import rig
 from psom.errors import InputError
-from psom.rig.detection.frames import grey_frames
+from psom.rig.detection.frames import frames_of
 from psom.rig.detection.video import Video
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import as_board
@@ -136,7 +136,7 @@ def test_a_video_is_paired_with_the_robots_log_by_time(tmp_path):
 
     shots = [photograph(CHARUCO, BASE2CAM["a"] @ board_at(frame / 10)) for frame in range(6)]
     video = film(tmp_path / "cam.avi", [image for image, _ in shots])
-    assert [frame.time_s for frame in grey_frames(Video(video))] == pytest.approx(np.arange(6) / 10)
+    assert [frame.time_s for frame in frames_of(Video(video))] == pytest.approx(np.arange(6) / 10)
     stamps_s = np.arange(-0.1, 0.7, 0.03)
     log = flanges([board_at(time_s) for time_s in stamps_s]).replace(time_s=1.7e9 + stamps_s)
     found = rig.detect([video], ["cam"], board=CHARUCO, poses=log, every=2, start_s=[1.7e9])
@@ -162,7 +162,7 @@ def test_videos_of_a_light_share_rows_where_they_share_times(tmp_path):
 def test_stamps_in_names_are_times(tmp_path):
     for name in ("1700000001500000000", "1700000000250000000"):
         cv2.imwrite(str(tmp_path / f"{name}.png"), np.zeros((20, 20), np.uint8))
-    assert [frame.time_s for frame in grey_frames(tmp_path)] == [1700000000.25, 1700000001.5]
+    assert [frame.time_s for frame in frames_of(tmp_path)] == [1700000000.25, 1700000001.5]
 
 
 def test_what_is_wrong_is_named(tmp_path):

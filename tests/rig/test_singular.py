@@ -90,7 +90,7 @@ def test_exact_points_on_a_line_leave_no_negative_variance(tilt_deg):
     evidence = Evidence.of(Looks.of(model, cell.record(flanges[:1])[:5]), model.values)
     poses = [evidence.looks.pose_of(name) for name in cell.fixed]
     np.linalg.cholesky(evidence.updated(dict.fromkeys(poses)).belief.marginal(poses).covariance)
-    assert all(change.turn_rad for change in evidence.camera_changes(()).values())
+    assert all(change.turn_rad for change in evidence.camera_changes({}).values())
 
 
 @pytest.mark.parametrize("spoil", [lambda pixels: 0 * pixels + 5, lambda pixels: 1e6 * pixels])

@@ -15,7 +15,7 @@ from psom.files import PathLike
 from psom.rig.detection.image_files import image_size, read_image
 from psom.rig.detection.image_order import image_rows
 from psom.rig.detection.opencv import opencv
-from psom.rig.detection.video import Frame, Video
+from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.io.file_names import stamp_s
 
 Grey = NDArray[np.uint8]
@@ -26,18 +26,19 @@ _MOST_THREADS = 4
 _PIXELS_AT_ONCE = 24_000_000
 
 
-def grey_frames(source: PathLike | Video) -> Iterator[Frame]:
-    """The 8-bit grey frames of a video, a folder or one image, each read when it is asked for."""
+def frames_of(source: PathLike | Video, needs_colour: bool = False) -> Iterator[Frame]:
+    """Those of a video, a folder or one image, each read when asked for; by default 8-bit grey."""
     if isinstance(source, Video):
-        yield from source.frames(needs_colour=False)
+        yield from source.frames(needs_colour)
         return
     for name, files in image_rows([source], [""], strict=True).items():
-        yield Frame(name, stamp_s(name), as_grey(read_image(files[""], needs_colour=False)))
+        image = read_image(files[""], needs_colour)
+        yield Frame(name, stamp_s(name), image if needs_colour else as_grey(image))
 
 
 def sample(source: Source) -> tuple[str, Grey]:
     """The name and the grey image of the middle file, or of a video's first whole frame."""
-    shown = grey_frames(source if isinstance(source, Video) else source[len(source) // 2])
+    shown = frames_of(source if isinstance(source, Video) else source[len(source) // 2])
     return next((frame.name, frame.image) for frame in shown if frame.image is not None)
 
 
@@ -46,6 +47,17 @@ def listed(source: Source) -> list[Frame]:
     if isinstance(source, Video):
         return [frame for frame, _ in each_frame(len, source, needs_colour=False)]
     return [Frame(str(file), stamp_s(file), None) for file in source]
+
+
+def images_at(source: PathLike, wanted: Sequence[Frame]) -> list[NDArray[Any]]:
+    """In colour, those of some frames that were listed from a video, a folder or one image."""
+    if not is_video(source):
+        return [read_image(frame.name) for frame in wanted]
+    names = [frame.name for frame in wanted]
+    images = {
+        f.name: f.image for f in Video(source).frames(True, only=names) if f.image is not None
+    }
+    return [images[name] for name in names]
 
 
 def each_frame(

@@ -159,6 +159,10 @@ def detect(
     videos = {name: Video(own[name][0], every) for name in cameras if is_film}
     sources: dict[str, frames.Source] = {**own, **videos}
     log = poses if isinstance(poses, Recording | None) else read_recording(poses, options, {})
+    if log is not None and np.isnan(log.position_mm).all():
+        raise InputError(
+            f"{log.source} has no flange poses, in columns such as x_mm, y_mm and z_mm."
+        )
     if folders and is_film:
         raise InputError("--depth is for images, as it goes by their names, and these are videos.")
     depths = {name: depth_files(own[name], folder) for name, folder in folders.items()}
@@ -202,6 +206,19 @@ def detect(
         colour = [Path(row.frames[name].name) if name in row.frames else None for row in kept]
         found.pixels[name] = _with_depth(found.pixels[name], colour, of_colour)
     return found
+
+
+def posed_frames(source: PathLike, log: Recording) -> tuple[list[Frame], Recording]:
+    """One camera's frames that have a pose, without their images, and a row for each."""
+    if is_film := is_video(source):
+        video = Video(source)
+        rows = _film_rows({"": video}, {"": frames.listed(video)}, ())
+        for doubt in video.report():
+            raise InputError(doubt)
+    else:
+        rows = _image_rows(image_rows([source], [""], strict=True))
+    posed = _labelled(rows, log, True, is_film)
+    return [rows[line - 1].frames[""] for line in posed.lines], posed
 
 
 def _depth_folders(given: Mapping[str, PathLike], cameras: list[str]) -> dict[str, PathLike]:

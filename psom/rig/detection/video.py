@@ -2,7 +2,7 @@
 
 import math
 from bisect import insort
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,8 +42,8 @@ class Video:
         self.path, self._every = path, every
         self._gaps, self._first_gap_s, self._doubt = 0, (0.0, 0.0), ""
 
-    def frames(self, needs_colour: bool) -> Iterator[Frame]:
-        """In grey or RGB, turned upright as a player shows them."""
+    def frames(self, needs_colour: bool, only: Collection[str] | None = None) -> Iterator[Frame]:
+        """In grey or RGB, turned upright as a player shows them; all, or `only` those so named."""
         av = _pyav()
         converter, form = av.video.reformatter.VideoReformatter(), ("gray", "rgb24")[needs_colour]
         Path(self.path).open("rb").close()  # A missing file is better named as such.
@@ -54,12 +54,13 @@ class Video:
                 Path(self.path).resolve(), container_options=options, metadata_errors="ignore"
             ) as container:
                 for number, (time_s, frame) in enumerate(self._watched(container)):
-                    if number % self._every:
+                    name = f"{self.path}#{number}"
+                    if number % self._every or (only is not None and name not in only):
                         continue
                     if frame is not None:
                         image = converter.reformat(frame, format=form).to_ndarray()
                         frame = np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
-                    yield Frame(f"{self.path}#{number}", time_s, frame)
+                    yield Frame(name, time_s, frame)
         except av.FFmpegError as error:
             raise InputError(
                 f"{self.path} is not a video that can be read: {error.strerror}. An MP4 whose "

@@ -31,7 +31,7 @@ def refuse_past_limits(recording: Recording) -> None:
     if not any(is_seen(pixels).any() for pixels in recording.readings.values()):
         raise InputError(
             f"{recording.source} holds no pixels. A fit needs each camera's u and v in columns "
-            "such as left_u and left_v."
+            "such as left_u and left_v, or photographs of the arm with --images and --robot."
         )
 
 

@@ -1,8 +1,9 @@
 """From a recording as it came to a model, with what the user should know about both."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +35,10 @@ from psom.rig.recording import Recording, as_recording
 from psom.rig.thresholds import FEW_POSITIONS, WORTH_MORE_POSES
 from psom.rig.tripods import investment
 
+if TYPE_CHECKING:
+    from psom.rig.arm.inputs import Images
+    from psom.rig.arm.placing import Sighted
+
 METHODS = (*light.METHODS, *investment.METHODS, HAND_EYE)
 _THICK = 0.1  # of the positions' length, from which they fill a volume
 _OWN_PLACE = Finding(
@@ -57,6 +62,7 @@ class Fit:
         notes: what else the user should know about the recording.
         doubts: why the model must not be trusted.
         drifts: how far each camera moved during the recording, where that can be known.
+        arm_views: per camera, the photographs of the arm that were used, with its outline in them.
     """
 
     model: Calibration | Investment
@@ -68,6 +74,7 @@ class Fit:
     notes: tuple[Finding, ...]
     doubts: tuple[Finding, ...]
     drifts: Mapping[str, Drift]
+    arm_views: Mapping[str, "Sighted"] = field(default_factory=dict)
 
     @property
     def held_out_px(self) -> dict[str, float]:
@@ -118,6 +125,8 @@ def fit(
     wrist: str | Collection[str] = (),
     lenses: Mapping[str, Lens | PathLike] | None = None,
     target_mm: ArrayLike | None = None,
+    images: "Images | None" = None,
+    robot: PathLike | None = None,
 ) -> Fit:
     """Screen a recording, then learn from it.
 
@@ -132,18 +141,26 @@ def fit(
         target_mm: where the target's origin was measured to be, with NaN for what was not: in the
             flange's frame for fixed cameras, and in the base frame for wrist cameras. It is used
             where the poses cannot tell, as on a SCARA or a gantry, and checked where they can.
+        images: by fixed camera, its photographs of the arm: a folder, a video, or an array for each
+            frame. If the recording has no pixels, they are the only target and need `lenses`.
+        robot: the arm's URDF file. The model keeps it, for later photographs and for `export`.
 
     Raises:
         InputError: with the cause, if the recording cannot work.
     """
     if method is not None and method not in METHODS:
         raise unknown_name("method", method, METHODS)
-    refuse_past_limits(as_recording(recording))
+    recording = as_recording(recording)
     wrist = [wrist] if isinstance(wrist, str) else list(wrist)
     given = {
         n: lens if isinstance(lens, Lens) else read_lens(lens, n)
         for n, lens in (lenses or {}).items()
     }
+    if images or robot is not None:
+        return _with_an_arm(
+            recording, method, Options(wrist, given), target_mm, images or {}, robot
+        )
+    refuse_past_limits(recording)
     for name in {*wrist, *given} - set(recording.cameras):
         raise unknown_name("camera", name, recording.cameras)
     for name in given.keys() & recording.target_poses.keys():
@@ -176,6 +193,51 @@ def fit(
         notes.append(Finding(Code.LEFT_OUT, text))
     told = tuple(notes), (*doubts, *model.doubts)
     return Fit(model, scores, rows.recording, rows.set_aside, residuals, floor, *told, rows.drifts)
+
+
+def _with_an_arm(
+    recording: Recording,
+    method: str | None,
+    options: Options,
+    target_mm: ArrayLike | None,
+    images: "Images",
+    robot: PathLike | None,
+) -> Fit:
+    from psom.rig.fitting import arm as by_the_arm  # A board's fit does not pay for these.
+    from psom.rig.io.arm_files import read_arm
+
+    if robot is None:
+        raise InputError("--images are photographs of the arm, so they need its URDF: add --robot.")
+    arm = read_arm(robot)
+    if recording.cameras or not images:
+        result = fit(
+            recording, method, wrist=options.wrist, lenses=options.lenses, target_mm=target_mm
+        )
+        model, notes, sighted = by_the_arm.with_the_arm(result.model, recording, images, arm)
+        doubts = tuple(dict.fromkeys([*result.doubts, *model.doubts]))
+        notes = [*result.notes, *notes]
+        return replace(result, model=model, notes=tuple(notes), doubts=doubts, arm_views=sighted)
+    if options.wrist or target_mm is not None or method not in (None, HAND_EYE):
+        raise InputError(
+            f"{recording.source} has no pixels, so the arm is the target, and the cameras must be "
+            "fixed. Leave out --wrist, --target-mm and --method."
+        )
+    model, residuals, floor, notes, drifts, sighted = by_the_arm.calibrate(
+        recording, images, arm, options.lenses
+    )
+    scores = {HAND_EYE: residuals.mean_mm}
+    return Fit(
+        model,
+        scores,
+        residuals.rows,
+        (),
+        residuals,
+        floor,
+        (*notes,),
+        model.doubts,
+        drifts,
+        sighted,
+    )
 
 
 def _measured(target_mm: ArrayLike, recording: Recording, wrist: list[str], flange: bool) -> Floats:

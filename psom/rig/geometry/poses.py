@@ -1,6 +1,7 @@
 """Rigid transforms in batches, and the small steps by which a solver moves them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,9 @@ class Pose:
 
     def __len__(self) -> int:
         return len(self.translation_mm)
+
+    def __iter__(self) -> Iterator["Pose"]:
+        return map(Pose, self.rotation, self.translation_mm)
 
     def __getitem__(self, index: Any) -> "Pose":
         return Pose(self.rotation[index], self.translation_mm[index])
@@ -165,3 +169,9 @@ def from_angles(angles_deg: Floats, convention: str) -> Floats:
     # Where an axis comes twice, as in ZYZ, the columns can only be the turns in their order.
     ordered_deg = angles_deg[:, axes if len(set(axes)) == 3 else [0, 1, 2]]
     return Rotation.from_euler(convention, ordered_deg, degrees=True).as_quat()
+
+
+def turn_towards(direction: Floats) -> Floats:
+    """The least rotations (..., 3, 3) that take the z axis to unit vectors (..., 3)."""
+    cross = skew(np.cross(_EYE[2], direction))
+    return _EYE + cross + cross @ cross / np.maximum(1 + direction[..., 2, None, None], 1e-12)

@@ -72,6 +72,8 @@ LENS_CHANGES = STILL._replace(chance=0.97), Change("refocused", 0.03, shift=0.00
 CHANCE = 0.05
 MOVES_SD = np.array([change.sd for change in (TOUCHED, KNOCKED, SLID, CARRIED)])
 
+_CHANGES_SD = np.array([change.sd for change in CAMERA_CHANGES])
+_CHANCE_COSTS = -2 * np.log([change.chance for change in CAMERA_CHANGES])
 _LATEST, _EARLIER = 24, 100  # rows that are judged: all of the latest, and a sample of the others
 _MOST_SPLITS = 28  # among the earlier rows
 _REWEIGHTINGS = 6
@@ -117,6 +119,29 @@ def per_move_of(pivot2cam: Pose) -> Floats:
     step = transport(np.eye(3), at_mm)
     step[..., 3:] *= np.sqrt(np.vecdot(at_mm, at_mm))[..., None, None]
     return step
+
+
+def step_covariance(pivot2cam: Pose, change: Change) -> Floats | None:
+    """Of a camera's pose. After a move larger than a knock, the earlier pose tells nothing."""
+    if change.turn_rad > KNOCKED.turn_rad:
+        return None
+    moves = per_move_of(pivot2cam) * change.sd
+    return moves @ moves.T
+
+
+def likeliest_changes(was: Pose, twists: Floats, covariances: Floats, odds: float) -> list[Change]:
+    """Of cameras (n,) that were measured to have made steps (n, 6) with covariances (n, 6, 6).
+
+    Any change must be likelier than none by these `odds`.
+    """
+    twists = twists[:, None].repeat(len(CAMERA_CHANGES), axis=1)
+    twists[:, CAMERA_CHANGES.index(ANYWHERE)] = 0
+    moves = per_move_of(was)[:, None] * _CHANGES_SD[:, None]
+    covariances = plus_diagonal(moves @ moves.mT + covariances[:, None], 0.0)
+    squares = np.vecdot(twists, np.linalg.solve(covariances, twists[..., None])[..., 0])
+    costs = squares + np.linalg.slogdet(covariances).logabsdet + _CHANCE_COSTS
+    costs[:, CAMERA_CHANGES.index(STILL)] -= 2 * np.log(odds)
+    return [CAMERA_CHANGES[kind] for kind in costs.argmin(axis=1).tolist()]
 
 
 def pose_rows(rows: Floats, own_spread: Floats | None) -> Floats:

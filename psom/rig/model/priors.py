@@ -37,6 +37,13 @@ USUAL = {
     "turn by orientation": (1e-3, 1.5),
     "link shift": (0.3, 1.5),
     "link turn": (5e-4, 1.5),
+    # An arm in photographs: its joints' zeros in degrees, its meshes in rad and mm, and px.
+    "joint zero": (0.1, 1.5),
+    "surface turn": (2e-3, 0.7),
+    "surface shift": (0.5, 0.7),
+    "thickness": (0.5, 0.7),
+    "view shift": (0.2, 0.7),
+    "run shift": (0.4, 0.3),
     # What moves a light at known positions, in px: the robot for all cameras, and what is in the
     # way of one. Only glass or water skews an image by more.
     "robot skew": (0.4, 2.0),
@@ -52,6 +59,9 @@ USUAL = {
     "knock slide": (1.0, 1.5),
 }
 LAG_SD_S = 0.5
+# Along each axis, what an arm's contour misses its flange by, however many photographs there are.
+ARM_BIAS_MM = 0.7
+ARM_LAG_SD_S = 0.1  # A contour is matched only near where the joints put it.
 # A fit starts with wide priors: narrowing one is safe, but a narrow one can trap the fit.
 WIDE_START = 4.0
 
@@ -87,8 +97,16 @@ def optics_prior(sensor: CameraSensor, given: bool = False) -> Unknowns:
 
 def usual_optics_sd(sensor: CameraSensor) -> Floats:
     """That prior's standard deviations for a lens whose every part has its usual size."""
-    blocks, scales = optics_prior(sensor)
-    block = blocks[sensor.names.optics]
+    return usual_sd(optics_prior(sensor), sensor.names.optics)
+
+
+def given_optics_sd(sensor: CameraSensor) -> Floats:
+    return usual_sd(optics_prior(sensor, given=True), sensor.names.optics)
+
+
+def usual_sd(unknowns: Unknowns, name: str) -> Floats:
+    """Of a block's prior, if all its scales have their usual sizes."""
+    block, scales = unknowns.blocks[name], unknowns.scales
     return block.sd * np.prod([scales[n].usual ** p for n, p in block.powers.items()], axis=0)
 
 

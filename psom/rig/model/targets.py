@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import ClassVar
 
 import numpy as np
@@ -130,6 +131,19 @@ class Board(Target):
     @cached_property
     def _moves(self) -> Floats:
         return _MOVES.reshape(6, -1) * np.repeat([1, 1 / self.radius_mm], 3)[:, None]
+
+
+class Flange(Board):
+    """No target at all, as the arm's contour placed the cameras.
+
+    Its points stand for where a tool may be. No recording has them, so any board is a new one.
+    """
+
+    def has(self, points_mm: Floats, labels: NDArray[np.str_] | None) -> bool:
+        return False
+
+
+NO_TARGET = Flange(np.array([*product((-80.0, 80.0), repeat=3)]), radius_mm=80 * 3**0.5)
 
 
 def _keys(points_mm: Floats) -> list[tuple[float, ...]]:

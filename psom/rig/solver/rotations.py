@@ -14,10 +14,10 @@ _NEARBY = np.indices((3, 3, 3)).reshape(3, -1).T - 1.0
 
 
 @cache
-def even_rotations() -> Floats:
+def even_rotations(total: int = _COUNT) -> Floats:
     """(n, 3, 3), on a super-Fibonacci spiral (Alexa, 2022)."""
-    count = np.arange(_COUNT) + 0.5
-    inner, outer = np.sqrt(count / _COUNT), np.sqrt(1 - count / _COUNT)
+    count = np.arange(total) + 0.5
+    inner, outer = np.sqrt(count / total), np.sqrt(1 - count / total)
     a, b = 2 * np.pi * count / np.array([[np.sqrt(2)], [1.533751168755204]])
     xyzw = np.column_stack(
         [inner * np.sin(a), inner * np.cos(a), outer * np.sin(b), outer * np.cos(b)]

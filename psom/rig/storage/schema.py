@@ -14,6 +14,7 @@ from psom.core.psom import PSOM
 from psom.rig.calibration import Calibration, Investment
 from psom.rig.findings import Finding
 from psom.rig.geometry.area import Area
+from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.chain import Chain
 from psom.rig.geometry.poses import Pose
@@ -23,11 +24,12 @@ from psom.rig.model.correction import Box
 from psom.rig.model.coverage import CorrectionSizes, Coverage
 from psom.rig.model.expected_error import Accuracy
 from psom.rig.model.frames import Frames
+from psom.rig.model.known_arm import KnownArm, Landmarks
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.robot_errors import RobotErrors
 from psom.rig.model.sensors import CameraSensor, PoseSensor, Sensor
-from psom.rig.model.targets import Board, KnownLight, Light, Marker
+from psom.rig.model.targets import Board, Flange, KnownLight, Light, Marker
 from psom.rig.recording import Recording
 from psom.rig.solver.blocks import Gaussian, Noises
 from psom.rig.tripods.constraints import Constraints
@@ -152,6 +154,7 @@ _VALUE = Codec(
 )
 _TARGET = one_of(
     {
+        "none": (Flange, record(Flange, "points_mm centre_mm radius_mm")),
         "board": (Board, record(Board, "points_mm centre_mm radius_mm", labels=_TUPLE)),
         "light": (Light, record(Light, "")),
         "known light": (KnownLight, record(KnownLight, "")),
@@ -229,6 +232,14 @@ _STORED_RIG_MODEL = Codec(
     lambda model: _RIG_MODEL.write(_renamed(model, stored=True)),
     lambda state: _renamed(_RIG_MODEL.read(state), stored=False),
 )
+_ARM = record(
+    Arm,
+    "axes slides vertices_mm links faces thickness_mm urdf",
+    joint2parent=_POSE,
+    flange2link=_POSE,
+    root2base=_POSE,
+)
+_ROOM = record(Landmarks, "centre_mm directions descriptors")
 CALIBRATION = record(
     Calibration,
     "method expected_mm noise_px model_px joint_error_mm next_mm next_pose by_psom",
@@ -247,5 +258,6 @@ CALIBRATION = record(
     wrist_accuracy=optional(record(Accuracy, "expected_mm noise_px model_px", sigma=_NAMED)),
     lag_ms=_NAMED,
     unsettled_mm=_NAMED,
+    arm=optional(record(KnownArm, "", arm=_ARM, cam2seen=by_name(_POSE), rooms=by_name(_ROOM))),
 )
 KINDS = {Calibration.KIND: CALIBRATION, Investment.KIND: INVESTMENT}

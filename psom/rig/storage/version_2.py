@@ -32,6 +32,7 @@ def read(kind: str, state: State) -> Calibration | Investment:
         "rig_model": None,
         "by_psom": True,
         "unsettled_mm": {},
+        "arm": None,
     }
     stored = schema.CALIBRATION.read(_with_findings(state, placements) | changed)
     if state["hand_eye"]:

@@ -16,16 +16,18 @@ import numpy as np
 from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import Displacement, camera_sizes
-from psom.rig.detection.frames import grey_frames
+from psom.rig.detection.frames import frames_of
 from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.io.tables.recordings import read_blocks
+from psom.rig.io.tables.recordings import read_blocks, read_recording
+from psom.rig.io.tables.rows import has_readings
+from psom.rig.io.tables.table import open_tables
 from psom.rig.model.frames import begins_a_frame
 from psom.rig.recording import Recording
 from psom.rig.tracking.inputs import frame_starts
 from psom.rig.tracking.statuses import Tracked
-from psom.rig.tracking.timeline import OUT_OF_ORDER_S
+from psom.rig.tracking.timeline import OUT_OF_ORDER_S, on_the_logs_clock_s
 from psom.rig.tracking.tracker import Tracker
 from psom.text import spreadsheet_text
 
@@ -35,7 +37,6 @@ _MOST_SAMPLES, _MOST_KNOCKS = 2000, 1000
 _SIZED_EVERY, _SIZED_FOR = 20, 400  # frames
 _MOST_POINTS = 100_000  # rows of one frame
 _SAVED_EVERY_S = 30.0
-_SAME_CLOCK_S = 1e6  # Stamps further apart count from different starts.
 _WITH_FRAME_S = 0.005  # An image that is stamped so little later still belongs to a frame.
 
 
@@ -131,7 +132,8 @@ def track(
         destination: an open text stream, by default stdout. A pipe's rows are flushed one by one.
         poses: the robot's log, if it is a file of its own.
         images: per fixed camera, a folder or a video. Images are paired with the log's frames by
-            time if both have times, and else in order.
+            time if both have times, and else in order. If the log has joints and no pixels, the arm
+            in the images is the target, and each image gets a row.
         history: one to add to.
         checkpoint: called after each repair and every half minute, to save the calibration.
     """
@@ -140,8 +142,15 @@ def track(
     history, out = history or History(), destination or sys.stdout
     live = is_live(log)
     sources = {name: Video(at) if is_video(at) else at for name, at in (images or {}).items()}
-    rooms = {name: _Images(grey_frames(source)) for name, source in sources.items()}
-    if log is None:
+    by_the_arm = (
+        log is not None and poses is None and _is_of_the_arm(tracker, log, options, sources)
+    )
+    rooms = {name: _Images(frames_of(each)) for name, each in sources.items() if not by_the_arm}
+    if log is not None and by_the_arm:
+        from psom.rig.tracking.arm_logs import frames_of_the_arm
+
+        frames = frames_of_the_arm(tracker, read_recording(log, options), sources)
+    elif log is None:
         frames = _without_a_log(rooms)
     else:
         blocks = read_blocks(log, options, camera_sizes(tracker.model), poses, live)
@@ -151,12 +160,17 @@ def track(
     for where, label, time_s, *seen in frames:
         try:
             views: dict[str, Any] = {}
+            joints_deg = None
+            if by_the_arm:
+                (joints_deg, views), seen = seen, [None, {}]
             for name, room in rooms.items():
                 for image in room.due(time_s):
                     if name in views:
                         tracker.glance(name, views[name])
                     views[name] = image
-            status, expected_mm, moved = tracker.see(time_s, *seen, images=views)
+            status, expected_mm, moved = tracker.see(
+                time_s, *seen, joints_deg=joints_deg, images=views
+            )
         except InputError as error:
             raise InputError(f"{log or 'The images'}, {where}: {error}") from None
         if not where:
@@ -176,7 +190,7 @@ def track(
         stamp = "" if math.isnan(time_s) else round(time_s, 6)
         names = spreadsheet_text(" ".join(moved)) if moved else ""
         writer.writerow([label, stamp, status, round(expected_mm, 4), names])
-        if live or rooms:
+        if live or sources:
             out.flush()
     out.flush()
     for video in (source for source in sources.values() if isinstance(source, Video)):
@@ -184,6 +198,23 @@ def track(
     if number < 0:
         raise InputError(f"{log} has a header but no rows.")
     return history
+
+
+def _is_of_the_arm(
+    tracker: Tracker, log: PathLike, options: TableOptions, images: Mapping[str, object]
+) -> bool:
+    """Whether the log is a file with the robot's side alone, for images of its arm."""
+    if not images or is_live(log):
+        return False
+    with open_tables(options, log) as (table,):
+        if has_readings(table):
+            return False
+    if tracker.model.arm is None:
+        raise InputError(
+            f"{log} has no pixels, and the model does not know the arm. Add --robot URDF; or leave "
+            "the log out, to follow the cameras by the room alone."
+        )
+    return True
 
 
 def is_live(log: PathLike | None) -> bool:
@@ -202,9 +233,8 @@ class _Images:
         while (frame := self.next) is not None:
             timed = time_s is not None and frame.time_s is not None and math.isfinite(time_s)
             if timed and time_s is not None and frame.time_s is not None:
-                if math.isnan(self._offset_s):  # A video starts with the log.
-                    shared = frame.time_s > _SAME_CLOCK_S > abs(time_s - frame.time_s)
-                    self._offset_s = 0.0 if shared else time_s - frame.time_s
+                if math.isnan(self._offset_s):
+                    self._offset_s = on_the_logs_clock_s(frame.time_s, time_s)
                 if frame.time_s + self._offset_s > time_s + _WITH_FRAME_S:
                     return
             self.next = None

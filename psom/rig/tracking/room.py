@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from psom.arrays import Floats
 from psom.errors import InputError
+from psom.rig.detection.photographs import refuse_other_size
 from psom.rig.detection.room import SHIFTED, UNSETTLED, RoomWitness
 from psom.rig.geometry.poses import Pose, log, transport
-from psom.rig.thresholds import OFF_CENTRE
 from psom.rig.tracking.follower import Follower
 
 _JUMP_PX = 1.8  # a turn from one image to the next that the filters would not follow
@@ -26,20 +27,35 @@ class Room:
             )
         self._follower, self._lens = follower, optics.lens
         self._witness: RoomWitness | None = None
+        self.vouches = False
         self._turn, self._vouched_s, self._lost = Pose(np.eye(3), np.zeros(3)), -np.inf, False
         self._first, self._covariance = follower.pose, follower.covariance[:6, :6]
         if not follower.followed:  # The first image is of when the model was right.
             self._covariance = follower.start.state["covariances"][0, 0, :6, :6]
 
-    def _refuse_other_size(self, width: int, height: int) -> None:
-        """A model does not hold its images' size, but their middle is near the principal point."""
-        name, centre_px = self._follower.start.sensor.name, self._lens[2:4]
-        if np.abs(np.divide(centre_px, (width, height)) - 0.5).max() > OFF_CENTRE:
-            raise InputError(
-                f"The images of {name!r} are {width} x {height} pixels, but the model has their "
-                f"middle near ({centre_px[0]:.0f}, {centre_px[1]:.0f}). Give images of the size "
-                "that was calibrated."
-            )
+    @property
+    def covariance(self) -> Floats:
+        """Of the camera's pose, with the error of the room's turn."""
+        return self._follower.covariance[:6, :6] if self.vouches else self._covariance
+
+    def anchor(
+        self, pose: Pose, covariance: Floats, image: NDArray[Any], time_s: float, afresh: bool
+    ) -> None:
+        """Go on from this pose at this image; `afresh` if the earlier images no longer count."""
+        follower = self._follower
+        follower.place(pose, covariance)
+        follower.witnessed(time_s)
+        if afresh or not self.vouches:
+            self._begin(image)
+        self._first, self._covariance = self._turn.inverse() @ pose, covariance
+        self._vouched_s = time_s
+
+    def _begin(self, image: NDArray[Any]) -> None:
+        follower = self._follower
+        refuse_other_size(follower.start.sensor.name, image.shape, self._lens)
+        distance_mm = float(np.linalg.norm(follower.pose.translation_mm))
+        self._witness, self._lost = RoomWitness(image, self._lens, distance_mm), False
+        self._turn, self._first = Pose(np.eye(3), np.zeros(3)), follower.pose
 
     def see(self, image: NDArray[Any], time_s: float) -> None:
         follower = self._follower
@@ -50,12 +66,10 @@ class Room:
         if self._witness is None or (self._lost and by_target and not follower.moved):
             if follower.moved:
                 return
-            if self._witness is None:
-                self._refuse_other_size(*image.shape[1::-1])
-            distance_mm = float(np.linalg.norm(follower.pose.translation_mm))
-            self._witness, self._lost = RoomWitness(image, self._lens, distance_mm), False
-            self._turn, self._first = Pose(np.eye(3), np.zeros(3)), follower.pose
+            self._begin(image)
+        assert self._witness is not None
         view, follower.followed = self._witness.update(image), True
+        self.vouches = view.doubt is None
         if view.doubt in (SHIFTED, UNSETTLED):
             jumped = np.linalg.norm(log(view.turn @ self._turn.rotation.T)) * abs(self._lens.fx_px)
             if not self._lost and (not by_target or jumped > _JUMP_PX):

@@ -1,8 +1,10 @@
 """The tracker's clock, and the robot's latest poses on it."""
 
 import math
+from collections import deque
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
 from psom.errors import InputError
@@ -11,6 +13,9 @@ from psom.rig.model.timing import is_path
 from psom.rig.thresholds import ROW_S
 from psom.rig.tracking.kernel import LEVER_MM
 
+AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
+_SAME_CLOCK_S = 1e6  # Stamps further apart count from different starts.
+_JOINTS_KEPT_S = 3.0
 OUT_OF_ORDER_S = 1.0  # by which stamps may be
 
 _STOP_MM, _STOP_S = 50.0, 3.0  # Without times, so long a step is a move between stops, and so slow.
@@ -85,3 +90,44 @@ def refuse_other_unit(time_s: Floats, position_mm: Floats) -> None:
             "time_s=time_ms. If the robot did stop for each frame, drop the times: --column "
             "'time_s='."
         )
+
+
+def on_the_logs_clock_s(first_image_s: float, first_row_s: float) -> float:
+    """What to add to images' times. Unless both are Unix times, they start with the log."""
+    is_shared = first_image_s > _SAME_CLOCK_S > abs(first_row_s - first_image_s)
+    return 0.0 if is_shared else first_row_s - first_image_s
+
+
+class JointLog:
+    """The latest stretch of the robot's joints."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._rows = count, deque[tuple[float, Floats]]()
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+    def checked(self, joints_deg: ArrayLike) -> Floats:
+        given = np.asarray(joints_deg, float).ravel()
+        if len(given) < self._count:
+            raise InputError(f"The model's arm has {self._count} joints, not {len(given)}.")
+        return given[: self._count]
+
+    def add(self, time_s: float, joints_deg: ArrayLike) -> None:
+        rows, joints = self._rows, self.checked(joints_deg)
+        if np.isfinite(joints.sum() + time_s) and not (rows and time_s <= rows[-1][0]):
+            rows.append((time_s, joints))
+            while time_s - rows[0][0] > _JOINTS_KEPT_S:
+                rows.popleft()
+
+    def at(self, time_s: float) -> tuple[Floats, Floats | None] | None:
+        """The joints, and their rates if the log is of a path. None if it has no row near."""
+        near = [row for row in self._rows if abs(row[0] - time_s) < LONGEST_STEP_S]
+        if len(near) < 2:
+            return (near[0][1], None) if near else None
+        times_s, joints = (np.array(each) for each in zip(*near, strict=True))
+        wanted_s = (time_s + ROW_S * np.array([-1, 0, 1])).clip(times_s[0], times_s[-1])
+        path = np.unwrap(joints, period=360, axis=0).T
+        before, now, after = np.array([np.interp(wanted_s, times_s, each) for each in path]).T
+        rates = (after - before) / max(wanted_s[2] - wanted_s[0], 1e-9)
+        return now + rates * (time_s - wanted_s[1]), rates

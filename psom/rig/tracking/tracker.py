@@ -5,13 +5,14 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Floats
 from psom.errors import unknown_name
+from psom.files import PathLike
 from psom.rig.bundle.conversion import rig_model_of
 from psom.rig.calibration import Calibration, Displacement, as_calibration
 from psom.rig.findings import Code, Finding, lost_cameras, unsettled
@@ -30,10 +31,12 @@ from psom.rig.tracking.repairs import Repairs
 from psom.rig.tracking.room import Room
 from psom.rig.tracking.start import pose_of, starts_of
 from psom.rig.tracking.statuses import MOVED, Judge, Reason, Tracked, gravest
-from psom.rig.tracking.timeline import Timeline, refuse_other_unit
+from psom.rig.tracking.timeline import AHEAD_S, JointLog, Timeline, refuse_other_unit
 from psom.rig.updating import messages
 
-_AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
+if TYPE_CHECKING:
+    from psom.rig.tracking.arm import ArmWatch
+
 # A calibration that differs so little from an earlier one shares what `locate` prepared for that.
 _LIKE_DEG, _LIKE_SHARE = 0.1, 0.03
 _NO_POINTS = np.empty((0, 3))
@@ -50,13 +53,20 @@ class Tracker:
     Args:
         target_untouched: you vouch that the target stays where it is. A lone camera is then
             repaired without waiting for motion that rules out a slip of the target.
+        robot: the arm's URDF, if the model does not know it yet.
 
     Attributes:
         notes: each move of the target that was found, up to the last hundred.
     """
 
-    def __init__(self, model: Calibration, *, target_untouched: bool = False) -> None:
+    def __init__(
+        self, model: Calibration, *, target_untouched: bool = False, robot: PathLike | None = None
+    ) -> None:
         given = as_calibration(model)
+        if robot is not None:
+            from psom.rig.updating.arm import with_robot
+
+            given = with_robot(given, robot)
         self._model = model = given.with_unsettled({})  # It follows any drift itself.
         self._first_rig = rig = rig_model_of(given)
         self._unsettled_mm, self._lock = given.unsettled_mm, threading.Lock()
@@ -69,6 +79,8 @@ class Tracker:
         self._inputs, self._timeline, self._judge = Inputs(rig), Timeline(), Judge(self._followers)
         self._repairs = Repairs(rig, self._followers, self._judge, target_untouched)
         self._rooms: dict[str, Room] = {}
+        self._arms: dict[str, ArmWatch] = {}
+        self._joints = JointLog(given.arm.arm.joint_count) if given.arm else None
         self._logged: set[str] = set()
         self._reasons: dict[str, Reason] = {}
         self._added_mm: dict[str, float] = {}
@@ -97,8 +109,10 @@ class Tracker:
                 for a pose sensor 7. One that saw nothing has None or NaN. One that is never named
                 does not count.
             points_mm: (points, 3), the places on a board of the points that were read.
-            joints_deg: for a model that has learned the errors of the robot's links.
-            images: per fixed camera, a view of the room. The first is of when the model was right.
+            joints_deg: for a model that has learned the errors of the robot's links, or its arm.
+            images: per fixed camera, a view of the room. The first is of when the model was right,
+                unless the model knows the arm, the joints are given, and the camera has no
+                readings: then the arm in the image is its target.
         """
         inputs = self._inputs
         pose = None if flange is None else inputs.pose(flange, joints_deg)
@@ -115,8 +129,10 @@ class Tracker:
             if is_first:
                 self._begin(now_s)
             self._logged.update(readings)
+            if self._joints is not None and joints_deg is not None and time_s is not None:
+                self._joints.add(now_s, joints_deg)
             for name, image in (images or {}).items():
-                self._room(name).see(image, now_s)
+                self._see_image(name, image, now_s, joints_deg if time_s is None else None)
             looks = {}
             for name, follower in self._followers.items():
                 seen = arrays.get(name, _NO_POINTS) if len(path) else _NO_POINTS
@@ -126,11 +142,19 @@ class Tracker:
             self._calibration, self.last = None, self._judged(now_s)
             return self.last
 
-    def robot(self, time_s: float, flange: ArrayLike, joints_deg: ArrayLike | None = None) -> None:
-        """Take in a pose of the robot, if it reports at a rate of its own."""
-        if (pose := self._inputs.pose(flange, joints_deg)) is not None:
-            with self._lock:
+    def robot(
+        self, time_s: float, flange: ArrayLike | None, joints_deg: ArrayLike | None = None
+    ) -> None:
+        """Take in a pose of the robot, if it reports at a rate of its own.
+
+        Images of the arm need only the joints.
+        """
+        pose = None if flange is None else self._inputs.pose(flange, joints_deg)
+        with self._lock:
+            if pose is not None:
                 self._timeline.add(float(time_s), pose)
+            if self._joints is not None and joints_deg is not None:
+                self._joints.add(float(time_s), joints_deg)
 
     def update(self, frame: Recording, images: Mapping[str, NDArray[Any]] | None = None) -> Tracked:
         """Take in a Recording of one frame. Of several, all are taken in and the last is judged."""
@@ -153,7 +177,7 @@ class Tracker:
         for flange, first, end in zip(flanges, firsts, [*firsts[1:], len(rows)], strict=True):
             time_s = None if rows.time_s is None else float(rows.time_s[first])
             if log is not None and log.time_s is not None and math.isfinite(time_s or 0.0):
-                span_s = self._timeline.last_pose_s, (time_s or 0) + _AHEAD_S
+                span_s = self._timeline.last_pose_s, (time_s or 0) + AHEAD_S
                 due = slice(*log.time_s.searchsorted(span_s, "right"))
                 poses = self._inputs.flanges(log, due)
                 for stamp_s, pose in zip(log.time_s[due], poses, strict=True):
@@ -257,6 +281,27 @@ class Tracker:
             if name in lost_cameras(self._model.doubts):
                 follower.lose()
 
+    def _see_image(
+        self, name: str, image: NDArray[Any], now_s: float, at_rest_deg: ArrayLike | None
+    ) -> None:
+        known, log = self._model.arm, self._joints
+        if name not in self._followers:
+            raise unknown_name("camera", name, self._followers)
+        has_joints = name in self._arms or bool(log) or at_rest_deg is not None
+        has_others = name in self._logged or name in self._rooms
+        if known is None or log is None or has_others or not has_joints:
+            return self._room(name).see(image, now_s)
+        if name not in self._arms:
+            from psom.rig.tracking.arm import ArmWatch  # A board does not pay for this import.
+
+            lag_s = self._model.lag_ms.get(name, 0.0) / 1e3
+            self._arms[name] = ArmWatch(self._followers[name], known, self._first_rig, lag_s)
+        watch = self._arms[name]
+        joints = (
+            log.at(now_s - watch.lag_s) if at_rest_deg is None else (log.checked(at_rest_deg), None)
+        )
+        return watch.see(image, now_s, joints)
+
     def _room(self, name: str) -> Room:
         if name not in self._rooms:
             if name not in self._followers:
@@ -291,7 +336,8 @@ class Tracker:
         return doubts
 
     def _lags_ms(self) -> dict[str, float]:
-        return dict(self._model.lag_ms) | {
+        by_arms = {n: 1e3 * a.lag_s for n, a in self._arms.items() if a.lag_sd_s < KNOWN_LAG_S}
+        return {**self._model.lag_ms, **by_arms} | {
             name: 1e3 * each.state["lag"].item()
             for name, each in self._followers.items()
             if self._timeline.is_stamped

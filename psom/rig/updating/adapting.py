@@ -1,12 +1,14 @@
 """`adapt`: the calibration of the set-up in which some observations were made."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from psom.errors import InputError
+from psom.files import PathLike
 from psom.rig.bundle.conversion import rig_model_of
 from psom.rig.bundle.open_directions import OpenDirections
 from psom.rig.calibration import Calibration, Displacement, Investment, adaptable
@@ -31,11 +33,15 @@ from psom.rig.thresholds import (
     WRONG,
 )
 from psom.rig.tripods.adapting import adapted
+from psom.rig.tripods.messages import moved_by, unmoved
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
 from psom.rig.updating.looks import Looks, lags_ms
 from psom.rig.updating.restoring import Account, account_of
 from psom.rig.updating.targets import with_other_targets
+
+if TYPE_CHECKING:
+    from psom.rig.arm.inputs import Images
 
 
 def adapt(
@@ -44,6 +50,8 @@ def adapt(
     *,
     aimed: bool = False,
     target_untouched: bool = False,
+    images: "Images | None" = None,
+    robot: PathLike | None = None,
 ) -> Calibration:
     """The calibration of the set-up in which the observations were made.
 
@@ -56,18 +64,59 @@ def adapt(
             light is where the rows say. Observations that are too few to check the result, such as
             the paper's one, are then no doubt.
         target_untouched: you vouch that the target sits as it did when the model was made.
+        images: by fixed camera, photographs of the arm, as for `fit`. They place the camera without
+            any target; and if the observations show a target too, they tell whether it moved.
+        robot: the arm's URDF, if the model does not know it yet.
     """
     model, observations = adaptable(model), as_recording(observations)
+    if images or robot is not None:
+        return _with_the_arm(model, observations, images or {}, robot, target_untouched)
     if not (isinstance(model, Calibration) and model.rig_model and model.rig_model.is_oriented):
         refuse_other_orientations(model, observations)
     if isinstance(model, Investment):
         return _by_its_learner(model, None, observations, aimed, target_untouched)
     if model.investment is not None:
         return _by_its_learner(model.investment, model, observations, aimed, target_untouched)
-    seen = [name for name, read in observations.readings.items() if is_seen(read).any()]
+    return _by_looks(model, observations, aimed, target_untouched)
+
+
+def _with_the_arm(
+    model: Investment | Calibration,
+    rows: Recording,
+    images: "Images",
+    robot: PathLike | None,
+    untouched: bool,
+) -> Calibration:
+    from psom.rig.updating import arm  # A look at a board does not pay for this import.
+
+    before = arm.with_robot(model, robot)
+    if not images:
+        return adapt(before, rows, target_untouched=untouched)
+    by_the_arm, placed = arm.adapted(before, rows, images)
+    if not _seeing(rows):
+        return by_the_arm
+    result = _by_looks(by_the_arm, rows, False, untouched, placed)
+    was, now = rig_model_of(before), rig_model_of(result)
+    moves = {
+        name: Displacement.of_camera(was.mount2cam(name), now.mount2cam(name))
+        for name in {**by_the_arm.moves, **result.moves}
+    }
+    notes = [moved_by(n, moves[n]) if n in moves else unmoved(n) for n in placed]
+    notes += [note for note in result.notes if not {*note.cameras} & {*placed}]
+    return result.amended(moves=moves, notes=notes)
+
+
+def _seeing(rows: Recording) -> list[str]:
+    return [name for name, read in rows.readings.items() if is_seen(read).any()]
+
+
+def _by_looks(
+    model: Calibration, rows: Recording, aimed: bool, untouched: bool, placed: Collection[str] = ()
+) -> Calibration:
+    seen = _seeing(rows)
     unseen_mm = {name: mm for name, mm in model.unsettled_mm.items() if name not in seen}
     drifts_mm = {name: mm for name, mm in model.unsettled_mm.items() if name in seen}
-    result = _by_looks(model.with_unsettled({}), observations, drifts_mm, aimed, target_untouched)
+    result = _restored(model.with_unsettled({}), rows, drifts_mm, aimed, untouched, placed)
     return result.with_unsettled(unseen_mm)
 
 
@@ -88,19 +137,20 @@ def _by_its_learner(
     return result.amended(lag_ms=lag_ms, notes=notes, doubts=doubts)
 
 
-def _by_looks(
+def _restored(
     before: Calibration,
     rows: Recording,
     drifts_mm: Mapping[str, float],
     aimed: bool,
     untouched: bool,
+    placed: Collection[str],
 ) -> Calibration:
     """Cameras that were drifting are expected to have gone on, by what costs `drifts_mm`."""
     earlier = rig_model_of(before)
     drifted = earlier.widened(drift_covariances(earlier, drifts_mm))
     looks, renewed = with_other_targets(Looks.of(drifted, rows).thinned(), rows)
     vouched = untouched or (aimed and not earlier.is_oriented)
-    known = Assumptions(lost_cameras(before.doubts), renewed, vouched, drifts_mm)
+    known = Assumptions(lost_cameras(before.doubts), renewed, vouched, drifts_mm, placed=placed)
     try:
         with np.errstate(over="raise"):
             account, notes, doubts = _accounted(looks, rows, known)
@@ -216,7 +266,7 @@ def _accounted(
     best = account.best
     if knocks and (knocks > 1 or best.lenses or {*best.targets} - {*known.renewed}):
         doubts.append(messages.misfit(looks.names))
-    return account.averaged(), notes, doubts
+    return account.averaged(bool(known.placed)), notes, doubts
 
 
 def _is_wild(account: Account) -> bool:

@@ -1,29 +1,35 @@
 """Is a calibration still right, and which camera moved?"""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.errors import InputError
+from psom.files import PathLike
 from psom.rig.bundle.conversion import rig_model_of
 from psom.rig.calibration import Calibration, as_calibration
 from psom.rig.diagnosis.orientations import refuse_other_orientations
 from psom.rig.findings import Code, Finding
+from psom.rig.geometry.resection import is_seen
 from psom.rig.locating import locate, project
 from psom.rig.locating.statuses import DOUBTED, OK
-from psom.rig.model.changes import STILL
-from psom.rig.model.expected_error import point_errors_mm
+from psom.rig.model.changes import STILL, TOUCHED
+from psom.rig.model.expected_error import error_per_step, point_errors_mm
 from psom.rig.model.joint_map import TURN_DEG
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
 from psom.rig.solver.robust import gross, lengths_of, median
+from psom.rig.solver.uncertainty import ROUND_ERROR
 from psom.rig.thresholds import CERTAIN, HARMFUL_SIGMAS
 from psom.rig.updating.evidence import Evidence
 from psom.rig.updating.looks import Looks, lags_ms
 from psom.rig.updating.targets import ORIENTATIONS_FOR_A_MOUNT, with_other_targets
-from psom.wording import length_text
+from psom.wording import length_text, listed
+
+if TYPE_CHECKING:
+    from psom.rig.arm.inputs import Images
 
 _ROWS_TO_COMPARE = 3
 
@@ -51,7 +57,7 @@ class Check:
         errors_mm: per observation, from the located to the recorded position. Where the pixels
             fix no position it is the largest camera's miss, a lower bound; NaN if none saw it.
         joints_mm: the mean error of the located joints, as a shift of the light; NaN without any.
-        worst_line: the line of the observation with the largest error.
+        worst_line: the line of the observation with the largest error; 0 for images of the arm.
         cameras: those that saw any observation.
         notes: what could not be checked, and what to do about a failure.
         lag_ms: if the robot was moving, each camera's lag, which was allowed for.
@@ -73,14 +79,27 @@ class Check:
         return tuple(name for name, camera in self.cameras.items() if camera.moved)
 
 
-def check(calibration: Calibration, observations: Recording, tolerance_mm: float) -> Check:
+def check(
+    calibration: Calibration,
+    observations: Recording,
+    tolerance_mm: float,
+    *,
+    images: "Images | None" = None,
+    robot: PathLike | None = None,
+) -> Check:
     """Compare the mean error of `locate` on fresh observations with a tolerance.
 
     The observations must not be those that the calibration was adapted from: these always fit.
+    `images` of the arm and `robot` are as for `adapt`. With a target in view too, both must pass.
     """
     calibration, rows = as_calibration(calibration), as_recording(observations)
     if not 0 < tolerance_mm < math.inf:
         raise InputError(f"The tolerance must be a positive number of mm, not {tolerance_mm:g}.")
+    if images:
+        by_the_arm = _by_the_arm(calibration, rows, tolerance_mm, images, robot)
+        if not any(is_seen(read).any() for read in rows.readings.values()):
+            return by_the_arm
+        return _both(by_the_arm, check(calibration, rows, tolerance_mm))
     if not (model := rig_model_of(calibration)).is_oriented:
         refuse_other_orientations(calibration, rows)
     looks = _with_known_lags(Looks.of(model, rows))
@@ -100,7 +119,7 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
     outside = ~placed & np.isfinite(errors_mm)
 
     few, cameras, unsettled = looks.thinned(), {}, []
-    changes = Evidence.of(few, model.values).camera_changes((), odds=1 / (1 - CERTAIN))
+    changes = Evidence.of(few, model.values).camera_changes({}, odds=1 / (1 - CERTAIN))
     for name, own in residuals.items():
         seen, misses_mm = frames.seen(name), lengths_of(point_errors_mm(model, frames, {name: own}))
         inside = seen & placed[frames.rows]
@@ -124,11 +143,7 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
             int(counted.sum()), miss_px, median(misses_mm[counted]), bool(moved)
         )
 
-    notes = [
-        Finding(Code.UNSEEN, f"Camera {name!r} saw no observation, so it was not checked.", [name])
-        for name in model.sensors
-        if name not in residuals
-    ]
+    notes = [_unchecked(name) for name in model.sensors if name not in residuals]
     if outside.any():
         text = (
             f"{outside.sum():,} of {len(rows):,} observations lie outside the calibrated "
@@ -165,6 +180,84 @@ def check(calibration: Calibration, observations: Recording, tolerance_mm: float
         (*notes, *unsettled),
         lags_ms(model, looks.names if looks.lags else ()),
     )
+
+
+def _by_the_arm(
+    calibration: Calibration,
+    rows: Recording,
+    tolerance_mm: float,
+    images: "Images",
+    robot: PathLike | None,
+) -> Check:
+    """The errors are those that the cameras' measured steps cause over the workspace."""
+    from psom.rig.updating import arm  # A look at a board does not pay for this import.
+
+    calibration = arm.with_robot(calibration, robot)
+    model, seen = rig_model_of(calibration), arm.sightings(calibration, rows, images)
+    notes = [finding for each in seen.values() for finding in (*each.doubts, *each.notes)]
+    per_step, probes_mm = error_per_step(model, False), model.coverage[False].probes_mm
+    cameras, shifts_mm, unsure_mm2, lag_ms = {}, np.zeros_like(probes_mm), 0.0, dict[str, float]()
+    for name, (views, _, measured, *_) in seen.items():
+        if measured is None:
+            cameras[name] = CameraCheck(views.size, np.nan, np.nan, False)
+            continue
+        sensor = model.sensors[name]
+        was = model.values[sensor.names.pose], model.remeasured.get(name, 0.0)
+        change = measured.change_from(*was, odds=1 / (1 - CERTAIN))
+        pose, covariance, lag_s, *_ = measured.after(*was, TOUCHED if change is STILL else change)
+        own_mm = per_step[name] @ pose.twist_from(was[0])
+        now = model.moved({sensor.names.pose: pose}, {})
+        apart = now.bare_readings(name, probes_mm) - model.bare_readings(name, probes_mm)
+        miss_px, miss_mm = median(lengths_of(apart[:, :2])), median(lengths_of(own_mm))
+        moved = change is not STILL and miss_mm > HARMFUL_SIGMAS * calibration.expected_mm
+        cameras[name] = CameraCheck(views.size, miss_px, miss_mm, bool(moved))
+        shifts_mm += own_mm
+        unsure_mm2 += np.vdot(per_step[name] @ covariance, per_step[name]) / len(probes_mm)
+        lag_ms |= {} if lag_s is None else {name: 1e3 * lag_s}
+    is_doubted = any(each.doubts for each in seen.values())
+    is_found = all(each.measured is not None for each in seen.values())
+    errors_mm = np.hypot(lengths_of(shifts_mm), calibration.with_unsettled({}).expected_mm)
+    errors_mm = errors_mm if is_found else errors_mm * np.nan
+    mean_mm, unsure_mm = float(errors_mm.mean()), float(ROUND_ERROR * unsure_mm2) ** 0.5
+    if mean_mm > tolerance_mm and any(camera.moved for camera in cameras.values()):
+        notes.append(Finding(Code.ADVICE, "Restore it with `psom adapt`, from these images."))
+    elif mean_mm > tolerance_mm:
+        notes.append(Finding(Code.ADVICE, advice(calibration, cameras)))
+    elif unsure_mm > tolerance_mm:
+        text = (
+            f"These images place the cameras only to {length_text(unsure_mm)}, so they cannot show "
+            "that the tolerance is met. Add images at other poses, or check with a board."
+        )
+        notes.append(Finding(Code.UNCHECKED, text))
+    notes += [_unchecked(name) for name in model.sensors if name not in images]
+    posed = max((each.rows for each in seen.values()), key=len)
+    passed = bool(np.maximum(mean_mm, unsure_mm) <= tolerance_mm) and not is_doubted
+    figures = mean_mm, float(errors_mm.max()), 0, np.full(len(posed), mean_mm), np.nan
+    return Check(passed, tolerance_mm, *figures, cameras, tuple(notes), lag_ms)
+
+
+def _both(by_the_arm: Check, by_the_target: Check) -> Check:
+    """The arm says which cameras moved. If none did and the target misses, the target moved."""
+    still = [n for n, each in by_the_arm.cameras.items() if each.miss_mm >= 0 and not each.moved]
+    notes = [note for note in by_the_target.notes if not {*note.cameras} & {*by_the_arm.cameras}]
+    if blamed := [name for name in by_the_target.moved if name in still]:
+        text = (
+            f"The arm shows that {listed(map(repr, blamed))} did not move, so the target did. "
+            "`psom adapt` fits its new place from the same look and images."
+        )
+        notes = [Finding(Code.TARGET_MOVED, text), *(n for n in notes if n.code != Code.ADVICE)]
+    own = [note for note in by_the_arm.notes if note.code not in (Code.UNSEEN, Code.ADVICE)]
+    return replace(
+        by_the_target,
+        passed=by_the_target.passed and (by_the_arm.passed or not (own or by_the_arm.moved)),
+        cameras=by_the_target.cameras | by_the_arm.cameras,
+        notes=(*own, *notes),
+    )
+
+
+def _unchecked(name: str) -> Finding:
+    text = f"Camera {name!r} saw no observation, so it was not checked."
+    return Finding(Code.UNSEEN, text, [name])
 
 
 def _with_known_lags(looks: Looks) -> Looks:

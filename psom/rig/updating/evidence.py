@@ -4,7 +4,7 @@ All that the model has learned is the prior. An explanation says which of `model
 thing has made, and so how much wider that prior is.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose
-from psom.rig.model.changes import ANYWHERE, CAMERA_CHANGES, KNOCKED, STILL, Change, per_move_of
+from psom.rig.model.changes import STILL, Change, likeliest_changes
 from psom.rig.model.measurement import POSE_ERROR
 from psom.rig.solver.blocks import Gaussian, Values
 from psom.rig.solver.factors import plus_diagonal, without_own_errors
@@ -22,9 +22,6 @@ from psom.rig.solver.robust import chance_limit
 from psom.rig.updating.looks import Looks
 
 FREE_SD = np.repeat([0.3, 300.0], 3)  # about the best fit; as good as no prior, without rounding
-_CHANGES_SD = np.array([change.sd for change in CAMERA_CHANGES])
-_CHANCE_COSTS = -2 * np.log([change.chance for change in CAMERA_CHANGES])
-_ANYWHERE = CAMERA_CHANGES.index(ANYWHERE)
 
 
 class Bump(NamedTuple):
@@ -132,10 +129,10 @@ class Evidence:
         """The step from the value here to the model's."""
         return self.looks.model.values[block].twist_from(self.values[block])
 
-    def camera_changes(self, lost: Collection[str], odds: float = 1.0) -> dict[str, Change]:
+    def camera_changes(self, known: Mapping[str, Change], odds: float = 1.0) -> dict[str, Change]:
         """The likeliest change of each camera by its own views, if the target is where it was.
 
-        Any must be likelier than none by these `odds`.
+        Any must be likelier than none by these `odds`. Some may be `known` already.
         """
         looks = self.looks
         blocks = [looks.pose_of(name) for name in looks.names]
@@ -146,15 +143,8 @@ class Evidence:
             Pose.stack([at[block] for block in blocks]) for at in (looks.model.values, self.values)
         )
         twists = now.stepped(steps.reshape(-1, 6) * FREE_SD).twist_from(was)
-        twists = twists[:, None].repeat(len(CAMERA_CHANGES), axis=1)
-        twists[:, _ANYWHERE] = 0
-        moves = per_move_of(was)[:, None] * _CHANGES_SD[:, None]
-        covariances = plus_diagonal(moves @ moves.mT + (factor @ factor.mT)[:, None], 0.0)
-        squares = np.vecdot(twists, np.linalg.solve(covariances, twists[..., None])[..., 0])
-        costs = squares + np.linalg.slogdet(covariances).logabsdet + _CHANCE_COSTS
-        costs[:, CAMERA_CHANGES.index(STILL)] -= 2 * np.log(odds)
-        best = zip(looks.names, costs.argmin(axis=1).tolist(), strict=True)
-        return {name: ANYWHERE if name in lost else CAMERA_CHANGES[kind] for name, kind in best}
+        changes = likeliest_changes(was, twists, factor @ factor.mT, odds)
+        return {name: known.get(name, own) for name, own in zip(looks.names, changes, strict=True)}
 
     def updated(self, widened: Mapping[str, Floats | None]) -> Updated:
         """Kalman's update. `widened` gives the covariance of each changed block's step.
@@ -176,14 +166,6 @@ class Evidence:
         size = len(belief.covariance)
         belief, squares = prior.updated(self.rows[:, :size], self.rows[:, -1], free, self.values)
         return Updated(belief, squares, self.count - 6 * len(anywhere))
-
-
-def step_covariance(pivot2cam: Pose, change: Change) -> Floats | None:
-    """For `Evidence.updated`. Of a move larger than a knock, the earlier pose tells nothing."""
-    if change.turn_rad > KNOCKED.turn_rad:
-        return None
-    moves = per_move_of(pivot2cam) * change.sd
-    return moves @ moves.T
 
 
 def moved_cameras(changes: Mapping[str, Change]) -> list[str]:

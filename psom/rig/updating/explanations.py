@@ -57,6 +57,7 @@ class Assumptions(NamedTuple):
         at_one_moment: whether it all happened between two frames. Two changes are then far rarer
             than one, and a knock of a camera never comes with a move of the target.
         steady: whether nothing moved among the looks.
+        placed: the cameras that the arm has just placed, as in the model's `remeasured`.
     """
 
     lost: Collection[str] = ()
@@ -65,6 +66,11 @@ class Assumptions(NamedTuple):
     drifting: Collection[str] = ()
     at_one_moment: bool = False
     steady: bool = False
+    placed: Collection[str] = ()
+
+    @property
+    def camera_changes(self) -> dict[str, Change]:
+        return dict.fromkeys(self.lost, ANYWHERE) | dict.fromkeys(self.placed, STILL)
 
 
 class Explanation(NamedTuple):
@@ -252,7 +258,7 @@ class _Space:
 
     def starts(self) -> Iterator[list[tuple[int, ...]]]:
         """Families of choices, from the best of each of which the search goes on."""
-        own = self._evidence.camera_changes(self._known.lost)
+        own = self._evidence.camera_changes(self._known.camera_changes)
 
         def choice(moved: bool, changes: Mapping[tuple[str, object], int]) -> tuple[int, ...]:
             return tuple(
@@ -366,7 +372,8 @@ class _Space:
         model = looks.model
         for name in self._names:
             pose = looks.pose_of(name)
-            options: Sequence[Change] = (ANYWHERE,) if name in known.lost else CAMERA_CHANGES
+            given = known.camera_changes.get(name)
+            options: Sequence[Change] = CAMERA_CHANGES if given is None else (given,)
             if name in known.drifting:
                 options = [e._replace(chance=STILL.chance) if e is TOUCHED else e for e in options]
             if model.sensors[name].on_wrist in known.renewed and len(looks.frames) == 1:
@@ -381,7 +388,7 @@ class _Space:
             was = evidence.offset(self._target(on_wrist)) if model.is_oriented else None
             yield self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
         # With another target, the cameras' agreement is all that there is to go by.
-        fixed = looks.names_on(False) if False not in known.renewed else []
+        fixed = looks.names_on(False) if False not in known.renewed and not known.placed else []
         together: dict[object, Floats] = {}
         for name in fixed if len(fixed) > 1 else ():
             pose, pivot_mm = model.values[looks.pose_of(name)], model.sensors[name].pivot_mm

@@ -48,6 +48,18 @@ def look_advice(model: RigModel, pose: Floats, purpose: str) -> Finding:
     )
 
 
+def photograph_advice(model: RigModel, pose: Floats, purpose: str) -> Finding:
+    """For one of the model's poses, which have joints."""
+    assert model.poses.joints_deg is not None
+    nearest = lengths_of(model.poses.flange2base.translation_mm - pose[:3]).argmin()
+    return Finding(
+        Code.ADVICE,
+        f"The best pose to photograph {purpose} has the joints "
+        f"{point_text(model.poses.joints_deg[nearest], 'deg')}, and the flange at "
+        f"{point_text(pose[:3])}.",
+    )
+
+
 def too_few_points(source: str, looks: Looks, name: str, advised: Floats) -> str:
     fewer = " To adapt from fewer, record a board, or the several set-ups that `psom plan` lists."
     return (
@@ -71,11 +83,7 @@ def changes(
         elif name in looks.names:
             yield unmoved(name)
         else:
-            text = (
-                f"Camera {name!r} saw nothing, so it is left where it was. If it moved, let it "
-                "look too."
-            )
-            yield Finding(Code.UNSEEN, text, [name])
+            yield saw_nothing(name)
     for name in account.best.lenses:
         was, now = (each.cameras[name].lens.fx_px for each in (model, account.model))
         text = (
@@ -90,6 +98,11 @@ def changes(
             f"These are the points of another target, {_WHERE[on_wrist]}. Its place was fitted, "
             "and the new model expects it in place of the earlier one.",
         )
+
+
+def saw_nothing(name: str) -> Finding:
+    text = f"Camera {name!r} saw nothing, so it is left where it was. If it moved, let it look too."
+    return Finding(Code.UNSEEN, text, [name])
 
 
 def noisier(name: str, ratio: float) -> Finding:

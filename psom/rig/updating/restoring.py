@@ -8,13 +8,21 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose
-from psom.rig.model.changes import ANYWHERE, KNOCKED, SHIFTED, STILL, TOUCHED, per_move_of
+from psom.rig.model.changes import (
+    ANYWHERE,
+    KNOCKED,
+    SHIFTED,
+    STILL,
+    TOUCHED,
+    per_move_of,
+    step_covariance,
+)
 from psom.rig.model.measurement import POSE_ERROR
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import Values
 from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import CERTAIN
-from psom.rig.updating.evidence import Bump, Evidence, Updated, moved_cameras, step_covariance
+from psom.rig.updating.evidence import Bump, Evidence, Updated, moved_cameras
 from psom.rig.updating.explanations import (
     Assumptions,
     Explanation,
@@ -57,10 +65,10 @@ class Account(NamedTuple):
     def model(self) -> RigModel:
         return self.looks.model.believing(self.updated.belief)
 
-    def averaged(self) -> "Account":
+    def averaged(self, by_the_arm: bool) -> "Account":
         """If the looks check the target at all, what they leave undecided counts as error."""
         if self.looks.model.is_oriented:
-            is_checked = self.looks.has_orientations(2)
+            is_checked = by_the_arm or self.looks.has_orientations(2)
         else:
             is_checked = STILL in self.best.cameras.values() and not self.best.targets
         if not (self.others and is_checked):
@@ -83,8 +91,8 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
         looks = _with_lags(looks, values)
     bumps = [] if known.steady else _bumps(looks)
     evidence = Evidence.of(looks, values, bumps)
-    best, unchecked = Explanation(evidence.camera_changes(known.lost), values=placed), {}
-    search = several or bool(known.renewed)
+    best, unchecked = Explanation(evidence.camera_changes(known.camera_changes), values=placed), {}
+    search = several or bool(known.renewed or known.placed)
     for on_wrist in model.mounts if not (search or known.vouched) else ():
         changes = [best.cameras[name] for name in looks.names_on(on_wrist)]
         # In one view, a slip along one camera's line of sight looks like a small move of another.
@@ -206,7 +214,11 @@ def _widened(model: RigModel, best: Explanation, known: Assumptions) -> dict[str
         pose, optics = sensor.names.pose, sensor.names.optics
         if best.bump and best.bump.camera == name:
             change = ANYWHERE
-        if change is not STILL or name in known.drifting:
+        if (
+            change is not STILL
+            or name in known.drifting
+            or name in {*known.placed} & {*model.remeasured}
+        ):
             widened[pose] = step_covariance(model.values[pose], change)
         if (
             best.cell.name != STILL.name

@@ -255,7 +255,8 @@ def test_the_printed_commands_lead_from_a_bag_to_the_cameras_transform(tmp_path,
         ("/tf_static", transforms(0, [("front_link", "front_optical_frame", np.eye(4))]))
     )
     ran = run_psom("unpack", write_bag(tmp_path / "a.mcap", messages), "-o", "my run", cwd=tmp_path)
-    commands = [shlex.split(line)[1:] for line in ran.stdout.splitlines() if line.startswith(" ")]
+    with_a_board = ran.stdout.partition("with your own board:\n")[2]
+    commands = [shlex.split(line)[1:] for line in with_a_board.splitlines()]
     commands.append(["export", "rig.npz", "-o", ".", "--tf-static", "my run/tf_static.yaml"])
     assert [run_psom(*each, cwd=tmp_path).returncode for each in commands] == [0, 0, 0]
     node = ElementTree.parse(tmp_path / "cameras_ros1.launch").find("node").get("args").split()

@@ -16,7 +16,7 @@ from rendered_rooms import Room, rotation
 from working_rigs import LIGHT, RATE_HZ, Shift, calibrated, followed
 
 from psom import PSOM, InputError, load, rig, save
-from psom.rig.detection.frames import grey_frames
+from psom.rig.detection.frames import frames_of
 from psom.rig.geometry.camera import Camera
 
 KNOCK = (1.5, -2, 1), (8, 5, -6)
@@ -333,7 +333,7 @@ def test_photographs_alone_follow_a_real_camera(ur3e, measured_data):
     model, frames = ur3e
     tracker, misses = rig.Tracker(model), []
     for frame, photo in islice(
-        zip(frames, grey_frames(measured_data / "ur3e/cam3"), strict=True), 19, None
+        zip(frames, frames_of(measured_data / "ur3e/cam3"), strict=True), 19, None
     ):
         assert tracker.see(None, None, {}, images={"cam3": photo.image}).status == "ok"
         misses.append([miss_px(each, frame)["cam3"] for each in (tracker.calibration, model)])

@@ -39,6 +39,7 @@ class Unpacked:
         robot_frame, flange_frame: the frames that those poses are between.
         joints: the names of q1, q2 and so on.
         notes: what was left out or assumed.
+        urdf: the file of the bag's own description of the robot, if that was written.
     """
 
     images: dict[str, tuple[str, int]]
@@ -51,6 +52,7 @@ class Unpacked:
     flange_frame: str | None
     joints: list[str]
     notes: list[str]
+    urdf: Path | None = None
 
 
 def unpack(
@@ -128,6 +130,7 @@ def unpack(
         flange,
         log.joint_names if log else [],
         notes,
+        folder / URDF if found.description and robot is None else None,
     )
 
 

@@ -75,6 +75,9 @@ class Columns:
     def has(self, variable: str) -> bool:
         return bool(self._places(variable))
 
+    def has_pixels(self) -> bool:
+        return bool(self._spellings(PIXELS))
+
     def time(self) -> list[Column]:
         places = self._places(TIME).values()
         scales = {place: S_PER_UNIT[str(self._meanings[place].unit)] for place in places}

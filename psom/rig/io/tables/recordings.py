@@ -23,7 +23,7 @@ from psom.rig.io.tables.pairing import (
     other_clock,
     pair,
 )
-from psom.rig.io.tables.rows import EVERYTHING, LABELS, ROBOT, read_rows
+from psom.rig.io.tables.rows import EVERYTHING, LABELS, ROBOT, has_readings, read_rows
 from psom.rig.io.tables.table import open_tables
 from psom.rig.io.tables.writing import (
     Destination,
@@ -68,12 +68,16 @@ def read_recording(
             )
     with open_tables(options, *paths, of_poses=cameras == {}) as (table, *logs):
         wanted = EVERYTHING - ROBOT if logs else EVERYTHING
-        most = MAX_LOG_ROWS if cameras == {} else MAX_RECORDING_ROWS
+        is_log = cameras == {} or not (cameras or has_readings(table))
+        most = MAX_LOG_ROWS if is_log else MAX_RECORDING_ROWS
         rows = _whole(read_rows(table, wanted, cameras, complete=True), table.source, most)
         for log in logs:
             logged = read_rows(log, ROBOT | LABELS, {}, complete=True)
             rows = pair(rows, _whole(logged, log.source, MAX_LOG_ROWS))
-    rows = rows[~np.isnan(rows.position_mm[:, 0]) | has_reading(rows)]
+    placed = rows.position_mm
+    if rows.joints_deg is not None and np.isnan(placed).all():
+        placed = rows.joints_deg
+    rows = rows[~np.isnan(placed[:, 0]) | has_reading(rows)]
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
     return _with_true_frames(_with_whole_points(_without_blank_columns(rows)))

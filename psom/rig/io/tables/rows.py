@@ -52,6 +52,8 @@ def read_rows(
             rows have each as a pose sensor whose name starts with POSE_IN.
         of_a_log: set a few bad rows aside, and leave out the `cameras` that have no columns.
     """
+    if _has_joints_alone(table, wanted, cameras):
+        wanted = {*wanted} - {POSITION}
     if complete and cameras != {} and POSITION in wanted and not table.columns.has(POSITION):
         advice = " If the robot's log is a file of its own, give it with --poses."
         raise table.columns.lacking(["x_mm", "y_mm", "z_mm"], advice)
@@ -122,6 +124,20 @@ def read_rows(
         yield from without_bad_rows(table.texts(), rows_of)
     else:
         yield from (rows for each in table.texts() if (rows := rows_of(*each)) is not None)
+
+
+def has_readings(table: Table) -> bool:
+    return table.columns.has_pixels() or bool(table.columns.sensors())
+
+
+def _has_joints_alone(
+    table: Table, wanted: Collection[str], cameras: Mapping[str, int] | None
+) -> bool:
+    """Photographs of the arm need no flange poses, as its URDF gives those."""
+    columns = table.columns
+    if JOINTS not in wanted or columns.has(POSITION) or not columns.has(JOINTS):
+        return False
+    return cameras is None and not has_readings(table)
 
 
 def _variables(

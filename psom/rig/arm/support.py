@@ -1,0 +1,77 @@
+"""How much of an arm's contour lies on the edges of its photographs, beyond what chance gives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Flags, Floats, Integers
+from psom.rig.arm.matching import contours_of, matches_of, outline_of
+from psom.rig.arm.views import ArmViews
+from psom.rig.geometry.arm import Arm
+from psom.rig.geometry.poses import Pose
+from psom.rig.thresholds import SUPPORTED, VIEW_SUPPORTED
+
+_POINTS, _REACH_PX = 300, 6
+_ON_AN_EDGE_PX, _VISIBLE = 1.0, 0.15  # how near an edge must be, and how strong
+_ASIDE_PX = -4.5, -2.5, 2.5, 4.5  # where an edge lies by chance
+_FEWEST_POINTS = 0.3  # of a whole contour's; a view with less counts the rest as missed
+_MOST_HIDDEN = 0.4  # of the contour: a tool may hide the last links, which then do not count
+_SMALLEST_PX = 25.0  # of the contour's spread. A speck fits anywhere.
+
+
+class Support(NamedTuple):
+    """Shares from 0, which is no better than chance, to 1.
+
+    Attributes:
+        by_view, by_link: NaN for a link that has no contour in view.
+        link_shares: of the contour.
+    """
+
+    share: float
+    by_view: Floats
+    by_link: Floats
+    link_shares: Floats
+
+    @classmethod
+    def of(cls, arm: Arm, views: ArmViews, base2cam: Pose) -> "Support":
+        outline = outline_of(arm, views, contours_of(arm, views, base2cam, _POINTS, 1.0), base2cam)
+        matches, scale = matches_of(views, outline, base2cam, _REACH_PX), views.photographs.scale
+        distances = (matches.edges_px - matches.along_px[:, None]) / scale
+        distances[matches.strengths < _VISIBLE] = np.inf
+        hits = [(np.abs(distances - at) < _ON_AN_EDGE_PX).any(axis=1) for at in (0, *_ASIDE_PX)]
+        chance = np.mean(hits[1:], axis=0)
+        is_large = len(chance) and outline.pixels.std(axis=0).max() > _SMALLEST_PX * scale
+
+        def by(groups: Integers, count: int, fewest: float, judged: Flags | bool = True) -> Floats:
+            gained, possible = (
+                np.bincount(groups, judged * each, count) for each in (hits[0] - chance, 1 - chance)
+            )
+            return is_large * gained / np.maximum(possible, fewest)
+
+        counts = np.bincount(outline.links, minlength=arm.joint_count + 1)
+        by_link = np.where(counts, by(outline.links, len(counts), 1.0), np.nan)
+        shares = counts / max(counts.sum(), 1)
+        ends = np.flatnonzero(np.cumsum(shares) >= min(1 - _MOST_HIDDEN, shares.sum()))
+        by_view = np.max(
+            [
+                by(outline.views, views.size, _FEWEST_POINTS * _POINTS, outline.links <= last)
+                for last in ends
+            ],
+            axis=0,
+        )
+        return cls(float(by_view.mean()), by_view, by_link, shares)
+
+    @property
+    def fitting_views(self) -> list[int]:
+        return np.flatnonzero(self.by_view > max(VIEW_SUPPORTED, self.by_view.max() / 3)).tolist()
+
+    @property
+    def shown_links(self) -> Flags:
+        return np.asarray(self.by_link > VIEW_SUPPORTED)
+
+    @property
+    def is_found(self) -> bool:
+        """One view can be fitted by a wrong pose, so most must agree."""
+        fitting = self.by_view[self.fitting_views]
+        enough = len(fitting) > len(self.by_view) / 2
+        return enough and bool(fitting.mean() > SUPPORTED)
