@@ -16,28 +16,37 @@ _SIZE_SHARES = (1.0, 0.7, 0.4)
 
 
 def infeasibility(simulation: Simulation) -> str | None:
-    """The first reason against the cell, or None.
+    """The first reason why the cell cannot be built, or why some camera misses the light."""
+    return unbuildable(simulation) or blind_spot(simulation, len(simulation.grids))
+
+
+def unbuildable(simulation: Simulation) -> str | None:
+    """The first pose that the arm cannot take, or a tripod that it could hit."""
+    try:
+        simulation.arm.joints_deg(_probes_mm(simulation))
+    except UnreachableError as error:
+        return f"pose unreachable: {str(error).removeprefix('Unreachable pose: ').rstrip('.')}"
+    return tripod_in_reach(simulation)
+
+
+def blind_spot(simulation: Simulation, views: int = 2) -> str | None:
+    """The first place at which fewer than `views` cameras see the light, in words.
 
     The corners, edges and middles of the workspace are tried from those of each tripod's area, so
     the answer does not depend on the seed or on where the nodes lie. An obstacle can be small, so
     with any there are more points between those.
     """
     commanded_mm = _probes_mm(simulation)
-    try:
-        joints_deg = simulation.arm.joints_deg(commanded_mm)
-    except UnreachableError as error:
-        return f"pose unreachable: {str(error).removeprefix('Unreachable pose: ').rstrip('.')}"
-    if reason := tripod_in_reach(simulation):
-        return reason
-
+    joints_deg = simulation.arm.joints_deg(commanded_mm)
     setups = [
         Setup("probe", dict.fromkeys(simulation.grids, Tripod((outward, sideways))))
         for outward, sideways in unit_nodes((_probe_nodes(simulation),) * 2).reshape(-1, 2)
     ]
     light_mm = simulation.arm.light_mm(commanded_mm, joints_deg)
     _, sightings, covers = simulation.project(setups, light_mm, joints_deg)
+    blind = sum(codes == Sighting.SEEN for codes in sightings.values()) < views
     for name, codes in sightings.items():
-        for row in np.flatnonzero(codes != Sighting.SEEN):
+        for row in np.flatnonzero(blind & (codes != Sighting.SEEN)):
             position_mm = commanded_mm[row % len(commanded_mm)]
             return unseen_text(codes[row], name, position_mm, covers[name][row])
     return None

@@ -23,8 +23,8 @@ def sweep(
         typer.Option(
             metavar="NAME",
             help="Run one of psom's own files: placement (the default), search, same-lens, "
-            "assumptions, cameras, observations, extrapolation, robot-errors, boards, "
-            "robot-errors-board or thousand.",
+            "assumptions, cameras, pillar, picks, observations, extrapolation, robot-errors, "
+            "boards, robot-errors-board or thousand.",
         ),
     ] = None,
     jobs: Annotated[

@@ -42,11 +42,13 @@ def answer(ranking: Ranking) -> Answer:
     label, settings = winner.layout.label, describe(winner.layout.settings)
     under = f" at {winner.conditions or 'the default conditions'}" if sweep.conditions else ""
     named = label if settings in label else f"{label} ({settings})"
-    best = f"Best for {sweep.rank_by}{under}: {named}."
+    best = f"Best for {winner.method}{under}: {named}."
     retests = [_retested(ranking, each, winner) for each in ranking.retests if not each.failure]
     if winner.rank != 1:
         fate = "lost a play-off on other draws" if sweep.search else "failed on fresh draws"
         retests.append(f"It has rank {winner.rank}; the layouts above it {fate}.")
+    if blind_spot := winner.outcome.blind_spot:
+        retests.append(f"Too few cameras see part of its workspace ({blind_spot}).")
     spreads = [spread] if ranking.scored > 1 else []
     if sweep.is_one_at_a_time and spreads:
         return Answer(spread, [*ranking.doubts, " ".join([best, *retests]), *unranked, *remarks])
@@ -56,10 +58,11 @@ def answer(ranking: Ranking) -> Answer:
 def _spread(ranking: Ranking) -> str:
     sweep = ranking.sweep
     least, most = (
-        f"{number(row.outcome.summaries[sweep.rank_by].mean)} {ranking.unit} ({row.layout.label})"
+        f"{number(row.summary.mean)} {ranking.unit} ({row.layout.label})"
         for row in ranking.extremes
     )
-    subject = f"mean error of {sweep.rank_by} from {sweep.direction.replace('_', ' ')}"
+    methods = " or ".join(dict.fromkeys(row.method for row in ranking.extremes))
+    subject = f"mean error of {methods} from {sweep.direction.replace('_', ' ')}"
     if ranking.scored == 1:
         return f"The {subject} is {least}."
     return f"Over {ranking.scored:,} layouts, the {subject} runs from {least} to {most}."
@@ -67,9 +70,9 @@ def _spread(ranking: Ranking) -> str:
 
 def _retested(ranking: Ranking, retest: Retest, winner: Row) -> str:
     unit, change = ranking.unit, retest.change
-    unanswered = f", {retest.unanswered:,} points unanswered" if retest.unanswered else ""
+    dropped = f", {retest.dropped:,} points dropped" if retest.dropped else ""
     start = (
-        f"{RETESTED[retest.source]} ({retest.setups} set-ups{unanswered}) its mean error is "
+        f"{RETESTED[retest.source]} ({retest.setups} set-ups{dropped}) its mean error is "
         f"{number(retest.winner.mean)} {unit}"
     )
     if not ranking.sweep.changes(winner.layout.settings):
@@ -107,27 +110,31 @@ def conditions_table(ranking: Ranking) -> Table:
 
 
 def _errors_table(ranking: Ranking, rows: Sequence[Row], subject: str) -> Table:
-    method = ranking.sweep.rank_by
-    others = [name for name in ranking.sweep.methods if name != method]
-    columns = ("Layout", method, "95% interval", "Against default", *others, "Dropped")
+    names = dict.fromkeys([*(row.method for row in rows), *ranking.sweep.methods])
+    methods = [f"{name} ({ranking.observations[name]})" for name in names]
+    columns = "Layout", *methods, "95% interval", "p95", "Against default", "Coverage", "Dropped"
     cells = [
         (
             row.layout.label,
-            number(own.mean),
-            interval(own.ci_low, own.ci_high),
+            *(number(scored[name].mean) if name in scored else "-" for name in names),
+            interval(row.summary.ci_low, row.summary.ci_high),
+            number(row.summary.p95),
             _against_default(ranking, row),
-            *(number(row.outcome.summaries[name].mean) for name in others),
-            str(own.dropped),
+            f"{row.summary.coverage:.1%}",
+            str(row.summary.dropped),
         )
         for row in rows
-        for own in [row.outcome.summaries[method]]
+        for scored in [row.outcome.summaries]
     ]
-    return Table(columns, cells, f"{subject}: mean error in {ranking.unit}, on the same draws.")
+    rankers = " or ".join(dict.fromkeys(row.method for row in rows))
+    rest = f" The further columns are of {rankers}." * (len(names) > 1)
+    caption = f"{subject}: mean error in {ranking.unit}, on the same draws.{rest}"
+    return Table(columns, cells, caption)
 
 
 def _against_default(ranking: Ranking, row: Row) -> str:
     if not ranking.sweep.changes(row.layout.settings):
         return "default"
-    change = ranking.change(row.outcome, ranking.sweep.rank_by)
+    change = ranking.change(row.outcome, row.method)
     half_width = (change.high - change.low) / 2
     return f"{change.mean:+z.2f} ± {half_width:.2f}" if math.isfinite(half_width) else "-"

@@ -8,7 +8,7 @@ import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.experiments.report.exhibit import Exhibit
-from psom.experiments.report.marks import draw_curve, legend_below, log_errors, method_styles
+from psom.experiments.report.marks import draw_curve, legend_below, log_errors
 from psom.experiments.report.style import GREY, drawing
 from psom.experiments.sweep.grid import (
     MOST_PANELS,
@@ -20,7 +20,14 @@ from psom.experiments.sweep.grid import (
     place_text,
 )
 from psom.experiments.sweep.layouts import Sweep
-from psom.experiments.sweep.panels import add_panels, arrangement, fitted_text, value_ticks
+from psom.experiments.sweep.panels import (
+    add_panels,
+    arrangement,
+    fitted_text,
+    labelled_styles,
+    value_ticks,
+)
+from psom.experiments.sweep.ranking import Ranking
 from psom.experiments.sweep.store import Row
 
 _MOST_TICKS = 10
@@ -33,15 +40,18 @@ class _Panel(NamedTuple):
     incomplete: Flags  # (methods, values)
 
 
-def grid_curves(sweep: Sweep, grid: Grid, winner: Row | None) -> Iterator[Exhibit]:
+def grid_curves(ranking: Ranking, grid: Grid) -> Iterator[Exhibit]:
     """Against one setting, with a panel for each value of the others.
 
     If those are too many, each setting varies alone about the winner or the grid's middle.
+    An `x_axis` is the only setting that a curve runs along.
     """
     if not grid.factors:
         return
-    layouts = math.prod(grid.shape)
-    fitting = [axis for axis, size in enumerate(grid.shape) if layouts <= MOST_PANELS * size]
+    sweep, winner = ranking.sweep, ranking.winner
+    along = [axis for axis, factor in enumerate(grid.factors) if factor.key == sweep.x_axis]
+    along = along or list(range(len(grid.factors)))
+    fitting = [axis for axis in along if math.prod(grid.shape) <= MOST_PANELS * grid.shape[axis]]
     if fitting:
         x = max(fitting, key=lambda axis: _merit(sweep, grid.factors[axis]))
         others = [factor for axis, factor in enumerate(grid.factors) if axis != x]
@@ -49,24 +59,26 @@ def grid_curves(sweep: Sweep, grid: Grid, winner: Row | None) -> Iterator[Exhibi
             _line(grid, x, (*index[:x], 0, *index[x:]), place_text(others, index))
             for index in np.ndindex(*(len(factor.values) for factor in others))
         ]
-        yield _figure(sweep, panels, f"against {grid.factors[x].key}")
+        yield _figure(ranking, panels, f"against {grid.factors[x].key}")
         return
     through: Sequence[Any] = [size // 2 for size in grid.shape]
     if winner and winner.layout.origin == "listed":
         through = np.unravel_index(winner.number - 1, grid.shape)
-    panels = [_line(grid, axis, through, "") for axis in range(len(grid.shape))]
+    panels = [_line(grid, axis, through, "") for axis in along]
     about = place_text(grid.factors, through)
-    yield _figure(sweep, panels[:MOST_PANELS], f"as each setting varies alone from {about}")
+    yield _figure(ranking, panels[:MOST_PANELS], f"as each setting varies alone from {about}")
 
 
-def single_curves(sweep: Sweep, rows: Iterable[Row]) -> Iterator[Exhibit]:
+def single_curves(ranking: Ranking, rows: Iterable[Row]) -> Iterator[Exhibit]:
     """For [one_at_a_time]: a panel for each number that takes three values, with its default."""
+    sweep = ranking.sweep
     factors = [
         Factor(key, tuple(dict.fromkeys([*values, sweep.defaults[key]])))
         for key, values in sweep.one_at_a_time.items()
         if Factor(key, (*values, sweep.defaults.get(key))).is_numeric
     ]
-    factors = [factor for factor in factors if len(factor.values) > 2][:MOST_PANELS]
+    chosen = [factor for factor in factors if factor.key == sweep.x_axis]
+    factors = chosen or [factor for factor in factors if len(factor.values) > 2][:MOST_PANELS]
     found = {
         repr(sweep.changes(row.layout.settings)): figures_of(sweep, row)
         for row in (rows if factors else ())
@@ -78,7 +90,7 @@ def single_curves(sweep: Sweep, rows: Iterable[Row]) -> Iterator[Exhibit]:
         figures = np.stack([found[repr(change)] for change in changes], axis=1)
         panels.append(_Panel("", factor, figures[..., :3], figures[..., 3] > 0))
     if panels:
-        yield _figure(sweep, panels, "as each setting varies alone from the default layout")
+        yield _figure(ranking, panels, "as each setting varies alone from the default layout")
 
 
 def _merit(sweep: Sweep, factor: Factor) -> tuple[bool, bool, int]:
@@ -96,9 +108,9 @@ def _line(grid: Grid, axis: int, through: Sequence[Any], title: str) -> _Panel:
     return _Panel(title, grid.factors[axis], grid.errors[index], grid.incomplete[index])
 
 
-def _figure(sweep: Sweep, panels: Sequence[_Panel], subject: str) -> Exhibit:
+def _figure(ranking: Ranking, panels: Sequence[_Panel], subject: str) -> Exhibit:
     lines, columns = arrangement(len(panels))
-    styles = method_styles(sweep.methods)
+    sweep, styles = ranking.sweep, labelled_styles(ranking)
     one_setting = len({panel.along.key for panel in panels}) == 1
     with drawing(0.9 + lines * (2.5 - 0.35 * columns)) as figure:
         all_axes = add_panels(figure, len(panels), sharex=one_setting)
@@ -130,6 +142,6 @@ def _figure(sweep: Sweep, panels: Sequence[_Panel], subject: str) -> Exhibit:
     caption = (
         f"Mean error {subject}, with 95% intervals over set-ups."
         + " A grey cross is a layout that is not feasible." * crosses
-        + " A star means that some points got no answer." * stars
+        + " A star means that some points were not seen or got no answer." * stars
     )
     return Exhibit.of(figure, "curves", caption)

@@ -16,11 +16,11 @@ from psom.experiments.report.marks import (
     heat_scale,
     legend_below,
     log_errors,
-    method_styles,
     with_intervals,
 )
 from psom.experiments.report.style import BLACK, GREY, VERMILION, drawing
 from psom.experiments.sweep.grid import axis_label, error_label
+from psom.experiments.sweep.panels import labelled_styles
 from psom.experiments.sweep.ranking import Ranking, failure
 from psom.experiments.sweep.store import Row
 
@@ -38,25 +38,22 @@ def leaders(ranking: Ranking) -> Exhibit:
 
 def single_changes(ranking: Ranking, rows: Iterable[Row]) -> Exhibit:
     """The layouts of [one_at_a_time] in the file's order, so that each setting's stand together."""
-    listed = (
-        row
-        for row in rows
-        if not failure(row, ranking.sweep.rank_by) and row.layout.origin == "listed"
-    )
+    listed = (row for row in rows if not failure(row, row.method) and row.layout.origin == "listed")
     shown = heapq.nsmallest(_MOST_SINGLE_CHANGES, listed, key=lambda row: row.number)
     caption = "One setting changed at a time, with 95% intervals over set-ups."
     return _dots(ranking, shown, "ranking", caption)
 
 
 def _dots(ranking: Ranking, rows: Sequence[Row], name: str, caption: str) -> Exhibit:
-    methods = method_styles(ranking.sweep.methods)
+    methods = labelled_styles(ranking)
     labels = [textwrap.wrap(row.layout.label, _LABEL_WIDTH, max_lines=3) for row in rows]
     row_in = max(0.06 + 0.13 * max(map(len, labels), default=1), 0.06 * len(methods))
     with drawing(1.0 + row_in * len(rows)) as figure:
         axes = figure.subplots()
         for index, method in enumerate(methods if rows else ()):
-            summaries = [row.outcome.summaries[method] for row in rows]
-            places = np.arange(len(rows)) + 0.6 * ((index + 0.5) / len(methods) - 0.5)
+            scored = [at for at, row in enumerate(rows) if method in row.outcome.summaries]
+            summaries = [rows[at].outcome.summaries[method] for at in scored]
+            places = np.array(scored) + 0.6 * ((index + 0.5) / len(methods) - 0.5)
             style: dict[str, Any] = dict(methods[method], linestyle="none", elinewidth=0.7)
             errors = with_intervals(summaries)
             axes.errorbar(errors[:, 0], places, xerr=bar_lengths(errors), **style)
@@ -79,9 +76,7 @@ def search_trail(ranking: Ranking, rows: Iterable[Row]) -> Exhibit:
     values = np.array(
         [np.hstack([row.layout.settings[key] for key in sweep.search]) for row in tried]
     )
-    errors = np.array(
-        [row.outcome.summaries[sweep.rank_by].mean if row.rank else np.nan for row in tried]
-    )
+    errors = np.array([row.summary.mean if row.rank else np.nan for row in tried])
     labels = [
         axis_label(key) + f", axis {axis + 1}" * bounds.low.ndim
         for key, bounds in sweep.search.items()

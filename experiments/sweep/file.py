@@ -28,6 +28,7 @@ _MAX_LABEL = 200
 _MAX_SEEDS = 100
 _BUDGET = 200
 _SMALLEST_BUDGET = 20
+_FOR_BOARDS = ["refit", "hand_eye"]
 
 
 _Names = Annotated[
@@ -39,6 +40,7 @@ class _File(Section):
     title: str = ""
     methods: _Names = Field(default=["direct", "meta"], min_length=1)
     rank_by: str = ""
+    x_axis: str = ""
     conditions: _Names | None = None
     direction: str = TO_POSITION
     seed: Annotated[int, Field(strict=True, ge=0, le=2**62)] = 0
@@ -78,11 +80,12 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     budget = bounds.pop("budget", _BUDGET)
     if type(budget) is not int or budget < _SMALLEST_BUDGET:
         raise InputError(f"{source}: search.budget must be a whole number from {_SMALLEST_BUDGET}.")
-    methods, rank_by = _methods(file, path, cell.board.rig)
+    methods, rankers = _methods(file, path, cell.board.rig)
     sweep = Sweep(
         title=_label(file.title, f"{source}: the title"),
         methods=methods,
-        rank_by=rank_by,
+        rankers=rankers,
+        x_axis=file.x_axis.lower(),
         direction=file.direction.lower(),
         seeds=range(file.seed, file.seed + file.seeds),
         cell=cell,
@@ -111,19 +114,24 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     return sweep
 
 
-def _methods(file: _File, path: Path, rig: str) -> tuple[dict[str, Method], str]:
-    usual = rig != "off" and "methods" not in file.model_fields_set
+def _methods(file: _File, path: Path, rig: str) -> tuple[dict[str, Method], tuple[str, ...]]:
+    names = file.methods
+    if "methods" not in file.model_fields_set:
+        tables = (file.grid, file.one_at_a_time, *file.layouts)
+        if any(key == "board.rig" for table in tables for key, _ in entries(table)):
+            names = [*names, *_FOR_BOARDS]
+        elif rig != "off":
+            names = _FOR_BOARDS
     try:
-        names = ["refit", "hand_eye"] if usual else file.methods
         listed = [Method.named(name, [path.parent]) for name in names]
-        first = [*(method for method in listed if method.is_learner), *listed][0]
-        rank_by = (Method.named(file.rank_by, [path.parent]) if file.rank_by else first).name
+        chosen = [Method.named(file.rank_by, [path.parent])] if file.rank_by else []
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     methods = {method.name: method for method in listed}
-    if rank_by not in methods:
-        raise InputError(f"{path}: rank_by is {rank_by}, which is not among the methods.")
-    return methods, rank_by
+    if chosen and chosen[0].name not in methods:
+        raise InputError(f"{path}: rank_by is {chosen[0].name}, which is not among the methods.")
+    learners = [method for method in listed if method.is_learner]
+    return methods, tuple(method.name for method in (*chosen, *learners, *listed))
 
 
 def _label(label: Any, what: str) -> str:
@@ -164,6 +172,12 @@ def _is_whole(cell: Cell, key: str) -> bool:
 def _check(sweep: Sweep, source: str) -> None:
     if sweep.direction not in UNITS:
         raise InputError(f"{source}: {unknown_name('direction', sweep.direction, UNITS)}")
+    along = [*sweep.grid, *sweep.one_at_a_time]
+    if sweep.x_axis and sweep.x_axis not in along:
+        raise InputError(
+            f"{source}: x_axis is {sweep.x_axis}, but it must be a setting of [grid] or "
+            f"[one_at_a_time]: {', '.join(along) or 'there is none'}."
+        )
     if "board.rig" not in sweep.keys:
         try:
             for method in sweep.methods.values():

@@ -36,11 +36,11 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """NaN stands for a layout that is not feasible, or in which a method answered nothing.
+    """NaN stands for a layout that is not feasible, or in which a method has no score.
 
     Attributes:
         errors: (methods, *factors, 3), the mean with the ends of its interval.
-        incomplete: (methods, *factors), whether points were left unanswered.
+        incomplete: (methods, *factors), whether points were dropped.
     """
 
     factors: Sequence[Factor]
@@ -64,16 +64,12 @@ class Grid:
 
 
 def figures_of(sweep: Sweep, row: Row) -> Floats:
-    """(methods, 4): the mean, the ends of its interval, and the points left unanswered."""
-    if row.outcome.reason:
-        return np.full((len(sweep.methods), 4), np.nan)
-    summaries = [row.outcome.summaries[name] for name in sweep.methods]
-    return np.array(
-        [
-            (each.mean, each.ci_low, each.ci_high, each.points and each.unanswered)
-            for each in summaries
-        ]
-    )
+    """(methods, 4): the mean, the ends of its interval, and the points that were dropped."""
+    figures = np.full((len(sweep.methods), 4), np.nan)
+    for index, name in enumerate(sweep.methods):
+        if each := row.outcome.summaries.get(name):
+            figures[index] = each.mean, each.ci_low, each.ci_high, each.points and each.dropped
+    return figures
 
 
 def place_text(factors: Sequence[Factor], index: Iterable[Any]) -> str:

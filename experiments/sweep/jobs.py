@@ -24,7 +24,8 @@ from psom.sim.feasibility import inside_reach
 from psom.sim.settings import load_cell
 from psom.sim.urdf import load_urdf
 
-_UNANSWERED_COST = 1e6
+_BLIND_SPOT_SHARE = 1e-8  # Less than one of the most test points that a layout can have.
+_SHORTFALL_COST = 1e12
 _INFEASIBLE_COST = 1e15
 _CODE = ("psom.core", "psom.rig", "psom.sim", "psom.experiments.trials")
 _ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyBullet scene.
@@ -72,19 +73,32 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """Per method a summary and its number of observations, or why the layout is infeasible."""
+    """Per method that applies, a summary and its observations; or why the layout is infeasible.
+
+    Attributes:
+        blind_spot: a place in the workspace that too few cameras see, in words, or "".
+    """
 
     reason: str = ""
     summaries: Mapping[str, Summary] = field(default_factory=dict)
     observations: Mapping[str, int] = field(default_factory=dict)
     reference_mm: Mapping[str, list[float]] = field(default_factory=dict)
+    blind_spot: str = ""
+
+    def shortfall(self, method: str) -> float:
+        """What ranks before the error, so that seeing or answering less never wins.
+
+        It is the share of dropped points. A blind spot that no test point fell into counts too.
+        """
+        summary = self.summaries.get(method)
+        return summary.dropped_share + _BLIND_SPOT_SHARE * bool(self.blind_spot) if summary else 1
 
     def cost(self, method: str) -> float:
-        """The mean error; far more if points are unanswered, and more again if infeasible."""
+        """The mean error; far more with a shortfall, and more again if infeasible."""
         summary = self.summaries.get(method)
         if summary is None or not summary.points:
             return _INFEASIBLE_COST
-        return summary.mean + _UNANSWERED_COST * summary.unanswered
+        return summary.mean + _SHORTFALL_COST * self.shortfall(method)
 
     def leaves_out(self, method: str) -> bool:
         return method in self.summaries and self.summaries[method].is_left_out
@@ -132,25 +146,34 @@ def _thread_pools() -> Any:
 
 def _outcome(job: Job) -> Outcome:
     cell, area = cell_and_area(load_cell(), job.settings, "impossible settings")
-    scores: dict[str, list[Score]] = {method.name: [] for method in job.methods}
-    references = {}
+    methods = [method for method in job.methods if method.applies_to(cell.board.rig)]
+    if not methods:
+        job.methods[0].refuse_other_target(cell.board.rig)
+    scores: dict[str, list[Score]] = {method.name: [] for method in methods}
+    references, blind_spot, unseen = {}, None, None
     for seed in job.seeds:
         trial = (Trial if cell.board.rig == "off" else BoardTrial)(cell, seed, area=area)
-        if seed == job.seeds[0] and (reason := trial.infeasibility()):
-            return Outcome(reason)
+        if seed == job.seeds[0]:
+            if reason := trial.infeasibility():
+                return Outcome(reason)
+            blind_spot = trial.blind_spot()
         if area != AS_TRAINED and (reason := _tripod_in_the_way(trial)):
             return Outcome(reason)
-        for method in job.methods:
+        for method in methods:
             with naming(f"the layout {job.label!r}, with seed {seed}"):
                 scores[method.name] += trial.scores(method, job.direction)
             if method.is_learner and method.name not in references:
                 points_mm = trial.points_mm(method)
                 if not isinstance(points_mm, str) and len(points_mm):
                     references[method.name] = points_mm[0].tolist()
-        if trial.problem:
-            return Outcome(trial.problem)
-    counts = {method.name: trial.observation_count(method) for method in job.methods}
-    return Outcome("", {name: summarise(each) for name, each in scores.items()}, counts, references)
+        unseen = unseen or trial.problem
+    summaries = {name: summarise(each) for name, each in scores.items()}
+    coverage = summaries[methods[0].name].coverage
+    blind_spot = blind_spot or (unseen if coverage < 1 else None)
+    if blind_spot and not coverage:
+        return Outcome(blind_spot)
+    counts = {method.name: trial.observation_count(method) for method in methods}
+    return Outcome("", summaries, counts, references, blind_spot or "")
 
 
 def _tripod_in_the_way(trial: Trial) -> str | None:

@@ -52,6 +52,8 @@ class Sweep:
 
     Attributes:
         methods: by name.
+        rankers: their names, in the order in which they are chosen to rank a layout.
+        x_axis: the setting that the curves run along, or "" to have it chosen.
         cell, area: the default layout, which all others change and are compared with.
         real_source: the detection source that the winner's cell file gets.
         listed: the layouts given one by one, as (label or "", settings).
@@ -63,7 +65,8 @@ class Sweep:
 
     title: str
     methods: Mapping[str, Method]
-    rank_by: str
+    rankers: tuple[str, ...]
+    x_axis: str
     direction: str
     seeds: range
     cell: Cell
@@ -81,6 +84,20 @@ class Sweep:
     @cached_property
     def defaults(self) -> dict[str, Any]:
         return self.cell.flat() | area_settings(self.area)
+
+    @property
+    def rank_by(self) -> str:
+        """The method that ranks the default layout."""
+        return self.ranker({})
+
+    def ranker(self, settings: Settings) -> str:
+        """The method that ranks a layout: the first of the `rankers` that applies to it."""
+        rig = self.rig_of(settings)
+        fitting = (name for name in self.rankers if self.methods[name].applies_to(rig))
+        return next(fitting, self.rankers[0])
+
+    def rig_of(self, settings: Settings) -> str:
+        return str(settings.get("board.rig", self.cell.board.rig)).lower()
 
     def built(self, settings: Settings, source: str = "The cell") -> tuple[Cell, TestArea]:
         return cell_and_area(self.cell, area_settings(self.area) | self.resolved(settings), source)
@@ -158,4 +175,5 @@ class Sweep:
 
     def is_default(self, key: str, value: Any) -> bool:
         default = self.defaults.get(key)
-        return default == value or (isinstance(default, list) and default == [value] * len(default))
+        for_each_axis = [value] * len(default) if isinstance(default, list) and default else value
+        return default in (value, for_each_axis)

@@ -19,15 +19,17 @@ from psom.experiments.sweep.grid import (
 )
 from psom.experiments.sweep.layouts import Sweep
 from psom.experiments.sweep.panels import add_panels, arrangement, fitted_text, value_ticks
+from psom.experiments.sweep.ranking import Ranking
 
 _MOST_TICKS = 10
 _LABELLED_COLUMNS = 15  # across the page
 
 
-def heat_maps(sweep: Sweep, grid: Grid) -> Iterator[Exhibit]:
+def heat_maps(ranking: Ranking, grid: Grid) -> Iterator[Exhibit]:
     """With two settings, one figure of all methods; with more, one for each. They share a scale."""
     if len(grid.factors) < 2:
         return
+    sweep = ranking.sweep
     x, y = sorted(np.argsort(np.negative(grid.shape), kind="stable")[:2])
     pair = grid.factors[x], grid.factors[y]
     others = [factor for axis, factor in enumerate(grid.factors) if axis not in (x, y)]
@@ -38,7 +40,7 @@ def heat_maps(sweep: Sweep, grid: Grid) -> Iterator[Exhibit]:
     )
     scale, over = heat_scale(means), f"over {pair[0].key} and {pair[1].key}"
     if not others:
-        titles = list(map(short_name, sweep.methods))
+        titles = [f"{short_name(name)} ({got})" for name, got in ranking.observations.items()]
         yield _figure(sweep, pair, titles, means[:, 0], incomplete[:, 0], scale, 1, f"{over}.")
         return
     spans = np.array_split(np.arange(means.shape[1]), min(means.shape[1], MOST_PANELS))
@@ -48,7 +50,8 @@ def heat_maps(sweep: Sweep, grid: Grid) -> Iterator[Exhibit]:
         worst = np.array([np.fmax.reduce(means[index, span]) for span in spans])
         flawed = incomplete[index] | np.isnan(means[index])
         starred = np.array([flawed[span].any(axis=0) for span in spans])
-        subject = f"of {method} {over}, by {' and '.join(each.key for each in others)}.{pooled}"
+        by = " and ".join(each.key for each in others)
+        subject = f"of {method} ({ranking.observations[method]}) {over}, by {by}.{pooled}"
         yield _figure(sweep, pair, titles, worst, starred, scale, index + 1, subject)
 
 
@@ -81,6 +84,8 @@ def _figure(
         figure.supxlabel(axis_label(pair[0].key))
         figure.supylabel(axis_label(pair[1].key))
         draw_colour_bar(figure, scale, panels, error_label(sweep))
-    grey = " Grey cells are not feasible." if np.isnan(errors).any() else ""
-    stars = " A star means that some points or layouts got no answer." * ("*" in marks)
+    grey = " Grey cells have no score." if np.isnan(errors).any() else ""
+    stars = " A star means that some points or layouts were not seen or got no answer." * (
+        "*" in marks
+    )
     return Exhibit.of(figure, f"heat-map-{number}", f"Mean error {subject}{grey}{stars}")

@@ -1,12 +1,15 @@
-"""Small multiples: the panels of a figure, their titles and their ticks."""
+"""Small multiples: the panels of a figure, their titles, ticks and legends."""
 
 import textwrap
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 
+from psom.experiments.report.marks import method_styles
 from psom.experiments.sweep.grid import Factor
+from psom.experiments.sweep.ranking import Ranking
 
 _PAGE_CHARACTERS = 66
 
@@ -45,3 +48,11 @@ def value_ticks(axis: Axis, factor: Factor, most: int) -> None:
     axis.set_ticks(places, labels)
     if isinstance(axis, XAxis) and sum(map(len, labels)) > 4 * most:
         axis.set_ticklabels(labels, rotation=40, ha="right", rotation_mode="anchor")
+
+
+def labelled_styles(ranking: Ranking) -> dict[str, dict[str, Any]]:
+    """Each method's style, with its observations under its name."""
+    return {
+        name: style | {"label": f"{style['label']}\n{ranking.observations[name]}"}
+        for name, style in method_styles(ranking.sweep.methods).items()
+    }

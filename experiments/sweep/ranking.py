@@ -1,7 +1,7 @@
 """What a sweep found."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from psom.experiments.sweep.layouts import Sweep
 from psom.experiments.sweep.retest import Estimate, Retest
 from psom.experiments.sweep.store import Row
 from psom.experiments.trials.scoring import UNITS
+from psom.wording import counted
 
 KEPT_ROWS = 50
 
@@ -27,6 +28,7 @@ class Ranking:
         scored, extremes: how many layouts have a score; those with the least and the most error.
         reasons: how many layouts failed for each kind of reason.
         winner: the best layout that held on fresh draws; None if none can win.
+        observations: per method, in words, what it got in each new set-up.
         resumed: how many layouts an earlier run had scored already.
     """
 
@@ -42,6 +44,7 @@ class Ranking:
     winner: Row | None
     retests: Sequence[Retest]
     resumed: int
+    observations: Mapping[str, str]
 
     @property
     def unit(self) -> str:
@@ -59,7 +62,7 @@ class Ranking:
 
     def change(self, outcome: Outcome, method: str) -> Estimate:
         """The error beyond the default layout's, paired over set-ups."""
-        if outcome.reason or self.default.reason:
+        if method not in outcome.summaries or method not in self.default.summaries:
             return Estimate.of([])
         means, before = (each.summaries[method].setup_means for each in (outcome, self.default))
         return Estimate.of_change(means, before)
@@ -93,12 +96,16 @@ def gather(
     worst, reasons, scored = None, Counter[str](), 0
     extremes: tuple[Row, ...] = ()
     by_conditions: list[Row] = []
+    counts: dict[str, set[tuple[int, str]]] = defaultdict(set)
 
     def error(row: Row) -> float:
-        return row.outcome.summaries[sweep.rank_by].mean
+        return row.summary.mean
 
     for row in (row for row in rows if row.layout.origin != "default"):
-        if reason := failure(row, sweep.rank_by):
+        noun = "point" if sweep.rig_of(row.layout.settings) == "off" else "look"
+        for method, count in row.outcome.observations.items():
+            counts[method].add((count, noun))
+        if reason := failure(row, row.method):
             reasons[reason.partition(": ")[0]] += 1
             failed += [row] * (len(failed) < KEPT_ROWS)
             continue
@@ -109,8 +116,17 @@ def gather(
             best += [row] * (len(best) < KEPT_ROWS)
         elif row.rank in (None, 1):
             by_conditions = heapq.nsmallest(KEPT_ROWS, [*by_conditions, row])
-    counts = dict(reasons.most_common())
+    observations = {method: _range_text(counts[method]) for method in sweep.methods}
     return Ranking(
-        sweep, best, failed, worst, by_conditions, scored, extremes, counts, default, winner,
-        retests, resumed,
+        sweep, best, failed, worst, by_conditions, scored, extremes, dict(reasons.most_common()),
+        default, winner, retests, resumed, observations,
     )  # fmt: skip
+
+
+def _range_text(counts: set[tuple[int, str]]) -> str:
+    """Such as `1 look` or `1 to 4 points`."""
+    if not counts:
+        return "not run"
+    (least, _), (most, noun) = min(counts), max(counts)
+    noun = noun if len({each for _, each in counts}) == 1 else "observation"
+    return f"{least} to " * (least < most) + counted(most, noun)

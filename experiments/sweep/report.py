@@ -16,7 +16,7 @@ from psom.experiments.sweep.maps import heat_maps
 from psom.experiments.sweep.plan_view import plan_view
 from psom.experiments.sweep.ranking import KEPT_ROWS, Ranking, failure
 from psom.experiments.sweep.store import Row
-from psom.experiments.sweep.tidy import write_sweep_csv
+from psom.experiments.sweep.tidy import write_setups_csv, write_sweep_csv
 from psom.files import replacing
 from psom.sim.settings import Cell, cell_toml
 
@@ -31,7 +31,7 @@ def write_results(out: Path, ranking: Ranking, rows: Callable[[], Iterable[Row]]
     """`rows()` gives all layouts, best first. What an earlier sweep wrote here is replaced."""
     sweep, winner = ranking.sweep, ranking.winner
     best, area = sweep.built(winner.layout.settings) if winner else (None, sweep.area)
-    reference_mm = winner.outcome.reference_mm.get(sweep.rank_by) if winner else None
+    reference_mm = winner.outcome.reference_mm.get(winner.method) if winner else None
     plan = plan_view(best, sweep.cell, area, reference_mm)
     ranks = [leaders(ranking)] if winner else []
     if sweep.is_one_at_a_time and ranking.scored:
@@ -39,6 +39,7 @@ def write_results(out: Path, ranking: Ranking, rows: Callable[[], Iterable[Row]]
     maps = list(_over_layouts(ranking, rows)) if ranking.scored else []
 
     write_sweep_csv(out / "sweep.csv", ranking, rows())
+    write_setups_csv(out / "setups.csv", ranking, rows())
     _write_best_cell(out / "best-cell.toml", ranking)
     for path in [path for kind in KINDS for path in out.glob(f"figures/*.{kind}")]:
         if _FIGURE.fullmatch(path.stem):
@@ -53,11 +54,11 @@ def write_results(out: Path, ranking: Ranking, rows: Callable[[], Iterable[Row]]
 def _over_layouts(ranking: Ranking, rows: Callable[[], Iterable[Row]]) -> Iterator[Exhibit]:
     sweep = ranking.sweep
     if sweep.is_one_at_a_time:
-        yield from single_curves(sweep, rows())
+        yield from single_curves(ranking, rows())
     elif sweep.grid or sweep.conditions:
         grid = Grid.of(sweep, rows())
-        yield from grid_curves(sweep, grid, ranking.winner)
-        yield from heat_maps(sweep, grid)
+        yield from grid_curves(ranking, grid)
+        yield from heat_maps(ranking, grid)
     if sweep.search and ranking.winner:
         yield search_trail(ranking, rows())
 
@@ -83,8 +84,8 @@ def _blocks(
         yield ranking_table(ranking, _TABLE_ROWS if sweep.grid or sweep.search else KEPT_ROWS)
         yield Text(
             "The change against the default is paired, set-up by set-up, with its 95% interval. "
-            "A layout whose points the method leaves unanswered ranks behind all complete ones. "
-            "Every layout and method is in sweep.csv."
+            "A layout ranks behind those that drop fewer points, whether unseen or unanswered. "
+            "Every layout and method is in sweep.csv, and each set-up in setups.csv."
         )
     conditions: list[Block] = []
     if ranking.by_conditions:
@@ -98,7 +99,7 @@ def _blocks(
         yield from (*errors, *conditions, *plan_blocks)
     if ranking.failed:
         total, shown = sum(ranking.reasons.values()), ranking.failed[:_TABLE_ROWS]
-        cells = [(row.layout.label, failure(row, sweep.rank_by)) for row in shown]
+        cells = [(row.layout.label, failure(row, row.method)) for row in shown]
         caption = f"The first {len(cells)} of {total:,}." if total > len(cells) else ""
         yield Heading("Layouts that are not feasible")
         yield Table(("Layout", "Reason"), cells, caption, (0, 1))

@@ -49,7 +49,7 @@ class Retest:
 
     source: str
     setups: int
-    unanswered: int
+    dropped: int
     winner: Estimate
     default: Estimate
     change: Estimate
@@ -65,19 +65,18 @@ def sources_to_retest(sweep: Sweep, settings: Settings) -> tuple[str, ...]:
 
 def play_off(scorer: Scorer, finalists: Sequence[Row], progress: Reporter) -> list[Row]:
     """The finalists, best first on other draws. A search partly fits the draws that it meets."""
-    method = scorer.sweep.rank_by
     jobs = [_fresh_jobs(scorer, row.layout, "play-off") for row in finalists]
     flat = list(chain.from_iterable(jobs))
     outcomes = scorer.outcomes(flat, counter(progress, "Play-off", len(flat)))
     costs = [
-        sum(outcome.cost(method) for outcome in islice(outcomes, len(own))) / len(own)
-        for own in jobs
+        sum(outcome.cost(row.method) for outcome in islice(outcomes, len(own))) / len(own)
+        for row, own in zip(finalists, jobs, strict=True)
     ]
     return [finalists[index] for index in np.argsort(costs, kind="stable")]
 
 
 def retest(scorer: Scorer, layout: Layout, source: str, progress: Reporter) -> Retest:
-    method = scorer.sweep.rank_by
+    method, of_default = scorer.sweep.ranker(layout.settings), scorer.sweep.rank_by
     pairs = zip(*(_fresh_jobs(scorer, each, source) for each in (layout, DEFAULT)), strict=True)
     jobs = list(chain.from_iterable(pairs))
     outcomes = list(scorer.outcomes(jobs, counter(progress, f"Fresh {source} draws", len(jobs))))
@@ -85,16 +84,16 @@ def retest(scorer: Scorer, layout: Layout, source: str, progress: Reporter) -> R
     changes = [
         new - old
         for winner, default in zip(winners, defaults, strict=True)
-        for new, old in zip(_means([winner], method), _means([default], method), strict=False)
+        for new, old in zip(_means([winner], method), _means([default], of_default), strict=False)
     ]
     means = _means(winners, method)
     failure = next((outcome.reason for outcome in winners if outcome.reason), "")
     if not failure and np.isnan(means).all():
         failure = f"{method} answered nothing"
-    default = Estimate.of(_means(defaults, method))
-    unanswered = sum(each.summaries[method].unanswered for each in winners if not each.reason)
+    default = Estimate.of(_means(defaults, of_default))
+    dropped = sum(each.summaries[method].dropped for each in winners if not each.reason)
     return Retest(
-        source, len(means), unanswered, Estimate.of(means), default, Estimate.of(changes), failure
+        source, len(means), dropped, Estimate.of(means), default, Estimate.of(changes), failure
     )
 
 
@@ -108,7 +107,7 @@ def _fresh_jobs(scorer: Scorer, layout: Layout, purpose: str) -> list[Job]:
         changed["experiment.setups"] = min(setups * _FEWEST_SEEDS, _RENDERED_SETUPS)
         changed["experiment.points"] = min(changed["experiment.points"], _RENDERED_POINTS)
     first = sweep.seeds[0] + _FIRST_SEED[purpose]
-    fresh = job._replace(settings=changed, methods=(sweep.methods[sweep.rank_by],))
+    fresh = job._replace(settings=changed, methods=(sweep.methods[sweep.ranker(layout.settings)],))
     return [fresh._replace(seeds=(seed,)) for seed in range(first, first + count)]
 
 

@@ -15,7 +15,7 @@ from psom.experiments.sweep.workers import dask_workers, local_workers
 from psom.files import PathLike, refuse_overwriting
 
 STORE = "outcomes.sqlite"
-OUTPUTS = ("sweep.csv", "report.html", "best-cell.toml", STORE)
+OUTPUTS = ("sweep.csv", "setups.csv", "report.html", "best-cell.toml", STORE)
 
 _FINALISTS = 10
 _CANDIDATES = 3

@@ -59,7 +59,8 @@ class Scorer:
                 yield outcome
 
     def _check_rankable(self, outcome: Outcome) -> None:
-        method, direction = self.sweep.rank_by, self.sweep.direction
+        applying = (name for name in self.sweep.rankers if name in outcome.summaries)
+        method, direction = next(applying, ""), self.sweep.direction
         if outcome.leaves_out(method):
             raise InputError(
                 f"The skill of {method} has no `{FUNCTIONS[direction]}`, so it cannot rank "

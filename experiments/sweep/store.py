@@ -11,31 +11,32 @@ from typing import NamedTuple
 from psom.errors import InputError
 from psom.experiments.sweep.jobs import Outcome, code_digest
 from psom.experiments.sweep.layouts import Layout, Sweep
+from psom.experiments.trials.scoring import Summary
 
 _SCHEMA = """
 create table if not exists outcomes (key text primary key, code text, outcome text);
 create temporary table layouts (
-    number integer primary key, layout text, key text, conditions text, entrant, unanswered, mean
+    number integer primary key, layout, key text, method, conditions text, entrant, shortfall, mean
 );
 """
 # A layout that is alone in its conditions has no rank, unless it can be held against the default.
 _BEST_FIRST = """
-select number, iif(ranked, place, null), layout, outcome, conditions from (
+select number, iif(ranked, place, null), layout, outcome, conditions, method from (
     select *,
         entrant and mean not null and (conditions = '' or sum(entrant) over alike > 1) as ranked,
-        row_number() over (alike order by not entrant, mean is null, unanswered, mean, number)
+        row_number() over (alike order by not entrant, mean is null, shortfall, mean, number)
             as place,
         iif(conditions = '', 0, min(number) over alike) as first
     from layouts window alike as (partition by conditions)
 ) join outcomes using (key)
-order by ranked desc, iif(ranked, first, 0), mean is null, unanswered, mean, number
+order by ranked desc, iif(ranked, first, 0), mean is null, shortfall, mean, number
 """
 
 
 class Row(NamedTuple):
     """A layout of this run. It has no rank if it failed, or has nothing to compete with.
 
-    Ranks count among the layouts with the same `conditions`.
+    Ranks count among the layouts with the same `conditions`, by the errors of `method`.
     """
 
     number: int
@@ -43,6 +44,11 @@ class Row(NamedTuple):
     layout: Layout
     outcome: Outcome
     conditions: str
+    method: str
+
+    @property
+    def summary(self) -> Summary:
+        return self.outcome.summaries[self.method]
 
 
 class Store:
@@ -66,25 +72,17 @@ class Store:
 
     def enter(self, layout: Layout, key: str, outcome: Outcome, sweep: Sweep) -> None:
         """Make a layout, whose outcome is stored, part of this run."""
-        summary = outcome.summaries.get(sweep.rank_by)
-        unanswered, mean = (summary.unanswered, summary.mean) if summary else (0, math.nan)
+        method = sweep.ranker(layout.settings)
+        mean = outcome.summaries[method].mean if method in outcome.summaries else math.nan
         entrant = sweep.is_ranked and layout.origin != "default"
-        row = (
-            json.dumps(layout),
-            key,
-            sweep.conditions_of(layout.settings),
-            entrant,
-            unanswered,
-            mean,
-        )
-        self._database.execute("insert into layouts values (null, ?, ?, ?, ?, ?, ?)", row)
+        conditions, shortfall = sweep.conditions_of(layout.settings), outcome.shortfall(method)
+        row = json.dumps(layout), key, method, conditions, entrant, shortfall, mean
+        self._database.execute("insert into layouts values (null, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def rows(self) -> Iterator[Row]:
-        """This run's layouts, best first. Leaving points unanswered never improves a rank."""
-        for number, rank, layout, outcome, conditions in self._database.execute(_BEST_FIRST):
-            yield Row(
-                number, rank, Layout(*json.loads(layout)), Outcome.from_json(outcome), conditions
-            )
+        """This run's layouts, best first."""
+        for number, rank, layout, outcome, *rest in self._database.execute(_BEST_FIRST):
+            yield Row(number, rank, Layout(*json.loads(layout)), Outcome.from_json(outcome), *rest)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
-"""sweep.csv: one row per layout and method, best layout first."""
+"""sweep.csv, with a row per layout and method, and setups.csv, with one per set-up of those."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,41 @@ from psom.experiments.sweep.store import Row
 from psom.rig.io.tables.writing import append_rows, record_columns, whole_output
 
 _ROWS_AT_ONCE = 1000
+_SETUP_COLUMNS = "layout", "label", "method", "seed", "setup", "mean", "p95", "coverage", "points"
 
 
 def write_sweep_csv(path: Path, ranking: Ranking, rows: Iterable[Row]) -> None:
-    records = (
-        _record(ranking, row, name)
-        for row in rows
-        for name in ranking.sweep.methods
-        if not row.outcome.leaves_out(name)
-    )
+    records = (_record(ranking, row, name) for row in rows for name in _methods_of(ranking, row))
     with whole_output(path) as file:
         while batch := list(islice(records, _ROWS_AT_ONCE)):
             append_rows(file, record_columns(batch))
+
+
+def write_setups_csv(path: Path, ranking: Ranking, rows: Iterable[Row]) -> None:
+    records = (record for row in rows for record in _setup_records(ranking, row))
+    with whole_output(path) as file:
+        append_rows(file, {name: [] for name in _SETUP_COLUMNS})
+        while batch := list(islice(records, _ROWS_AT_ONCE)):
+            append_rows(
+                file, dict(zip(_SETUP_COLUMNS, map(list, zip(*batch, strict=True)), strict=True))
+            )
+
+
+def _methods_of(ranking: Ranking, row: Row) -> list[str]:
+    """Those that apply to the layout and have the direction. With none, the row is infeasible."""
+    rig, methods = ranking.sweep.rig_of(row.layout.settings), ranking.sweep.methods
+    applying = [name for name, method in methods.items() if method.applies_to(rig)]
+    return [name for name in applying or methods if not row.outcome.leaves_out(name)]
+
+
+def _setup_records(ranking: Ranking, row: Row) -> Iterator[tuple[Any, ...]]:
+    seeds = ranking.sweep.seeds
+    for method in [] if row.outcome.reason else _methods_of(ranking, row):
+        own = row.outcome.summaries[method]
+        columns = own.setup_means, own.setup_p95s, own.setup_coverages, own.setup_points
+        for index, figures in enumerate(zip(*columns, strict=True)):
+            seed, setup = divmod(index, len(own.setup_means) // len(seeds))
+            yield row.number, row.layout.label, method, seeds[seed], setup + 1, *figures
 
 
 def _record(ranking: Ranking, row: Row, method: str) -> dict[str, Any]:
@@ -34,6 +57,8 @@ def _record(ranking: Ranking, row: Row, method: str) -> dict[str, Any]:
     elif summary.unanswered:
         status = "incomplete"
         reason = reason or summary.first_refusal or "some test points got no answer"
+    elif row.outcome.blind_spot:
+        status, reason = "partial", row.outcome.blind_spot
     change = ranking.change(row.outcome, method)
 
     def figures(*names: str) -> dict[str, Any]:
@@ -48,13 +73,13 @@ def _record(ranking: Ranking, row: Row, method: str) -> dict[str, Any]:
         "method": method,
         "observations": row.outcome.observations.get(method),
         "direction": sweep.direction,
-        **figures("mean"),
+        **figures("mean", "p95"),
         "unit": ranking.unit,
         **figures("nrms", "ci_low", "ci_high"),
         "change": change.mean,
         "change_ci_low": change.low,
         "change_ci_high": change.high,
-        **figures("points", "dropped"),
+        **figures("points", "dropped", "coverage"),
         **{f"{name}_setups": count for name, count in figures("refused", "doubted").items()},
         "status": status,
         "reason": reason,

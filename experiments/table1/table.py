@@ -79,7 +79,7 @@ class Table1:
 
     def beside_the_paper(self) -> Table:
         columns = (
-            "Direction", "Method", "Obs.", "Paper (NRMS)", "Ours (NRMS)", "95% interval",
+            "Direction", "Method", "Obs.", "Paper (NRMS)", "Ours (NRMS)", "95% interval", "p95",
             "Along x, y, z", "Dropped",
         )  # fmt: skip
         rows = [
@@ -90,6 +90,7 @@ class Table1:
                 _with_nrms(*paper, UNITS[direction], 1) if paper else "-",
                 _with_nrms(row.mean, row.nrms, UNITS[direction], 2),
                 interval(row.ci_low, row.ci_high),
+                number(row.p95),
                 ", ".join(number(size) for size in _xyz(row, direction)) or "-",
                 str(row.dropped),
             )
@@ -153,6 +154,8 @@ class Table1:
             "refused_setups": row.refused,
             "doubted_setups": row.doubted,
             "told": self.told[name],
+            "p95": row.p95,
+            "coverage": row.coverage,
         }
 
 

@@ -40,12 +40,12 @@ def one_observation_limit(simulation: Simulation, setup: Setup, observations: Re
     """
     light_mm = simulation.arm.light_mm(observations.position_mm)
     cameras = {}
-    for name, grid in simulation.grids.items():
-        seen = is_seen(observations.pixels[name])
+    for name, pixels in observations.pixels.items():
+        seen = is_seen(pixels)
         if not seen.any():
             raise InputError(f"Camera {name} did not see the reference point.")
         start = np.array(setup.tripods[name].place)
-        cameras[name] = _placed(grid, start, light_mm[seen], observations.pixels[name][seen])
+        cameras[name] = _placed(simulation.grids[name], start, light_mm[seen], pixels[seen])
     return with_true_robot(cameras, simulation.arm)
 
 
@@ -65,12 +65,12 @@ def dlt(observations: Recording, joint_map: PSOM | None = None) -> Skill:
 def pnp(simulation: Simulation, observations: Recording, joint_map: PSOM | None = None) -> Skill:
     """Told the true lenses. OpenCV finds each camera's pose from four points or more."""
     cameras = {}
-    for name, grid in simulation.grids.items():
-        seen = is_seen(observations.pixels[name])
+    for name, pixels in observations.pixels.items():
+        seen = is_seen(pixels)
         if seen.sum() < PNP_POINTS:
             raise InputError(f"PnP needs {PNP_POINTS} points, and camera {name} saw {seen.sum()}.")
-        position_mm, pixels = observations.position_mm[seen], observations.pixels[name][seen]
-        cameras[name] = solve_pnp(grid.lens, position_mm, pixels)
+        lens = simulation.grids[name].lens
+        cameras[name] = solve_pnp(lens, observations.position_mm[seen], pixels[seen])
     return ModelSkill(
         lambda pixels: intersect(cameras, pixels),
         lambda position_mm: _project(cameras, position_mm),

@@ -73,13 +73,14 @@ class Told:
 
     def adapt(self, observations: Recording) -> BoardSkill:
         setup = self.setups[observations.setup[0]]
-        for name in () if self.cameras else setup.cameras:
+        for name in () if self.cameras else observations.cameras:
             seen = observations[is_seen(observations.pixels[name])]
             if len(seen) < PNP_POINTS:
                 raise InputError(f"PnP needs {PNP_POINTS} points, and {name} saw {len(seen)}.")
             points_mm, lens = self._on_mount_mm(setup, name, seen), setup.cameras[name].lens
             setup = setup.with_camera(name, solve_pnp(lens, points_mm, seen.pixels[name]))
-        fixed = {name: setup.cameras[name] for name in self.boards.fixed}
+        placed = setup.cameras if self.cameras else observations.cameras
+        fixed = {name: setup.cameras[name] for name in self.boards.fixed if name in placed}
         return BoardSkill(
             with_true_robot(fixed, self.boards.arm).locate
             if self.robot

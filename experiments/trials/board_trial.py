@@ -10,6 +10,7 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.experiments.trials.board_methods import HandEye, Refit, Told
 from psom.experiments.trials.methods import Method
+from psom.experiments.trials.placed_cameras import only
 from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, Score
 from psom.experiments.trials.skills import Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
@@ -45,6 +46,9 @@ class BoardTrial(Trial):
 
     def infeasibility(self) -> str | None:
         return tripod_in_reach(self.simulation) if self.boards.fixed else None
+
+    def blind_spot(self) -> str | None:
+        return None
 
     def observation_count(self, method: Method) -> int:
         """Of poses."""
@@ -107,11 +111,10 @@ class BoardTrial(Trial):
         if not isinstance(learner, HandEye):
             return []
         try:
-            model = (
-                adapt(learner.model, Recording.join(earlier), target_untouched=True)
-                if earlier
-                else learner.model
-            )
+            model = learner.model
+            if earlier:
+                looks = only(Recording.join(earlier), model.camera_names)
+                model = adapt(model, looks, target_untouched=True)
         except InputError:
             return []
         assert model.next_pose is not None

@@ -85,12 +85,16 @@ class Method:
         """Whether it gets the training recording."""
         return self.family in (*LEARNERS, *BOARD_LEARNERS) or self.source is not None
 
+    def applies_to(self, rig: str) -> bool:
+        """Whether it works with this `board.rig`."""
+        return self.family not in (_FOR_A_BOARD if rig == "off" else _FOR_A_LIGHT)
+
     def refuse_other_target(self, rig: str) -> None:
-        """Raises InputError if the method does not work with this `board.rig`."""
-        if rig == "off" and self.family in _FOR_A_BOARD:
+        if self.applies_to(rig):
+            return
+        if rig == "off":
             raise InputError(f'{self.name} needs a board: set board.rig, as to "fixed".')
-        if rig != "off" and self.family in _FOR_A_LIGHT:
-            raise InputError(f"{self.name} needs a light, but board.rig is set. Try hand_eye.")
+        raise InputError(f"{self.name} needs a light, but board.rig is set. Try hand_eye.")
 
     def works_with(self, count: int) -> bool:
         return count >= _FEWEST_OBSERVATIONS[self.family]

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.core.metrics import confidence_interval, nrms
 from psom.core.psom import PSOM
+from psom.experiments.trials.placed_cameras import VIEWS_TO_LOCATE
 from psom.experiments.trials.skills import PsomSkill, Skill
 from psom.rig.geometry.resection import is_seen
 from psom.rig.recording import Recording
@@ -38,7 +40,7 @@ class Score:
     refusal: str = ""
     doubted: bool = False
 
-    @property
+    @cached_property
     def errors(self) -> Floats:
         """The Euclidean errors of the points that were not dropped."""
         errors = np.linalg.norm(self.miss, axis=1)
@@ -59,7 +61,7 @@ def score(
     robot. Joints are judged by where they really put the light.
     """
     views = np.sum([is_seen(pixels) for pixels in test.pixels.values()], axis=0)
-    detected = views >= (len(test.cameras) if direction == TO_PIXELS else 2)
+    detected = views >= (len(test.cameras) if direction == TO_PIXELS else VIEWS_TO_LOCATE)
     if direction == TO_PIXELS:
         truth = np.hstack(list(test.pixels.values()))
     else:
@@ -88,15 +90,19 @@ class Summary:
     """Scores pooled over set-ups. Figures are NaN where nothing was answered.
 
     Attributes:
+        p95: the error that 95% of the scored points stay within.
+        coverage: the share of the test points that enough cameras saw.
         ci_low, ci_high: the 95% interval of the mean, over set-ups.
         points, dropped: how many test points were scored, and how many were not.
         unanswered: the dropped points that the cameras did see, so that the method is to blame.
         axes: the mean absolute error of each component.
         refused, doubted: numbers of set-ups.
-        setup_means: the mean error of each set-up, for paired comparisons.
+        setup_means, setup_p95s, setup_coverages, setup_points: the same for each set-up.
     """
 
     mean: float
+    p95: float
+    coverage: float
     nrms: float
     ci_low: float
     ci_high: float
@@ -108,6 +114,13 @@ class Summary:
     doubted: int
     first_refusal: str
     setup_means: tuple[float, ...]
+    setup_p95s: tuple[float, ...]
+    setup_coverages: tuple[float, ...]
+    setup_points: tuple[int, ...]
+
+    @property
+    def dropped_share(self) -> float:
+        return self.dropped / (self.points + self.dropped)
 
     @property
     def is_left_out(self) -> bool:
@@ -126,6 +139,8 @@ def summarise(scores: Sequence[Score]) -> Summary:
     low, high = confidence_interval(answered)
     return Summary(
         mean=float(answered.mean()) if kept.any() else np.nan,
+        p95=_p95(np.concatenate([each.errors for each in scores])),
+        coverage=float(detected.mean()),
         nrms=nrms(truth + miss[kept], truth) if kept.sum() > 1 else np.nan,
         ci_low=float(np.maximum(low, 0)),
         ci_high=high,
@@ -137,4 +152,13 @@ def summarise(scores: Sequence[Score]) -> Summary:
         doubted=sum(each.doubted for each in scores),
         first_refusal=refusals[0] if refusals else "",
         setup_means=tuple(setup_means.tolist()),
+        setup_p95s=tuple(_p95(each.errors) for each in scores),
+        setup_coverages=tuple(float(each.detected.mean()) for each in scores),
+        setup_points=tuple(len(each.errors) for each in scores),
     )
+
+
+def _p95(errors: Floats) -> float:
+    """As `np.percentile`, which takes ten times as long."""
+    count = len(errors)
+    return float(np.interp(0.95 * (count - 1), range(count), np.sort(errors))) if count else np.nan

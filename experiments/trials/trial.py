@@ -12,6 +12,7 @@ from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.experiments.trials import built_in
 from psom.experiments.trials.methods import Method
+from psom.experiments.trials.placed_cameras import Cameras, PartialSkill, cameras_to_try, only
 from psom.experiments.trials.scoring import FUNCTIONS, LEFT_OUT, TO_POSITION, Score, score
 from psom.experiments.trials.skills import Learner, PsomSkill, Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
@@ -21,7 +22,7 @@ from psom.rig.geometry.workspace import find_grid
 from psom.rig.learner import Lattices
 from psom.rig.model.joint_map import joint_map
 from psom.rig.recording import Recording
-from psom.sim.feasibility import infeasibility
+from psom.sim.feasibility import blind_spot, unbuildable
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
@@ -45,8 +46,8 @@ class Trial:
         self.simulation = Simulation(cell, seed, processes)
         self.setups = area.setups(self.simulation)
         self.problem: str | None = None
-        self._trained: dict[str, Learner | str] = {}
-        self._untrained: dict[str, Learner | str] = {}  # These may know the set-ups.
+        self._trained: dict[tuple[str, Cameras], Learner | str] = {}
+        self._untrained: dict[str, Learner] = {}  # These may know the set-ups.
         self._observations: dict[bytes, list[Recording]] = {}
 
     def varied(self, overrides: Mapping[str, Any]) -> Self:
@@ -59,7 +60,11 @@ class Trial:
         return trial
 
     def infeasibility(self) -> str | None:
-        return infeasibility(self.simulation)
+        """Why nothing can be scored in this cell. Seeing only part of it is no such reason."""
+        return unbuildable(self.simulation)
+
+    def blind_spot(self) -> str | None:
+        return blind_spot(self.simulation)
 
     def scores(self, method: Method, direction: str = TO_POSITION) -> list[Score]:
         """One score per set-up. A set-up that the method refuses has all its points dropped."""
@@ -91,23 +96,12 @@ class Trial:
             yield from [observations] * len(self.setups)
             return
         for rows in observations:
-            skill = _or_refusal(self._adapted, learner, rows, _takes_scans(method))
-            if method.dense_joints and isinstance(skill, PsomSkill):
-                skill = replace(skill, joint_map=self._dense_joints)
-            yield skill
+            yield self._skill(method, rows)
 
     def learner(self, method: Method) -> Learner | str:
         """The method after the investment phase, or its reason for refusing that recording."""
-        made = self._trained if method.is_learner else self._untrained
-        if method.family not in made:
-            method.refuse_other_target(self.cell.board.rig)
-            build = self._class_of(method)
-            if method.is_learner:
-                training = self.training  # What the cell cannot do is no refusal of the method's.
-                made[method.family] = _or_refusal(lambda: build(self._screened(training)))
-            else:
-                made[method.family] = build(_NO_ROWS)
-        return made[method.family]
+        method.refuse_other_target(self.cell.board.rig)
+        return self._learner_of(method, self._trained_cameras(method) if method.is_learner else ())
 
     def observation_count(self, method: Method) -> int:
         if method.count is not None:
@@ -192,8 +186,46 @@ class Trial:
         lattices = Lattices(**learning.model_dump())
         return partial(built_in.Invested, method=method.family, lattices=lattices)
 
-    def _adapted(self, learner: Learner, rows: Recording, is_scan: bool) -> Skill:
-        return learner.adapt(self._screened(rows) if is_scan else rows)
+    def _cameras_to_try(self, method: Method, rows: Recording) -> Iterator[Cameras]:
+        """A user's method always gets every camera, as it may look them up by name."""
+        return cameras_to_try(rows, () if method.source else self.simulation.camera_names)
+
+    def _trained_cameras(self, method: Method) -> Cameras:
+        """The most cameras whose training recording the method accepts."""
+        tries = list(self._cameras_to_try(method, self.training))
+        taken = (each for each in tries if not isinstance(self._learner_of(method, each), str))
+        return next(taken, tries[0])
+
+    def _learner_of(self, method: Method, cameras: Cameras) -> Learner | str:
+        if not method.is_learner:
+            if method.family not in self._untrained:
+                self._untrained[method.family] = self._class_of(method)(_NO_ROWS)
+            return self._untrained[method.family]
+        if (key := (method.family, cameras)) not in self._trained:
+            # What the cell cannot do is no refusal of the method's.
+            build, training = self._class_of(method), only(self.training, cameras)
+            self._trained[key] = _or_refusal(lambda: build(self._screened(training)))
+        return self._trained[key]
+
+    def _skill(self, method: Method, rows: Recording) -> Skill | str:
+        """Of as many cameras as the method can place; or its first reason for placing too few."""
+        usable = only(rows, self._trained_cameras(method)) if method.is_learner else rows
+        refusals = []
+        for cameras in self._cameras_to_try(method, usable):
+            skill = _or_refusal(self._adapted, method, only(rows, cameras))
+            if not isinstance(skill, str):
+                is_whole = cameras == rows.cameras
+                return skill if is_whole else PartialSkill(skill, cameras, rows.cameras)
+            refusals.append(skill)
+        return refusals[0]
+
+    def _adapted(self, method: Method, rows: Recording) -> Skill | str:
+        if isinstance(learner := self._learner_of(method, rows.cameras), str):
+            return learner
+        skill = learner.adapt(self._screened(rows) if _takes_scans(method) else rows)
+        if method.dense_joints and isinstance(skill, PsomSkill):
+            return replace(skill, joint_map=self._dense_joints)
+        return skill
 
     def _screened(self, rows: Recording) -> Recording:
         """Without gross outliers, as `psom fit` takes them. Clean rows are spared the time."""

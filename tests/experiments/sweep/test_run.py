@@ -72,11 +72,11 @@ def test_the_report_starts_with_the_answer(grid):
 
 def test_each_infeasible_layout_is_a_row_with_its_reason(tmp_path):
     causes = {
-        "cameras.focal_px = 1500": "light out of frame",
+        "cameras.focal_px = 90000": "light out of frame",
         "cameras.distance_mm = 700": "tripod inside the robot's reach",
         "workspace.centre_mm = [1500, 0, 572]": "pose unreachable",
-        "cameras.bearing_deg = 170\ncameras.distance_mm = 3000": "light hidden",
-        "errors.new.aim_deg = 30": "light out of frame",
+        "obstacles = [{centre_mm = [1250, 500, 700], size_mm = [20, 3000, 1400]}]\n"
+        "cameras.distance_mm = 2500": "light hidden",
     }
     layouts = "".join(f"[[layouts]]\n{settings}\n" for settings in causes)
     (tmp_path / "best-cell.toml").write_text("# of an earlier sweep")
@@ -96,6 +96,55 @@ def test_leaving_points_unanswered_does_not_win(tmp_path):
     complete, partial = rows(tmp_path)
     assert (complete["status"], partial["status"]) == ("ok", "incomplete")
     assert float(partial["mean"]) < float(complete["mean"])
+
+
+def test_a_third_camera_buys_coverage_behind_a_pillar(tmp_path):
+    pillar = "obstacles = [{centre_mm = [1150, -400, 750], size_mm = [120, 120, 1500]}]\n"
+    ranking = run(tmp_path, pillar + "grid.cameras.count = [2, 3]")
+    three, two = rows(tmp_path)
+    assert ranking.winner.layout.settings == {"cameras.count": 3}
+    assert 0 < float(two["coverage"]) < 0.9 < float(three["coverage"])
+    assert "behind obstacle 1" in rows(tmp_path, "direct")[1]["reason"]
+    # The left camera misses the one observation, and the other two stand in for it.
+    assert int(two["refused_setups"]) > int(three["refused_setups"]) == 0
+    assert float(three["mean"]) < float(three["p95"]) < 10
+
+
+def test_seeing_less_does_not_win(tmp_path):
+    run(tmp_path, "methods = 'noise_floor'\ngrid.cameras.focal_px = [720, 3000]")
+    whole, zoomed = rows(tmp_path, "noise_floor")
+    assert (whole["coverage"], whole["status"], zoomed["status"]) == ("1.0", "ok", "partial")
+    assert float(zoomed["mean"]) < float(whole["mean"]) / 2
+
+
+def test_each_setup_has_its_errors(grid):
+    folder, ranking = grid
+    with (folder / "setups.csv").open(encoding="utf-8") as file:
+        own = [
+            row for row in csv.DictReader(file) if (row["layout"], row["method"]) == ("5", "meta")
+        ]
+    errors = [each.errors for each in Trial(ranking.sweep.cell).scores(Method("meta"))]
+    assert [row["setup"] for row in own] == ["1", "2", "3"]
+    assert [float(row["mean"]) for row in own] == pytest.approx(np.mean(errors, axis=1), abs=1e-4)
+    p95s = [float(row["p95"]) for row in own]
+    assert p95s == pytest.approx(np.percentile(errors, 95, axis=1), abs=1e-4)
+    (pooled,) = (row for row in rows(folder) if row["layout"] == "5")
+    assert float(pooled["p95"]) == pytest.approx(np.percentile(errors, 95), abs=1e-4)
+
+
+def test_a_light_and_a_board_stand_in_one_sweep_along_the_chosen_axis(tmp_path):
+    text = "methods = ['meta', 'hand_eye']\nx_axis = 'board.rig'\n"
+    ranking = run(
+        tmp_path, text + "grid = {board.rig = ['off', 'fixed'], detection.noise_px = [0.4, 0.8]}"
+    )
+    for method, rig in (("meta", "off"), ("hand_eye", "fixed")):
+        assert [(row["board.rig"], row["status"]) for row in rows(tmp_path, method)] == [
+            (rig, "ok")
+        ] * 2
+    assert "hand_eye (1 look)" in ranking_text(ranking) and not ranking.failed
+    assert {"board rig", "1 point", "1 look"} <= figure_text(tmp_path, "curves")
+    with pytest.raises(InputError, match=r"x_axis is board\.rig, but .*: cameras\.k1"):
+        run(tmp_path, text + "grid.cameras.k1 = [0, 0.1]")
 
 
 def test_labels_stay_text(tmp_path):
@@ -274,7 +323,7 @@ def test_the_search_works_around_an_obstacle(tmp_path):
         size_mm = [20, 500, 560]"""
     (tmp_path / "sweep.toml").write_text(text)
     ranking = run_sweep(load_sweep(tmp_path / "sweep.toml"), tmp_path, processes=1)
-    assert "obstacle 1" in ranking.default.reason
+    assert "obstacle 1" in ranking.default.blind_spot and not ranking.winner.outcome.blind_spot
     assert not ranking.doubts and ranking.winner.layout.settings["cameras.right.height_mm"] > 400
     assert len(load_cell(tmp_path / "best-cell.toml").obstacles) == 1
     assert "obstacles" in figure_text(tmp_path, "plan-view")
