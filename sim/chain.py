@@ -10,7 +10,7 @@ from psom.arrays import Flags, Floats
 from psom.rig.geometry.poses import Pose, exp
 from psom.sim.bullet import METRES_PER_MM
 
-_GRAVITY_M_PER_S2 = 9.81
+GRAVITY_M_PER_S2 = 9.81
 _REACH_STARTS, _REACH_ROUNDS, _REACH_ANGLES = 8, 3, 61
 
 
@@ -73,7 +73,7 @@ class SerialChain:
         moments = moments[..., ::-1, :] + payload_kg * payload_mm[..., None, :]
         carried_kg = self.masses_kg[:0:-1].cumsum()[::-1] + payload_kg
         carried_centres_mm = moments / np.where(carried_kg > 0, carried_kg, 1)[:, None]
-        return -_GRAVITY_M_PER_S2 * carried_kg * self._twists(frames, carried_centres_mm)[..., 2]
+        return -GRAVITY_M_PER_S2 * carried_kg * self._twists(frames, carried_centres_mm)[..., 2]
 
     def reach_mm(self, tool_mm: float) -> float:
         """How far from the base's z axis the tool's tip can get, by coordinate ascent."""

@@ -71,6 +71,11 @@ def refuse_infeasible(simulation: Simulation) -> None:
         raise InputError(f"This cell is not feasible: {reason}.{_advice(simulation)}")
 
 
+def refuse_unbuildable(simulation: Simulation) -> None:
+    if unbuildable(simulation):
+        refuse_infeasible(simulation)
+
+
 def refuse_unreachable_workspace(simulation: Simulation) -> None:
     """Raises UnreachableError before any work, and says where the workspace would fit."""
     try:

@@ -1,18 +1,21 @@
 """The arm and the obstacles in PyBullet: posed at once, or driven by the motors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose
 from psom.sim.body import HOLDER_RADIUS_MM, STEM_MM
 from psom.sim.bullet import METRES_PER_MM, Client
+from psom.sim.gripper import Gripper
 from psom.sim.meshes import write_coarse_hulls
 from psom.sim.obstacles import Obstacle, obstacles_from
 from psom.sim.sections import ObstacleSettings, RobotSettings
@@ -24,16 +27,27 @@ _MOTOR_GAINS = 0.15, 1.0
 _UNSTATED_TORQUE_NM, _UNSTATED_SPEED = 500.0, 2.0
 _STEEL, _WHITE, _WOOD = (0.6, 0.62, 0.66, 1), (1, 1, 1, 1), (0.62, 0.48, 0.33, 1)
 _WIRE_RADIUS_MM, _WIRE_MM = 0.5, 40.0
+_DARK, _FINGER_KG = (0.2, 0.21, 0.24, 1), 0.1
 _LIGHT = "psom_light"
 _FINE_MESH_BYTES = 20_000  # Some hundred triangles. The CPU renderer's time goes with their number.
 
 
+_Share = TypeVar("_Share", float, Floats)
+
+
+def eased(share: _Share) -> _Share:
+    """From 0 to 1, starting and ending at rest."""
+    return share * share * (3 - 2 * share)
+
+
 class Scene:
-    """A cell's arm in a PyBullet world, with its tool, light and obstacles.
+    """A cell's arm in a PyBullet world, with its obstacles, and with its light or a gripper.
+
+    Only the gripper and the obstacles take part in contacts.
 
     Attributes:
         robot, obstacles: PyBullet's bodies.
-        joints, flange_link, light_link: PyBullet's indices in `robot`.
+        joints, fingers, flange_link, light_link: PyBullet's indices in `robot`.
     """
 
     def __init__(
@@ -43,6 +57,7 @@ class Scene:
         client: Client | None = None,
         glow_mm: float = 0.0,
         detailed: bool = False,
+        gripper: Gripper | None = None,
     ) -> None:
         """`glow_mm` enlarges the light. Unless `detailed`, fine meshes give way to their hulls."""
         self.client = client or Client()
@@ -51,7 +66,10 @@ class Scene:
         with TemporaryDirectory() as folder:
             if not detailed:
                 _simplify(drawn, urdf, Path(folder))
-            _add_tool(drawn, urdf.flange, robot.tool_mm, robot.light_radius_mm + glow_mm)
+            if gripper:
+                _add_gripper(drawn, urdf.flange, gripper)
+            else:
+                _add_light(drawn, urdf.flange, robot.tool_mm, robot.light_radius_mm + glow_mm)
             self.robot = self.client.load(drawn, urdf.path)
         self._base_mm = np.array(robot.base_mm)
         self.shift(np.zeros(3))
@@ -59,7 +77,9 @@ class Scene:
         infos = [self.client.getJointInfo(self.robot, index) for index in range(count)]
         joints, links = ({info[at].decode(): info[0] for info in infos} for at in (1, 12))
         self.joints = tuple(joints[name] for name in urdf.joint_names)
-        self.flange_link, self.light_link = links[urdf.flange], links[_LIGHT]
+        self.flange_link, self.light_link = links[urdf.flange], links.get(_LIGHT)
+        blocks = gripper.blocks if gripper else ()
+        self.fingers = tuple(links[f"psom_{block.name}"] for block in blocks if block.side)
         self._si_per_unit = urdf.chain.si_per_unit
         self.obstacles = tuple(map(self._add_box, obstacles_from(obstacles)))
 
@@ -118,6 +138,9 @@ class Scene:
             self.client.GEOM_BOX, halfExtents=half_m, rgbaColor=_WOOD
         )
         return self.client.createMultiBody(
+            baseCollisionShapeIndex=self.client.createCollisionShape(
+                self.client.GEOM_BOX, halfExtents=half_m
+            ),
             baseVisualShapeIndex=shape,
             basePosition=(obstacle.box2base.translation_mm * METRES_PER_MM).tolist(),
             baseOrientation=obstacle.box2base.quaternion.tolist(),
@@ -166,7 +189,7 @@ def _simplify(robot: Element, urdf: Urdf, folder: Path) -> None:
             visual.extend(materials[:1])
 
 
-def _add_tool(robot: Element, flange: str, tool_mm: float, light_radius_mm: float) -> None:
+def _add_light(robot: Element, flange: str, tool_mm: float, light_radius_mm: float) -> None:
     holder_mm = (HOLDER_RADIUS_MM, HOLDER_RADIUS_MM, tool_mm - STEM_MM)
     wire_mm = (_WIRE_RADIUS_MM, _WIRE_RADIUS_MM, _WIRE_MM)
     for name, mesh, at_mm, scale_mm, colour in (
@@ -174,19 +197,52 @@ def _add_tool(robot: Element, flange: str, tool_mm: float, light_radius_mm: floa
         (_LIGHT, "ball.obj", tool_mm, (light_radius_mm,) * 3, _WHITE),
         ("psom_wire", "cylinder.obj", tool_mm - _WIRE_MM, wire_mm, _STEEL),
     ):
-        joint = SubElement(robot, "joint", name=f"{name}_mount", type="fixed")
-        SubElement(joint, "parent", link=flange)
-        SubElement(joint, "child", link=name)
-        SubElement(joint, "origin", xyz=_metres((0, 0, at_mm)))
-        link = SubElement(robot, "link", name=name)
-        inertial, visual = SubElement(link, "inertial"), SubElement(link, "visual")
-        SubElement(inertial, "mass", value="0.01")
-        SubElement(inertial, "inertia", dict.fromkeys(("ixx", "iyy", "izz"), "0.0001"))
-        geometry = SubElement(visual, "geometry")
-        SubElement(geometry, "mesh", filename=str(PUMA_FOLDER / mesh), scale=_metres(scale_mm))
-        material = SubElement(visual, "material", name=name)
-        SubElement(material, "color", rgba=" ".join(map(str, colour)))
+        shape = Element("mesh", filename=str(PUMA_FOLDER / mesh), scale=_metres(scale_mm))
+        _add_link(robot, name, flange, Pose.shift(np.array([0, 0, at_mm])), shape, colour)
 
 
-def _metres(lengths_mm: Sequence[float]) -> str:
+def _add_gripper(robot: Element, flange: str, gripper: Gripper) -> None:
+    """A finger's joint measures its distance from the middle."""
+    for block in gripper.blocks:
+        shape = Element("box", size=_metres(block.size_mm))
+        block2flange = gripper.gripper2flange @ Pose.shift(block.centre_mm)
+        colour = _STEEL if block.side else _DARK
+        joint, link = _add_link(
+            robot, f"psom_{block.name}", flange, block2flange, shape, colour, _FINGER_KG
+        )
+        SubElement(SubElement(link, "collision"), "geometry").append(shape)
+        if block.side:
+            joint.set("type", "prismatic")
+            SubElement(joint, "axis", xyz=f"0 {block.side} 0")
+            SubElement(joint, "limit", lower="0", upper=_metres([gripper.opening_mm / 2]))
+
+
+def _add_link(
+    robot: Element,
+    name: str,
+    parent: str,
+    link2parent: Pose,
+    shape: Element,
+    colour: Sequence[float],
+    mass_kg: float = 0.01,
+) -> tuple[Element, Element]:
+    """Returns its fixed joint, and the link."""
+    joint = SubElement(robot, "joint", name=f"{name}_mount", type="fixed")
+    SubElement(joint, "parent", link=parent)
+    SubElement(joint, "child", link=name)
+    rpy = Rotation.from_matrix(link2parent.rotation).as_euler("xyz")
+    SubElement(
+        joint, "origin", xyz=_metres(link2parent.translation_mm), rpy=" ".join(map(str, rpy))
+    )
+    link = SubElement(robot, "link", name=name)
+    inertial, visual = SubElement(link, "inertial"), SubElement(link, "visual")
+    SubElement(inertial, "mass", value=str(mass_kg))
+    SubElement(inertial, "inertia", dict.fromkeys(("ixx", "iyy", "izz"), "0.0001"))
+    SubElement(visual, "geometry").append(shape)
+    material = SubElement(visual, "material", name=name)
+    SubElement(material, "color", rgba=" ".join(map(str, colour)))
+    return joint, link
+
+
+def _metres(lengths_mm: Iterable[float]) -> str:
     return " ".join(str(length * METRES_PER_MM) for length in lengths_mm)

@@ -57,6 +57,7 @@ PixelOffset = Annotated[float, _within(-MAX_IMAGE_PX, MAX_IMAGE_PX)]
 Point = tuple[Offset, Offset, Offset]
 Spacing = Annotated[Literal["even", "chebyshev"], _any_case]
 Compliance = Annotated[float, _within(0, 1)]
+PartLength = Annotated[float, _within(5, 500)]
 
 
 class RobotSettings(Section):
@@ -139,6 +140,16 @@ class BoardSettings(Section):
     wrist_distance_mm: Annotated[float, _within(100, 3000)]
     remount_mm: Annotated[float, _within(0, 200)]
     remount_deg: Annotated[float, _within(0, 45)]
+
+
+class PickSettings(Section):
+    part_mm: tuple[PartLength, PartLength]
+    part_kg: Annotated[float, _within(0.001, 100)]
+    friction: Annotated[float, _within(0, 2)]
+    opening_mm: PartLength
+    grip_n: Annotated[float, _within(0.01, 1000)]
+    knock_deg: Annotated[float, _within(0, 45)]
+    knock_mm: Annotated[float, _within(0, 1000)]
 
 
 class DetectionSettings(Section):

@@ -31,6 +31,7 @@ from psom.sim.sections import (
     ExperimentSettings,
     LearningSettings,
     ObstacleSettings,
+    PickSettings,
     RobotSettings,
     WorkspaceSettings,
 )
@@ -53,6 +54,7 @@ class Cell(Section):
     workspace: WorkspaceSettings
     cameras: CamerasSettings
     board: BoardSettings
+    pick: PickSettings
     detection: DetectionSettings
     errors: ErrorSettings
     experiment: ExperimentSettings
@@ -88,6 +90,10 @@ class Cell(Section):
         if "robot.urdf" in changes:
             changes["robot.urdf"] = urdf_beside(changes["robot.urdf"], folder)
         return _build(self._written | changes, source)
+
+    def with_projected_board(self) -> "Cell":
+        """With a board on the tool, whose corners are projected and not searched for in images."""
+        return self.with_overrides({"board.rig": "fixed", "detection.source": "analytic"})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Cell) and vars(self) == vars(other)

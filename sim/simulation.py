@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +14,8 @@ from psom.rig.geometry.camera import Camera
 from psom.rig.recording import Recording
 from psom.sim.arm import Arm
 from psom.sim.observed import DRAWS_PER_DETECTION, Labels, Observed, View, with_faults
-from psom.sim.sections import TripodErrors
+from psom.sim.obstacles import obstacles_from
+from psom.sim.sections import ObstacleSettings, TripodErrors
 from psom.sim.settings import MAX_ROWS, Cell
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
 
@@ -37,6 +39,14 @@ class Simulation:
             for name, settings in cell.camera_settings().items()
         }
         self.camera_names = tuple(self.grids)
+
+    def with_obstacles(self, boxes: Sequence[ObstacleSettings]) -> "Simulation":
+        """With these boxes too. The arm keeps the posture that it took without them."""
+        other = copy(self)
+        other.cell = self.cell.model_copy(update={"obstacles": (*self.cell.obstacles, *boxes)})
+        other.arm = copy(self.arm)
+        other.arm.obstacles = obstacles_from(other.cell.obstacles)
+        return other
 
     def from_unit(self, unit: ArrayLike) -> Floats:
         """Positions (..., 3) from coordinates that run from -1 to 1 across the workspace."""
@@ -78,6 +88,21 @@ class Simulation:
             )
             for index in range(self.cell.experiment.setups if count is None else count)
         ]
+
+    def knocked(
+        self,
+        setup: Setup,
+        camera: str,
+        turn_deg: float,
+        shove_mm: float,
+        random: np.random.Generator,
+    ) -> Setup:
+        """With one camera turned and its tripod shoved, each in a random direction."""
+        direction_deg, bearing = random.uniform(0, (360, 2 * np.pi))
+        setup, grid = setup.bumped(camera, turn_deg, direction_deg), self.grids[camera]
+        shift_mm = shove_mm * np.array([np.cos(bearing), np.sin(bearing), 0])
+        place = grid.place_of(grid.centre_mm(setup.tripods[camera].place) + shift_mm)
+        return setup.changed(camera, place=tuple(place.tolist()))
 
     def random_points(
         self, setup: Setup, count: int | None = None, purpose: str = "test"

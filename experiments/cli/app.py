@@ -12,8 +12,8 @@ import typer
 from psom.errors import InputError
 
 COMMANDS = (
-    "reproduce", "sweep", "gui", "animate", "record", "board", "plan", "unpack", "detect", "fit",
-    "adapt", "locate", "project", "check", "track", "export", "study", "benchmark",
+    "reproduce", "sweep", "pick", "gui", "animate", "record", "board", "plan", "unpack", "detect",
+    "fit", "adapt", "locate", "project", "check", "track", "export", "study", "benchmark",
 )  # fmt: skip
 
 app = typer.Typer(

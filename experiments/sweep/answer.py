@@ -9,6 +9,7 @@ from psom.experiments.report.wording import describe, interval, number, pybullet
 from psom.experiments.sweep.ranking import KEPT_ROWS, RETESTED, Ranking
 from psom.experiments.sweep.retest import Retest
 from psom.experiments.sweep.store import Row
+from psom.experiments.trials.scoring import Summary
 
 _PRINTED_ROWS = 10
 
@@ -44,6 +45,10 @@ def answer(ranking: Ranking) -> Answer:
     named = label if settings in label else f"{label} ({settings})"
     best = f"Best for {winner.method}{under}: {named}."
     retests = [_retested(ranking, each, winner) for each in ranking.retests if not each.failure]
+    if sweep.picks and not ranking.retests[0].failure:
+        own, default = ranking.retests[0].picked
+        against = f", and the default {default:.0%}" * math.isfinite(default)
+        retests.append(f"On fresh draws it picks {own:.0%} of the parts{against}.")
     if winner.rank != 1:
         fate = "lost a play-off on other draws" if sweep.search else "failed on fresh draws"
         retests.append(f"It has rank {winner.rank}; the layouts above it {fate}.")
@@ -116,7 +121,7 @@ def _errors_table(ranking: Ranking, rows: Sequence[Row], subject: str) -> Table:
     cells = [
         (
             row.layout.label,
-            *(number(scored[name].mean) if name in scored else "-" for name in names),
+            *(_mean_text(scored.get(name)) for name in names),
             interval(row.summary.ci_low, row.summary.ci_high),
             number(row.summary.p95),
             _against_default(ranking, row),
@@ -128,8 +133,15 @@ def _errors_table(ranking: Ranking, rows: Sequence[Row], subject: str) -> Table:
     ]
     rankers = " or ".join(dict.fromkeys(row.method for row in rows))
     rest = f" The further columns are of {rankers}." * (len(names) > 1)
-    caption = f"{subject}: mean error in {ranking.unit}, on the same draws.{rest}"
+    picked = " and parts picked" * bool(ranking.sweep.picks)
+    caption = f"{subject}: mean error in {ranking.unit}{picked}, on the same draws.{rest}"
     return Table(columns, cells, caption)
+
+
+def _mean_text(summary: Summary | None) -> str:
+    if summary is None:
+        return "-"
+    return number(summary.mean) + f", {summary.picked:4.0%}" * math.isfinite(summary.picked)
 
 
 def _against_default(ranking: Ranking, row: Row) -> str:

@@ -15,6 +15,7 @@ from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_POSITION, UNITS
 from psom.experiments.trials.testing_area import cell_and_area
 from psom.files import PathLike
+from psom.sim.bullet import need_pybullet
 from psom.sim.sections import CAMERA_NAMES, WRIST
 from psom.sim.settings import Cell, example_cells, load_cell
 from psom.sim.toml_settings import Section, flatten, read_toml, validated
@@ -26,6 +27,7 @@ BUILT_IN = "placement"
 
 _MAX_LABEL = 200
 _MAX_SEEDS = 100
+_MAX_PICKS = 1000
 _BUDGET = 200
 _SMALLEST_BUDGET = 20
 _FOR_BOARDS = ["refit", "hand_eye"]
@@ -43,6 +45,7 @@ class _File(Section):
     x_axis: str = ""
     conditions: _Names | None = None
     direction: str = TO_POSITION
+    picks: Annotated[int, Field(strict=True, ge=0, le=_MAX_PICKS)] = 0
     seed: Annotated[int, Field(strict=True, ge=0, le=2**62)] = 0
     seeds: Annotated[int, Field(strict=True, ge=1, le=_MAX_SEEDS)] = 1
     cell: str = ""
@@ -87,6 +90,7 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
         rankers=rankers,
         x_axis=file.x_axis.lower(),
         direction=file.direction.lower(),
+        picks=file.picks,
         seeds=range(file.seed, file.seed + file.seeds),
         cell=cell,
         area=area,
@@ -172,6 +176,10 @@ def _is_whole(cell: Cell, key: str) -> bool:
 def _check(sweep: Sweep, source: str) -> None:
     if sweep.direction not in UNITS:
         raise InputError(f"{source}: {unknown_name('direction', sweep.direction, UNITS)}")
+    if sweep.picks:
+        need_pybullet(f"{source}: picks")
+        if sweep.direction != TO_POSITION:
+            raise InputError(f'{source}: picks needs direction = "{TO_POSITION}".')
     along = [*sweep.grid, *sweep.one_at_a_time]
     if sweep.x_axis and sweep.x_axis not in along:
         raise InputError(

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from psom.errors import InputError
 from psom.experiments.trials.board_trial import BoardTrial
 from psom.experiments.trials.methods import Method
+from psom.experiments.trials.picks import Picks
 from psom.experiments.trials.scoring import Score, Summary, summarise
 from psom.experiments.trials.testing_area import AS_TRAINED, cell_and_area
 from psom.experiments.trials.trial import Trial
@@ -25,7 +27,7 @@ from psom.sim.settings import load_cell
 from psom.sim.urdf import load_urdf
 
 _BLIND_SPOT_SHARE = 1e-8  # Less than one of the most test points that a layout can have.
-_SHORTFALL_COST = 1e12
+_UNPICKED_COST, _DROPPED_COST = 1e14, 1e12
 _INFEASIBLE_COST = 1e15
 _CODE = ("psom.core", "psom.rig", "psom.sim", "psom.experiments.trials")
 _ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyBullet scene.
@@ -54,6 +56,7 @@ class Job(NamedTuple):
     """Everything that an outcome depends on. `settings` is a whole cell, by dotted key.
 
     A user's method carries the digest of its files. `label` is only for messages.
+    `picks` is the number of parts to pick in each set-up.
     """
 
     settings: Mapping[str, Any]
@@ -63,11 +66,20 @@ class Job(NamedTuple):
     code: str
     robot: str = ""
     label: str = ""
+    picks: int = 0
 
     def key(self) -> str:
         # Where a user's module lies does not matter, so a folder can move with its outcomes.
         methods = [(each.name, each.source and each.source.code.digest) for each in self.methods]
-        parts = self.settings, methods, self.direction, self.seeds, self.code, self.robot
+        parts = (
+            self.settings,
+            methods,
+            self.direction,
+            self.seeds,
+            self.code,
+            self.robot,
+            self.picks,
+        )
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -85,20 +97,23 @@ class Outcome:
     reference_mm: Mapping[str, list[float]] = field(default_factory=dict)
     blind_spot: str = ""
 
-    def shortfall(self, method: str) -> float:
-        """What ranks before the error, so that seeing or answering less never wins.
+    def shortfall(self, method: str) -> tuple[float, float]:
+        """What ranks before the error: the shares of parts not picked, and of points dropped.
 
-        It is the share of dropped points. A blind spot that no test point fell into counts too.
+        So seeing or answering less never wins. A blind spot counts even if no test point is in it.
         """
-        summary = self.summaries.get(method)
-        return summary.dropped_share + _BLIND_SPOT_SHARE * bool(self.blind_spot) if summary else 1
+        if (summary := self.summaries.get(method)) is None:
+            return 1, 1
+        unpicked = 0 if math.isnan(summary.picked) else round(1 - summary.picked, 9)
+        return unpicked, summary.dropped_share + _BLIND_SPOT_SHARE * bool(self.blind_spot)
 
     def cost(self, method: str) -> float:
         """The mean error; far more with a shortfall, and more again if infeasible."""
         summary = self.summaries.get(method)
         if summary is None or not summary.points:
             return _INFEASIBLE_COST
-        return summary.mean + _SHORTFALL_COST * self.shortfall(method)
+        unpicked, dropped = self.shortfall(method)
+        return summary.mean + _UNPICKED_COST * unpicked + _DROPPED_COST * dropped
 
     def leaves_out(self, method: str) -> bool:
         return method in self.summaries and self.summaries[method].is_left_out
@@ -159,9 +174,10 @@ def _outcome(job: Job) -> Outcome:
             blind_spot = trial.blind_spot()
         if area != AS_TRAINED and (reason := _tripod_in_the_way(trial)):
             return Outcome(reason)
+        picks = Picks(trial.simulation, trial.setups, job.picks) if job.picks else None
         for method in methods:
             with naming(f"the layout {job.label!r}, with seed {seed}"):
-                scores[method.name] += trial.scores(method, job.direction)
+                scores[method.name] += _scores(trial, method, job.direction, picks)
             if method.is_learner and method.name not in references:
                 points_mm = trial.points_mm(method)
                 if not isinstance(points_mm, str) and len(points_mm):
@@ -174,6 +190,15 @@ def _outcome(job: Job) -> Outcome:
         return Outcome(blind_spot)
     counts = {method.name: trial.observation_count(method) for method in methods}
     return Outcome("", summaries, counts, references, blind_spot or "")
+
+
+def _scores(trial: Trial, method: Method, direction: str, picks: Picks | None) -> list[Score]:
+    if picks is None:
+        return trial.scores(method, direction)
+    return [
+        replace(trial.score(skill, setup, direction), picked=picks.share_picked(skill, setup))
+        for setup, skill in enumerate(trial.skills(method))
+    ]
 
 
 def _tripod_in_the_way(trial: Trial) -> str | None:

@@ -54,6 +54,7 @@ class Sweep:
         methods: by name.
         rankers: their names, in the order in which they are chosen to rank a layout.
         x_axis: the setting that the curves run along, or "" to have it chosen.
+        picks: the parts to pick in each set-up. With any, the share picked ranks first.
         cell, area: the default layout, which all others change and are compared with.
         real_source: the detection source that the winner's cell file gets.
         listed: the layouts given one by one, as (label or "", settings).
@@ -68,6 +69,7 @@ class Sweep:
     rankers: tuple[str, ...]
     x_axis: str
     direction: str
+    picks: int
     seeds: range
     cell: Cell
     area: TestArea

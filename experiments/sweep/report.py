@@ -84,7 +84,8 @@ def _blocks(
         yield ranking_table(ranking, _TABLE_ROWS if sweep.grid or sweep.search else KEPT_ROWS)
         yield Text(
             "The change against the default is paired, set-up by set-up, with its 95% interval. "
-            "A layout ranks behind those that drop fewer points, whether unseen or unanswered. "
+            + "The share of parts picked ranks first. " * bool(sweep.picks)
+            + "A layout ranks behind those that drop fewer points, whether unseen or unanswered. "
             "Every layout and method is in sweep.csv, and each set-up in setups.csv."
         )
     conditions: list[Block] = []

@@ -45,7 +45,10 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Retest:
-    """The winner beside the default layout. `failure` says why the winner did not hold."""
+    """The winner beside the default layout. `failure` says why the winner did not hold.
+
+    `picked` is the share of each, from one part a set-up; NaN in a sweep without picks.
+    """
 
     source: str
     setups: int
@@ -54,6 +57,7 @@ class Retest:
     default: Estimate
     change: Estimate
     failure: str
+    picked: tuple[float, float]
 
 
 def sources_to_retest(sweep: Sweep, settings: Settings) -> tuple[str, ...]:
@@ -93,7 +97,14 @@ def retest(scorer: Scorer, layout: Layout, source: str, progress: Reporter) -> R
     default = Estimate.of(_means(defaults, of_default))
     dropped = sum(each.summaries[method].dropped for each in winners if not each.reason)
     return Retest(
-        source, len(means), dropped, Estimate.of(means), default, Estimate.of(changes), failure
+        source,
+        len(means),
+        dropped,
+        Estimate.of(means),
+        default,
+        Estimate.of(changes),
+        failure,
+        (_picked(winners, method), _picked(defaults, of_default)),
     )
 
 
@@ -107,10 +118,18 @@ def _fresh_jobs(scorer: Scorer, layout: Layout, purpose: str) -> list[Job]:
         changed["experiment.setups"] = min(setups * _FEWEST_SEEDS, _RENDERED_SETUPS)
         changed["experiment.points"] = min(changed["experiment.points"], _RENDERED_POINTS)
     first = sweep.seeds[0] + _FIRST_SEED[purpose]
-    fresh = job._replace(settings=changed, methods=(sweep.methods[sweep.ranker(layout.settings)],))
+    fresh = job._replace(
+        settings=changed,
+        picks=min(job.picks, 1),
+        methods=(sweep.methods[sweep.ranker(layout.settings)],),
+    )
     return [fresh._replace(seeds=(seed,)) for seed in range(first, first + count)]
 
 
 def _means(outcomes: Sequence[Outcome], method: str) -> list[float]:
     feasible = (outcome for outcome in outcomes if not outcome.reason)
     return [mean for outcome in feasible for mean in outcome.summaries[method].setup_means]
+
+
+def _picked(outcomes: Sequence[Outcome], method: str) -> float:
+    return Estimate.of([each.summaries[method].picked for each in outcomes if not each.reason]).mean

@@ -29,9 +29,8 @@ class Scorer:
         sweep = self.sweep
         whole = sweep.defaults | sweep.resolved(sweep.changes(layout.settings))
         methods, seeds = tuple(sweep.methods.values()), tuple(sweep.seeds)
-        return Job(
-            whole, methods, sweep.direction, seeds, code_digest(), robot_digest(whole), layout.label
-        )
+        digests = code_digest(), robot_digest(whole)
+        return Job(whole, methods, sweep.direction, seeds, *digests, layout.label, sweep.picks)
 
     def outcomes(self, jobs: Sequence[Job], advance: Callable[[int], None]) -> Iterator[Outcome]:
         """In the order of the jobs. `advance` is told how many more of them are done."""

@@ -16,7 +16,8 @@ from psom.experiments.trials.scoring import Summary
 _SCHEMA = """
 create table if not exists outcomes (key text primary key, code text, outcome text);
 create temporary table layouts (
-    number integer primary key, layout, key text, method, conditions text, entrant, shortfall, mean
+    number integer primary key, layout, key text, method, conditions text, entrant,
+    unpicked, dropped, mean
 );
 """
 # A layout that is alone in its conditions has no rank, unless it can be held against the default.
@@ -24,12 +25,13 @@ _BEST_FIRST = """
 select number, iif(ranked, place, null), layout, outcome, conditions, method from (
     select *,
         entrant and mean not null and (conditions = '' or sum(entrant) over alike > 1) as ranked,
-        row_number() over (alike order by not entrant, mean is null, shortfall, mean, number)
-            as place,
+        row_number() over (
+            alike order by not entrant, mean is null, unpicked, dropped, mean, number
+        ) as place,
         iif(conditions = '', 0, min(number) over alike) as first
     from layouts window alike as (partition by conditions)
 ) join outcomes using (key)
-order by ranked desc, iif(ranked, first, 0), mean is null, shortfall, mean, number
+order by ranked desc, iif(ranked, first, 0), mean is null, unpicked, dropped, mean, number
 """
 
 
@@ -76,8 +78,8 @@ class Store:
         mean = outcome.summaries[method].mean if method in outcome.summaries else math.nan
         entrant = sweep.is_ranked and layout.origin != "default"
         conditions, shortfall = sweep.conditions_of(layout.settings), outcome.shortfall(method)
-        row = json.dumps(layout), key, method, conditions, entrant, shortfall, mean
-        self._database.execute("insert into layouts values (null, ?, ?, ?, ?, ?, ?, ?)", row)
+        row = json.dumps(layout), key, method, conditions, entrant, *shortfall, mean
+        self._database.execute("insert into layouts values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def rows(self) -> Iterator[Row]:
         """This run's layouts, best first."""

@@ -11,7 +11,18 @@ from psom.experiments.sweep.store import Row
 from psom.rig.io.tables.writing import append_rows, record_columns, whole_output
 
 _ROWS_AT_ONCE = 1000
-_SETUP_COLUMNS = "layout", "label", "method", "seed", "setup", "mean", "p95", "coverage", "points"
+_SETUP_COLUMNS = (
+    "layout",
+    "label",
+    "method",
+    "seed",
+    "setup",
+    "mean",
+    "p95",
+    "coverage",
+    "points",
+    "picked",
+)
 
 
 def write_sweep_csv(path: Path, ranking: Ranking, rows: Iterable[Row]) -> None:
@@ -42,7 +53,13 @@ def _setup_records(ranking: Ranking, row: Row) -> Iterator[tuple[Any, ...]]:
     seeds = ranking.sweep.seeds
     for method in [] if row.outcome.reason else _methods_of(ranking, row):
         own = row.outcome.summaries[method]
-        columns = own.setup_means, own.setup_p95s, own.setup_coverages, own.setup_points
+        columns = (
+            own.setup_means,
+            own.setup_p95s,
+            own.setup_coverages,
+            own.setup_points,
+            own.setup_picked,
+        )
         for index, figures in enumerate(zip(*columns, strict=True)):
             seed, setup = divmod(index, len(own.setup_means) // len(seeds))
             yield row.number, row.layout.label, method, seeds[seed], setup + 1, *figures
@@ -79,7 +96,7 @@ def _record(ranking: Ranking, row: Row, method: str) -> dict[str, Any]:
         "change": change.mean,
         "change_ci_low": change.low,
         "change_ci_high": change.high,
-        **figures("points", "dropped", "coverage"),
+        **figures("points", "dropped", "coverage", "picked"),
         **{f"{name}_setups": count for name, count in figures("refused", "doubted").items()},
         "status": status,
         "reason": reason,

@@ -15,11 +15,12 @@ from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, S
 from psom.experiments.trials.skills import Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.trial import Trial
+from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
 from psom.rig.recording import Recording
 from psom.rig.updating.adapting import adapt
-from psom.sim.boards import BoardCell
+from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.feasibility import tripod_in_reach
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
@@ -89,21 +90,9 @@ class BoardTrial(Trial):
         return tests
 
     def _next_look(self, label: str, earlier: list[Recording]) -> Recording:
-        """As a user would: if a camera sees under half of the board, another pose is tried."""
-        setup, purpose = self.truths[label], f"look {len(earlier) + 1}"
         advised = self._advised(earlier) if self.cell.board.looks == "advised" else []
-        tried = []
-        for pose in self._after(advised, f"{label}, {purpose}"):
-            rows = self.boards.observe(setup, pose, purpose).replace(frame=len(earlier) + 1)
-            tried.append(rows)
-            if 2 * _fewest_seen(rows) >= len(self.boards.points_mm):
-                break
-        return max(tried, key=_fewest_seen)
-
-    def _after(self, advised: list[Pose], purpose: str) -> Iterator[Pose]:
-        yield from advised
-        spare = self.boards.random_poses(_SPARE_POSES, purpose)
-        yield from (spare[at] for at in range(len(spare)))
+        look = best_look(self.boards, self.truths[label], advised, f"look {len(earlier) + 1}")
+        return look.replace(frame=len(earlier) + 1)
 
     def _advised(self, earlier: list[Recording]) -> list[Pose]:
         """What `hand_eye` advises after these looks, unless it has refused."""
@@ -117,8 +106,7 @@ class BoardTrial(Trial):
                 model = adapt(model, looks, target_untouched=True)
         except InputError:
             return []
-        assert model.next_pose is not None
-        return [Pose.from_quaternion(model.next_pose[3:], model.next_pose[:3])]
+        return advised_pose(model)
 
     @cached_property
     def _planned(self) -> Pose:
@@ -156,6 +144,28 @@ class BoardTrial(Trial):
 
     def _noted(self, observed: Observed) -> Recording:
         return observed.recording
+
+
+def advised_pose(model: Calibration) -> list[Pose]:
+    """The flange's pose for the next look, if the model advises one."""
+    advice = model.next_pose
+    return [] if advice is None else [Pose.from_quaternion(advice[3:], advice[:3])]
+
+
+def best_look(boards: BoardCell, setup: BoardSetup, advised: list[Pose], purpose: str) -> Recording:
+    """As a user would: if a camera sees under half of the board, another pose is tried."""
+
+    def poses() -> Iterator[Pose]:
+        yield from (pose for pose in advised if boards.can_take(pose[None])[0])
+        spare = boards.random_poses(_SPARE_POSES, f"{setup.label}, {purpose}")
+        yield from (spare[at] for at in range(len(spare)))
+
+    tried = []
+    for pose in poses():
+        tried.append(boards.observe(setup, pose, purpose))
+        if 2 * _fewest_seen(tried[-1]) >= len(boards.points_mm):
+            break
+    return max(tried, key=_fewest_seen)
 
 
 def _fewest_seen(rows: Recording) -> int:

@@ -32,6 +32,7 @@ class Score:
         detected: (N,) whether the cameras saw enough of the point to ask for it.
         refusal: why the method gave no skill, or "".
         doubted: whether the method warned against its own result.
+        picked: the share of parts that were picked, or NaN if none was tried.
     """
 
     truth: Floats
@@ -39,6 +40,7 @@ class Score:
     detected: Flags
     refusal: str = ""
     doubted: bool = False
+    picked: float = np.nan
 
     @cached_property
     def errors(self) -> Floats:
@@ -97,7 +99,8 @@ class Summary:
         unanswered: the dropped points that the cameras did see, so that the method is to blame.
         axes: the mean absolute error of each component.
         refused, doubted: numbers of set-ups.
-        setup_means, setup_p95s, setup_coverages, setup_points: the same for each set-up.
+        picked: the share of parts that were picked, or NaN if none was tried.
+        setup_means to setup_picked: the same figures for each set-up.
     """
 
     mean: float
@@ -113,10 +116,12 @@ class Summary:
     refused: int
     doubted: int
     first_refusal: str
+    picked: float
     setup_means: tuple[float, ...]
     setup_p95s: tuple[float, ...]
     setup_coverages: tuple[float, ...]
     setup_points: tuple[int, ...]
+    setup_picked: tuple[float, ...]
 
     @property
     def dropped_share(self) -> float:
@@ -151,10 +156,12 @@ def summarise(scores: Sequence[Score]) -> Summary:
         refused=len(refusals),
         doubted=sum(each.doubted for each in scores),
         first_refusal=refusals[0] if refusals else "",
+        picked=sum(each.picked for each in scores) / len(scores),
         setup_means=tuple(setup_means.tolist()),
         setup_p95s=tuple(_p95(each.errors) for each in scores),
         setup_coverages=tuple(float(each.detected.mean()) for each in scores),
         setup_points=tuple(len(each.errors) for each in scores),
+        setup_picked=tuple(each.picked for each in scores),
     )
 
 

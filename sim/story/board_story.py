@@ -18,13 +18,13 @@ from psom.rig.recording import Recording
 from psom.sim.arm import Arm
 from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.kinematics import UnreachableError
+from psom.sim.scene import eased
 from psom.sim.simulation import Simulation
 from psom.sim.story.board_learner import BoardLearner
-from psom.sim.story.stage import Script, Stage, eased
+from psom.sim.story.stage import BUMP_DEG, Script, Stage
 from psom.sim.story.terms import TRACE_S, Action, Belief, Moment, Tableau, is_hit
 from psom.sim.tripods import Setup, Tripod
 
-KNOCK_DEG, KNOCK_MM = 2.0, 15.0
 FRAMES_PER_S = 3  # Of the tracker: slow enough for an audience to see it notice, and then repair.
 
 _INVESTMENT_S, _CARRY_S, _EXPOSURE_S = 5.0, 1.2, 0.8
@@ -64,9 +64,7 @@ class BoardStory(Stage):
     def __init__(self, simulation: Simulation) -> None:
         super().__init__(simulation)
         # Corners are needed in every frame, so they are projected and not searched for.
-        cell = simulation.cell.with_overrides(
-            {"board.rig": "fixed", "detection.source": "analytic"}
-        )
+        cell = simulation.cell.with_projected_board()
         self.boards = boards = BoardCell(Simulation(cell, simulation.seed))
         self._mounts, self._poses = boards.home_setup(), boards.planned_poses()
         self.recording = boards.observe(self._mounts, self._poses, "investment")
@@ -91,7 +89,9 @@ class BoardStory(Stage):
         return {
             "t": Action("New target", self.random_target),
             "m": Action("Set down", lambda: self.set_down(camera)),
-            "b": Action(f"Knock {KNOCK_DEG:g}°", lambda: self.bump(camera)),
+            "b": Action(
+                f"Knock {self.simulation.cell.pick.knock_deg:g}°", lambda: self.bump(camera)
+            ),
             "o": Action("Look", self.look, self.step == BoardStep.SET_DOWN),
             "i": Action("Replay step 1", self.replay_investment),
             "w": Action("Work", lambda: self.work(not self._working), self._working),
@@ -197,12 +197,8 @@ class BoardStory(Stage):
         self._script = self._carry(camera, start, end)
 
     def bump(self, camera: str) -> None:
-        """Turn a camera and shove its tripod, each in a random direction."""
-        turn_deg, shove = self._random.uniform(0, (360, 2 * np.pi))
-        grid, setup = self.simulation.grids[camera], self.setup.bumped(camera, KNOCK_DEG, turn_deg)
-        shove_mm = KNOCK_MM * np.array([np.cos(shove), np.sin(shove), 0])
-        place = grid.place_of(grid.centre_mm(setup.tripods[camera].place) + shove_mm)
-        self._disturb(setup.changed(camera, place=tuple(place.tolist())), "knocked")
+        size = self.simulation.cell.pick.knock_deg, self.simulation.cell.pick.knock_mm
+        self._disturb(self.simulation.knocked(self.setup, camera, *size, self._random), "knocked")
 
     def look(self) -> None:
         self.work(False)
@@ -235,7 +231,7 @@ class BoardStory(Stage):
 
     def _rehearse(self) -> None:
         """Load the tracker's compiled code now, so that the story does not stall at the knock."""
-        knocked = self.setup.bumped(self.simulation.camera_names[0], KNOCK_DEG)
+        knocked = self.setup.bumped(self.simulation.camera_names[0], BUMP_DEG)
         self.setup, self._goal_deg = knocked, self.boards.joints_deg(self._poses[:1])[0]
         self.scene.pose(self._goal_deg)
         self.learner.start_tracking()

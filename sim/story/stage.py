@@ -9,7 +9,7 @@ from psom.arrays import Floats
 from psom.rig.locating.statuses import Located
 from psom.rig.model.joint_map import joints_at
 from psom.sim.feasibility import inside_reach, refuse_infeasible
-from psom.sim.scene import Scene
+from psom.sim.scene import Scene, eased
 from psom.sim.simulation import Simulation
 from psom.sim.story.learner import Learner
 from psom.sim.story.target import Target
@@ -24,11 +24,6 @@ FARTHEST_PLACE = 1.5  # A tripod may leave its grid, whose edges are at 1, by th
 _GLIDE_S = 1.2
 _ARRIVED_DEG = 0.002
 _FIRST_TARGET = (0.7, 0.7, 0.6)
-
-
-def eased(share: float) -> float:
-    """From 0 to 1, starting and ending at rest."""
-    return share * share * (3 - 2 * share)
 
 
 class Stage(ABC):

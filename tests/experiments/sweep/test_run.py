@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from psom.errors import InputError
-from psom.experiments.sweep import jobs, scorer
+from psom.experiments.sweep import jobs, retest, scorer
 from psom.experiments.sweep.answer import ranking_text
 from psom.experiments.sweep.file import load_sweep
 from psom.experiments.sweep.run import run_sweep
@@ -145,6 +145,18 @@ def test_a_light_and_a_board_stand_in_one_sweep_along_the_chosen_axis(tmp_path):
     assert {"board rig", "1 point", "1 look"} <= figure_text(tmp_path, "curves")
     with pytest.raises(InputError, match=r"x_axis is board\.rig, but .*: cameras\.k1"):
         run(tmp_path, text + "grid.cameras.k1 = [0, 0.1]")
+
+
+@pytest.mark.usefixtures("with_pybullet")
+def test_the_share_picked_ranks_before_the_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(retest, "_MOST_SEEDS", 1)
+    text = "methods = 'noise_floor'\npicks = 1\nconditions = []\n"
+    text += "layouts = [{pick.friction = 0, detection.noise_px = 0.1}, {}]"
+    ranking = run(tmp_path, text)
+    gripping, slippery = rows(tmp_path, "noise_floor")
+    assert (float(gripping["picked"]), float(slippery["picked"])) == (1, 0)
+    assert float(slippery["mean"]) < float(gripping["mean"])
+    assert "it picks 100% of the parts" in ranking_text(ranking)
 
 
 def test_labels_stay_text(tmp_path):

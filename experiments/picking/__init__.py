@@ -1,0 +1,1 @@
+"""`psom pick`: how many parts a calibration is good enough to pick."""

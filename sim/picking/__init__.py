@@ -1,0 +1,1 @@
+"""The pick task: a gripper, a table and a part, with contacts."""

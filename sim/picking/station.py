@@ -1,0 +1,103 @@
+"""The cell as a picking station: the cameras see a part, and the arm goes where it is located."""
+
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from psom.arrays import Floats
+from psom.rig.geometry.poses import Pose
+from psom.sim.bullet import need_pybullet
+from psom.sim.convex import CUBE_CORNERS, Convex
+from psom.sim.gripper import Gripper
+from psom.sim.kinematics import UnreachableError
+from psom.sim.observed import DRAWS_PER_DETECTION, with_faults
+from psom.sim.picking.paths import PathPlanner
+from psom.sim.picking.physics import PickWorld, Result
+from psom.sim.picking.table import part_base_mm, table_boxes
+from psom.sim.simulation import Simulation
+from psom.sim.tripods import Setup
+
+_PLACES_TRIED = 30
+
+
+class Attempt(NamedTuple):
+    """`error_mm` is from where the part was located to where it stood, or NaN."""
+
+    result: Result
+    error_mm: float
+
+
+class Station:
+    """A part is known by the middle of its top, which is what the cameras report of it.
+
+    Attributes:
+        simulation: the given one, with the table among its obstacles.
+    """
+
+    def __init__(self, simulation: Simulation) -> None:
+        need_pybullet("Picking")
+        self.simulation = simulation = simulation.with_obstacles(table_boxes(simulation.cell))
+        cell = simulation.cell
+        self.gripper = Gripper(
+            cell.pick.opening_mm, cell.robot.tool_mm, simulation.arm.home_rotation
+        )
+        self.planner = PathPlanner(simulation, self.gripper)
+        self.world = PickWorld(simulation, self.gripper)
+
+    def part_mm(self, label: str) -> Floats:
+        """The top of a part at a random place that the arm has a path to."""
+        cell, random = self.simulation.cell, self.simulation.stream("part", label)
+        diameter_mm, height_mm = cell.pick.part_mm
+        # From a millimetre above the table, which it would otherwise touch.
+        solid = Convex((CUBE_CORNERS - (0, 0, 0.5)) * (diameter_mm, diameter_mm, height_mm - 1))
+        cause = "An obstacle stands there."
+        for base_mm in part_base_mm(cell, random.uniform(-1, 1, (_PLACES_TRIED, 2))):
+            top_mm = base_mm + np.array([0, 0, height_mm])
+            top2base = Pose.shift(top_mm[None])
+            if not any(
+                solid.touches(box.solid, top2base)[0] for box in self.simulation.arm.obstacles
+            ):
+                try:
+                    self.planner.plan(top_mm)
+                    return top_mm
+                except UnreachableError as error:
+                    cause = str(error)
+        raise UnreachableError(
+            f"The arm cannot pick from the table at the floor of the workspace. {cause}"
+        )
+
+    def pixels(self, setup: Setup, top_mm: Floats, label: str) -> dict[str, Floats]:
+        """(2,) by camera, with the arm at rest; NaN where unseen. The label picks the noise."""
+        simulation = self.simulation
+        exact, sightings, _ = simulation.project(
+            [setup], top_mm[None, None], self.planner.rest_deg[None]
+        )
+        pixels = {}
+        for name, seen in exact.items():
+            draws = simulation.stream("noise", "part", label, name).random((1, DRAWS_PER_DETECTION))
+            pixels[name] = with_faults(seen, sightings[name], draws, simulation.cell.detection)[0][
+                0
+            ]
+        return pixels
+
+    def picking(self, top_mm: Floats, located_mm: Floats) -> Generator[None, None, Attempt]:
+        """Stand a part at `top_mm`, and pick at `located_mm`. It yields after each control tick."""
+        self.world.reset(self.planner.rest_deg, top_mm)
+        if not np.isfinite(located_mm).all():
+            return Attempt(Result.NOT_LOCATED, np.nan)
+        error_mm = float(np.linalg.norm(located_mm - top_mm))
+        try:
+            path = self.planner.plan(located_mm)
+        except UnreachableError:
+            return Attempt(Result.NO_PATH, error_mm)
+        return Attempt((yield from self.world.pick(path)), error_mm)
+
+    def pick(self, top_mm: Floats, located_mm: Floats) -> Attempt:
+        """As `picking`, in one go."""
+        ticks = self.picking(top_mm, located_mm)
+        while True:
+            try:
+                next(ticks)
+            except StopIteration as end:
+                return end.value

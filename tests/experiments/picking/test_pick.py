@@ -1,0 +1,31 @@
+import csv
+import json
+
+import pytest
+
+from psom.experiments.picking.report import summary
+from psom.experiments.picking.trials import run_picks
+from psom.sim.settings import load_cell
+
+pytestmark = pytest.mark.usefixtures("with_pybullet")
+
+
+def test_a_knock_costs_picks_and_one_look_wins_them_back(tmp_path, run_psom):
+    result = run_psom("pick", "--trials", 6, "--json", "-o", tmp_path)
+    picked = json.loads(result.stdout)["picked"]
+    assert result.returncode == 0
+    assert picked["calibrated"] == picked["restored"] == 1 > picked["knocked"]
+    with (tmp_path / "picks.csv").open() as file:
+        knocked = [row["result"] for row in csv.DictReader(file) if row["state"] == "knocked"]
+    assert knocked.count("picked") / 6 == picked["knocked"]
+    assert "parts picked" in (tmp_path / "figures" / "success.svg").read_text("utf-8")
+
+
+def test_another_arm_picks():
+    figures = summary(run_picks(load_cell("panda"), trials=1))
+    assert figures["picked"]["calibrated"] == figures["picked"]["restored"] == 1
+
+
+def test_no_trials_exit_with_2(tmp_path, run_psom):
+    result = run_psom("pick", "--trials", 0, "-o", tmp_path)
+    assert result.returncode == 2 and "from 1 to" in result.stderr
