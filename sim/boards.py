@@ -263,10 +263,13 @@ class BoardCell:
 
     def robot_log(self, flange2base: Pose, joints_deg: Floats | None = None) -> Recording:
         """A row for each of the poses (N,), without pixels. Known joints save their search."""
+        joints_deg = self.joints_deg(flange2base) if joints_deg is None else joints_deg
+        if self.arm.chain.has_free_yaw:
+            flange2base = self.arm.flange2base(joints_deg)
         return Recording(
             flange2base.translation_mm,
             {},
-            self.joints_deg(flange2base) if joints_deg is None else joints_deg,
+            joints_deg,
             source="the simulated recording",
             orientation=flange2base.quaternion,
             frame=np.arange(len(flange2base)) + 1,

@@ -42,6 +42,11 @@ class SerialChain:
         """(J,) radians per degree, or metres per millimetre."""
         return np.where(self.slides, METRES_PER_MM, np.pi / 180)
 
+    @property
+    def has_free_yaw(self) -> bool:
+        """Five joints cannot choose the tool's heading, so it is left to follow the waist."""
+        return len(self.axes) == 5
+
     def frames(self, joints_deg: ArrayLike) -> Pose:
         """link2base (J + 1, ...) at joints (..., J)."""
         values = np.moveaxis(np.multiply(joints_deg, self.si_per_unit), -1, 0)

@@ -9,7 +9,7 @@ from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation
 from psom.sim.siting import shift_to_serve_mm
-from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
+from psom.sim.tripods import Setup, Tripod, unit_nodes
 
 _PROBE_NODES, _PROBE_NODES_AMONG_OBSTACLES = 3, 7
 _SIZE_SHARES = (1.0, 0.7, 0.4)
@@ -112,7 +112,7 @@ def _advice(simulation: Simulation) -> str:
 def tripod_in_reach(simulation: Simulation) -> str | None:
     """As `inside_reach`, for every place in the tripods' areas."""
     for name, grid in simulation.grids.items():
-        if reason := inside_reach(simulation, name, _nearest_to_robot_mm(grid)):
+        if reason := inside_reach(simulation, name, grid.nearest_to_robot_mm()):
             return reason
     return None
 
@@ -127,7 +127,3 @@ def inside_reach(simulation: Simulation, camera: str, centre_mm: Floats) -> str 
         f"tripod inside the robot's reach: camera {camera} comes within {distance_mm:.0f} mm "
         f"of the robot's axis and needs {needed_mm:.0f} mm"
     )
-
-
-def _nearest_to_robot_mm(grid: TripodGrid) -> Floats:
-    return grid.centre_mm(np.clip(grid.place_of(np.zeros(2)), -1, 1))

@@ -138,8 +138,10 @@ def _newton_step(
     tool2base = chain.tool2base(frames, tool_mm)
     turn = log(goals.rotation @ tool2base.rotation.mT)
     error = np.hstack([(goals.translation_mm - tool2base.translation_mm) * METRES_PER_MM, turn])
-    residual = np.linalg.norm(error, axis=1)
     jacobian = chain.jacobian(frames, tool2base.translation_mm)
+    if chain.has_free_yaw:
+        error[:, 5] = jacobian[..., 5] = 0
+    residual = np.linalg.norm(error, axis=1)
     low, high = chain.limits_deg.T
     margin_deg = _MARGIN_SHARE * (high - low)
     depth = (joints_deg - joints_deg.clip(low + margin_deg, high - margin_deg)) / margin_deg

@@ -64,7 +64,7 @@ class RobotSettings(Section):
     urdf: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
     flange: str
     base_mm: Annotated[Point, _or_else('it should be "auto" or [x, y, z] in mm')]
-    tool_mm: Annotated[float, _within(100, 1000)]
+    tool_mm: Annotated[float, _within(50, 1000)]
     light_radius_mm: Annotated[float, _within(2, 20)]
     error_mm: Annotated[float, _within(0, 50)]
     link_error_mm: Annotated[float, _within(0, 20)]

@@ -35,7 +35,7 @@ from psom.sim.sections import (
     RobotSettings,
     WorkspaceSettings,
 )
-from psom.sim.siting import shift_to_serve_mm
+from psom.sim.sizing import base_to_serve_mm, fitted_to_arm
 from psom.sim.toml_settings import Section, flatten, nest, read_toml, validated
 from psom.sim.urdf import load_urdf
 from psom.wording import point_text
@@ -61,6 +61,9 @@ class Cell(Section):
     learning: LearningSettings
     # What was written, so that a camera keeps following the shared keys that it does not set.
     _written: dict[str, Any] = PrivateAttr()
+    # The keys that a user set, and those that were changed to suit the arm.
+    _given: frozenset[str] = PrivateAttr(frozenset())
+    _fitted: tuple[str, ...] = PrivateAttr(())
 
     def camera_settings(self) -> dict[str, CameraSettings]:
         """The settings of each camera in use, with its own signed bearing."""
@@ -84,12 +87,20 @@ class Cell(Section):
     ) -> "Cell":
         """A copy with other values at dotted keys.
 
-        `source` starts any error message, and a URDF is looked for in `folder` first.
+        `source` starts any error message, and a URDF is looked for in `folder` first. With
+        another arm, the settings that nobody has set are fitted to it.
         """
         changes = {key.lower(): value for key, value in flatten(overrides).items()}
         if "robot.urdf" in changes:
             changes["robot.urdf"] = urdf_beside(changes["robot.urdf"], folder)
-        return _build(self._written | changes, source)
+        written, given = self._written | changes, self._given.union(changes)
+        fitted = {key: written[key] for key in self._fitted if key not in given}
+        if changes.keys() & {"robot.urdf", "robot.flange"}:
+            written |= {key: _default_cell()._written[key] for key in fitted}
+            fitted = _fitted_to_arm(written, given, source)
+        cell = _build(written | fitted, source)
+        cell._given, cell._fitted = given, tuple(fitted)
+        return cell
 
     def with_projected_board(self) -> "Cell":
         """With a board on the tool, whose corners are projected and not searched for in images."""
@@ -162,17 +173,19 @@ def _sites_itself(written: Mapping[str, Any]) -> bool:
     return str(written.get("robot.base_mm")).lower() == "auto"
 
 
-def _sited(robot: RobotSettings, workspace: WorkspaceSettings) -> RobotSettings:
+def _sited(cell: Cell) -> RobotSettings:
     """The arm, stood where it serves the default box. One placed by the user is not helped."""
-    default = _default_cell()
-    if workspace.centre_mm != default.workspace.centre_mm:
+    robot, default = cell.robot, _default_cell()
+    if cell.workspace.centre_mm != default.workspace.centre_mm:
         return robot
-    shape = robot.model_dump(include={"urdf", "flange", "tool_mm", "light_radius_mm"})
-    exact = default.robot.model_copy(
-        update=shape
-    )  # Its errors do not matter, so the answer is kept.
-    shift_mm = shift_to_serve_mm(exact, workspace.centre_mm, workspace.size_mm) or _ORIGIN
-    return robot.model_copy(update={"base_mm": tuple(0 - each for each in shift_mm)})
+    return robot.model_copy(update={"base_mm": base_to_serve_mm(cell, default) or _ORIGIN})
+
+
+def _fitted_to_arm(written: dict[str, Any], given: frozenset[str], source: str) -> dict[str, Any]:
+    if written["robot.urdf"] == PUMA_NAME:
+        return {}
+    chosen = given - {"robot.base_mm"} if _sites_itself(written) else given
+    return fitted_to_arm(lambda more: _build({**written, **more}, source), _default_cell(), chosen)
 
 
 def _build(written: dict[str, Any], source: str) -> Cell:
@@ -186,7 +199,7 @@ def _build(written: dict[str, Any], source: str) -> Cell:
     cell = validated(Cell, tables, source)
     _check_robot(cell.robot, source)
     if _sites_itself(written) and cell.robot.urdf != PUMA_NAME:
-        cell = cell.model_copy(update={"robot": _sited(cell.robot, cell.workspace)})
+        cell = cell.model_copy(update={"robot": _sited(cell)})
     if cell.detection.source == "rendered":
         need_pybullet(f'{source}: detection.source = "rendered", unlike "analytic",')
     cell._written = written
@@ -243,7 +256,20 @@ def load_cell(path: PathLike | None = None) -> Cell:
             f"{path}: the arm cannot serve the default box from the origin, so its base stands at "
             f"{point_text(np.array(cell.robot.base_mm), decimals=0)}; see robot.base_mm."
         )
+    if cell._fitted:
+        logging.getLogger("psom").warning(f"{path}: {_fitted_text(cell)}")
     return cell
+
+
+def _fitted_text(cell: Cell) -> str:
+    if "workspace.size_mm" not in cell._fitted:
+        distance_mm = cell.cameras.distance_mm
+        return f"to be out of the arm's reach, the cameras stand {distance_mm:g} mm from the box."
+    scale = cell.workspace.size_mm[0] / _default_cell().workspace.size_mm[0]
+    return (
+        f"the arm cannot serve the default box, so the cell is scaled by {scale:.2g} and the base "
+        f"stands at {point_text(cell.robot.base_mm, decimals=0)}."
+    )
 
 
 def cell_toml(cell: Cell) -> str:

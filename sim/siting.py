@@ -27,19 +27,23 @@ def shift_to_serve_mm(
     centre_mm: tuple[float, ...],
     size_mm: tuple[float, ...],
     obstacles: tuple[ObstacleSettings, ...] = (),
+    scale: float = 1.0,
 ) -> tuple[float, ...] | None:
-    """The least shift of the box along x and z after which the arm serves it, or None."""
+    """The least shift of the box along x and z after which the arm serves it, or None.
+
+    `scale` is that of the cell, and so of the shifts that are tried.
+    """
     box_mm = centre_mm + np.multiply([[-0.5], [0.5]], size_mm)
     arm = Arm(robot, box_mm, obstacles)
     if _serves(arm, box_mm):
         return 0.0, 0.0, 0.0
-    x_mm, z_mm = (unit_nodes((_STEPS, _STEPS)) * _LARGEST_SHIFT_MM).round().reshape(-1, 2).T
+    x_mm, z_mm = (unit_nodes((_STEPS, _STEPS)) * scale * _LARGEST_SHIFT_MM).round().reshape(-1, 2).T
     order = np.argsort(np.hypot(x_mm, np.maximum(-z_mm, _LIFT_COST * z_mm)), kind="stable")
     nearest_first_mm, verified = np.column_stack([x_mm, 0 * x_mm, z_mm])[order[1:]], 0
     for shifts_mm in nearest_first_mm.reshape(-1, _SHIFTS_AT_ONCE, 3):
         # This arm's home posture sifts them quickly. Each box then gets its own.
         for nodes in (2, 3):
-            probes_mm = _lattice_mm(box_mm + np.array([[-1], [1]]) * _MARGIN_MM, nodes)
+            probes_mm = _lattice_mm(box_mm + np.array([[-1], [1]]) * scale * _MARGIN_MM, nodes)
             tool2base = Pose(arm.home_rotation, shifts_mm[:, None] + probes_mm)
             flange2base = flattened(broadcast(along_z(tool2base, -robot.tool_mm)))
             shifts_mm = shifts_mm[arm.can_take(flange2base).reshape(-1, nodes**3).all(axis=1)]

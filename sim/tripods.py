@@ -120,6 +120,10 @@ class TripodGrid:
         offset_mm = np.asarray(position_mm)[..., :2] - self._middle_mm[:2]
         return offset_mm @ self._axes[:, :2].T / self._half_size_mm
 
+    def nearest_to_robot_mm(self) -> Floats:
+        """The optical centre (3,) in the rectangle that is nearest to the z axis."""
+        return self.centre_mm(np.clip(self.place_of(np.zeros(2)), -1, 1))
+
     def outline_mm(self) -> Floats:
         """The corners (4, 3), in order around the rectangle."""
         return self.centre_mm([[-1, -1], [1, -1], [1, 1], [-1, 1]])

@@ -1,6 +1,7 @@
 """Reading an arm from a URDF file: the chain from its base to its flange, and its shapes."""
 
 import hashlib
+import re
 from functools import cached_property, lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -126,10 +127,17 @@ class Urdf(UrdfTree):
         """The file's last link on the arm's end, which is where moving joints end or fork."""
         end = name
         while len(onward := [each for each in self._children[name] if self._moves(each)]) == 1:
-            name = onward[0]
+            if self._is_jaw(name := onward[0]):
+                break
             end = end if self._is_fixed(name) else name
         rigid = set(self._below(end, fixed_only=True))
         return [each for each in self._links if each in rigid][-1]
+
+    def _is_jaw(self, name: str) -> bool:
+        """A lone jaw is no fork, so only its name or its joint's tells it from a wrist."""
+        words = f"{name.replace('gripper', '')} {self._joint_of[name].get('name')}"
+        is_last = not any(map(self._moves, self._children[name]))
+        return is_last and bool(re.search("jaw|finger|gripper", words, re.IGNORECASE))
 
     def _moves(self, name: str) -> bool:
         return not all(map(self._is_fixed, self._below(name)))

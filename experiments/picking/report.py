@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 from psom.experiments.picking.trials import STATES, Pick
 from psom.experiments.report.exhibit import Exhibit, write_exhibits
-from psom.experiments.report.marks import draw_curve, plain_log_ticks
+from psom.experiments.report.marks import draw_curve, legend_below, plain_log_ticks
 from psom.experiments.report.page import Table
 from psom.experiments.report.style import BLACK, BLUE, GREEN, GREY, VERMILION, drawing
 from psom.experiments.report.wording import number
@@ -89,7 +89,7 @@ def success_curve(picks: Sequence[Pick]) -> Exhibit:
         if located:
             axes.set_xscale("log")
             plain_log_ticks(axes.xaxis, errors_mm.min(), errors_mm.max())
-        axes.legend(loc="center left")
+        legend_below(figure, axes)
     caption = "Success against calibration error. A tick is one pick: above if it succeeded."
     return Exhibit.of(figure, "success", caption)
 

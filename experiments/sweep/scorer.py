@@ -1,7 +1,7 @@
 """Scoring layouts through the store: only what is not there yet is computed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -28,6 +28,9 @@ class Scorer:
     def job(self, layout: Layout) -> Job:
         sweep = self.sweep
         whole = sweep.defaults | sweep.resolved(sweep.changes(layout.settings))
+        if layout.settings.keys() & {"robot.urdf", "robot.flange"}:
+            with suppress(InputError):  # Settings that clash are the job's to report.
+                whole |= sweep.built(layout.settings)[0].flat()  # The cell is fitted to each arm.
         methods, seeds = tuple(sweep.methods.values()), tuple(sweep.seeds)
         digests = code_digest(), robot_digest(whole)
         return Job(whole, methods, sweep.direction, seeds, *digests, layout.label, sweep.picks)

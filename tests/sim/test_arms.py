@@ -115,6 +115,45 @@ def test_an_arm_that_is_only_named_stands_where_it_serves_the_default_box(name, 
     assert ["its base stands at" in line for line in caplog.messages] == [True]
 
 
+def chain_urdf(*joints):
+    """Each joint is a name, its height above the one before in m, and its axis."""
+    text = '<robot name="arm"><link name="l0"/>'
+    for at, (name, height_m, axis) in enumerate(joints):
+        text += f"""<link name="l{at + 1}"><visual><geometry><sphere radius="0.012"/></geometry>
+            </visual></link><joint name="{name}" type="revolute"><origin xyz="0 0 {height_m}"/>
+            <axis xyz="{axis}"/><parent link="l{at}"/><child link="l{at + 1}"/>
+            <limit lower="-2.6" upper="2.6" effort="20" velocity="3"/></joint>"""
+    return text + "</robot>"
+
+
+def five_joints(link_m):
+    waist, pitch = ("waist", 0.05, "0 0 1"), "0 1 0"
+    arm = [("shoulder", 0.08, pitch), ("elbow", link_m, pitch), ("wrist", link_m, pitch)]
+    return chain_urdf(waist, *arm, ("roll", 0.05, "0 0 1"), ("gripper", 0.03, "1 0 0"))
+
+
+def test_a_small_arm_with_five_joints_and_a_jaw_gets_a_cell_to_its_scale(tmp_path, caplog):
+    cell = cell_with(tmp_path, five_joints(0.18), "[pick]\nknock_mm = 15")
+    simulation = Simulation(cell)
+    arm, points_mm = simulation.arm, points_in(simulation, 20)
+    assert (arm.urdf.flange, infeasibility(simulation)) == ("l5", None)
+    assert cell.workspace.size_mm == (120, 160, 160) and "scaled by 0.4" in caplog.text
+    assert (cell.pick.opening_mm, cell.pick.knock_mm) == (20, 15)
+    joints_deg = arm.joints_deg(points_mm)
+    np.testing.assert_allclose(arm.reached_mm(joints_deg), points_mm, atol=1e-4)
+    np.testing.assert_allclose(arm.flange2base(joints_deg).rotation[:, 2, 2], 0, atol=1e-7)
+    assert load_cell().with_overrides(cell.flat()) == cell
+    assert cell.with_overrides({"cameras.k1": 0.1}).workspace == cell.workspace
+    assert cell.with_overrides({"robot.urdf": "puma560"}) == load_cell()
+
+
+def test_the_tripods_step_back_from_a_long_arm(tmp_path):
+    cell = cell_with(tmp_path, five_joints(0.6))
+    assert cell.workspace == load_cell().workspace and infeasibility(Simulation(cell)) is None
+    nearer = cell.with_overrides({"cameras.distance_mm": cell.cameras.distance_mm - 50})
+    assert infeasibility(Simulation(nearer)).startswith("tripod inside the robot's reach")
+
+
 def test_a_box_that_the_user_placed_does_not_move_the_arm():
     chosen = {"robot.urdf": "kuka_iiwa/model.urdf", "workspace.centre_mm": [1200, 0, 572]}
     assert "is out of the arm's reach" in infeasibility(simulation_of(None, chosen))
