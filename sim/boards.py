@@ -1,8 +1,9 @@
 """The cell with printed boards in place of the light: one on the tool, one in the room, or both."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from psom.sim.settings import MAX_ROWS
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup, Tripod, TripodGrid
 
+if TYPE_CHECKING:
+    from psom.sim.photo.photographer import Photo
+
 # Rotations into the base, of a print that faces +x, and of a camera that looks down or its board.
 _UPRIGHT = np.array([[0, 0, -1.0], [1, 0, 0], [0, -1, 0]])
 _DOWNWARD = np.array([[0, -1.0, 0], [-1, 0, 0], [0, 0, -1]])
@@ -36,7 +40,6 @@ _STEEPEST_VIEW = np.cos(np.radians(70))
 _ROLL_PER_TILT = 1.6
 _WRIST_BOX = np.array([0.3, 0.2, 0.4])  # Of the wrist camera's distance.
 _TRIES = 20
-_DEPTH_NOISE = 5e-4
 
 # A camera that is set down anywhere is off by up to this.
 _ANY_HEIGHT_MM, _ANY_TWIST_DEG, _ANY_AIM_DEG = 250.0, 20.0, 8.0
@@ -237,26 +240,31 @@ class BoardCell:
         found = self.detected(setup, joints_deg) if rendered else self.project(setup, joints_deg)
         pixels = self.with_noise(found, setup.label, purpose, faults)
         frame, point = np.nonzero(np.isfinite([at[..., 0] for at in pixels.values()]).any(axis=0))
-        return self.robot_log(poses, joints_deg)[frame].replace(
+        rows = self.robot_log(poses, joints_deg)[frame].replace(
             pixels={name: at[frame, point] for name, at in pixels.items()},
             setup=setup.label,
             lines=None,
             point=point,
             point_mm=self.board.points_mm[point],
         )
+        names = [name for name, grid in self._grids.items() if grid.settings.depth]
+        return self.with_depths(rows, setup, names, purpose) if names else rows
 
-    def with_depths(self, rows: Recording, setup: BoardSetup) -> Recording:
-        """Rows from `observe`, as cameras would give them that measure the depth to 0.05%."""
+    def with_depths(
+        self, rows: Recording, setup: BoardSetup, names: Sequence[str] = (), purpose: str = "test"
+    ) -> Recording:
+        """Rows without depths, as these cameras would give them with; by default all."""
         assert rows.joints_deg is not None and rows.point_mm is not None
-        flange2base, pixels = self.arm.true_flange2base(rows.joints_deg), {}
-        for name, seen in rows.pixels.items():
+        flange2base, pixels = self.arm.true_flange2base(rows.joints_deg), dict(rows.pixels)
+        for name in names or rows.cameras:
+            seen = rows.pixels[name]
             board2mount = flange2base @ setup.board2flange
             if name in self.wrist:
                 board2mount = flange2base.inverse() @ setup.board2base
             points_mm = board2mount.apply(self.settings.scale * rows.point_mm)
             depth_mm = setup.cameras[name].to_camera_frame(points_mm)[:, 2]
-            noise = self.simulation.stream("depth", setup.label, name).normal(
-                1, _DEPTH_NOISE, len(rows)
+            noise = self.simulation.stream("depth", purpose, setup.label, name).normal(
+                1, self.simulation.cell.detection.depth_noise, len(rows)
             )
             pixels[name] = np.column_stack([seen, depth_mm * noise + 0 * seen[:, 0]])
         return rows.replace(pixels=pixels)
@@ -348,21 +356,29 @@ class BoardCell:
         return found
 
     def image(self, setup: BoardSetup, name: str, joints_deg: Floats) -> Colours:
-        """One camera's photograph (rows, columns, 3) at joints (J,). Needs PyBullet and OpenCV."""
-        from psom.sim.photographs import photograph
+        """One camera's plain image (rows, columns, 3) at joints (J,). Needs PyBullet and OpenCV."""
+        from psom.sim.board_images import board_image
         from psom.sim.rendered import lit_scene
 
         scene, (drawn_deg, miss_mm) = lit_scene(self.simulation.cell), self.arm.as_drawn(joints_deg)
         scene.shift(miss_mm)
         scene.pose(drawn_deg)
-        flange2base, camera = self.arm.true_flange2base(joints_deg), setup.cameras[name]
-        # Only the camera's own board is drawn, as if the other had different markers.
-        board2base = flange2base @ setup.board2flange
-        if name in self.wrist:
-            camera = Camera.at(camera.lens, camera.pose @ flange2base.inverse())
-            board2base = setup.board2base
+        camera, board2base = self._view(setup, name, joints_deg)
         image_px = self._grids[name].settings.image_px
-        return photograph(scene, camera, image_px, self.board, board2base, self.settings.scale)
+        return board_image(scene, camera, image_px, self.board, board2base, self.settings.scale)
+
+    def photograph(self, setup: BoardSetup, name: str, joints_deg: Floats) -> "Photo":
+        """As `image`, but like a photograph."""
+        camera, board2base = self._view(setup, name, joints_deg)
+        photographer = self.simulation.photographer
+        return photographer.photograph(camera, self._grids[name].settings, joints_deg, board2base)
+
+    def _view(self, setup: BoardSetup, name: str, joints_deg: Floats) -> tuple[Camera, Pose]:
+        """The camera in the base frame, and its board. The other is not drawn."""
+        flange2base, camera = self.arm.true_flange2base(joints_deg), setup.cameras[name]
+        if name in self.wrist:
+            return Camera.at(camera.lens, camera.pose @ flange2base.inverse()), setup.board2base
+        return camera, flange2base @ setup.board2flange
 
     def _board_hits(self, flange2base: Pose) -> dict[str, Flags]:
         plate = Convex(CUBE_CORNERS * (*self.size_mm, _THICKNESS_MM))

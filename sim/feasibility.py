@@ -17,7 +17,7 @@ _SIZE_SHARES = (1.0, 0.7, 0.4)
 
 def infeasibility(simulation: Simulation) -> str | None:
     """The first reason why the cell cannot be built, or why some camera misses the light."""
-    return unbuildable(simulation) or blind_spot(simulation, len(simulation.grids))
+    return unbuildable(simulation) or blind_spot(simulation, any_camera=True)
 
 
 def unbuildable(simulation: Simulation) -> str | None:
@@ -29,8 +29,8 @@ def unbuildable(simulation: Simulation) -> str | None:
     return tripod_in_reach(simulation)
 
 
-def blind_spot(simulation: Simulation, views: int = 2) -> str | None:
-    """The first place at which fewer than `views` cameras see the light, in words.
+def blind_spot(simulation: Simulation, any_camera: bool = False) -> str | None:
+    """The first place at which too few cameras see the light, or else `any_camera` misses it.
 
     The corners, edges and middles of the workspace are tried from those of each tripod's area, so
     the answer does not depend on the seed or on where the nodes lie. An obstacle can be small, so
@@ -44,7 +44,9 @@ def blind_spot(simulation: Simulation, views: int = 2) -> str | None:
     ]
     light_mm = simulation.arm.light_mm(commanded_mm, joints_deg)
     _, sightings, covers = simulation.project(setups, light_mm, joints_deg)
-    blind = sum(codes == Sighting.SEEN for codes in sightings.values()) < views
+    worth = {name: 1 + grid.settings.depth for name, grid in simulation.grids.items()}
+    views = sum(worth[name] * (codes == Sighting.SEEN) for name, codes in sightings.items())
+    blind = any_camera | (views < 2)
     for name, codes in sightings.items():
         for row in np.flatnonzero(blind & (codes != Sighting.SEEN)):
             position_mm = commanded_mm[row % len(commanded_mm)]

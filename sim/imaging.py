@@ -12,25 +12,33 @@ from psom.rig.geometry.camera import Camera, Lens
 from psom.sim.bullet import METRES_PER_MM, Client
 from psom.sim.tripods import fold_radius
 
+Colour = tuple[int, int, int]
 Colours = NDArray[np.uint8]
 
 _NEAR_M, _FAR_M = 0.02, 400.0
 _SUN = (2.0, -1.0, 3.0)
 _WIDEST_RAY = 50.0
 _RAY_SAMPLES = 4096
+_UNLABELLED = np.empty((0, 0), dtype=np.int32)
+_BODY_BITS = 24
 
 
 class Lighting(NamedTuple):
     ambient: float
     diffuse: float
-    backdrop: tuple[int, int, int]
+    backdrop: Colour
 
 
 class Shot(NamedTuple):
-    """What the renderer gave: (rows, columns, 3 or 4) of RGB or RGBA, and its depth buffer."""
+    """What the renderer gave: (rows, columns, 3 or 4) of RGB or RGBA, and its depth buffer.
+
+    `bodies` and `links` are PyBullet's indices at each sample, or -1; empty unless asked for.
+    """
 
     rgba: Colours
     depth: NDArray[np.float32]
+    bodies: NDArray[np.int32] = _UNLABELLED
+    links: NDArray[np.int32] = _UNLABELLED
 
     def colours(self, lighting: Lighting) -> Colours:
         """(rows, columns, 3), with the backdrop where the renderer leaves white."""
@@ -56,7 +64,7 @@ class Viewpoint:
         world2eye[:3, 3] = -world2eye[:3, :3] @ camera.centre_mm * METRES_PER_MM
         self._view = world2eye.T.ravel().tolist()
 
-    def shoot(self, ideal2sample: Floats, columns: int, rows: int) -> Shot:
+    def shoot(self, ideal2sample: Floats, columns: int, rows: int, labelled: bool = False) -> Shot:
         """A pinhole image whose sample (column, row) lies at `ideal2sample @ (x/z, y/z, 1)`."""
         (a, b, c), (d, e, f) = ideal2sample.tolist()
         across, down, span = 2 / columns, 2 / rows, _NEAR_M - _FAR_M
@@ -67,7 +75,7 @@ class Viewpoint:
             *(1 - c * across, (f + 1) * down - 1, (_FAR_M + _NEAR_M) / span, -1),
             *(0, 0, 2 * _FAR_M * _NEAR_M / span, 0),
         )
-        _, _, rgba, depth, _ = self._client.getCameraImage(
+        _, _, rgba, depth, labels = self._client.getCameraImage(
             columns,
             rows,
             self._view,
@@ -77,13 +85,20 @@ class Viewpoint:
             lightDiffuseCoeff=self._lighting.diffuse,
             lightSpecularCoeff=0,
             renderer=self._client.ER_TINY_RENDERER,
-            flags=self._client.ER_NO_SEGMENTATION_MASK,
+            flags=self._client.ER_SEGMENTATION_MASK_OBJECT_AND_LINKINDEX
+            if labelled
+            else self._client.ER_NO_SEGMENTATION_MASK,
         )
         # A PyBullet built without NumPy gives flat tuples.
-        return Shot(
+        shot = Shot(
             np.asarray(rgba, dtype=np.uint8).reshape(rows, columns, 4),
             np.asarray(depth, dtype=np.float32).reshape(rows, columns),
         )
+        if not labelled:
+            return shot
+        labels = np.asarray(labels, dtype=np.int32).reshape(rows, columns)
+        bodies = np.where(labels < 0, -1, labels & (2**_BODY_BITS - 1))
+        return shot._replace(bodies=bodies, links=(labels >> _BODY_BITS) - 1)
 
     def image(self, image_px: tuple[int, int]) -> Colours:
         """The whole frame (rows, columns, 3), with the lens's distortion."""
@@ -94,7 +109,7 @@ class Viewpoint:
         lens = self._camera.lens
         if not any(lens[4:]):
             return self.shoot(lens.matrix[:2], *image_px)
-        arguments, samples = _warp(lens, image_px)
+        arguments, samples = warp(lens, image_px)
         shot = self.shoot(*arguments)
         channels = np.moveaxis(shot.colours(self._lighting), -1, 0)
         return Shot(
@@ -131,9 +146,11 @@ def field_of_view(lens: Lens, image_px: tuple[int, int]) -> Floats:
 
 
 @lru_cache(maxsize=8)
-def _warp(lens: Lens, image_px: tuple[int, int]) -> tuple[tuple[Floats, int, int], Floats]:
+def warp(
+    lens: Lens, image_px: tuple[int, int], oversampling: int = 1
+) -> tuple[tuple[Floats, int, int], Floats]:
     """A pinhole image to shoot, and each pixel's (row, column) in it; -1 where no ray lands."""
-    bounds, pitch = field_of_view(lens, image_px), 1 / lens.fx_px
+    bounds, pitch = field_of_view(lens, image_px), 1 / (oversampling * lens.fx_px)
     pixels = np.stack(np.meshgrid(*map(np.arange, image_px)), axis=-1).astype(float)
     ideal = rays(lens, pixels)
     reached = np.abs(lens.pixels(ideal) - pixels).max(axis=-1) < 1

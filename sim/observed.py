@@ -53,7 +53,7 @@ class Observed:
         return Observed(
             Recording.join([self.recording, unseen]),
             {
-                name: np.vstack([true, unseen.pixels[name]])
+                name: np.vstack([true, unseen.pixels[name][:, :2]])
                 for name, true in self.true_pixels.items()
             },
             {

@@ -1,10 +1,12 @@
 """Simulated recordings for trying the commands, and the images behind them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from psom.arrays import Floats
@@ -13,10 +15,12 @@ from psom.files import replacing
 from psom.rig.geometry.poses import Pose
 from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.bullet import need_pybullet
-from psom.sim.imaging import Colours
 from psom.sim.observed import Observed
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup
+
+if TYPE_CHECKING:
+    from psom.sim.photo.photographer import Photo
 
 MAX_IMAGES = 10_000
 
@@ -106,24 +110,43 @@ def image_paths(cameras: Sequence[str], rows: int, folder: Path) -> list[Path]:
     return [folder / name / f"{row:04}.png" for name in cameras for row in range(1, rows + 1)]
 
 
-def light_images(simulation: Simulation, take: Take) -> Iterator[Colours]:
+def light_images(simulation: Simulation, take: Take) -> Iterator["Photo"]:
     """The whole frames, camera by camera. They hold no detection noise."""
-    from psom.sim.rendered import frame  # Slow to load, and only images need it.
+    from psom.sim.photo.photographer import Photo  # Slow to load, and only images need them.
+    from psom.sim.rendered import frame
 
+    if simulation.cell.images.style == "photo":
+        all_joints_deg = simulation.arm.joints_deg(take.positions_mm)
+        for name, setup, at in product(simulation.camera_names, take.setups, all_joints_deg):
+            yield simulation.photograph(setup, name, at)
+        return
     for view in simulation.views(take.setups, take.positions_mm):
         for pose in range(len(take.positions_mm)):
-            yield frame(simulation.cell, view, pose)
+            yield Photo(frame(simulation.cell, view, pose))
 
 
-def board_images(boards: BoardCell, take: BoardTake) -> Iterator[Colours]:
+def board_images(boards: BoardCell, take: BoardTake) -> Iterator["Photo"]:
     """As `light_images`."""
-    joints_deg = boards.joints_deg(take.flange2base)
-    return (boards.image(take.setup, name, at) for name in boards.camera_names for at in joints_deg)
+    from psom.sim.photo.photographer import Photo
+
+    for name, at in product(boards.camera_names, boards.joints_deg(take.flange2base)):
+        if boards.simulation.cell.images.style == "photo":
+            yield boards.photograph(take.setup, name, at)
+        else:
+            yield Photo(boards.image(take.setup, name, at))
 
 
-def write_images(images: Iterable[Colours], paths: Sequence[Path]) -> Iterator[Path]:
-    """Yield each path when it is written."""
-    for path, image in zip(paths, images, strict=True):
-        with replacing(path) as scratch:
-            Image.fromarray(image).save(scratch, compress_level=3)
+def write_images(images: Iterable["Photo"], paths: Sequence[Path]) -> Iterator[Path]:
+    """Yield each CAMERA/ROW.png when it is written, with those in depth/ and masks/ beside it."""
+    for path, (colours, depth_mm, mask) in zip(paths, images, strict=True):
+        folder, name = path.parents[1], Path(*path.parts[-2:])
+        files: dict[Path, NDArray[Any]] = {path: colours}
+        if depth_mm is not None:
+            whole_mm = np.rint(np.nan_to_num(depth_mm)).clip(0, np.iinfo(np.uint16).max)
+            files[folder / "depth" / name] = whole_mm.astype(np.uint16)
+        if mask is not None:
+            files[folder / "masks" / name] = mask
+        for file, values in files.items():
+            with replacing(file) as scratch:
+                Image.fromarray(values).save(scratch, compress_level=3)
         yield path

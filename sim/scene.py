@@ -41,13 +41,13 @@ def eased(share: _Share) -> _Share:
 
 
 class Scene:
-    """A cell's arm in a PyBullet world, with its obstacles, and with its light or a gripper.
+    """A cell's arm and obstacles in a PyBullet world. It holds its light or a gripper, or is bare.
 
     Only the gripper and the obstacles take part in contacts.
 
     Attributes:
         robot, obstacles: PyBullet's bodies.
-        joints, fingers, flange_link, light_link: PyBullet's indices in `robot`.
+        joints, fingers, flange_link, light_link, tool_links: PyBullet's indices in `robot`.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class Scene:
         glow_mm: float = 0.0,
         detailed: bool = False,
         gripper: Gripper | None = None,
+        bare: bool = False,
     ) -> None:
         """`glow_mm` enlarges the light. Unless `detailed`, fine meshes give way to their hulls."""
         self.client = client or Client()
@@ -68,7 +69,7 @@ class Scene:
                 _simplify(drawn, urdf, Path(folder))
             if gripper:
                 _add_gripper(drawn, urdf.flange, gripper)
-            else:
+            elif not bare:
                 _add_light(drawn, urdf.flange, robot.tool_mm, robot.light_radius_mm + glow_mm)
             self.robot = self.client.load(drawn, urdf.path)
         self._base_mm = np.array(robot.base_mm)
@@ -78,6 +79,7 @@ class Scene:
         joints, links = ({info[at].decode(): info[0] for info in infos} for at in (1, 12))
         self.joints = tuple(joints[name] for name in urdf.joint_names)
         self.flange_link, self.light_link = links[urdf.flange], links.get(_LIGHT)
+        self.tool_links = [index for name, index in links.items() if name not in urdf.mounts]
         blocks = gripper.blocks if gripper else ()
         self.fingers = tuple(links[f"psom_{block.name}"] for block in blocks if block.side)
         self._si_per_unit = urdf.chain.si_per_unit

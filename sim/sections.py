@@ -57,6 +57,7 @@ PixelOffset = Annotated[float, _within(-MAX_IMAGE_PX, MAX_IMAGE_PX)]
 Point = tuple[Offset, Offset, Offset]
 Spacing = Annotated[Literal["even", "chebyshev"], _any_case]
 Compliance = Annotated[float, _within(0, 1)]
+Flag = Annotated[bool, Field(strict=True)]
 PartLength = Annotated[float, _within(5, 500)]
 
 
@@ -105,6 +106,7 @@ class CameraSettings(Section):
     k2: Annotated[float, _within(-2, 2)]
     p1: Annotated[float, _within(-0.05, 0.05)]
     p2: Annotated[float, _within(-0.05, 0.05)]
+    depth: Flag
     twist_deg: Angle
     landmark_offset_mm: Point
     landmark_offset_px: tuple[PixelOffset, PixelOffset]
@@ -113,7 +115,7 @@ class CameraSettings(Section):
 class CamerasSettings(CameraSettings):
     """The shared values, and the full settings of each camera that differs from them."""
 
-    count: Annotated[int, _within(2, len(CAMERA_NAMES))]
+    count: Annotated[int, _within(1, len(CAMERA_NAMES))]
     left: CameraSettings | None = None
     right: CameraSettings | None = None
     cam3: CameraSettings | None = None
@@ -155,9 +157,24 @@ class PickSettings(Section):
 class DetectionSettings(Section):
     source: Annotated[Literal["rendered", "analytic"], _any_case]
     noise_px: Annotated[float, _within(0, 100)]
+    depth_noise: Annotated[float, _within(0, 0.1)]
     outlier_rate: Rate
     outlier_px: Annotated[float, _within(0, MAX_IMAGE_PX)]
     lost_rate: Rate
+
+    @property
+    def depth_weight(self) -> float:
+        """The standard deviation of a pixel over that of a relative depth. Neither is quite 0."""
+        return max(self.noise_px / 3**0.5, 1e-3) / max(self.depth_noise, 1e-6)
+
+
+class ImageSettings(Section):
+    style: Annotated[Literal["plain", "photo"], _any_case]
+    room_seed: Annotated[int, _within(0, 2**32)]
+    blur_px: Annotated[float, _within(0, 20)]
+    noise: Annotated[float, _within(0, 100)]
+    bare_arm: Flag
+    masks: Flag
 
 
 class TripodErrors(Section):

@@ -29,6 +29,7 @@ from psom.sim.sections import (
     DetectionSettings,
     ErrorSettings,
     ExperimentSettings,
+    ImageSettings,
     LearningSettings,
     ObstacleSettings,
     PickSettings,
@@ -56,6 +57,7 @@ class Cell(Section):
     board: BoardSettings
     pick: PickSettings
     detection: DetectionSettings
+    images: ImageSettings
     errors: ErrorSettings
     experiment: ExperimentSettings
     learning: LearningSettings
@@ -74,6 +76,20 @@ class Cell(Section):
         """The reference point in the robot's frame, or None if the learner chooses it."""
         offset_mm = self.experiment.reference_offset_mm
         return None if offset_mm == "auto" else np.add(self.workspace.centre_mm, offset_mm)
+
+    @property
+    def scale(self) -> float:
+        """The tripods' distance over the default's, up to 1. Furniture is drawn to it."""
+        return min(1.0, self.cameras.distance_mm / _default_cell().cameras.distance_mm)
+
+    @property
+    def is_monocular(self) -> bool:
+        return [camera.depth for camera in self.camera_settings().values()] == [False]
+
+    def need_stereo(self, what: str) -> None:
+        """Raises InputError, whose message starts with `what`, for a lone or a depth camera."""
+        if self.cameras.count < 2 or any(each.depth for each in self.camera_settings().values()):
+            raise InputError(f"{what} needs two cameras or more, and none with cameras.depth.")
 
     def flat(self) -> dict[str, Any]:
         """Every shared setting, and those that single cameras set, by dotted key."""
@@ -125,6 +141,12 @@ class Cell(Section):
             for key in ("landmark_offset_px", "principal_offset_px"):
                 if (2 * np.abs(getattr(camera, key)) > camera.image_px).any():
                     raise ValueError(f"cameras.{key} lies outside the image of camera {name}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_images(self) -> Self:
+        if self.images.style == "plain" and (self.images.masks or self.images.bare_arm):
+            raise ValueError('images.masks and images.bare_arm need images.style = "photo"')
         return self
 
     @model_validator(mode="after")
@@ -217,7 +239,9 @@ def _with_each_camera(table: dict[str, Any], source: str) -> dict[str, Any]:
     checked = validated(_SharedCameras, {"cameras": shared}, source).cameras
     del shared["count"]
     fan_deg = np.linspace(-checked.bearing_deg, checked.bearing_deg, checked.count).tolist()
-    bearings_deg = dict(zip(CAMERA_NAMES, [fan_deg[0], fan_deg[-1], *fan_deg[1:-1]], strict=False))
+    bearings_deg = dict(
+        zip(CAMERA_NAMES, [fan_deg[0], *fan_deg[1:][-1:], *fan_deg[1:-1]], strict=False)
+    )
     complete = dict(table)
     for name in names:
         own = table.get(name, {})

@@ -52,6 +52,7 @@ class Shift:
 
     def __init__(self, simulation: Simulation, seconds: float = SECONDS) -> None:
         need_pybullet("Driving the arm by its motors")
+        simulation.cell.need_stereo("A shift of work")
         detection, names = simulation.cell.detection, simulation.camera_names
         analytic = {"detection": detection.model_copy(update={"source": "analytic"})}
         simulation = Simulation(simulation.cell.model_copy(update=analytic), simulation.seed)

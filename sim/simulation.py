@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +20,9 @@ from psom.sim.obstacles import obstacles_from
 from psom.sim.sections import ObstacleSettings, TripodErrors
 from psom.sim.settings import MAX_ROWS, Cell
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
+
+if TYPE_CHECKING:
+    from psom.sim.photo.photographer import Photo, Photographer
 
 
 class Simulation:
@@ -44,6 +49,7 @@ class Simulation:
         """With these boxes too. The arm keeps the posture that it took without them."""
         other = copy(self)
         other.cell = self.cell.model_copy(update={"obstacles": (*self.cell.obstacles, *boxes)})
+        vars(other).pop("photographer", None)
         other.arm = copy(self.arm)
         other.arm.obstacles = obstacles_from(other.cell.obstacles)
         return other
@@ -124,7 +130,10 @@ class Simulation:
     def joint_rows(self, label: str = "") -> Recording:
         """Positions and joints on the denser lattice, with blank pixels: no camera is needed."""
         position_mm = self.from_unit(unit_nodes((self.cell.robot.joint_nodes,) * 3)).reshape(-1, 3)
-        blank = dict.fromkeys(self.grids, np.full((len(position_mm), 2), np.nan))
+        blank = {
+            name: np.full((len(position_mm), 2 + grid.settings.depth), np.nan)
+            for name, grid in self.grids.items()
+        }
         return Recording(position_mm, blank, self.arm.joints_deg(position_mm), label)
 
     def observe(
@@ -163,6 +172,7 @@ class Simulation:
             pixels[name], sightings[name], outliers[name] = with_faults(
                 found[name], sightings[name], draws, detection
             )
+            pixels[name] = self.with_depths(name, pixels[name], setups, light_mm, purpose)
         joints = joints_deg.shape[-1]
         recording = Recording(
             np.broadcast_to(commanded_mm, (*shape, 3)).reshape(-1, 3),
@@ -172,6 +182,34 @@ class Simulation:
             source="the simulated recording",
         )
         return Observed(recording, true_pixels, sightings, outliers, covers)
+
+    def with_depths(
+        self, name: str, pixels: Floats, setups: Sequence[Setup], points_mm: Floats, purpose: str
+    ) -> Floats:
+        """Pixels (rows, 2) of points (set-ups, N, 3), with a third column from a depth camera."""
+        if not (grid := self.grids[name]).settings.depth:
+            return pixels
+        depths_mm = []
+        for setup, own_mm in zip(setups, points_mm, strict=True):
+            random = self.stream("depth", purpose, setup.label, name)
+            gains = random.normal(1, self.cell.detection.depth_noise, len(own_mm))
+            depths_mm.append(gains * grid.camera(setup.tripods[name]).to_camera_frame(own_mm)[:, 2])
+        return np.column_stack(
+            [pixels, np.where(np.isnan(pixels[:, 0]), np.nan, np.ravel(depths_mm))]
+        )
+
+    @cached_property
+    def photographer(self) -> "Photographer":
+        from psom.sim.photo.photographer import Photographer  # It is built on a Simulation.
+
+        return Photographer(self)
+
+    def photograph(self, setup: Setup, name: str, joints_deg: Floats) -> "Photo":
+        """What one camera sees when the joints read (J,). Needs PyBullet."""
+        grid = self.grids[name]
+        return self.photographer.photograph(
+            grid.camera(setup.tripods[name]), grid.settings, joints_deg
+        )
 
     def views(self, setups: Sequence[Setup], commanded_mm: Floats) -> list[View]:
         """What there is to render of (N, 3) or (set-ups, N, 3), camera by camera."""

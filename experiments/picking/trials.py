@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from psom import rig
-from psom.arrays import Floats
 from psom.errors import InputError
 from psom.experiments.report.terminal import Reporter, quiet
 from psom.experiments.trials.board_methods import HandEye
@@ -50,9 +49,7 @@ def run_picks(
         label = f"pick{trial}"
         top_mm = station.part_mm(label)
         for state, setup, calibration in _states(boards, model, label):
-            located_mm: Floats = rig.locate(
-                calibration, station.pixels(setup, top_mm, label)
-            ).position_mm
+            located_mm = station.locate(calibration, station.pixels(setup, top_mm, label))
             picks.append(Pick(trial, state, *station.pick(top_mm, located_mm)))
         progress("Trials", trial, trials)
     return picks

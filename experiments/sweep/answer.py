@@ -141,7 +141,7 @@ def _errors_table(ranking: Ranking, rows: Sequence[Row], subject: str) -> Table:
 def _mean_text(summary: Summary | None) -> str:
     if summary is None:
         return "-"
-    return number(summary.mean) + f", {summary.picked:4.0%}" * math.isfinite(summary.picked)
+    return number(summary.mean) + ("" if summary.picked is None else f", {summary.picked:4.0%}")
 
 
 def _against_default(ranking: Ranking, row: Row) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -104,7 +103,7 @@ class Outcome:
         """
         if (summary := self.summaries.get(method)) is None:
             return 1, 1
-        unpicked = 0 if math.isnan(summary.picked) else round(1 - summary.picked, 9)
+        unpicked = 0 if summary.picked is None else round(1 - summary.picked, 9)
         return unpicked, summary.dropped_share + _BLIND_SPOT_SHARE * bool(self.blind_spot)
 
     def cost(self, method: str) -> float:

@@ -132,4 +132,5 @@ def _means(outcomes: Sequence[Outcome], method: str) -> list[float]:
 
 
 def _picked(outcomes: Sequence[Outcome], method: str) -> float:
-    return Estimate.of([each.summaries[method].picked for each in outcomes if not each.reason]).mean
+    shares = (each.summaries[method].picked for each in outcomes if not each.reason)
+    return Estimate.of([share for share in shares if share is not None]).mean

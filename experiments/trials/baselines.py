@@ -12,7 +12,6 @@ from psom.experiments.trials.skills import ModelSkill, Pixels, Skill, intersect
 from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.geometry.resection import is_seen, robust_dlt, triangulate
 from psom.rig.recording import Recording
-from psom.sim.arm import Arm
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup, Tripod, TripodGrid
 
@@ -30,7 +29,7 @@ def has_opencv() -> bool:
 
 def noise_floor(simulation: Simulation, setup: Setup) -> Skill:
     """Told the true cameras and the true robot. Only the test point's own noise is left."""
-    return with_true_robot(simulation.cameras(setup), simulation.arm)
+    return with_true_robot(simulation.cameras(setup), simulation)
 
 
 def one_observation_limit(simulation: Simulation, setup: Setup, observations: Recording) -> Skill:
@@ -45,8 +44,8 @@ def one_observation_limit(simulation: Simulation, setup: Setup, observations: Re
         if not seen.any():
             raise InputError(f"Camera {name} did not see the reference point.")
         start = np.array(setup.tripods[name].place)
-        cameras[name] = _placed(simulation.grids[name], start, light_mm[seen], pixels[seen])
-    return with_true_robot(cameras, simulation.arm)
+        cameras[name] = _placed(simulation.grids[name], start, light_mm[seen], pixels[seen, :2])
+    return with_true_robot(cameras, simulation)
 
 
 def dlt(observations: Recording, joint_map: PSOM | None = None) -> Skill:
@@ -70,9 +69,9 @@ def pnp(simulation: Simulation, observations: Recording, joint_map: PSOM | None 
         if seen.sum() < PNP_POINTS:
             raise InputError(f"PnP needs {PNP_POINTS} points, and camera {name} saw {seen.sum()}.")
         lens = simulation.grids[name].lens
-        cameras[name] = solve_pnp(lens, observations.position_mm[seen], pixels[seen])
+        cameras[name] = solve_pnp(lens, observations.position_mm[seen], pixels[seen, :2])
     return ModelSkill(
-        lambda pixels: intersect(cameras, pixels),
+        lambda pixels: intersect(cameras, pixels, simulation.cell.detection.depth_weight),
         lambda position_mm: _project(cameras, position_mm),
         joint_map,
     )
@@ -82,9 +81,11 @@ def _project(cameras: Mapping[str, Camera], light_mm: Floats) -> Pixels:
     return {name: camera.project(light_mm) for name, camera in cameras.items()}
 
 
-def with_true_robot(cameras: Mapping[str, Camera], arm: Arm) -> Skill:
+def with_true_robot(cameras: Mapping[str, Camera], simulation: Simulation) -> Skill:
+    arm, depth_weight = simulation.arm, simulation.cell.detection.depth_weight
+
     def locate(pixels: Pixels) -> Floats:
-        commanded_mm = light_mm = intersect(cameras, pixels)
+        commanded_mm = light_mm = intersect(cameras, pixels, depth_weight)
         for _ in range(_ROBOT_ERROR_STEPS):
             commanded_mm = commanded_mm + light_mm - arm.light_mm(commanded_mm)
         return commanded_mm
@@ -114,6 +115,7 @@ def solve_pnp(lens: Lens, position_mm: Floats, pixels: Floats) -> Camera:
     """SQPnP now and then returns a wrong pose, so AP3P is tried too. Both are then refined."""
     import cv2
 
+    pixels = np.ascontiguousarray(pixels)
     intrinsics = (lens.matrix, lens.distortion)
     cameras = []
     for solver, count in ((cv2.SOLVEPNP_SQPNP, None), (cv2.SOLVEPNP_AP3P, PNP_POINTS)):

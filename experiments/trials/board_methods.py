@@ -78,13 +78,14 @@ class Told:
             if len(seen) < PNP_POINTS:
                 raise InputError(f"PnP needs {PNP_POINTS} points, and {name} saw {len(seen)}.")
             points_mm, lens = self._on_mount_mm(setup, name, seen), setup.cameras[name].lens
-            setup = setup.with_camera(name, solve_pnp(lens, points_mm, seen.pixels[name]))
+            setup = setup.with_camera(name, solve_pnp(lens, points_mm, seen.pixels[name][:, :2]))
+        simulation = self.boards.simulation
         placed = setup.cameras if self.cameras else observations.cameras
         fixed = {name: setup.cameras[name] for name in self.boards.fixed if name in placed}
         return BoardSkill(
-            with_true_robot(fixed, self.boards.arm).locate
+            with_true_robot(fixed, simulation).locate
             if self.robot
-            else partial(intersect, fixed),
+            else partial(intersect, fixed, depth_weight=simulation.cell.detection.depth_weight),
             lambda rows: {
                 name: camera.project(self._on_mount_mm(setup, name, rows))
                 for name, camera in setup.cameras.items()

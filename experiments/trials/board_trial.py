@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,13 @@ from psom.errors import InputError
 from psom.experiments.trials.board_methods import HandEye, Refit, Told
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.placed_cameras import only
-from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, Score
+from psom.experiments.trials.scoring import (
+    TO_JOINTS,
+    TO_PIXELS,
+    TO_POSITION,
+    Score,
+    image_coordinates,
+)
 from psom.experiments.trials.skills import Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.trial import Trial
@@ -24,6 +30,9 @@ from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.feasibility import tripod_in_reach
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
+
+if TYPE_CHECKING:
+    from psom.sim.photo.photographer import Photo
 
 _SPARE_POSES = 40
 
@@ -117,13 +126,13 @@ class BoardTrial(Trial):
         if direction != TO_PIXELS:
             return super().score(skill, setup, direction)
         rows = self.board_tests[setup]
-        truth = np.hstack(list(rows.pixels.values()))
+        truth = image_coordinates(rows.pixels, rows.cameras)
         detected = np.isfinite(truth.sum(axis=1))
         if isinstance(skill, str):
             return Score(truth, np.full_like(truth, np.nan), detected, refusal=skill)
         project: Any = skill.project
         pixels = project(rows.replace(pixels={}))
-        miss = np.hstack([pixels[name] for name in rows.cameras]) - truth
+        miss = image_coordinates(pixels, rows.cameras) - truth
         return Score(truth, miss, detected, doubted=bool(getattr(skill, "doubts", ())))
 
     def _class_of(self, method: Method) -> Callable[[Recording], Any]:
@@ -137,6 +146,10 @@ class BoardTrial(Trial):
             "noise_floor": partial(told, robot=True, cameras=True),
         }
         return classes.get(method.family) or super()._class_of(method)
+
+    def _photograph(self, label: str, camera: str, joints_deg: Floats) -> "Photo":
+        setup = self.truths.get(label) or self.boards.home_setup()
+        return self.boards.photograph(setup, camera, joints_deg)
 
     def _screened(self, rows: Recording) -> Recording:
         """`fit` screens flange poses itself."""

@@ -10,8 +10,7 @@ from psom.arrays import Flags, Floats
 from psom.core.metrics import confidence_interval, nrms
 from psom.core.psom import PSOM
 from psom.experiments.trials.placed_cameras import VIEWS_TO_LOCATE
-from psom.experiments.trials.skills import PsomSkill, Skill
-from psom.rig.geometry.resection import is_seen
+from psom.experiments.trials.skills import Pixels, PsomSkill, Skill
 from psom.rig.recording import Recording
 from psom.sim.arm import Arm
 
@@ -32,7 +31,7 @@ class Score:
         detected: (N,) whether the cameras saw enough of the point to ask for it.
         refusal: why the method gave no skill, or "".
         doubted: whether the method warned against its own result.
-        picked: the share of parts that were picked, or NaN if none was tried.
+        picked: the share of parts that were picked, if any was tried.
     """
 
     truth: Floats
@@ -40,7 +39,7 @@ class Score:
     detected: Flags
     refusal: str = ""
     doubted: bool = False
-    picked: float = np.nan
+    picked: float | None = None
 
     @cached_property
     def errors(self) -> Floats:
@@ -62,11 +61,13 @@ def score(
     Positions are compared with the commanded ones and pixels with the detected ones, as on a real
     robot. Joints are judged by where they really put the light.
     """
-    views = np.sum([is_seen(pixels) for pixels in test.pixels.values()], axis=0)
-    detected = views >= (len(test.cameras) if direction == TO_PIXELS else VIEWS_TO_LOCATE)
     if direction == TO_PIXELS:
-        truth = np.hstack(list(test.pixels.values()))
+        truth = image_coordinates(test.pixels, test.cameras)
+        detected = np.isfinite(truth.sum(axis=1))
     else:
+        # A depth is as good as a second view.
+        views = sum(np.isfinite(pixels[:, 1:]).sum(axis=1) for pixels in test.pixels.values())
+        detected = np.greater_equal(views, VIEWS_TO_LOCATE)
         truth = arm.light_mm(test.position_mm) if direction == TO_JOINTS else test.position_mm
     if isinstance(model, str):
         return Score(truth, np.full_like(truth, np.nan), detected, refusal=model)
@@ -75,12 +76,16 @@ def score(
     return Score(truth, _estimate(skill, test, arm, direction) - truth, detected, doubted=doubted)
 
 
+def image_coordinates(pixels: Pixels, cameras: Sequence[str]) -> Floats:
+    """(N, 2 * cameras), without any depths."""
+    return np.hstack([pixels[name][:, :2] for name in cameras])
+
+
 def _estimate(skill: Skill, test: Recording, arm: Arm, direction: str) -> Floats:
     if direction == TO_POSITION:
         return skill.locate(test.pixels)
     if direction == TO_PIXELS:
-        pixels = skill.project(test.position_mm)
-        return np.hstack([pixels[name] for name in test.cameras])
+        return image_coordinates(skill.project(test.position_mm), test.cameras)
     joints_deg = skill.joints(test.pixels)
     if joints_deg is None:
         return arm.light_mm(skill.locate(test.pixels))
@@ -99,7 +104,7 @@ class Summary:
         unanswered: the dropped points that the cameras did see, so that the method is to blame.
         axes: the mean absolute error of each component.
         refused, doubted: numbers of set-ups.
-        picked: the share of parts that were picked, or NaN if none was tried.
+        picked: the share of parts that were picked, if any was tried.
         setup_means to setup_picked: the same figures for each set-up.
     """
 
@@ -116,12 +121,12 @@ class Summary:
     refused: int
     doubted: int
     first_refusal: str
-    picked: float
+    picked: float | None
     setup_means: tuple[float, ...]
     setup_p95s: tuple[float, ...]
     setup_coverages: tuple[float, ...]
     setup_points: tuple[int, ...]
-    setup_picked: tuple[float, ...]
+    setup_picked: tuple[float | None, ...]
 
     @property
     def dropped_share(self) -> float:
@@ -141,6 +146,7 @@ def summarise(scores: Sequence[Score]) -> Summary:
     setup_means = np.array([each.mean for each in scores])
     answered = setup_means[np.isfinite(setup_means)]
     refusals = [each.refusal for each in scores if each.refusal]
+    picked = [each.picked for each in scores if each.picked is not None]
     low, high = confidence_interval(answered)
     return Summary(
         mean=float(answered.mean()) if kept.any() else np.nan,
@@ -156,7 +162,7 @@ def summarise(scores: Sequence[Score]) -> Summary:
         refused=len(refusals),
         doubted=sum(each.doubted for each in scores),
         first_refusal=refusals[0] if refusals else "",
-        picked=sum(each.picked for each in scores) / len(scores),
+        picked=float(np.mean(picked)) if picked else None,
         setup_means=tuple(setup_means.tolist()),
         setup_p95s=tuple(_p95(each.errors) for each in scores),
         setup_coverages=tuple(float(each.detected.mean()) for each in scores),

@@ -90,27 +90,34 @@ class ModelSkill:
         return None if self.joint_map is None else joints_at(self.joint_map, self.locate(pixels))
 
 
-def intersect(cameras: Mapping[str, Camera], pixels: Pixels) -> Floats:
-    """The positions (N, 3) with the least error in the images. NaN with fewer than two views.
+def intersect(cameras: Mapping[str, Camera], pixels: Pixels, depth_weight: float = 0.0) -> Floats:
+    """The positions (N, 3) with the least error in the images. NaN if too few cameras fix one.
 
     Each pixel coordinate is a plane through the point. Dividing its equation by the point's depth
-    and scaling it by the lens turns the distance from that plane into pixels.
+    and scaling it by the lens turns the distance from that plane into pixels. A depth is one more
+    plane, whose relative error counts as `depth_weight` times as many pixels.
     """
-    views = []
+    views, depths_mm = [], []
     for name, camera in cameras.items():
-        ideal = camera.lens.ideal(pixels[name])
+        ideal = camera.lens.ideal(pixels[name][:, :2])
         normals = camera.world2cam[:2] - ideal[..., None] * camera.world2cam[2]
-        views.append(np.nan_to_num(camera.lens.jacobian(ideal) @ normals))
+        measured_mm = pixels[name][:, 2] if pixels[name].shape[1] > 2 else ideal[:, 0] * np.nan
+        along = depth_weight * np.isfinite(measured_mm)[:, None, None] * camera.world2cam[2]
+        views.append(np.hstack([np.nan_to_num(camera.lens.jacobian(ideal) @ normals), along]))
+        depths_mm.append(np.nan_to_num(measured_mm))
     planes = np.stack(views, axis=1)
     centres_mm = np.array([camera.centre_mm for camera in cameras.values()])
     forward = np.array([camera.world2cam[2] for camera in cameras.values()])
-    solvable = planes.any(axis=(2, 3)).sum(axis=1) >= 2
+    solvable = planes.any(axis=3).sum(axis=(1, 2)) >= 3
     squares = planes[solvable].mT @ planes[solvable]
+    pulls = squares @ centres_mm[..., None]
+    pulls[..., 0] += depth_weight**2 * np.transpose(depths_mm)[solvable, :, None] * forward
     depth_mm = np.ones(squares.shape[:2])
     position_mm = np.full((len(planes), 3), np.nan)
     for _ in range(_TRIANGULATION_STEPS):
-        weighted = squares / depth_mm[..., None, None] ** 2
-        target = (weighted @ centres_mm[..., None]).sum(axis=1)
-        position_mm[solvable] = np.linalg.solve(weighted.sum(axis=1), target)[..., 0]
+        normal, pull = (
+            (each / depth_mm[..., None, None] ** 2).sum(axis=1) for each in (squares, pulls)
+        )
+        position_mm[solvable] = np.linalg.solve(normal, pull)[..., 0]
         depth_mm = ((position_mm[solvable, None] - centres_mm) * forward).sum(axis=-1)
     return position_mm

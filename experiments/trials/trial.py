@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,17 @@ from psom.errors import InputError
 from psom.experiments.trials import built_in
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.placed_cameras import Cameras, PartialSkill, cameras_to_try, only
-from psom.experiments.trials.scoring import FUNCTIONS, LEFT_OUT, TO_POSITION, Score, score
+from psom.experiments.trials.scoring import (
+    FUNCTIONS,
+    LEFT_OUT,
+    TO_PIXELS,
+    TO_POSITION,
+    Score,
+    score,
+)
 from psom.experiments.trials.skills import Learner, PsomSkill, Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
+from psom.experiments.trials.user_images import Images
 from psom.experiments.trials.user_method import MethodError, UserLearner
 from psom.rig.fitting.screening import screen
 from psom.rig.geometry.workspace import find_grid
@@ -27,7 +35,11 @@ from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
 
+if TYPE_CHECKING:
+    from psom.sim.photo.photographer import Photo
+
 _Result = TypeVar("_Result")
+AnyLearner = Learner | UserLearner
 
 _NO_ROWS = Recording(np.empty((0, 3)), {})
 
@@ -46,8 +58,8 @@ class Trial:
         self.simulation = Simulation(cell, seed, processes)
         self.setups = area.setups(self.simulation)
         self.problem: str | None = None
-        self._trained: dict[tuple[str, Cameras], Learner | str] = {}
-        self._untrained: dict[str, Learner] = {}  # These may know the set-ups.
+        self._trained: dict[tuple[str, Cameras], AnyLearner | str] = {}
+        self._untrained: dict[str, AnyLearner] = {}  # These may know the set-ups.
         self._observations: dict[bytes, list[Recording]] = {}
 
     def varied(self, overrides: Mapping[str, Any]) -> Self:
@@ -98,7 +110,7 @@ class Trial:
         for rows in observations:
             yield self._skill(method, rows)
 
-    def learner(self, method: Method) -> Learner | str:
+    def learner(self, method: Method) -> AnyLearner | str:
         """The method after the investment phase, or its reason for refusing that recording."""
         method.refuse_other_target(self.cell.board.rig)
         return self._learner_of(method, self._trained_cameras(method) if method.is_learner else ())
@@ -162,12 +174,17 @@ class Trial:
 
     def score(self, skill: Skill | str, setup: int, direction: str) -> Score:
         """On the test points of the set-up with this index."""
+        if direction != TO_PIXELS and self.cell.is_monocular:
+            raise InputError(
+                "A lone camera cannot locate a point in space. Set cameras.depth = true, or in a "
+                f'sweep direction = "{TO_PIXELS}".'
+            )
         return score(skill, self.tests[setup], self.simulation.arm, direction)
 
-    def _class_of(self, method: Method) -> Callable[[Recording], Learner]:
+    def _class_of(self, method: Method) -> Callable[[Recording], AnyLearner]:
         """The method's class, bound to what it is told beside the training recording."""
         if method.source is not None:
-            return partial(UserLearner, source=method.source)
+            return partial(UserLearner, source=method.source, images_of=self._images_of)
         simulation, learning = self.simulation, self.cell.learning
         match method.family:
             case "direct":
@@ -196,7 +213,7 @@ class Trial:
         taken = (each for each in tries if not isinstance(self._learner_of(method, each), str))
         return next(taken, tries[0])
 
-    def _learner_of(self, method: Method, cameras: Cameras) -> Learner | str:
+    def _learner_of(self, method: Method, cameras: Cameras) -> AnyLearner | str:
         if not method.is_learner:
             if method.family not in self._untrained:
                 self._untrained[method.family] = self._class_of(method)(_NO_ROWS)
@@ -222,10 +239,19 @@ class Trial:
     def _adapted(self, method: Method, rows: Recording) -> Skill | str:
         if isinstance(learner := self._learner_of(method, rows.cameras), str):
             return learner
+        if isinstance(learner, UserLearner):  # A varied trial shares it, but not the images.
+            return learner.adapt(rows, self._images_of)
         skill = learner.adapt(self._screened(rows) if _takes_scans(method) else rows)
         if method.dense_joints and isinstance(skill, PsomSkill):
             return replace(skill, joint_map=self._dense_joints)
         return skill
+
+    def _images_of(self, rows: Recording) -> Images:
+        return Images(rows, self.simulation.arm, self._photograph)
+
+    def _photograph(self, label: str, camera: str, joints_deg: Floats) -> "Photo":
+        setups = {each.label: each for each in (*self.simulation.training_setups(), *self.setups)}
+        return self.simulation.photograph(setups[label], camera, joints_deg)
 
     def _screened(self, rows: Recording) -> Recording:
         """Without gross outliers, as `psom fit` takes them. Clean rows are spared the time."""

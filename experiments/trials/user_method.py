@@ -18,9 +18,13 @@ from psom.errors import InputError, unknown_name
 from psom.experiments.trials.scoring import FUNCTIONS
 from psom.experiments.trials.skills import Pixels, PsomSkill, Skill
 from psom.experiments.trials.user_code import UserCode
+from psom.experiments.trials.user_images import Images
 from psom.rig.recording import Recording
+from psom.sim.bullet import need_pybullet
 
 MAX_OBSERVATIONS = 1000
+
+ImagesOf = Callable[[Recording], Images]
 
 
 class MethodError(InputError):
@@ -41,7 +45,7 @@ class UserClass:
             module = self.code.load()
         return {name: value for name, value in vars(module).items() if callable(value)}
 
-    def load(self) -> Callable[[Recording], Any]:
+    def load(self) -> Callable[..., Any]:
         defined = self.defined()
         if self.name not in defined:
             classes = [name for name, value in defined.items() if hasattr(value, "adapt")]
@@ -87,12 +91,15 @@ def naming(circumstance: str) -> Iterator[None]:
 class UserLearner:
     """It hands over copies, so that one method cannot change what the next one gets."""
 
-    def __init__(self, investment: Recording, source: UserClass) -> None:
+    def __init__(self, investment: Recording, source: UserClass, images_of: ImagesOf) -> None:
         self._source = source
         self._joints = 0 if investment.joints_deg is None else investment.joints_deg.shape[1]
         build = source.load()
+        self._uses_images = bool(getattr(build, "uses_images", False))
+        if self._uses_images:
+            need_pybullet(f"The method {source}, which uses images,")
         with source.running("in __init__", may_refuse=True):
-            self._own = build(investment.replace())
+            self._own = build(*self._arguments(investment, images_of))
             count = getattr(self._own, "observations", None)
             advised = getattr(self._own, "advised_mm", None)
         if count is not None and not (
@@ -107,9 +114,9 @@ class UserLearner:
             with source.running("in advised_mm"):
                 self.advised_mm = np.array(advised, dtype=float).reshape(-1, 3)
 
-    def adapt(self, observations: Recording) -> Skill:
+    def adapt(self, observations: Recording, images_of: ImagesOf) -> Skill:
         with self._source.running("in adapt", may_refuse=True):
-            skill = self._own.adapt(observations.replace())
+            skill = self._own.adapt(*self._arguments(observations, images_of))
             skill = PsomSkill(skill) if isinstance(skill, PSOM) else skill
             offered = [name for name in FUNCTIONS.values() if getattr(skill, name, None)]
             doubts = bool(getattr(skill, "doubts", ()))
@@ -119,6 +126,9 @@ class UserLearner:
         checked = _CheckedSkill(skill, self._source, observations.cameras, self._joints)
         functions = {name: getattr(checked, name) for name in offered}
         return cast(Skill, SimpleNamespace(doubts=doubts, **functions))
+
+    def _arguments(self, rows: Recording, images_of: ImagesOf) -> tuple[Any, ...]:
+        return (rows.replace(), images_of(rows)) if self._uses_images else (rows.replace(),)
 
 
 @dataclass(frozen=True, eq=False)

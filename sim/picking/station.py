@@ -1,12 +1,14 @@
 """The cell as a picking station: the cameras see a part, and the arm goes where it is located."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import Pose
+from psom.rig.locating import locate
 from psom.sim.bullet import need_pybullet
 from psom.sim.convex import CUBE_CORNERS, Convex
 from psom.sim.gripper import Gripper
@@ -68,7 +70,7 @@ class Station:
         )
 
     def pixels(self, setup: Setup, top_mm: Floats, label: str) -> dict[str, Floats]:
-        """(2,) by camera, with the arm at rest; NaN where unseen. The label picks the noise."""
+        """(2 or 3,) by camera, with the arm at rest; NaN if unseen. The label picks the noise."""
         simulation = self.simulation
         exact, sightings, _ = simulation.project(
             [setup], top_mm[None, None], self.planner.rest_deg[None]
@@ -76,10 +78,18 @@ class Station:
         pixels = {}
         for name, seen in exact.items():
             draws = simulation.stream("noise", "part", label, name).random((1, DRAWS_PER_DETECTION))
-            pixels[name] = with_faults(seen, sightings[name], draws, simulation.cell.detection)[0][
+            noisy = with_faults(seen, sightings[name], draws, simulation.cell.detection)[0]
+            pixels[name] = simulation.with_depths(name, noisy, [setup], top_mm[None, None], label)[
                 0
             ]
         return pixels
+
+    def locate(self, calibration: Calibration, pixels: Mapping[str, Floats]) -> Floats:
+        """A lone camera without depth is told how high the parts' tops are."""
+        cell, level_mm = self.simulation.cell, None
+        if cell.is_monocular:
+            level_mm = float(part_base_mm(cell, np.zeros(2))[2] + cell.pick.part_mm[1])
+        return locate(calibration, pixels, z_mm=level_mm).position_mm
 
     def picking(self, top_mm: Floats, located_mm: Floats) -> Generator[None, None, Attempt]:
         """Stand a part at `top_mm`, and pick at `located_mm`. It yields after each control tick."""

@@ -8,7 +8,8 @@ import matplotlib
 import numpy as np
 
 from psom.arrays import Floats
-from psom.sim.story.palette import BACKDROP, Colour
+from psom.sim.imaging import Colour
+from psom.sim.story.palette import BACKDROP
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame

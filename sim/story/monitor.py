@@ -6,7 +6,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.camera import Camera, Lens
-from psom.sim.imaging import Viewpoint
+from psom.sim.imaging import Colour, Viewpoint
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
 from psom.sim.story.canvas import Canvas, pygame
@@ -120,7 +120,7 @@ def _curves_mm(simulation: Simulation, lines: int) -> tuple[Floats, Floats]:
     return curves_mm, simulation.arm.light_mm(curves_mm)
 
 
-def _draw_curves(canvas: Canvas, curves: Floats, colour: palette.Colour) -> None:
+def _draw_curves(canvas: Canvas, curves: Floats, colour: Colour) -> None:
     """With a dark edge, so that they show on a bright arm."""
     for tint, width in (palette.CARD, 4), (colour, 2):
         for curve in curves:

@@ -3,8 +3,6 @@
 from psom.sim.imaging import Lighting
 from psom.sim.sections import CAMERA_NAMES
 
-Colour = tuple[int, int, int]
-
 BACKDROP = (22, 26, 33)
 CARD = (38, 44, 55)
 FLOOR = ((48, 55, 67), (54, 62, 75))

@@ -14,11 +14,11 @@ from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import as_board
 from psom.sim.bullet import Client
-from psom.sim.imaging import Colours, Viewpoint, field_of_view
+from psom.sim.imaging import Colour, Colours, Viewpoint, field_of_view
 from psom.sim.scene import Scene
+from psom.sim.shapes import Prop, ball, block, circle, loop, polygon, rod
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
-from psom.sim.story.shapes import Prop, ball, block, circle, loop, polygon, rod
 from psom.sim.story.terms import Tableau
 from psom.sim.tripods import Tripod, TripodGrid, level_aim
 
@@ -85,7 +85,7 @@ def _robot_outline_mm(simulation: Simulation) -> Floats:
 
 
 def lay_floor(
-    client: Client, simulation: Simulation, colours: Sequence[palette.Colour] = palette.FLOOR
+    client: Client, simulation: Simulation, colours: Sequence[Colour] = palette.FLOOR
 ) -> None:
     corners_mm = np.vstack(
         [np.zeros(3), *(grid.outline_mm() for grid in simulation.grids.values())]
@@ -179,7 +179,7 @@ def box_edges(box_mm: Floats, points: int, lines: int = 2) -> Floats:
 
 
 class _TripodProps:
-    def __init__(self, client: Client, grid: TripodGrid, colour: palette.Colour) -> None:
+    def __init__(self, client: Client, grid: TripodGrid, colour: Colour) -> None:
         self._grid = grid
         on_floor = np.array([1, 1, 0])
         Prop(client, [loop(grid.outline_mm() * on_floor, 6)], colour)

@@ -49,6 +49,7 @@ class Stage(ABC):
     trace: Sequence[Moment] | None = None
 
     def __init__(self, simulation: Simulation) -> None:
+        simulation.cell.need_stereo("A story")
         refuse_infeasible(simulation)
         self.simulation, cell = simulation, simulation.cell
         self.scene = Scene(cell.robot, cell.obstacles)

@@ -29,3 +29,10 @@ def test_another_arm_picks():
 def test_no_trials_exit_with_2(tmp_path, run_psom):
     result = run_psom("pick", "--trials", 0, "-o", tmp_path)
     assert result.returncode == 2 and "from 1 to" in result.stderr
+
+
+@pytest.mark.parametrize("depth", [False, True])
+def test_a_lone_camera_picks(depth):
+    cell = load_cell().with_overrides({"cameras.count": 1, "cameras.depth": depth})
+    picked = summary(run_picks(cell, trials=1))["picked"]
+    assert picked["calibrated"] == picked["restored"] == 1

@@ -138,3 +138,13 @@ def test_a_learner_that_refuses_is_counted():
 def test_a_wrong_method_name_gets_its_cause(name, cause):
     with pytest.raises(InputError, match=cause):
         Method.named(name)
+
+
+def test_a_lone_camera_locates_only_with_depth():
+    lone = {"cameras.count": 1, "experiment.setups": 3}
+    trial = trial_of(lone | {"cameras.depth": True})
+    floor, direct = (summarise(trial.scores(Method(name))) for name in ("noise_floor", "direct"))
+    # The pixel's noise across the ray and the depth's along it come to about 1.2 mm.
+    assert floor.coverage == 1 and 0.9 < floor.mean < direct.mean < 2
+    with pytest.raises(InputError, match="lone camera"):
+        trial_of(lone).scores(Method("direct"))

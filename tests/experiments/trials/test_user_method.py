@@ -143,3 +143,33 @@ def test_the_example_is_short_and_comes_near_the_direct_psom(trial):
     method = Method.named(f"{gaussian_process.__name__}:GaussianProcess")
     means = [summarise(trial.scores(each)).mean for each in (method, Method("direct"))]
     assert np.divide(*means) < 1.5
+
+
+MARKERLESS = """
+import numpy as np
+
+class Own:
+    uses_images, observations = True, 1
+
+    def __init__(self, investment, images):
+        assert images.urdf.name == "puma560.urdf" and investment.joints_deg.shape == (243, 6)
+
+    def adapt(self, seen, images):
+        u, v = np.rint(seen.pixels["left"][0]).astype(int)
+        self.brightness = images("left", 0).colours[v, u].min()
+        return self
+
+    def locate(self, pixels):
+        return np.full((len(pixels["left"]), 3), self.brightness)
+"""
+
+
+@pytest.mark.usefixtures("with_pybullet")
+def test_a_method_gets_the_images_of_the_set_up_that_it_adapts_to(written):
+    small = {"image_px": [256, 192], "focal_px": 180}
+    changes = {"cameras": small, "robot.light_radius_mm": 20, "experiment.setups": 1}
+    first = Trial(load_cell().with_overrides(changes | {"detection.source": "analytic"}))
+    method = written(MARKERLESS)
+    first.learner(method)
+    (skill,) = first.varied({"errors.new.aim_deg": 5}).skills(method)
+    assert skill.locate({"left": np.zeros((1, 2)), "right": np.zeros((1, 2))}).min() > 230

@@ -10,8 +10,9 @@ from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
 from psom.sim.bullet import METRES_PER_MM, Client
-from psom.sim.story.palette import Colour
+from psom.sim.imaging import Colour
 
+_PEDESTAL_MM = 110.0
 _AWAY_MM = (0.0, 0.0, -1e6)
 
 
@@ -56,6 +57,11 @@ def ball(radius_mm: float, points: int = 40) -> Floats:
     return hull(radius_mm * np.column_stack([width * np.cos(angle), width * np.sin(angle), height]))
 
 
+def pedestal(base_mm: tuple[float, float, float], scale: float) -> list[Floats]:
+    """What a base above the floor stands on."""
+    return [rod((*base_mm[:2], 0), base_mm, _PEDESTAL_MM * scale, 16)] if base_mm[2] > 0 else []
+
+
 class Prop:
     """A body that is only to be looked at."""
 
@@ -69,7 +75,7 @@ class Prop:
             rgbaColor=[*np.divide(colour, 255), 1],
             specularColor=[0, 0, 0],
         )
-        self._client, self._body = client, client.createMultiBody(baseVisualShapeIndex=shape)
+        self._client, self.body = client, client.createMultiBody(baseVisualShapeIndex=shape)
         self._pose: tuple[list[float], list[float]] | None = None
 
     def put(self, position_mm: ArrayLike | None, prop2world: Floats | None = None) -> None:
@@ -78,7 +84,7 @@ class Prop:
         turn = (0, 0, 0, 1) if prop2world is None else Rotation.from_matrix(prop2world).as_quat()
         # Each call to PyBullet's window waits for another thread, so none is spent on no change.
         if (pose := (position.tolist(), list(turn))) != self._pose:
-            self._client.resetBasePositionAndOrientation(self._body, *pose)
+            self._client.resetBasePositionAndOrientation(self.body, *pose)
             self._pose = pose
 
 

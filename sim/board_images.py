@@ -1,4 +1,4 @@
-"""Photographs of the cell with its boards, for the detector that real photographs go through.
+"""Plain images of the cell with its boards, for the detector that real photographs go through.
 
 PyBullet draws the arm and the obstacles. Its textures have no filtering, which would move corners
 by up to half a pixel, so the board is traced ray by ray and merged by depth.
@@ -25,7 +25,7 @@ _INK, _PAPER, _BACK = 25.0, 225.0, 170.0
 _BLUR_PX = 0.5
 
 
-def photograph(
+def board_image(
     scene: Scene,
     camera: Camera,
     image_px: tuple[int, int],
@@ -43,9 +43,15 @@ def photograph(
     return image
 
 
+def print_shades(board: Board, print_mm: Floats) -> Floats:
+    """From 0 for black to 1 for white, at points (..., 2) of the print. Beyond it is paper."""
+    drawing, px_per_mm = _drawing(board)
+    at_px = np.moveaxis(print_mm[..., ::-1] * px_per_mm - 0.5, -1, 0)
+    return (_INK + (_PAPER - _INK) * ndimage.map_coordinates(drawing, at_px, order=1, cval=1)) / 255
+
+
 def _paint(image: Colours, depth_mm: Floats, lens: Lens, board: Board, print2cam: Pose) -> None:
     """A point (x, y) of the print lies at z (x/z, y/z, 1) = H (x, y, 1), so H^-1 gives both."""
-    drawing, px_per_mm = _drawing(board)
     to_print = np.linalg.pinv(
         np.column_stack([print2cam.rotation[:, :2], print2cam.translation_mm])
     )
@@ -63,10 +69,9 @@ def _paint(image: Colours, depth_mm: Floats, lens: Lens, board: Board, print2cam
     shade = np.zeros(inside.shape)
     for down, across in _SUBPIXELS:
         at = traced + down * per_row + across * per_column
-        at_px = at[..., 1::-1] / np.maximum(at[..., 2:], 1e-12) * px_per_mm - 0.5
-        shade += ndimage.map_coordinates(drawing, np.moveaxis(at_px, -1, 0), order=1, cval=1)
+        shade += print_shades(board, at[..., :2] / np.maximum(at[..., 2:], 1e-12))
     shade = ndimage.gaussian_filter(shade / len(_SUBPIXELS), _BLUR_PX)
-    image[box][inside] = np.rint(_INK + (_PAPER - _INK) * shade[inside, None])
+    image[box][inside] = np.rint(255 * shade[inside, None])
 
 
 @lru_cache(maxsize=4)

@@ -1,0 +1,1 @@
+"""Images like photographs: a furnished room, lamps with shadows, a lens and a sensor."""
