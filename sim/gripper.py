@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.errors import InputError
 from psom.rig.geometry.poses import Pose
 from psom.sim.convex import CUBE_CORNERS
 from psom.sim.kinematics import TOOL_FORWARD
@@ -13,6 +12,7 @@ from psom.sim.kinematics import TOOL_FORWARD
 # In openings.
 _FINGER_WIDTH, _FINGER_THICKNESS = 0.4, 0.16
 _FINGER_TIP, _FINGER_ROOT, _PALM_BACK = 0.2, -0.9, -1.5
+LENGTH = -_PALM_BACK  # Of the palm and the fingers, up to the grasp.
 _PALM_WIDTH, _STEM_WIDTH = 0.7, 0.5
 
 
@@ -35,11 +35,6 @@ class Gripper:
     """
 
     def __init__(self, opening_mm: float, tool_mm: float, home_rotation: Floats) -> None:
-        if tool_mm <= -_PALM_BACK * opening_mm:
-            raise InputError(
-                f"A gripper with pick.opening_mm = {opening_mm:g} needs a robot.tool_mm of over "
-                f"{-_PALM_BACK * opening_mm:g}."
-            )
         self.opening_mm = opening_mm
         self.gripper2flange = Pose(home_rotation.T @ TOOL_FORWARD, np.array([0, 0, tool_mm]))
 

@@ -27,7 +27,8 @@ _MOTOR_GAINS = 0.15, 1.0
 _UNSTATED_TORQUE_NM, _UNSTATED_SPEED = 500.0, 2.0
 _STEEL, _WHITE, _WOOD = (0.6, 0.62, 0.66, 1), (1, 1, 1, 1), (0.62, 0.48, 0.33, 1)
 _WIRE_RADIUS_MM, _WIRE_MM = 0.5, 40.0
-_DARK, _FINGER_KG = (0.2, 0.21, 0.24, 1), 0.1
+_DARK, _PAINT = (0.2, 0.21, 0.24, 1), (0.85, 0.87, 0.9, 1)
+_FINGER_KG = 0.1
 _LIGHT = "psom_light"
 _FINE_MESH_BYTES = 20_000  # Some hundred triangles. The CPU renderer's time goes with their number.
 
@@ -82,7 +83,7 @@ class Scene:
         self.tool_links = [index for name, index in links.items() if name not in urdf.mounts]
         blocks = gripper.blocks if gripper else ()
         self.fingers = tuple(links[f"psom_{block.name}"] for block in blocks if block.side)
-        self._si_per_unit = urdf.chain.si_per_unit
+        self._si_per_unit, self._shows_tool = urdf.chain.si_per_unit, True
         self.obstacles = tuple(map(self._add_box, obstacles_from(obstacles)))
 
     def pose(self, joints_deg: ArrayLike) -> None:
@@ -133,6 +134,20 @@ class Scene:
                 if (body, link) != (self.robot, self.light_link):
                     dimmed = [share * part for part in colour[:3]]
                     self.client.changeVisualShape(body, link, rgbaColor=[*dimmed, 1])
+
+    def lighten(self, darkest: float) -> None:
+        """Raise darker links to this brightness, from 0 to 1."""
+        for _, link, *_, colour in self.client.getVisualShapeData(self.robot):
+            if (lack := darkest - max(colour[:3])) > 0:
+                lighter = [part + lack for part in colour[:3]]
+                self.client.changeVisualShape(self.robot, link, rgbaColor=[*lighter, 1])
+
+    def show_tool(self, shown: bool) -> None:
+        if shown != self._shows_tool:
+            self._shows_tool = shown
+            for _, link, *_, colour in self.client.getVisualShapeData(self.robot):
+                if link in self.tool_links:
+                    self.client.changeVisualShape(self.robot, link, rgbaColor=[*colour[:3], shown])
 
     def _add_box(self, obstacle: Obstacle) -> int:
         half_m = (obstacle.size_mm / 2 * METRES_PER_MM).tolist()
@@ -188,7 +203,8 @@ def _simplify(robot: Element, urdf: Urdf, folder: Path) -> None:
                 link.remove(visual)
             visual = SubElement(link, "visual")
             SubElement(SubElement(visual, "geometry"), "mesh", filename=str(path))
-            visual.extend(materials[:1])
+            # A mesh's own colours are lost with it, and the window would draw no material in black.
+            visual.append(materials[0] if materials else _material(name, _PAINT))
 
 
 def _add_light(robot: Element, flange: str, tool_mm: float, light_radius_mm: float) -> None:
@@ -241,9 +257,14 @@ def _add_link(
     SubElement(inertial, "mass", value=str(mass_kg))
     SubElement(inertial, "inertia", dict.fromkeys(("ixx", "iyy", "izz"), "0.0001"))
     SubElement(visual, "geometry").append(shape)
-    material = SubElement(visual, "material", name=name)
-    SubElement(material, "color", rgba=" ".join(map(str, colour)))
+    visual.append(_material(name, colour))
     return joint, link
+
+
+def _material(name: str, colour: Sequence[float]) -> Element:
+    material = Element("material", name=name)
+    SubElement(material, "color", rgba=" ".join(map(str, colour)))
+    return material
 
 
 def _metres(lengths_mm: Iterable[float]) -> str:

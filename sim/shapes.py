@@ -9,6 +9,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from psom.arrays import Floats
+from psom.rig.geometry.poses import Pose
 from psom.sim.bullet import METRES_PER_MM, Client
 from psom.sim.imaging import Colour
 
@@ -77,6 +78,13 @@ class Prop:
         )
         self._client, self.body = client, client.createMultiBody(baseVisualShapeIndex=shape)
         self._pose: tuple[list[float], list[float]] | None = None
+
+    def pose(self, prop2world: Pose | None) -> None:
+        """As `put`."""
+        if prop2world is None:
+            self.put(None)
+        else:
+            self.put(prop2world.translation_mm, prop2world.rotation)
 
     def put(self, position_mm: ArrayLike | None, prop2world: Floats | None = None) -> None:
         """Move it, or with None put it out of sight."""

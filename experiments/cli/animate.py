@@ -25,8 +25,9 @@ def animate(
     width: Annotated[int, typer.Option(metavar="PX", min=200, max=2000)] = 880,
     story: Annotated[
         Literal["paper", "board"] | None,
-        typer.Option(help="Only this story. By default the animation has both."),
+        typer.Option(help="This story in full. By default the animation has both, in short."),
     ] = None,
+    fps: Annotated[int, typer.Option(metavar="N", min=2, max=50, help="Frames a second.")] = 16,
 ) -> None:
     """Render the window's stories to an animation, headless."""
     from psom.sim.settings import load_cell
@@ -42,5 +43,7 @@ def animate(
     if out.suffix.lower() == ".png":
         animation.portray(simulation, out, width)
     else:
-        for outcome in animation.animate(simulation, out, width, [story] if story else STORIES):
+        for outcome in animation.animate(
+            simulation, out, width, [story] if story else STORIES, fps
+        ):
             typer.echo(outcome)

@@ -69,11 +69,8 @@ class Photographer:
         true_deg, miss_mm = simulation.arm.as_drawn(joints_deg)
         self._scene.shift(miss_mm)
         self._scene.pose(true_deg)
-        if board2base is None or cell.images.bare_arm:
-            board2base = None
-            self._plate.put(None)
-        else:
-            self._plate.put(board2base.translation_mm, board2base.rotation)
+        board2base = None if cell.images.bare_arm else board2base
+        self._plate.pose(board2base)
         random = simulation.stream("photo", camera.centre_mm.tolist(), true_deg.tolist())
 
         grid, samples = warp(camera.lens, settings.image_px, _OVERSAMPLING)

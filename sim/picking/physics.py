@@ -17,7 +17,6 @@ from psom.sim.scene import STEP_S, Scene, eased
 from psom.sim.simulation import Simulation
 
 TICK_S = 4 * STEP_S  # The controller's period.
-PART_COLOUR = (0.85, 0.25, 0.15, 1)
 
 _TRANSFER_S, _APPROACH_S, _CLOSE_S, _LIFT_S, _SETTLE_S = 0.8, 0.6, 0.5, 0.5, 0.2
 _FASTEST_JOINT_DEG_PER_S = 60.0  # On average over a move. A longer move takes longer.
@@ -49,11 +48,11 @@ class PickWorld:
         client.setGravity(0, 0, -GRAVITY_M_PER_S2)
         client.setPhysicsEngineParameter(deterministicOverlappingPairs=1)
         diameter_m, height_m = np.multiply(cell.pick.part_mm, METRES_PER_MM).tolist()
-        cylinder = {"shapeType": client.GEOM_CYLINDER, "radius": diameter_m / 2}
         self._part = client.createMultiBody(
             cell.pick.part_kg,
-            client.createCollisionShape(**cylinder, height=height_m),
-            client.createVisualShape(**cylinder, length=height_m, rgbaColor=PART_COLOUR),
+            client.createCollisionShape(
+                client.GEOM_CYLINDER, radius=diameter_m / 2, height=height_m
+            ),
         )
         # PyBullet multiplies the coefficients of the two bodies in a contact.
         client.changeDynamics(self._part, -1, lateralFriction=cell.pick.friction)

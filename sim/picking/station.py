@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
+from psom.errors import InputError
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import Pose
 from psom.rig.locating import locate
 from psom.sim.bullet import need_pybullet
 from psom.sim.convex import CUBE_CORNERS, Convex
-from psom.sim.gripper import Gripper
+from psom.sim.gripper import LENGTH, Gripper
 from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import DRAWS_PER_DETECTION, with_faults
 from psom.sim.picking.paths import PathPlanner
@@ -41,6 +42,11 @@ class Station:
         need_pybullet("Picking")
         self.simulation = simulation = simulation.with_obstacles(table_boxes(simulation.cell))
         cell = simulation.cell
+        if cell.robot.tool_mm <= (least_mm := LENGTH * cell.pick.opening_mm):
+            raise InputError(
+                f"A gripper with pick.opening_mm = {cell.pick.opening_mm:g} needs a robot.tool_mm "
+                f"of over {least_mm:g}."
+            )
         self.gripper = Gripper(
             cell.pick.opening_mm, cell.robot.tool_mm, simulation.arm.home_rotation
         )

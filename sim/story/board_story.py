@@ -113,16 +113,19 @@ class BoardStory(Stage):
         if self.observing_mm is not None:
             return "The arm shows the board once, at the pose that the robot expects most from."
         if self.step == BoardStep.INVEST:
-            return "The arm reaches for the target by the cameras' pixels alone. Now drag a tripod."
+            return self._prompting(
+                "The arm reaches for the target by the cameras' pixels alone.", "Now drag a tripod."
+            )
         if self.step == BoardStep.SET_DOWN:
-            return (
+            return self._prompting(
                 "The camera stands anywhere, and nobody has aimed it. The learned map (orange) no "
-                "longer fits. Press O to look."
+                "longer fits.",
+                "Press O to look.",
             )
         if self.step != BoardStep.LOOK:
-            return "The robot rests, and so does the tracker. Press W to go on."
+            return self._prompting("The robot rests, and so does the tracker.", "Press W to go on.")
         if self.doubts:
-            return "The robot has doubts. Press O for another look."
+            return self._prompting("The robot has doubts.", "Press O for another look.")
         if len(self._looked) > 1:
             return f"The map now rests on {len(self._looked)} looks at the board."
         return "One look at the board places the camera, and the arm hits again."
@@ -140,7 +143,9 @@ class BoardStory(Stage):
             return "A camera has moved. The tracker has not noticed yet."
         if self.step == BoardStep.KNOCK and self.setup == self._known:
             return "Repaired during the work: no stop, no special pose, and nobody told the robot."
-        return "The robot works, and a tracker checks the cameras against the board. Knock one: B."
+        return self._prompting(
+            "The robot works, and a tracker checks the cameras against the board.", "Knock one: B."
+        )
 
     @property
     def is_investing(self) -> bool:
@@ -269,7 +274,7 @@ class BoardStory(Stage):
     def _knock_at_work(self, camera: str) -> Script:
         if not self._working:
             self.work(True)
-            yield from (None for _ in self._during(_BEFORE_KNOCK_S))
+            yield from self._pause(_BEFORE_KNOCK_S)
         self.bump(camera)
 
     def _look(self) -> Script:
@@ -284,7 +289,7 @@ class BoardStory(Stage):
             self.recorded_px = _corners_of(rows, len(poses) + 1)
             enough = len(self.boards.points_mm) / 2
             blind = [n for n in needed if is_seen(self.recorded_px[n]).sum() < enough]
-            yield from (None for _ in self._during(_EXPOSURE_S))
+            yield from self._pause(_EXPOSURE_S)
             poses += [pose] if not blind or blind != needed else []
             if blind != self._blind or not blind:
                 choices = self._poses_facing(blind[0]) if blind else []
@@ -368,7 +373,7 @@ class BoardStory(Stage):
             found = locate(self.learner.untracked, self._target.pixels(self.setup))
             if (joints_deg := self._joints_for(found)) is not None:
                 untracked_mm = self._miss_at_mm(joints_deg)
-        status = "off" if tracker is None else tracker.last.status
+        status = tracker.last.status if tracker else "idle" if self.tracks else "off"
         self.trace.append(
             Moment(self._now_s, self._miss_at_mm(self._aim_deg), untracked_mm, status)
         )

@@ -11,7 +11,7 @@ from psom.sim.story.canvas import Canvas, pygame
 from psom.sim.story.terms import TRACE_S, Moment
 
 _RANGE_MM, _TICKS_MM = (0.3, 600.0), (1, 10, 100)
-_STATUS_COLOURS = {"ok": palette.TARGET, "off": palette.DISABLED}
+_STATUS_COLOURS = {"ok": palette.TARGET, "off": palette.DISABLED, "idle": palette.DISABLED}
 
 
 def draw_chart(canvas: Canvas, area: pygame.Rect, trace: Sequence[Moment]) -> None:
@@ -48,5 +48,5 @@ def draw_chart(canvas: Canvas, area: pygame.Rect, trace: Sequence[Moment]) -> No
         colour = _STATUS_COLOURS.get(status, palette.MISS)
         band = left, plot.bottom + 3 * scale, across[start - 1] - left + 1, 7 * scale
         pygame.draw.rect(canvas.surface, colour, band)
-    tint = palette.FAINT if status == "off" else colour
+    tint = palette.FAINT if colour == palette.DISABLED else colour
     canvas.text(f"tracker: {status}", 12, tint, True, topright=(plot.right, top))

@@ -12,6 +12,7 @@ from psom.sim.story.terms import Action, Ray
 
 SWITCH_KEY = "s"
 
+_SINGLE_STEP_S = 0.1
 _GRAB_MM = 170.0
 _OFF_LINE_PX = 60.0
 _LEAST_SLOPE = 0.05  # A flatter ray meets the floor too far away to steer a tripod.
@@ -26,13 +27,15 @@ class Pick(NamedTuple):
 
 
 class Controls:
-    """The user's side of the story: which cameras are on show, and gestures under way."""
+    """The user's side of the story: whose floor plans are `shown`, time, and gestures under way."""
 
     def __init__(self, story: Stage) -> None:
         self.story = story
         self.shown = story.simulation.camera_names[:2]
         self.chosen = self.shown[0]  # The camera that keys act on: the last one touched.
         self.shows_manifold = False
+        self.is_paused = False
+        self._steps_due = 0
         self.other_story = ""  # The name of the story that the window can change to.
         self.leaves = False  # The user has asked for that one.
         self.pick: Pick | None = None
@@ -49,6 +52,15 @@ class Controls:
         if self.pick:
             return "That pixel could be anywhere on the line in the other image. Click on the line."
         return self.story.caption()
+
+    def advance(self, seconds: float) -> bool:
+        """Let this time pass, or while paused only the single steps. Returns whether any did."""
+        if self.is_paused:
+            seconds, self._steps_due = self._steps_due * _SINGLE_STEP_S, 0
+            if not seconds:
+                return False
+        self.story.advance(seconds)
+        return True
 
     def is_enabled(self, key: str) -> bool:
         story = self.story
@@ -139,6 +151,8 @@ class Controls:
         return {
             "l": Action("Whole map", self._toggle_manifold, self.shows_manifold),
             "c": Action("Next camera", self._next_camera),
+            "h": Action("Pause", self._toggle_pause, self.is_paused),
+            "n": Action(f"Step {_SINGLE_STEP_S:g} s", self._single_step),
         } | (switch if self.other_story else {})
 
     def _leave(self) -> None:
@@ -146,6 +160,12 @@ class Controls:
 
     def _toggle_manifold(self) -> None:
         self.shows_manifold = not self.shows_manifold
+
+    def _toggle_pause(self) -> None:
+        self.is_paused = not self.is_paused
+
+    def _single_step(self) -> None:
+        self.is_paused, self._steps_due = True, self._steps_due + 1
 
     def _next_camera(self) -> None:
         names = self.story.simulation.camera_names
@@ -163,7 +183,7 @@ class Controls:
         touches = {name: _touch(ray, camera.centre_mm) for name, camera in cameras.items()}
         name = min(touches, key=lambda name: touches[name][0])
         gap_mm, at_mm = touches[name]
-        return (name, at_mm) if gap_mm < _GRAB_MM else None
+        return (name, at_mm) if gap_mm < _GRAB_MM * self.story.simulation.cell.scale else None
 
     def _really_at_mm(self, pixels: dict[str, Floats]) -> Floats:
         """The point nearest to the true rays of clicked pixels: what the user pointed at."""

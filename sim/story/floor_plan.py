@@ -10,6 +10,7 @@ from psom.sim.story.stage import FARTHEST_PLACE, Stage
 
 _OUTLINE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)], dtype=float)
 _TITLE_PX = 20
+_MARK_PX = 11  # Room for the largest mark at the farthest place.
 _FULL_RADIUS = 0.36  # Of a prototype with all the weight, in gaps between prototypes.
 _HEAVIEST = 1.5  # Outside the grid the weights grow without bound, and the discs must not.
 _LABEL_REACH_PX = (24, 14)
@@ -24,7 +25,7 @@ class FloorPlan:
         self.name, self.area, self._story = name, area, story
         title_px = _TITLE_PX * scale
         self._middle = np.add(area.center, (0, title_px / 2))
-        self._unit_px = min(area.w, area.h - title_px) / (2 * FARTHEST_PLACE)
+        self._unit_px = (min(area.w, area.h - title_px) / 2 - _MARK_PX * scale) / FARTHEST_PLACE
 
     def point_of(self, places: ArrayLike) -> Floats:
         shown = np.clip(np.asarray(places), -FARTHEST_PLACE, FARTHEST_PLACE)

@@ -10,6 +10,7 @@ SMALLEST_PX = (456, 432)
 # From this shape on, the figures and buttons stand in a column of their own.
 _WIDE_PX = (1180, 680)
 _MARGIN, _GAP = 12, 8
+_MOST_IMAGES_IN_A_ROW = 3
 
 
 class Layout(NamedTuple):
@@ -31,13 +32,10 @@ class Layout(NamedTuple):
 
     def cells(self, area: pygame.Rect, count: int, columns: int | None = None) -> list[pygame.Rect]:
         """Equal areas, row by row."""
-        columns = columns or count
-        lines = _split(area, self.scale, [None] * -(-count // columns), across=False)
-        cells = [cell for line in lines for cell in _split(line, self.scale, [None] * columns)]
-        return cells[:count]
+        return _cells(area, self.scale, count, columns or count)
 
 
-def lay_out(size_px: tuple[int, int]) -> Layout:
+def lay_out(size_px: tuple[int, int], cameras: int = 2) -> Layout:
     """Everything grows with the window, and the images take what room is left."""
     width, height = size_px
     scale, wide_scale = (min(width / w, height / h) for w, h in (PANEL_PX, _WIDE_PX))
@@ -57,14 +55,28 @@ def lay_out(size_px: tuple[int, int]) -> Layout:
         body, side = columns(body, None, 320)
         images, legend, below = rows(body, None, 16, 210)
         floors = columns(below, None, None)
-        figures, history, doubt, buttons = rows(side, 76, None, 110, 190)
+        figures, history, doubt, buttons = rows(side, 76, None, 90, 216)
     else:
         images, legend, below, doubt, buttons = rows(body, None, 14, 184, 42, 62)
         left, middle, right = columns(below, None, 316, None)
         floors = [left, right]
         figures, history = rows(middle, 76, None)
-    parts = columns(images, None, None), legend, floors, figures, history, doubt, buttons
-    return Layout(scale, steps, caption, *parts, 2 if wide else 5, hint, switch)
+    in_a_row = cameras if cameras <= _MOST_IMAGES_IN_A_ROW else -(-cameras // 2)
+    parts = (
+        _cells(images, scale, cameras, in_a_row),
+        legend,
+        floors,
+        figures,
+        history,
+        doubt,
+        buttons,
+    )
+    return Layout(scale, steps, caption, *parts, 2 if wide else 6, hint, switch)
+
+
+def _cells(area: pygame.Rect, scale: float, count: int, columns: int) -> list[pygame.Rect]:
+    lines = _split(area, scale, [None] * -(-count // columns), across=False)
+    return [cell for line in lines for cell in _split(line, scale, [None] * columns)][:count]
 
 
 def _split(

@@ -33,7 +33,8 @@ class Monitor:
         # Around the landmark's pixel, which stays put, so that a bump shows as a shift.
         needed_px = 2 * _ROOM_AROUND * np.abs(self._camera.project(corners_mm) - grid.landmark_px)
         whole = (size_px / frame_px).min()
-        most = whole * (_MOST_ZOOM if controls.story.AIMED else _UNAIMED_ZOOM)
+        is_close = controls.story.AIMED or controls.story.is_at_table
+        most = whole * (_MOST_ZOOM if is_close else _UNAIMED_ZOOM)
         self._scale = np.clip((size_px / needed_px.max(axis=0)).min(), whole, most)
         spare_px = frame_px - size_px / self._scale
         first_px = np.clip(grid.landmark_px + 0.5 - size_px / self._scale / 2, 0, np.abs(spare_px))
@@ -67,8 +68,11 @@ class Monitor:
 
     def _image(self) -> pygame.Surface:
         story, lens = self._controls.story, self._camera.lens
-        pixels = _PIXELS_AT_REST if story.is_at_rest else _PIXELS_IN_MOTION
+        pixels = (
+            _PIXELS_AT_REST if story.is_at_rest or self._controls.is_paused else _PIXELS_IN_MOTION
+        )
         pixels = _PIXELS_IN_A_DRAG if story.held else pixels
+        pixels = 2 * pixels // len(story.simulation.camera_names)
         share = min(1.0, (pixels / (self.area.w * self.area.h)) ** 0.5)
         size_px = (round(share * self.area.w), round(share * self.area.h))
         scale = self._scale * np.divide(size_px, self.area.size)
@@ -107,7 +111,8 @@ class Monitor:
                 canvas.line(np.array([target, light]), palette.MISS, 3)
             canvas.ring(target, 13, palette.BACKDROP, 6)
             canvas.ring(target, 12, palette.TARGET, 4)
-        canvas.dot(light, 5, palette.LIGHT)
+        if tableau.grasp is None:
+            canvas.dot(light, 5, palette.LIGHT)
 
     def _seen(self, world_mm: Floats) -> Floats:
         return self.point_of(self._camera.project(world_mm))

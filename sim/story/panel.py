@@ -1,4 +1,4 @@
-"""The panel beside the room: the steps, both live images, the beliefs, figures and buttons."""
+"""The panel beside the room: the steps, the live images, the beliefs, figures and buttons."""
 
 import math
 
@@ -9,8 +9,9 @@ from psom.sim.story.controls import SWITCH_KEY, Controls
 from psom.sim.story.floor_plan import FloorPlan
 from psom.sim.story.layout import PANEL_PX, lay_out
 from psom.sim.story.monitor import Monitor
-from psom.sim.story.room import BoardProps, lay_floor
+from psom.sim.story.room import lay_floor
 from psom.sim.story.terms import is_hit
+from psom.sim.story.tool_props import ToolProps
 
 _BARS = 5
 _BAR_RANGE_MM = (0.5, 500.0)
@@ -23,15 +24,15 @@ class Panel:
     def __init__(self, controls: Controls, size_px: tuple[int, int] = PANEL_PX) -> None:
         self.controls, self._story = controls, controls.story
         lay_floor(self._story.scene.client, self._story.simulation, palette.LIT_FLOOR)
-        self._board = BoardProps(self._story.scene.client, self._story.simulation)
+        self._tools = ToolProps(self._story.scene, self._story.simulation)
         self.resize(size_px)
 
     def resize(self, size_px: tuple[int, int]) -> None:
-        self.layout = lay_out(size_px)
+        self.layout = lay_out(size_px, len(self._story.simulation.camera_names))
         self.canvas = Canvas(size_px, self.layout.scale)
 
     def monitors(self) -> list[Monitor]:
-        shown = zip(self.controls.shown, self.layout.images, strict=True)
+        shown = zip(self._story.simulation.camera_names, self.layout.images, strict=True)
         return [Monitor(self.controls, name, area) for name, area in shown]
 
     def floor_plans(self) -> list[FloorPlan]:
@@ -60,8 +61,7 @@ class Panel:
 
     def right_click(self, point: tuple[int, int]) -> None:
         """Knock the camera whose image or floor plan is there."""
-        parts: list[Monitor | FloorPlan] = [*self.monitors(), *self.floor_plans()]
-        for part in parts:
+        for part in self._camera_parts():
             if part.area.collidepoint(point):
                 self.controls.knock(part.name)
 
@@ -75,10 +75,9 @@ class Panel:
         canvas, layout = self.canvas, self.layout
         canvas.surface.fill(palette.BACKDROP)
         canvas.paragraph(self.controls.caption(), 21, palette.TEXT, layout.caption)
-        self._board.show(self._story.tableau().board2base)
-        for monitor, plan in zip(self.monitors(), self.floor_plans(), strict=True):
-            monitor.draw(canvas)
-            plan.draw(canvas)
+        self._tools.show(self._story.tableau())
+        for part in self._camera_parts():
+            part.draw(canvas)
         self._draw_legend()
         self._draw_figures()
         self._draw_doubt()
@@ -90,6 +89,9 @@ class Panel:
         canvas.text(_HINT, 13, palette.FAINT, midleft=layout.hint.midleft)
         return canvas.surface
 
+    def _camera_parts(self) -> list[Monitor | FloorPlan]:
+        return [*self.monitors(), *self.floor_plans()]
+
     def _draw_legend(self) -> None:
         story = self._story
         entries = [
@@ -98,6 +100,8 @@ class Panel:
             ("— ● the truth", palette.TEXT),
             ("● recorded" if story.recorded_px else "— ○ the robot's belief", palette.LEARNED),
         ]
+        if story.is_at_table:
+            entries[:2] = [("● part", palette.PART)]
         if story.belief(self.controls.chosen).weights is not None:
             entries.append(("% each prototype's share", palette.CAMERAS[self.controls.chosen]))
         left, middle = self.layout.legend.midleft
@@ -112,7 +116,7 @@ class Panel:
             expected_mm, counts = learner.calibration.expected_mm, learner.counts()
             miss, expected = _millimetres(story.miss_mm), _millimetres(expected_mm)
             count = " | ".join(str(counts[name]) for name in self.controls.shown)
-            if story.is_at_rest or story.held or story.is_working:
+            if story.is_at_rest or story.held or story.is_working or story.is_at_table:
                 colour = palette.TARGET if is_hit(story.miss_mm, expected_mm) else palette.MISS
         first, second = self.layout.cells(self.layout.figures, 2)
         pad = 7 * canvas.scale
@@ -165,9 +169,11 @@ class Panel:
             if action.lit and not current:
                 canvas.card(area, palette.LEARNED, 2)
             tint, colour = (palette.BACKDROP,) * 2 if current else (palette.LEARNED, colour)
-            canvas.text(key.upper(), 14, tint, True, center=(area.x + 14 * scale, area.centery))
-            canvas.text(action.label, 14, colour, midleft=(area.x + 27 * scale, area.centery))
+            canvas.text(key.upper(), 14, tint, True, center=(area.x + 12 * scale, area.centery))
+            canvas.text(action.label, 13, colour, midleft=(area.x + 23 * scale, area.centery))
 
 
 def _millimetres(length_mm: float) -> str:
+    if math.isnan(length_mm):
+        return "–"
     return f"{length_mm:.{1 if length_mm < 99.95 else 0}f} mm"

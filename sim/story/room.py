@@ -2,32 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import ConvexHull
 
 from psom.arrays import Floats
-from psom.rig.detection.drawing import black_shapes
 from psom.rig.geometry.camera import Camera, Lens
-from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.targets import as_board
 from psom.sim.bullet import Client
 from psom.sim.imaging import Colour, Colours, Viewpoint, field_of_view
 from psom.sim.scene import Scene
-from psom.sim.shapes import Prop, ball, block, circle, loop, polygon, rod
+from psom.sim.shapes import Prop, ball, block, circle, loop, pedestal, rod
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
 from psom.sim.story.terms import Tableau
+from psom.sim.story.tool_props import ToolProps
 from psom.sim.tripods import Tripod, TripodGrid, level_aim
 
 _FRAMING_STEPS = 40
 _FILL = 0.94
 _TILE_MM = 500.0
 _FRUSTUM_MM = 330.0
-_PLATE_MM, _INK_MM = 8.0, 0.5
 _COLUMN_MM = 260.0  # How far a tripod's column can be drawn out.
+_DARKEST_LINK = 0.45  # A darker arm would be lost against the dark room.
 _GLOW_MM = 13.0  # At its true size the light would be one pixel in a view of the whole room.
 
 
@@ -90,7 +87,8 @@ def lay_floor(
     corners_mm = np.vstack(
         [np.zeros(3), *(grid.outline_mm() for grid in simulation.grids.values())]
     )
-    tile_mm = _TILE_MM * math.ceil(np.ptp(corners_mm, axis=0).max() / (12 * _TILE_MM))
+    tile_mm = _TILE_MM * simulation.cell.scale
+    tile_mm *= math.ceil(np.ptp(corners_mm, axis=0).max() / (12 * tile_mm))
     x0, y0, _ = (np.floor(corners_mm.min(axis=0) / tile_mm) - 2) * tile_mm
     x1, y1, _ = (np.ceil(corners_mm.max(axis=0) / tile_mm) + 2) * tile_mm
     for parity, colour in enumerate(colours):
@@ -104,63 +102,44 @@ def lay_floor(
             if round((x + y) / tile_mm) % 2 == parity
         ]
         Prop(client, tiles, colour)
-
-
-class BoardProps:
-    """The cell's board. A marker is a grey square, as its bits would only slow the renderer."""
-
-    def __init__(self, client: Client, simulation: Simulation) -> None:
-        settings = simulation.cell.board
-        board = as_board(settings.pattern)
-        on_print = [([block((0, 0, 0), (*board.size_mm, _PLATE_MM))], palette.PAPER)]
-        unit_square = np.array([(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0)])
-        if not board.is_tags:
-            squares, discs = black_shapes(replace(board, tag_mm=0.0))
-            outlines = [size * unit_square + (x, y, -_INK_MM) for x, y, size in squares]
-            outlines += [circle(radius, 8) + np.array([x, y, -_INK_MM]) for x, y, radius in discs]
-            on_print.append(([polygon(outline[::-1]) for outline in outlines], palette.INK))
-        if board.tag_mm:
-            tags_mm = board.board2print.apply(np.insert(board.tag_corners_mm, 2, -_INK_MM, axis=2))
-            on_print.append(([polygon(outline[::-1]) for outline in tags_mm], palette.MARKER))
-        print2board = board.board2print.inverse()
-        self._props = [
-            Prop(client, (settings.scale * print2board.apply(part) for part in parts), colour)
-            for parts, colour in on_print
-        ]
-
-    def show(self, board2base: Pose | None) -> None:
-        for prop in self._props:
-            if board2base is None:
-                prop.put(None)
-            else:
-                prop.put(board2base.translation_mm, board2base.rotation)
+    for stand in pedestal(simulation.cell.robot.base_mm, simulation.cell.scale):
+        Prop(client, [stand], palette.DISABLED)
 
 
 class Room:
     """The arm, obstacles and workspace, and each tripod with its field of view and its grid."""
 
     def __init__(self, simulation: Simulation, client: Client) -> None:
-        self._client, robot = client, simulation.cell.robot
-        self._scene = Scene(robot, simulation.cell.obstacles, client, _GLOW_MM)
+        self._client, robot, scale = client, simulation.cell.robot, simulation.cell.scale
+        self._scene = Scene(robot, simulation.cell.obstacles, client, scale * _GLOW_MM)
+        self._scene.lighten(_DARKEST_LINK)
         glow = [*np.divide(palette.LIGHT, 255), 1]
         client.changeVisualShape(self._scene.robot, self._scene.light_link, rgbaColor=glow)
         lay_floor(client, simulation)
-        edges = (rod(start, end, 3) for start, end in box_edges(simulation.workspace_mm, 2))
+        edges = (rod(start, end, 3 * scale) for start, end in box_edges(simulation.workspace_mm, 2))
         Prop(client, edges, palette.TRUE)
-        for row_mm in simulation.grid_mm:
-            Prop(client, (ball(11, 12) + node for node in row_mm.reshape(-1, 3)), palette.TRUE)
+        self._nodes = [
+            Prop(
+                client,
+                (ball(11 * scale, 12) + node for node in row_mm.reshape(-1, 3)),
+                palette.TRUE,
+            )
+            for row_mm in simulation.grid_mm
+        ]
         self._tripods = {
-            name: _TripodProps(client, grid, palette.CAMERAS[name])
+            name: _TripodProps(client, grid, palette.CAMERAS[name], scale)
             for name, grid in simulation.grids.items()
         }
-        rings = [loop(np.roll(circle(42, 14), turn, axis=1), 4.5) for turn in range(3)]
+        rings = [scale * loop(np.roll(circle(42, 14), turn, axis=1), 4.5) for turn in range(3)]
         self._target = Prop(client, rings, palette.TARGET)
         self._observing = Prop(client, rings, palette.LEARNED)
-        self._board = BoardProps(client, simulation)
+        self._tools = ToolProps(self._scene, simulation)
 
     def show(self, tableau: Tableau) -> None:
         self._scene.pose(tableau.joints_deg)
-        self._board.show(tableau.board2base)
+        self._tools.show(tableau)
+        for nodes in self._nodes:  # They would hide the part.
+            nodes.put((0, 0, 0) if tableau.part2base is None else None)
         self._target.put(tableau.target_mm)
         self._observing.put(tableau.observing_mm)
         for name, props in self._tripods.items():
@@ -179,18 +158,18 @@ def box_edges(box_mm: Floats, points: int, lines: int = 2) -> Floats:
 
 
 class _TripodProps:
-    def __init__(self, client: Client, grid: TripodGrid, colour: Colour) -> None:
+    def __init__(self, client: Client, grid: TripodGrid, colour: Colour, scale: float) -> None:
         self._grid = grid
         on_floor = np.array([1, 1, 0])
-        Prop(client, [loop(grid.outline_mm() * on_floor, 6)], colour)
-        disc = rod((0, 0, 0), (0, 0, 8), 32, 10)
+        Prop(client, [loop(grid.outline_mm() * on_floor, 6 * scale)], colour)
+        disc = scale * rod((0, 0, 0), (0, 0, 8), 32, 10)
         Prop(client, (disc + at for at in grid.centre_mm(grid.node_places()) * on_floor), colour)
 
         height_mm = grid.centre_mm((0, 0))[2]
         hub_mm = (0, 0, 0.72 * height_mm)
-        legs = [rod(foot, hub_mm, 11, 6) for foot in circle(0.26 * height_mm, 3)]
+        legs = [rod(foot, hub_mm, 11 * scale, 6) for foot in circle(0.26 * height_mm, 3)]
         self._legs = Prop(client, legs, palette.FAINT)
-        column = rod((0, 0, hub_mm[2] - height_mm - _COLUMN_MM), (0, 0, 0), 14, 6)
+        column = rod((0, 0, hub_mm[2] - height_mm - scale * _COLUMN_MM), (0, 0, 0), 14 * scale, 6)
         self._column = Prop(client, [column], palette.FAINT)
 
         (left, top), (right, bottom) = field_of_view(grid.lens, grid.settings.image_px)
@@ -198,8 +177,8 @@ class _TripodProps:
         corners_mm = corners * _FRUSTUM_MM / np.linalg.norm(corners, axis=1, keepdims=True)
         frustum = [loop(corners_mm, 3), *(rod((0, 0, 0), corner, 3) for corner in corners_mm)]
         body = [block((-48, -45, -125), (48, 40, 10)), rod((0, 0, 10), (0, 0, 60), 30, 10)]
-        self._head = Prop(client, body + frustum, colour)
-        self._mark = Prop(client, [loop(circle(110, 20), 9)], palette.LEARNED)
+        self._head = Prop(client, (scale * part for part in body + frustum), colour)
+        self._mark = Prop(client, [scale * loop(circle(110, 20), 9)], palette.LEARNED)
 
     def show(self, tripod: Tripod, believed: Floats | None) -> None:
         camera = self._grid.camera(tripod)

@@ -8,7 +8,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.locating.statuses import Located
 from psom.rig.model.joint_map import joints_at
-from psom.sim.feasibility import inside_reach, refuse_infeasible
+from psom.sim.feasibility import inside_reach, refuse_unbuildable
 from psom.sim.scene import Scene, eased
 from psom.sim.simulation import Simulation
 from psom.sim.story.learner import Learner
@@ -38,6 +38,8 @@ class Stage(ABC):
         trace: the latest moments, if the story is charted over time.
         observing_mm: where the arm is to show its light, instead of reaching for the target.
         recorded_px: per camera, the pixels that a time lapse has noted so far.
+        is_at_table, is_picking: a part is the target; the arm is on its way to pick it.
+        prompts: whether captions say what to press next.
         held: a tripod is being carried, so no outcome is final yet.
     """
 
@@ -47,10 +49,12 @@ class Stage(ABC):
 
     learner: Learner
     trace: Sequence[Moment] | None = None
+    prompts = True
+    is_at_table = is_picking = False
 
     def __init__(self, simulation: Simulation) -> None:
         simulation.cell.need_stereo("A story")
-        refuse_infeasible(simulation)
+        refuse_unbuildable(simulation)
         self.simulation, cell = simulation, simulation.cell
         self.scene = Scene(cell.robot, cell.obstacles)
         self.setup: Setup = simulation.home_setup()
@@ -179,6 +183,9 @@ class Stage(ABC):
     def bump(self, camera: str) -> None:
         self._disturb(self.setup.bumped(camera, BUMP_DEG, self._random.uniform(0, 360)), "bumped")
 
+    def _prompting(self, caption: str, prompt: str) -> str:
+        return f"{caption} {prompt}" if self.prompts and self.is_ready else caption
+
     def _disturb(self, setup: Setup, event: str) -> None:
         self.setup = setup
         self._reach(event)
@@ -230,6 +237,9 @@ class Stage(ABC):
         while self._now_s < start_s + seconds:
             yield (self._now_s - start_s) / seconds
         yield 1.0
+
+    def _pause(self, seconds: float) -> Script:
+        return (None for _ in self._during(seconds))
 
     def _glide(self, camera: str, end: Floats | None = None) -> Script:
         start = np.array(self.setup.tripods[camera].place)

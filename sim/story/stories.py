@@ -1,7 +1,7 @@
 """The stories, by the names that `--story` takes."""
 
-from psom.sim.story.board_story import BoardStory
+from psom.sim.story.pick_story import PickStory
 from psom.sim.story.stage import Stage
 from psom.sim.story.story import Story
 
-STORIES: dict[str, type[Stage]] = {"paper": Story, "board": BoardStory}
+STORIES: dict[str, type[Stage]] = {"paper": Story, "board": PickStory}

@@ -83,24 +83,34 @@ class Story(Stage):
             visits = len(next(iter(self.recorded_px.values())))
             return f"The direct method learns from nothing again: visit {visits} of {poses}."
         if self.step == Step.LIVE:
-            return "The light stays at one point. Drag a tripod, and the map follows."
+            return self._prompting(
+                "The light stays at one point, and the map follows a camera that moves.",
+                "Drag a tripod.",
+            )
         if self.observing_mm is not None or calibration is None:
             return "The arm shows its light at one known point, and the camera notes the pixel."
         if self.step == Step.HIT:
-            return "The arm reaches for the target by the cameras' pixels alone. Now drag a tripod."
+            return self._prompting(
+                "The arm reaches for the target by the cameras' pixels alone.", "Now drag a tripod."
+            )
         if self.step == Step.MOVED:
             points = f"all {poses} points" if self.learner.method == DIRECT else "one point"
-            return (
-                f"The learned map (orange) no longer fits the camera. Press O to observe {points}."
+            return self._prompting(
+                "The learned map (orange) no longer fits the camera.",
+                f"Press O to observe {points}.",
             )
         if self.learner.method == DIRECT:
             return (
                 f"The map is as good as new, and took {poses} visits. The other methods take one."
             )
         if self.doubts:
-            return "The robot has doubts. Press O for another point, or G for the other method."
+            return self._prompting(
+                "The robot has doubts.", "Press O for another point, or G for the other method."
+            )
         if self.is_at_rest and not is_hit(self.miss_mm, calibration.expected_mm):
-            return "Still a miss, and the robot cannot tell: few points always fit. Press O again."
+            return self._prompting(
+                "Still a miss, and the robot cannot tell: few points always fit.", "Press O again."
+            )
         if (count := min(self.learner.counts().values())) > 1:
             return f"The map now rests on {count} observations, which check each other."
         how = "blends the prototypes into" if self.learner.method == META else "so gives"
@@ -216,7 +226,7 @@ class Story(Stage):
         point_mm = self.learner.point_to_observe_mm(afresh=bool(moved))
         yield from self._show(point_mm)
         rows, problem = self._look(point_mm)
-        yield from (None for _ in self._during(_EXPOSURE_S))
+        yield from self._pause(_EXPOSURE_S)
         self.observing_mm = None
         self._learn(event, rows, moved, self.learner.method, problem)
 

@@ -48,6 +48,11 @@ class Belief(NamedTuple):
     weights: Floats | None = None
 
 
+class Grasp(NamedTuple):
+    gripper2base: Pose
+    gap_mm: float
+
+
 class Tableau(NamedTuple):
     """All that moves in the room."""
 
@@ -57,6 +62,8 @@ class Tableau(NamedTuple):
     target_mm: Floats | None = None
     observing_mm: Floats | None = None
     board2base: Pose | None = None
+    part2base: Pose | None = None  # With a part, there is a table too.
+    grasp: Grasp | None = None
 
 
 class Moment(NamedTuple):

@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from psom.errors import InputError
 from psom.sim.bullet import need_pybullet, silenced
-from psom.sim.feasibility import refuse_infeasible
+from psom.sim.feasibility import refuse_unbuildable
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
 from psom.sim.story.canvas import Canvas, pygame
@@ -34,7 +34,8 @@ def show(
     `story` names the one of `STORIES` to open with. Each keeps its state while another is shown.
     """
     need_pybullet("The window")
-    refuse_infeasible(simulation)
+    simulation.cell.need_stereo("The window")
+    refuse_unbuildable(simulation)
     following = dict(zip(STORIES, [*STORIES][1:] + [*STORIES][:1], strict=True))
 
     @cache
@@ -116,10 +117,9 @@ def _run(panel: Panel, room: RoomWindow, report: Callable[[str], None]) -> bool:
             if kind == "key" and value in _QUIT_KEYS:
                 return False
             handlers[kind](value)
-        story.advance(min(clock.tick(_FRAMES_PER_S) / 1000, _LONGEST_FRAME_S))
-        changed = (
-            story.held or not story.is_at_rest or any(kind not in _MOTIONS for kind, _ in events)
-        )
+        runs = controls.advance(min(clock.tick(_FRAMES_PER_S) / 1000, _LONGEST_FRAME_S))
+        moves = story.held or (runs and not story.is_at_rest)
+        changed = moves or any(kind not in _MOTIONS for kind, _ in events)
         screen = _screen()
         size_px = (max(screen.width, SMALLEST_PX[0]), max(screen.height, SMALLEST_PX[1]))
         if size_px != panel.canvas.surface.size:
@@ -131,7 +131,8 @@ def _run(panel: Panel, room: RoomWindow, report: Callable[[str], None]) -> bool:
         screen.blit(panel.canvas.surface)
         pygame.display.flip()
 
-        pace.count("dragged" if story.held else "worked" if story.is_working else "")
+        busy = "worked" if story.is_working else "gripped" if story.is_picking else ""
+        pace.count("dragged" if story.held else busy if runs else "")
         for outcome in story.outcomes[reported:]:
             report(str(outcome))
         reported = len(story.outcomes)

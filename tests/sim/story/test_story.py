@@ -4,6 +4,7 @@ from PIL import Image, ImageSequence
 
 from psom.errors import InputError
 from psom.sim.bullet import Client
+from psom.sim.feasibility import infeasibility
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
 from psom.sim.story import palette
@@ -268,25 +269,47 @@ def test_an_obstacle_hides_the_target_from_a_tripod_behind_it(simulate):
 
 
 def test_an_infeasible_cell_is_refused(simulate):
-    with pytest.raises(InputError, match="out of frame"):
-        Story(simulate({"cameras.focal_px": 2000}))
+    with pytest.raises(InputError, match="inside the robot's reach"):
+        Story(simulate({"cameras.distance_mm": 700}))
+    with pytest.raises(InputError, match="two cameras or more"):
+        Story(simulate({"cameras.count": 1}))
+
+
+def test_a_story_starts_beside_a_pillar_and_shows_every_camera(simulate):
+    pillar = {"centre_mm": [1800, -500, 750], "size_mm": [120, 120, 1500]}
+    controls = Controls(Story(simulate({"obstacles": [pillar], "cameras.count": 3})))
+    assert infeasibility(controls.story.simulation).startswith("light hidden")
+    assert after(controls, " ").miss_mm < 10
+    assert [each.name for each in Panel(controls).monitors()] == ["left", "right", "cam3"]
+
+
+def test_a_pause_stops_time_except_for_single_steps(controls):
+    story = controls.story
+    for key in "th":
+        controls.press_key(key)
+    before_mm = story.light_mm
+    assert not controls.advance(1) and (story.light_mm == before_mm).all()
+    controls.press_key("n")
+    assert controls.advance(5) and not controls.advance(5)
+    assert np.linalg.norm(story.light_mm - before_mm) > 1 and not story.is_at_rest
+    controls.press_key("h")
+    assert controls.advance(5) and story.is_at_rest
 
 
 @pytest.mark.usefixtures("with_pybullet")
 def test_the_animation_tells_both_stories_without_a_display(run_psom, tmp_path):
-    ran = run_psom("animate", "--width", 240, cwd=tmp_path, fresh=True)
+    ran = run_psom("animate", "--width", 240, "--fps", 4, cwd=tmp_path, fresh=True)
     assert ran.returncode == 0
     misses_mm = {
         line.split(":")[0]: float(line.split("miss ")[1].split()[0])
         for line in ran.stdout.splitlines()
     }
     assert misses_mm["start"] < 6 and misses_mm["moved"] > 25 and misses_mm["observed"] < 6
-    assert misses_mm["set down"] > 25 and misses_mm["looked"] < 6
-    assert misses_mm["knocked"] > 10 and misses_mm["recovered"] < 6
+    assert misses_mm["missed"] > 25 and misses_mm["looked"] < 6 and misses_mm["picked"] < 6
     with Image.open(tmp_path / "story.gif") as gif:
         durations_ms = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
     assert len(durations_ms) > 40
-    assert sum(durations_ms) < 60_000
+    assert sum(durations_ms) < 30_000
 
 
 @pytest.mark.usefixtures("with_pybullet")
