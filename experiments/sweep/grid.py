@@ -40,35 +40,41 @@ class Grid:
 
     Attributes:
         errors: (methods, *factors, 3), the mean with the ends of its interval.
-        incomplete: (methods, *factors), whether points were dropped.
+        shares: (methods, *factors, 2), of the test points that were scored, and of parts picked.
     """
 
     factors: Sequence[Factor]
     errors: Floats
-    incomplete: Flags
+    shares: Floats
+
+    @property
+    def incomplete(self) -> Flags:
+        """(methods, *factors), whether there is a score from which points were dropped."""
+        return (self.shares[..., 0] > 0) & (self.shares[..., 0] < 1)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.incomplete.shape[1:]
+        return self.shares.shape[1:-1]
 
     @staticmethod
     def of(sweep: Sweep, rows: Iterable[Row]) -> "Grid":
         every = [Factor("layout", sweep.start_labels), *map(Factor._make, sweep.grid.items())]
         factors = [factor for factor in every if len(factor.values) > 1]
-        figures = np.full((len(sweep.methods), sweep.count, 4), np.nan)
+        figures = np.full((len(sweep.methods), sweep.count, 5), np.nan)
         for row in rows:
             if row.layout.origin == "listed" and not row.outcome.reason:
                 figures[:, row.number - 1] = figures_of(sweep, row)
-        shaped = figures.reshape(len(figures), *(len(factor.values) for factor in factors), 4)
-        return Grid(factors, shaped[..., :3], shaped[..., 3] > 0)
+        shaped = figures.reshape(len(figures), *(len(factor.values) for factor in factors), 5)
+        return Grid(factors, shaped[..., :3], shaped[..., 3:])
 
 
 def figures_of(sweep: Sweep, row: Row) -> Floats:
-    """(methods, 4): the mean, the ends of its interval, and the points that were dropped."""
-    figures = np.full((len(sweep.methods), 4), np.nan)
+    """(methods, 5): the `errors` and then the `shares` of a Grid."""
+    figures = np.full((len(sweep.methods), 5), np.nan)
     for index, name in enumerate(sweep.methods):
         if each := row.outcome.summaries.get(name):
-            figures[index] = each.mean, each.ci_low, each.ci_high, each.points and each.dropped
+            figures[index, :4] = each.mean, each.ci_low, each.ci_high, 1 - each.dropped_share
+            figures[index, 4] = each.picked
     return figures
 
 

@@ -21,7 +21,7 @@ from psom.files import replacing
 from psom.sim.settings import Cell, cell_toml
 
 _TABLE_ROWS = 15
-_FIGURE = re.compile(r"ranking|curves|search|plan-view|heat-map-\d+")
+_FIGURE = re.compile(r"ranking|curves|coverage|picked|search|plan-view|heat-map-\d+")
 _BEST_CELL_HEAD = (
     "# The best layout of a sweep. `psom reproduce --config` and `psom gui --config` take it.\n\n"
 )

@@ -108,6 +108,7 @@ def test_a_third_camera_buys_coverage_behind_a_pillar(tmp_path):
     # The left camera misses the one observation, and the other two stand in for it.
     assert int(two["refused_setups"]) > int(three["refused_setups"]) == 0
     assert float(three["mean"]) < float(three["p95"]) < 10
+    assert "points scored (%)" in figure_text(tmp_path, "coverage")
 
 
 def test_seeing_less_does_not_win(tmp_path):
