@@ -39,21 +39,26 @@ class Change(NamedTuple):
 
 
 # A camera turns about its own centre, and shifts by so many times its distance from the target.
-STILL = Change("still", 0.6)
+STILL = Change("still", 0.55)
 TOUCHED = Change("touched", 0.08, 0.004, 0.0005)
+SHIFTED = Change("shifted", 0.05, 0.004, 0.005)
 KNOCKED = Change("knocked", 0.08, 0.025, 0.003)
 SLID = Change("slid", 0.08, 0.05, 0.04)
 CARRIED = Change("carried", 0.08, 0.2, 0.2)
 ANYWHERE = Change("anywhere", 0.08, 1.0, 1.0)
-CAMERA_CHANGES = STILL, TOUCHED, KNOCKED, SLID, CARRIED, ANYWHERE
+CAMERA_CHANGES = STILL, TOUCHED, SHIFTED, KNOCKED, SLID, CARRIED, ANYWHERE
 # A target turns about its centre, and shifts by so many mm. People take it off after calibrating.
+SLIPPED = Change("slipped", 0.2, 0.001, 3.0)
 TARGET_CHANGES = (
-    STILL._replace(chance=0.7),
+    STILL._replace(chance=0.5),
+    SLIPPED,
     Change("knocked", 0.08, 0.015, 3.0),
     Change("put back with care", 0.08, 0.05, 8.0),
     Change("put back", 0.08, 0.1, 30.0),
     ANYWHERE._replace(chance=0.06, shift=300.0),
 )
+# A point shows no turn, so to it a slip and a knock are the same.
+POINT_CHANGES = STILL._replace(chance=0.7), *TARGET_CHANGES[2:]
 # All fixed cameras as one, in mm: a warming arm and its table creep, and a common frame is knocked.
 CELL_CHANGES = (
     STILL._replace(chance=0.78),
@@ -198,10 +203,8 @@ def _fitted(
         left = (flat[:, -1] - steps[:, 6:] @ flat[:, 6:-1].T).reshape(fits, rows, -1)
         left -= (steps[:, :6] @ flat[:, :6].T).reshape(fits, rows, -1) * after[..., None]
         squares = np.einsum("frs,frs->fr", left, left)
-        priors, volumes = (
-            np.vecdot(values, values),
-            log_volumes(np.asarray(np.linalg.cholesky(precision))),
-        )
+        priors = np.vecdot(values, values)
+        volumes = log_volumes(np.asarray(np.linalg.cholesky(precision)))
         if not noise_known:  # Each direction that the rows narrow tenfold takes about one value.
             freedom = np.maximum(count - np.minimum(volumes / np.log(10), width - 1), 1)
             variance = (np.vecdot(weights, squares) / freedom)[:, None] + 1e-6

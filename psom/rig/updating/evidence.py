@@ -66,11 +66,9 @@ class Evidence:
     @classmethod
     def of(cls, looks: Looks, values: Values, bumps: Sequence[Bump] = ()) -> "Evidence":
         model, frames = looks.model, len(looks.frames)
-        columns, size, free = (
-            model.belief.columns,
-            len(model.belief.covariance),
-            {*values, POSE_ERROR},
-        )
+        columns = model.belief.columns
+        size = len(model.belief.covariance)
+        free = {*values, POSE_ERROR}
         parts = [
             (name, part)
             for name, term in looks.terms.items()
@@ -124,6 +122,11 @@ class Evidence:
 
     def along(self, block: str) -> Floats:
         return self.whitened[:, self.looks.model.belief.columns[block]]
+
+    def drift_gain(self, name: str) -> Floats:
+        """How far whitened residuals step a camera, within the drift that the model allows it."""
+        drift = self.looks.model.remeasured.get(name, np.zeros((6, 6)))
+        return drift @ self.along(self.looks.pose_of(name)).T
 
     def offset(self, block: str) -> Floats:
         """The step from the value here to the model's."""

@@ -19,7 +19,9 @@ from psom.rig.model.changes import (
     CHANCE,
     KNOCKED,
     LENS_CHANGES,
+    POINT_CHANGES,
     SLID,
+    SLIPPED,
     STILL,
     TARGET_CHANGES,
     TOUCHED,
@@ -29,15 +31,18 @@ from psom.rig.model.changes import (
 from psom.rig.model.expected_error import error_per_step
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import NONE, Values
+from psom.rig.solver.factors import plus_diagonal
 from psom.rig.solver.hypotheses import linear_fits, probabilities
 from psom.rig.solver.uncertainty import ROUND_ERROR
 from psom.rig.thresholds import RIVAL, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
+_WHILE_TEACHING = 0.2  # of a camera's: a new target is reason enough for one look
 _AT_ONCE = 1e-4  # of its usual chance, for a change between two frames
 _NEVER = 1e12  # a cost
 _NEGLIGIBLE = 1e-4  # probability
+_COVERED = 2 / WRONG**2  # A rival with this share lies within WRONG times the expected error.
 
 
 class Assumptions(NamedTuple):
@@ -47,7 +52,8 @@ class Assumptions(NamedTuple):
         lost: the cameras whose earlier pose is in doubt.
         renewed: the mounts whose cameras now see another target.
         vouched: whether the user says that the target was not touched.
-        drifting: the cameras that are measured anew even if they have only drifted as expected.
+        drifting: the cameras for which a small turn is as likely as none. They are measured anew
+            even if they have only drifted as expected.
         at_one_moment: whether it all happened between two frames. Two changes are then far rarer
             than one, and a knock of a camera never comes with a move of the target.
         steady: whether nothing moved among the looks.
@@ -67,7 +73,7 @@ class Explanation(NamedTuple):
     Attributes:
         targets: by mount. Like `lenses`, it holds only those that changed.
         values: the poses that it fits: of each camera as it stood at the end, and of the targets.
-        spread: (6 * cameras, k), the covariance factor of those cameras' steps.
+        spread: (6 * poses, k), the covariance factor of those poses' steps.
         offset_mm: of a light from its stated positions.
         cost: -2 log of its probability, up to a constant.
     """
@@ -77,6 +83,7 @@ class Explanation(NamedTuple):
     cell: Change = STILL
     lenses: Mapping[str, Change] = NONE
     bump: Bump | None = None
+    bump_size: Change = STILL
     values: Values = NONE
     spread: Floats = np.zeros((0, 0))
     offset_mm: Floats = np.zeros(3)
@@ -153,7 +160,7 @@ def rival_of(
         per_step[on_wrist] = np.concatenate([own.get(name, nothing) for name in names], axis=-1)
 
     def spread_mm2(explanation: Explanation, on_wrist: bool) -> float:
-        errors_mm = per_step[on_wrist] @ explanation.spread
+        errors_mm = per_step[on_wrist] @ explanation.spread[: 6 * len(names)]
         return ROUND_ERROR * float(np.vdot(errors_mm, errors_mm)) / len(errors_mm)
 
     blocks = [model.sensors[name].names.pose for name in names]
@@ -173,6 +180,38 @@ def rival_of(
     if sum(share for share, _ in harmful) <= RIVAL:
         return None
     return max(harmful, key=lambda each: each[0])[1]
+
+
+def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Floats:
+    """What the explanations close to the best add to the covariance of its poses.
+
+    Looks at a few orientations bound a slip of the target without ruling it out. Averaging over
+    the explanations counts that in the expected error. Larger changes are left to `rival_of`.
+    """
+    chosen, added = Pose.stack(list(best.values.values())), np.zeros((len(best.spread),) * 2)
+    shares = probabilities(np.array([each.cost for each in others]))
+    for index, other in enumerate(others):
+        sizes = [each.shift for mount, each in other.targets.items() if mount not in best.targets]
+        alike = other.bump == best.bump and other.lenses.keys() == best.lenses.keys()
+        shares[index] *= alike and max(sizes, default=0) <= SLIPPED.shift
+    rivals = np.array([other.account != best.account for other in others])
+    if RIVAL < (together := shares[rivals].sum()) < _COVERED:
+        shares[rivals] *= _COVERED / together
+    for share, other in zip(shares, others, strict=True):
+        steps = Pose.stack([other.values[key] for key in best.values]).twist_from(chosen)
+        spread = np.column_stack([other.spread, steps.ravel()])
+        added += share * (spread @ spread.T - best.spread @ best.spread.T)
+    # Only its positive part, judged against how well each direction is known already.
+    least = np.resize(SLIPPED.sd / 100, len(added)) ** 2
+    units = np.linalg.cholesky(plus_diagonal(best.spread @ best.spread.T, least))
+    variances, axes = np.linalg.eigh(np.linalg.solve(units, np.linalg.solve(units, added).T))
+    factor = units @ axes * np.sqrt(variances.clip(0))
+    return factor @ factor.T
+
+
+def _rarer(changes: Sequence[Change], by: float) -> list[Change]:
+    """All but the first, which is that nothing changed."""
+    return [changes[0], *(each._replace(chance=by * each.chance) for each in changes[1:])]
 
 
 class _Space:
@@ -203,6 +242,11 @@ class _Space:
         }
         rows = np.concatenate([*designs.values(), evidence.whitened[:, -1:]], axis=1)
         self._rows = np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
+        poses = [looks.pose_of(name) for name in looks.names]
+        poses += [self._target(on_wrist) for on_wrist in self._mounts if model.is_oriented]
+        self._poses = poses
+        self._drifts = np.vstack([evidence.drift_gain(name) for name in looks.names]) @ rows
+        self._linearised = Pose.stack([evidence.values[key] for key in poses])
         self._constant = evidence.log_determinant
         self.things = list(self._things())
 
@@ -212,7 +256,7 @@ class _Space:
 
         def choice(moved: bool, changes: Mapping[tuple[str, object], int]) -> tuple[int, ...]:
             return tuple(
-                thing.options.index(own[str(thing.key)])
+                [each.name for each in thing.options].index(own[str(thing.key)].name)
                 if thing.kind == "camera" and moved
                 else min(changes.get((thing.kind, thing.key), 0), len(thing.options) - 1)
                 for thing in self.things
@@ -258,24 +302,21 @@ class _Space:
     def explanation(
         self, choice: tuple[int, ...], variables: Floats, factor: Floats, cost: float
     ) -> Explanation:
-        evidence, looks = self._evidence, self._evidence.looks
         chosen = {
             (t.kind, t.key): t.options[option]
             for t, option in zip(self.things, choice, strict=True)
         }
         bump = self._bumps[choice[-1]]
-        both, cameras = np.column_stack([variables, factor]), slice(6 * len(self._names))
+        both, count = np.column_stack([variables, factor]), 6 * len(self._poses)
+        steps = both[:count].copy()
+        # What a change leaves unexplained is put down to drift, as far as that was expected.
+        steps[: len(self._drifts)] -= self._drifts[:, :-1] @ both
+        steps[: len(self._drifts), 0] += self._drifts[:, -1]
         if bump is not None:
-            both[self._spans["camera", bump.camera]] += both[self._spans["bump", bump]]
-        values, offset_mm = {}, np.zeros(3)
-        for name in self._names:
-            pose = looks.pose_of(name)
-            values[pose] = evidence.values[pose].stepped(both[self._spans["camera", name], 0])
-        for on_wrist in self._mounts:
-            step, target = variables[self._spans["target", on_wrist]], self._target(on_wrist)
-            if looks.model.is_oriented:
-                values[target] = evidence.values[target].stepped(step)
-            offset_mm = step[3:]
+            steps[self._spans["camera", bump.camera]] += both[self._spans["bump", bump]]
+        poses = self._linearised.stepped(steps[:, 0].reshape(-1, 6))
+        values = {key: poses[index] for index, key in enumerate(self._poses)}
+        offset_mm = variables[self._spans["target", self._mounts[-1]]][3:]
 
         def changed(kind: str) -> dict[Any, Change]:
             return {
@@ -290,8 +331,9 @@ class _Space:
             chosen["cell", None],
             changed("lens"),
             bump,
+            chosen["bump", None],
             values,
-            both[cameras, 1:],
+            steps[:, 1:],
             offset_mm,
             cost,
         )
@@ -325,15 +367,17 @@ class _Space:
         for name in self._names:
             pose = looks.pose_of(name)
             options: Sequence[Change] = (ANYWHERE,) if name in known.lost else CAMERA_CHANGES
+            if name in known.drifting:
+                options = [e._replace(chance=STILL.chance) if e is TOUCHED else e for e in options]
+            if model.sensors[name].on_wrist in known.renewed and len(looks.frames) == 1:
+                options = _rarer(options, _WHILE_TEACHING)
             per_unit: dict[object, Floats] = {("camera", name): per_move_of(model.values[pose])}
             yield self._thing("camera", name, options, per_unit, evidence.offset(pose))
         for on_wrist in self._mounts:
-            options = TARGET_CHANGES[-1:] if on_wrist in known.renewed else TARGET_CHANGES
+            options = TARGET_CHANGES if model.target(on_wrist).shows_its_turn else POINT_CHANGES
+            options = options[-1:] if on_wrist in known.renewed else options
             if known.vouched and on_wrist not in known.renewed:
-                options = (
-                    options[0],
-                    *(each._replace(chance=_VOUCHED * each.chance) for each in options[1:]),
-                )
+                options = _rarer(options, _VOUCHED)
             was = evidence.offset(self._target(on_wrist)) if model.is_oriented else None
             yield self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
         # With another target, the cameras' agreement is all that there is to go by.

@@ -8,14 +8,19 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose
-from psom.rig.model.changes import ANYWHERE, KNOCKED, STILL, TOUCHED, per_move_of
+from psom.rig.model.changes import ANYWHERE, KNOCKED, SHIFTED, STILL, TOUCHED, per_move_of
 from psom.rig.model.measurement import POSE_ERROR
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import Values
 from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import CERTAIN
 from psom.rig.updating.evidence import Bump, Evidence, Updated, moved_cameras, step_covariance
-from psom.rig.updating.explanations import Assumptions, Explanation, explanations
+from psom.rig.updating.explanations import (
+    Assumptions,
+    Explanation,
+    explanations,
+    undecided_covariance,
+)
 from psom.rig.updating.looks import Looks
 from psom.rig.updating.targets import target_if_still, with_moved_target
 
@@ -52,6 +57,18 @@ class Account(NamedTuple):
     def model(self) -> RigModel:
         return self.looks.model.believing(self.updated.belief)
 
+    def averaged(self) -> "Account":
+        """If the looks check the target at all, what they leave undecided counts as error."""
+        if self.looks.model.is_oriented:
+            is_checked = self.looks.has_orientations(2)
+        else:
+            is_checked = STILL in self.best.cameras.values() and not self.best.targets
+        if not (self.others and is_checked):
+            return self
+        added = undecided_covariance(self.best, self.others)
+        belief = self.updated.belief.widened(self.best.values, added)
+        return self._replace(updated=self.updated._replace(belief=belief))
+
 
 def account_of(looks: Looks, known: Assumptions) -> Account:
     """One look that settles nothing, or that a still camera checks, needs no search."""
@@ -70,12 +87,12 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
     search = several or bool(known.renewed)
     for on_wrist in model.mounts if not (search or known.vouched) else ():
         changes = [best.cameras[name] for name in looks.names_on(on_wrist)]
-        if changes and STILL not in changes:
-            if (
-                TOUCHED in changes
-                or not model.is_oriented
-                or (target := _lone_target(looks, on_wrist, placed)) is None
-            ):
+        # In one view, a slip along one camera's line of sight looks like a small move of another.
+        if model.is_oriented and {TOUCHED, SHIFTED} & {*changes}:
+            search = True
+        elif changes and STILL not in changes:
+            target = _lone_target(looks, on_wrist, placed) if model.is_oriented else None
+            if target is None:
                 search = True
             else:
                 unchecked[on_wrist] = target
