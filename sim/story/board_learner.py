@@ -47,7 +47,7 @@ class BoardLearner(Learner):
         self._before_looks, self._looks = before, looks
 
     def start_tracking(self) -> None:
-        self.tracker = Tracker(self.calibration)
+        self.tracker = Tracker(self.calibration, target_untouched=True)
 
     def follow(self, time_s: float, flange: Floats, pixels: Mapping[str, Floats]) -> None:
         """Give the tracker one frame. The robot's poses between frames go to `tracker.robot`."""
