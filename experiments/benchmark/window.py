@@ -31,6 +31,9 @@ def measure() -> Iterator[Measurement]:
         yield from _pace("tracking at work, with a knock", desk.line("worked at"))
         yield from _pace("dragging a tripod that is tracked", desk.line("dragged at"))
 
+        desk.xdotool("key", "6")
+        yield from _pace("picking a part", desk.line("gripped at"))
+
 
 def _pace(name: str, line: str) -> Iterator[Measurement]:
     rate, cpu_ms = map(float, re.findall(r"\d+", line))
