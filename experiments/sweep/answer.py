@@ -115,27 +115,27 @@ def conditions_table(ranking: Ranking) -> Table:
 
 
 def _errors_table(ranking: Ranking, rows: Sequence[Row], subject: str) -> Table:
-    names = dict.fromkeys([*(row.method for row in rows), *ranking.sweep.methods])
-    methods = [f"{name} ({ranking.observations[name]})" for name in names]
-    columns = "Layout", *methods, "95% interval", "p95", "Against default", "Coverage", "Dropped"
+    rankers = list(dict.fromkeys(row.method for row in rows))
+    others = [name for name in ranking.sweep.methods if name not in rankers]
+    first, last = ([f"{n} ({ranking.observations[n]})" for n in each] for each in (rankers, others))
+    details = "95% interval", "p95", "Against default", "Coverage", "Dropped"
     cells = [
         (
             row.layout.label,
-            *(_mean_text(scored.get(name)) for name in names),
+            *(_mean_text(scored.get(name)) for name in rankers),
             interval(row.summary.ci_low, row.summary.ci_high),
             number(row.summary.p95),
             _against_default(ranking, row),
             f"{row.summary.coverage:.1%}",
             str(row.summary.dropped),
+            *(_mean_text(scored.get(name)) for name in others),
         )
         for row in rows
         for scored in [row.outcome.summaries]
     ]
-    rankers = " or ".join(dict.fromkeys(row.method for row in rows))
-    rest = f" The further columns are of {rankers}." * (len(names) > 1)
     picked = " and parts picked" * bool(ranking.sweep.picks)
-    caption = f"{subject}: mean error in {ranking.unit}{picked}, on the same draws.{rest}"
-    return Table(columns, cells, caption)
+    caption = f"{subject}: mean error in {ranking.unit}{picked}, on the same draws."
+    return Table(("Layout", *first, *details, *last), cells, caption)
 
 
 def _mean_text(summary: Summary | None) -> str:

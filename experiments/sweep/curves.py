@@ -155,7 +155,7 @@ def _draw_panel(
     along = panel.along
     x = np.array(along.values) if along.is_numeric else np.arange(len(along.values))
     order = np.argsort(x)
-    unjoined = {} if along.is_numeric else {"linestyle": "none"}
+    unjoined: dict[str, Any] = {} if along.is_numeric else {"linestyle": "none"}
     for style, errors, shares in zip(styles, panel.errors, panel.shares, strict=True):
         if share is not None:
             axes.plot(x[order], 100 * shares[order, share], **style | unjoined)
