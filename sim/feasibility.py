@@ -9,35 +9,46 @@ from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import unseen_text
 from psom.sim.simulation import Simulation
 from psom.sim.siting import shift_to_serve_mm
-from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
+from psom.sim.tripods import Setup, Tripod, unit_nodes
 
 _PROBE_NODES, _PROBE_NODES_AMONG_OBSTACLES = 3, 7
 _SIZE_SHARES = (1.0, 0.7, 0.4)
 
 
 def infeasibility(simulation: Simulation) -> str | None:
-    """The first reason against the cell, or None.
+    """The first reason why the cell cannot be built, or why some camera misses the light."""
+    return unbuildable(simulation) or blind_spot(simulation, any_camera=True)
+
+
+def unbuildable(simulation: Simulation) -> str | None:
+    """The first pose that the arm cannot take, or a tripod that it could hit."""
+    try:
+        simulation.arm.joints_deg(_probes_mm(simulation))
+    except UnreachableError as error:
+        return f"pose unreachable: {str(error).removeprefix('Unreachable pose: ').rstrip('.')}"
+    return tripod_in_reach(simulation)
+
+
+def blind_spot(simulation: Simulation, any_camera: bool = False) -> str | None:
+    """The first place at which too few cameras see the light, or else `any_camera` misses it.
 
     The corners, edges and middles of the workspace are tried from those of each tripod's area, so
     the answer does not depend on the seed or on where the nodes lie. An obstacle can be small, so
     with any there are more points between those.
     """
     commanded_mm = _probes_mm(simulation)
-    try:
-        joints_deg = simulation.arm.joints_deg(commanded_mm)
-    except UnreachableError as error:
-        return f"pose unreachable: {str(error).removeprefix('Unreachable pose: ').rstrip('.')}"
-    if reason := tripod_in_reach(simulation):
-        return reason
-
+    joints_deg = simulation.arm.joints_deg(commanded_mm)
     setups = [
         Setup("probe", dict.fromkeys(simulation.grids, Tripod((outward, sideways))))
         for outward, sideways in unit_nodes((_probe_nodes(simulation),) * 2).reshape(-1, 2)
     ]
     light_mm = simulation.arm.light_mm(commanded_mm, joints_deg)
     _, sightings, covers = simulation.project(setups, light_mm, joints_deg)
+    worth = {name: 1 + grid.settings.depth for name, grid in simulation.grids.items()}
+    views = sum(worth[name] * (codes == Sighting.SEEN) for name, codes in sightings.items())
+    blind = any_camera | (views < 2)
     for name, codes in sightings.items():
-        for row in np.flatnonzero(codes != Sighting.SEEN):
+        for row in np.flatnonzero(blind & (codes != Sighting.SEEN)):
             position_mm = commanded_mm[row % len(commanded_mm)]
             return unseen_text(codes[row], name, position_mm, covers[name][row])
     return None
@@ -60,6 +71,11 @@ def _probes_mm(simulation: Simulation) -> Floats:
 def refuse_infeasible(simulation: Simulation) -> None:
     if reason := infeasibility(simulation):
         raise InputError(f"This cell is not feasible: {reason}.{_advice(simulation)}")
+
+
+def refuse_unbuildable(simulation: Simulation) -> None:
+    if unbuildable(simulation):
+        refuse_infeasible(simulation)
 
 
 def refuse_unreachable_workspace(simulation: Simulation) -> None:
@@ -98,7 +114,7 @@ def _advice(simulation: Simulation) -> str:
 def tripod_in_reach(simulation: Simulation) -> str | None:
     """As `inside_reach`, for every place in the tripods' areas."""
     for name, grid in simulation.grids.items():
-        if reason := inside_reach(simulation, name, _nearest_to_robot_mm(grid)):
+        if reason := inside_reach(simulation, name, grid.nearest_to_robot_mm()):
             return reason
     return None
 
@@ -113,7 +129,3 @@ def inside_reach(simulation: Simulation, camera: str, centre_mm: Floats) -> str 
         f"tripod inside the robot's reach: camera {camera} comes within {distance_mm:.0f} mm "
         f"of the robot's axis and needs {needed_mm:.0f} mm"
     )
-
-
-def _nearest_to_robot_mm(grid: TripodGrid) -> Floats:
-    return grid.centre_mm(np.clip(grid.place_of(np.zeros(2)), -1, 1))

@@ -29,12 +29,14 @@ from psom.sim.sections import (
     DetectionSettings,
     ErrorSettings,
     ExperimentSettings,
+    ImageSettings,
     LearningSettings,
     ObstacleSettings,
+    PickSettings,
     RobotSettings,
     WorkspaceSettings,
 )
-from psom.sim.siting import shift_to_serve_mm
+from psom.sim.sizing import base_to_serve_mm, fitted_to_arm
 from psom.sim.toml_settings import Section, flatten, nest, read_toml, validated
 from psom.sim.urdf import load_urdf
 from psom.wording import point_text
@@ -53,12 +55,17 @@ class Cell(Section):
     workspace: WorkspaceSettings
     cameras: CamerasSettings
     board: BoardSettings
+    pick: PickSettings
     detection: DetectionSettings
+    images: ImageSettings
     errors: ErrorSettings
     experiment: ExperimentSettings
     learning: LearningSettings
     # What was written, so that a camera keeps following the shared keys that it does not set.
     _written: dict[str, Any] = PrivateAttr()
+    # The keys that a user set, and those that were changed to suit the arm.
+    _given: frozenset[str] = PrivateAttr(frozenset())
+    _fitted: tuple[str, ...] = PrivateAttr(())
 
     def camera_settings(self) -> dict[str, CameraSettings]:
         """The settings of each camera in use, with its own signed bearing."""
@@ -69,6 +76,20 @@ class Cell(Section):
         """The reference point in the robot's frame, or None if the learner chooses it."""
         offset_mm = self.experiment.reference_offset_mm
         return None if offset_mm == "auto" else np.add(self.workspace.centre_mm, offset_mm)
+
+    @property
+    def scale(self) -> float:
+        """The tripods' distance over the default's, up to 1. Furniture is drawn to it."""
+        return min(1.0, self.cameras.distance_mm / _default_cell().cameras.distance_mm)
+
+    @property
+    def is_monocular(self) -> bool:
+        return [camera.depth for camera in self.camera_settings().values()] == [False]
+
+    def need_stereo(self, what: str) -> None:
+        """Raises InputError, whose message starts with `what`, for a lone or a depth camera."""
+        if self.cameras.count < 2 or any(each.depth for each in self.camera_settings().values()):
+            raise InputError(f"{what} needs two cameras or more, and none with cameras.depth.")
 
     def flat(self) -> dict[str, Any]:
         """Every shared setting, and those that single cameras set, by dotted key."""
@@ -82,12 +103,24 @@ class Cell(Section):
     ) -> "Cell":
         """A copy with other values at dotted keys.
 
-        `source` starts any error message, and a URDF is looked for in `folder` first.
+        `source` starts any error message, and a URDF is looked for in `folder` first. With
+        another arm, the settings that nobody has set are fitted to it.
         """
         changes = {key.lower(): value for key, value in flatten(overrides).items()}
         if "robot.urdf" in changes:
             changes["robot.urdf"] = urdf_beside(changes["robot.urdf"], folder)
-        return _build(self._written | changes, source)
+        written, given = self._written | changes, self._given.union(changes)
+        fitted = {key: written[key] for key in self._fitted if key not in given}
+        if changes.keys() & {"robot.urdf", "robot.flange"}:
+            written |= {key: _default_cell()._written[key] for key in fitted}
+            fitted = _fitted_to_arm(written, given, source)
+        cell = _build(written | fitted, source)
+        cell._given, cell._fitted = given, tuple(fitted)
+        return cell
+
+    def with_projected_board(self) -> "Cell":
+        """With a board on the tool, whose corners are projected and not searched for in images."""
+        return self.with_overrides({"board.rig": "fixed", "detection.source": "analytic"})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Cell) and vars(self) == vars(other)
@@ -108,6 +141,12 @@ class Cell(Section):
             for key in ("landmark_offset_px", "principal_offset_px"):
                 if (2 * np.abs(getattr(camera, key)) > camera.image_px).any():
                     raise ValueError(f"cameras.{key} lies outside the image of camera {name}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_images(self) -> Self:
+        if self.images.style == "plain" and (self.images.masks or self.images.bare_arm):
+            raise ValueError('images.masks and images.bare_arm need images.style = "photo"')
         return self
 
     @model_validator(mode="after")
@@ -156,17 +195,19 @@ def _sites_itself(written: Mapping[str, Any]) -> bool:
     return str(written.get("robot.base_mm")).lower() == "auto"
 
 
-def _sited(robot: RobotSettings, workspace: WorkspaceSettings) -> RobotSettings:
+def _sited(cell: Cell) -> RobotSettings:
     """The arm, stood where it serves the default box. One placed by the user is not helped."""
-    default = _default_cell()
-    if workspace.centre_mm != default.workspace.centre_mm:
+    robot, default = cell.robot, _default_cell()
+    if cell.workspace.centre_mm != default.workspace.centre_mm:
         return robot
-    shape = robot.model_dump(include={"urdf", "flange", "tool_mm", "light_radius_mm"})
-    exact = default.robot.model_copy(
-        update=shape
-    )  # Its errors do not matter, so the answer is kept.
-    shift_mm = shift_to_serve_mm(exact, workspace.centre_mm, workspace.size_mm) or _ORIGIN
-    return robot.model_copy(update={"base_mm": tuple(0 - each for each in shift_mm)})
+    return robot.model_copy(update={"base_mm": base_to_serve_mm(cell, default) or _ORIGIN})
+
+
+def _fitted_to_arm(written: dict[str, Any], given: frozenset[str], source: str) -> dict[str, Any]:
+    if written["robot.urdf"] == PUMA_NAME:
+        return {}
+    chosen = given - {"robot.base_mm"} if _sites_itself(written) else given
+    return fitted_to_arm(lambda more: _build({**written, **more}, source), _default_cell(), chosen)
 
 
 def _build(written: dict[str, Any], source: str) -> Cell:
@@ -180,7 +221,7 @@ def _build(written: dict[str, Any], source: str) -> Cell:
     cell = validated(Cell, tables, source)
     _check_robot(cell.robot, source)
     if _sites_itself(written) and cell.robot.urdf != PUMA_NAME:
-        cell = cell.model_copy(update={"robot": _sited(cell.robot, cell.workspace)})
+        cell = cell.model_copy(update={"robot": _sited(cell)})
     if cell.detection.source == "rendered":
         need_pybullet(f'{source}: detection.source = "rendered", unlike "analytic",')
     cell._written = written
@@ -198,7 +239,9 @@ def _with_each_camera(table: dict[str, Any], source: str) -> dict[str, Any]:
     checked = validated(_SharedCameras, {"cameras": shared}, source).cameras
     del shared["count"]
     fan_deg = np.linspace(-checked.bearing_deg, checked.bearing_deg, checked.count).tolist()
-    bearings_deg = dict(zip(CAMERA_NAMES, [fan_deg[0], fan_deg[-1], *fan_deg[1:-1]], strict=False))
+    bearings_deg = dict(
+        zip(CAMERA_NAMES, [fan_deg[0], *fan_deg[1:][-1:], *fan_deg[1:-1]], strict=False)
+    )
     complete = dict(table)
     for name in names:
         own = table.get(name, {})
@@ -237,7 +280,20 @@ def load_cell(path: PathLike | None = None) -> Cell:
             f"{path}: the arm cannot serve the default box from the origin, so its base stands at "
             f"{point_text(np.array(cell.robot.base_mm), decimals=0)}; see robot.base_mm."
         )
+    if cell._fitted:
+        logging.getLogger("psom").warning(f"{path}: {_fitted_text(cell)}")
     return cell
+
+
+def _fitted_text(cell: Cell) -> str:
+    if "workspace.size_mm" not in cell._fitted:
+        distance_mm = cell.cameras.distance_mm
+        return f"to be out of the arm's reach, the cameras stand {distance_mm:g} mm from the box."
+    scale = cell.workspace.size_mm[0] / _default_cell().workspace.size_mm[0]
+    return (
+        f"the arm cannot serve the default box, so the cell is scaled by {scale:.2g} and the base "
+        f"stands at {point_text(cell.robot.base_mm, decimals=0)}."
+    )
 
 
 def cell_toml(cell: Cell) -> str:

@@ -9,6 +9,7 @@ from psom.experiments.report.wording import describe, interval, number, pybullet
 from psom.experiments.sweep.ranking import KEPT_ROWS, RETESTED, Ranking
 from psom.experiments.sweep.retest import Retest
 from psom.experiments.sweep.store import Row
+from psom.experiments.trials.scoring import Summary
 
 _PRINTED_ROWS = 10
 
@@ -42,11 +43,17 @@ def answer(ranking: Ranking) -> Answer:
     label, settings = winner.layout.label, describe(winner.layout.settings)
     under = f" at {winner.conditions or 'the default conditions'}" if sweep.conditions else ""
     named = label if settings in label else f"{label} ({settings})"
-    best = f"Best for {sweep.rank_by}{under}: {named}."
+    best = f"Best for {winner.method}{under}: {named}."
     retests = [_retested(ranking, each, winner) for each in ranking.retests if not each.failure]
+    if sweep.picks and not ranking.retests[0].failure:
+        own, default = ranking.retests[0].picked
+        against = f", and the default {default:.0%}" * math.isfinite(default)
+        retests.append(f"On fresh draws it picks {own:.0%} of the parts{against}.")
     if winner.rank != 1:
         fate = "lost a play-off on other draws" if sweep.search else "failed on fresh draws"
         retests.append(f"It has rank {winner.rank}; the layouts above it {fate}.")
+    if blind_spot := winner.outcome.blind_spot:
+        retests.append(f"Too few cameras see part of its workspace ({blind_spot}).")
     spreads = [spread] if ranking.scored > 1 else []
     if sweep.is_one_at_a_time and spreads:
         return Answer(spread, [*ranking.doubts, " ".join([best, *retests]), *unranked, *remarks])
@@ -56,10 +63,11 @@ def answer(ranking: Ranking) -> Answer:
 def _spread(ranking: Ranking) -> str:
     sweep = ranking.sweep
     least, most = (
-        f"{number(row.outcome.summaries[sweep.rank_by].mean)} {ranking.unit} ({row.layout.label})"
+        f"{number(row.summary.mean)} {ranking.unit} ({row.layout.label})"
         for row in ranking.extremes
     )
-    subject = f"mean error of {sweep.rank_by} from {sweep.direction.replace('_', ' ')}"
+    methods = " or ".join(dict.fromkeys(row.method for row in ranking.extremes))
+    subject = f"mean error of {methods} from {sweep.direction.replace('_', ' ')}"
     if ranking.scored == 1:
         return f"The {subject} is {least}."
     return f"Over {ranking.scored:,} layouts, the {subject} runs from {least} to {most}."
@@ -67,9 +75,9 @@ def _spread(ranking: Ranking) -> str:
 
 def _retested(ranking: Ranking, retest: Retest, winner: Row) -> str:
     unit, change = ranking.unit, retest.change
-    unanswered = f", {retest.unanswered:,} points unanswered" if retest.unanswered else ""
+    dropped = f", {retest.dropped:,} points dropped" if retest.dropped else ""
     start = (
-        f"{RETESTED[retest.source]} ({retest.setups} set-ups{unanswered}) its mean error is "
+        f"{RETESTED[retest.source]} ({retest.setups} set-ups{dropped}) its mean error is "
         f"{number(retest.winner.mean)} {unit}"
     )
     if not ranking.sweep.changes(winner.layout.settings):
@@ -107,27 +115,38 @@ def conditions_table(ranking: Ranking) -> Table:
 
 
 def _errors_table(ranking: Ranking, rows: Sequence[Row], subject: str) -> Table:
-    method = ranking.sweep.rank_by
-    others = [name for name in ranking.sweep.methods if name != method]
-    columns = ("Layout", method, "95% interval", "Against default", *others, "Dropped")
+    rankers = list(dict.fromkeys(row.method for row in rows))
+    others = [name for name in ranking.sweep.methods if name not in rankers]
+    first, last = ([f"{n} ({ranking.observations[n]})" for n in each] for each in (rankers, others))
+    details = "95% interval", "p95", "Against default", "Coverage", "Dropped"
     cells = [
         (
             row.layout.label,
-            number(own.mean),
-            interval(own.ci_low, own.ci_high),
+            *(_mean_text(scored.get(name)) for name in rankers),
+            interval(row.summary.ci_low, row.summary.ci_high),
+            number(row.summary.p95),
             _against_default(ranking, row),
-            *(number(row.outcome.summaries[name].mean) for name in others),
-            str(own.dropped),
+            f"{row.summary.coverage:.1%}",
+            str(row.summary.dropped),
+            *(_mean_text(scored.get(name)) for name in others),
         )
         for row in rows
-        for own in [row.outcome.summaries[method]]
+        for scored in [row.outcome.summaries]
     ]
-    return Table(columns, cells, f"{subject}: mean error in {ranking.unit}, on the same draws.")
+    picked = " and parts picked" * bool(ranking.sweep.picks)
+    caption = f"{subject}: mean error in {ranking.unit}{picked}, on the same draws."
+    return Table(("Layout", *first, *details, *last), cells, caption)
+
+
+def _mean_text(summary: Summary | None) -> str:
+    if summary is None:
+        return "-"
+    return number(summary.mean) + ("" if summary.picked is None else f", {summary.picked:4.0%}")
 
 
 def _against_default(ranking: Ranking, row: Row) -> str:
     if not ranking.sweep.changes(row.layout.settings):
         return "default"
-    change = ranking.change(row.outcome, ranking.sweep.rank_by)
+    change = ranking.change(row.outcome, row.method)
     half_width = (change.high - change.low) / 2
     return f"{change.mean:+z.2f} ± {half_width:.2f}" if math.isfinite(half_width) else "-"

@@ -15,6 +15,7 @@ from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_POSITION, UNITS
 from psom.experiments.trials.testing_area import cell_and_area
 from psom.files import PathLike
+from psom.sim.bullet import need_pybullet
 from psom.sim.sections import CAMERA_NAMES, WRIST
 from psom.sim.settings import Cell, example_cells, load_cell
 from psom.sim.toml_settings import Section, flatten, read_toml, validated
@@ -26,8 +27,10 @@ BUILT_IN = "placement"
 
 _MAX_LABEL = 200
 _MAX_SEEDS = 100
+_MAX_PICKS = 1000
 _BUDGET = 200
 _SMALLEST_BUDGET = 20
+_FOR_BOARDS = ["refit", "hand_eye"]
 
 
 _Names = Annotated[
@@ -39,8 +42,10 @@ class _File(Section):
     title: str = ""
     methods: _Names = Field(default=["direct", "meta"], min_length=1)
     rank_by: str = ""
+    x_axis: str = ""
     conditions: _Names | None = None
     direction: str = TO_POSITION
+    picks: Annotated[int, Field(strict=True, ge=0, le=_MAX_PICKS)] = 0
     seed: Annotated[int, Field(strict=True, ge=0, le=2**62)] = 0
     seeds: Annotated[int, Field(strict=True, ge=1, le=_MAX_SEEDS)] = 1
     cell: str = ""
@@ -78,12 +83,14 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     budget = bounds.pop("budget", _BUDGET)
     if type(budget) is not int or budget < _SMALLEST_BUDGET:
         raise InputError(f"{source}: search.budget must be a whole number from {_SMALLEST_BUDGET}.")
-    methods, rank_by = _methods(file, path, cell.board.rig)
+    methods, rankers = _methods(file, path, cell.board.rig)
     sweep = Sweep(
         title=_label(file.title, f"{source}: the title"),
         methods=methods,
-        rank_by=rank_by,
+        rankers=rankers,
+        x_axis=file.x_axis.lower(),
         direction=file.direction.lower(),
+        picks=file.picks,
         seeds=range(file.seed, file.seed + file.seeds),
         cell=cell,
         area=area,
@@ -111,19 +118,24 @@ def load_sweep(path: PathLike | None = None) -> Sweep:
     return sweep
 
 
-def _methods(file: _File, path: Path, rig: str) -> tuple[dict[str, Method], str]:
-    usual = rig != "off" and "methods" not in file.model_fields_set
+def _methods(file: _File, path: Path, rig: str) -> tuple[dict[str, Method], tuple[str, ...]]:
+    names = file.methods
+    if "methods" not in file.model_fields_set:
+        tables = (file.grid, file.one_at_a_time, *file.layouts)
+        if any(key == "board.rig" for table in tables for key, _ in entries(table)):
+            names = [*names, *_FOR_BOARDS]
+        elif rig != "off":
+            names = _FOR_BOARDS
     try:
-        names = ["refit", "hand_eye"] if usual else file.methods
         listed = [Method.named(name, [path.parent]) for name in names]
-        first = [*(method for method in listed if method.is_learner), *listed][0]
-        rank_by = (Method.named(file.rank_by, [path.parent]) if file.rank_by else first).name
+        chosen = [Method.named(file.rank_by, [path.parent])] if file.rank_by else []
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     methods = {method.name: method for method in listed}
-    if rank_by not in methods:
-        raise InputError(f"{path}: rank_by is {rank_by}, which is not among the methods.")
-    return methods, rank_by
+    if chosen and chosen[0].name not in methods:
+        raise InputError(f"{path}: rank_by is {chosen[0].name}, which is not among the methods.")
+    learners = [method for method in listed if method.is_learner]
+    return methods, tuple(method.name for method in (*chosen, *learners, *listed))
 
 
 def _label(label: Any, what: str) -> str:
@@ -164,6 +176,16 @@ def _is_whole(cell: Cell, key: str) -> bool:
 def _check(sweep: Sweep, source: str) -> None:
     if sweep.direction not in UNITS:
         raise InputError(f"{source}: {unknown_name('direction', sweep.direction, UNITS)}")
+    if sweep.picks:
+        need_pybullet(f"{source}: picks")
+        if sweep.direction != TO_POSITION:
+            raise InputError(f'{source}: picks needs direction = "{TO_POSITION}".')
+    along = [*sweep.grid, *sweep.one_at_a_time]
+    if sweep.x_axis and sweep.x_axis not in along:
+        raise InputError(
+            f"{source}: x_axis is {sweep.x_axis}, but it must be a setting of [grid] or "
+            f"[one_at_a_time]: {', '.join(along) or 'there is none'}."
+        )
     if "board.rig" not in sweep.keys:
         try:
             for method in sweep.methods.values():

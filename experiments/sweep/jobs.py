@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from psom.errors import InputError
 from psom.experiments.trials.board_trial import BoardTrial
 from psom.experiments.trials.methods import Method
+from psom.experiments.trials.picks import Picks
 from psom.experiments.trials.scoring import Score, Summary, summarise
 from psom.experiments.trials.testing_area import AS_TRAINED, cell_and_area
 from psom.experiments.trials.trial import Trial
@@ -24,7 +25,8 @@ from psom.sim.feasibility import inside_reach
 from psom.sim.settings import load_cell
 from psom.sim.urdf import load_urdf
 
-_UNANSWERED_COST = 1e6
+_BLIND_SPOT_SHARE = 1e-8  # Less than one of the most test points that a layout can have.
+_UNPICKED_COST, _DROPPED_COST = 1e14, 1e12
 _INFEASIBLE_COST = 1e15
 _CODE = ("psom.core", "psom.rig", "psom.sim", "psom.experiments.trials")
 _ONE_AT_A_TIME = threading.Lock()  # A Dask worker has threads, but only one PyBullet scene.
@@ -53,6 +55,7 @@ class Job(NamedTuple):
     """Everything that an outcome depends on. `settings` is a whole cell, by dotted key.
 
     A user's method carries the digest of its files. `label` is only for messages.
+    `picks` is the number of parts to pick in each set-up.
     """
 
     settings: Mapping[str, Any]
@@ -62,29 +65,54 @@ class Job(NamedTuple):
     code: str
     robot: str = ""
     label: str = ""
+    picks: int = 0
 
     def key(self) -> str:
         # Where a user's module lies does not matter, so a folder can move with its outcomes.
         methods = [(each.name, each.source and each.source.code.digest) for each in self.methods]
-        parts = self.settings, methods, self.direction, self.seeds, self.code, self.robot
+        parts = (
+            self.settings,
+            methods,
+            self.direction,
+            self.seeds,
+            self.code,
+            self.robot,
+            self.picks,
+        )
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Per method a summary and its number of observations, or why the layout is infeasible."""
+    """Per method that applies, a summary and its observations; or why the layout is infeasible.
+
+    Attributes:
+        blind_spot: a place in the workspace that too few cameras see, in words, or "".
+    """
 
     reason: str = ""
     summaries: Mapping[str, Summary] = field(default_factory=dict)
     observations: Mapping[str, int] = field(default_factory=dict)
     reference_mm: Mapping[str, list[float]] = field(default_factory=dict)
+    blind_spot: str = ""
+
+    def shortfall(self, method: str) -> tuple[float, float]:
+        """What ranks before the error: the shares of parts not picked, and of points dropped.
+
+        So seeing or answering less never wins. A blind spot counts even if no test point is in it.
+        """
+        if (summary := self.summaries.get(method)) is None:
+            return 1, 1
+        unpicked = 0 if summary.picked is None else round(1 - summary.picked, 9)
+        return unpicked, summary.dropped_share + _BLIND_SPOT_SHARE * bool(self.blind_spot)
 
     def cost(self, method: str) -> float:
-        """The mean error; far more if points are unanswered, and more again if infeasible."""
+        """The mean error; far more with a shortfall, and more again if infeasible."""
         summary = self.summaries.get(method)
         if summary is None or not summary.points:
             return _INFEASIBLE_COST
-        return summary.mean + _UNANSWERED_COST * summary.unanswered
+        unpicked, dropped = self.shortfall(method)
+        return summary.mean + _UNPICKED_COST * unpicked + _DROPPED_COST * dropped
 
     def leaves_out(self, method: str) -> bool:
         return method in self.summaries and self.summaries[method].is_left_out
@@ -132,25 +160,44 @@ def _thread_pools() -> Any:
 
 def _outcome(job: Job) -> Outcome:
     cell, area = cell_and_area(load_cell(), job.settings, "impossible settings")
-    scores: dict[str, list[Score]] = {method.name: [] for method in job.methods}
-    references = {}
+    methods = [method for method in job.methods if method.applies_to(cell.board.rig)]
+    if not methods:
+        job.methods[0].refuse_other_target(cell.board.rig)
+    scores: dict[str, list[Score]] = {method.name: [] for method in methods}
+    references, blind_spot, unseen = {}, None, None
     for seed in job.seeds:
         trial = (Trial if cell.board.rig == "off" else BoardTrial)(cell, seed, area=area)
-        if seed == job.seeds[0] and (reason := trial.infeasibility()):
-            return Outcome(reason)
+        if seed == job.seeds[0]:
+            if reason := trial.infeasibility():
+                return Outcome(reason)
+            blind_spot = trial.blind_spot()
         if area != AS_TRAINED and (reason := _tripod_in_the_way(trial)):
             return Outcome(reason)
-        for method in job.methods:
+        picks = Picks(trial.simulation, trial.setups, job.picks) if job.picks else None
+        for method in methods:
             with naming(f"the layout {job.label!r}, with seed {seed}"):
-                scores[method.name] += trial.scores(method, job.direction)
+                scores[method.name] += _scores(trial, method, job.direction, picks)
             if method.is_learner and method.name not in references:
                 points_mm = trial.points_mm(method)
                 if not isinstance(points_mm, str) and len(points_mm):
                     references[method.name] = points_mm[0].tolist()
-        if trial.problem:
-            return Outcome(trial.problem)
-    counts = {method.name: trial.observation_count(method) for method in job.methods}
-    return Outcome("", {name: summarise(each) for name, each in scores.items()}, counts, references)
+        unseen = unseen or trial.problem
+    summaries = {name: summarise(each) for name, each in scores.items()}
+    coverage = summaries[methods[0].name].coverage
+    blind_spot = blind_spot or (unseen if coverage < 1 else None)
+    if blind_spot and not coverage:
+        return Outcome(blind_spot)
+    counts = {method.name: trial.observation_count(method) for method in methods}
+    return Outcome("", summaries, counts, references, blind_spot or "")
+
+
+def _scores(trial: Trial, method: Method, direction: str, picks: Picks | None) -> list[Score]:
+    if picks is None:
+        return trial.scores(method, direction)
+    return [
+        replace(trial.score(skill, setup, direction), picked=picks.share_picked(skill, setup))
+        for setup, skill in enumerate(trial.skills(method))
+    ]
 
 
 def _tripod_in_the_way(trial: Trial) -> str | None:

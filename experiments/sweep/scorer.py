@@ -1,7 +1,7 @@
 """Scoring layouts through the store: only what is not there yet is computed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -28,10 +28,12 @@ class Scorer:
     def job(self, layout: Layout) -> Job:
         sweep = self.sweep
         whole = sweep.defaults | sweep.resolved(sweep.changes(layout.settings))
+        if layout.settings.keys() & {"robot.urdf", "robot.flange"}:
+            with suppress(InputError):  # Settings that clash are the job's to report.
+                whole |= sweep.built(layout.settings)[0].flat()  # The cell is fitted to each arm.
         methods, seeds = tuple(sweep.methods.values()), tuple(sweep.seeds)
-        return Job(
-            whole, methods, sweep.direction, seeds, code_digest(), robot_digest(whole), layout.label
-        )
+        digests = code_digest(), robot_digest(whole)
+        return Job(whole, methods, sweep.direction, seeds, *digests, layout.label, sweep.picks)
 
     def outcomes(self, jobs: Sequence[Job], advance: Callable[[int], None]) -> Iterator[Outcome]:
         """In the order of the jobs. `advance` is told how many more of them are done."""
@@ -59,7 +61,8 @@ class Scorer:
                 yield outcome
 
     def _check_rankable(self, outcome: Outcome) -> None:
-        method, direction = self.sweep.rank_by, self.sweep.direction
+        applying = (name for name in self.sweep.rankers if name in outcome.summaries)
+        method, direction = next(applying, ""), self.sweep.direction
         if outcome.leaves_out(method):
             raise InputError(
                 f"The skill of {method} has no `{FUNCTIONS[direction]}`, so it cannot rank "

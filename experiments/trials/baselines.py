@@ -12,7 +12,6 @@ from psom.experiments.trials.skills import ModelSkill, Pixels, Skill, intersect
 from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.geometry.resection import is_seen, robust_dlt, triangulate
 from psom.rig.recording import Recording
-from psom.sim.arm import Arm
 from psom.sim.simulation import Simulation
 from psom.sim.tripods import Setup, Tripod, TripodGrid
 
@@ -30,7 +29,7 @@ def has_opencv() -> bool:
 
 def noise_floor(simulation: Simulation, setup: Setup) -> Skill:
     """Told the true cameras and the true robot. Only the test point's own noise is left."""
-    return with_true_robot(simulation.cameras(setup), simulation.arm)
+    return with_true_robot(simulation.cameras(setup), simulation)
 
 
 def one_observation_limit(simulation: Simulation, setup: Setup, observations: Recording) -> Skill:
@@ -40,13 +39,13 @@ def one_observation_limit(simulation: Simulation, setup: Setup, observations: Re
     """
     light_mm = simulation.arm.light_mm(observations.position_mm)
     cameras = {}
-    for name, grid in simulation.grids.items():
-        seen = is_seen(observations.pixels[name])
+    for name, pixels in observations.pixels.items():
+        seen = is_seen(pixels)
         if not seen.any():
             raise InputError(f"Camera {name} did not see the reference point.")
         start = np.array(setup.tripods[name].place)
-        cameras[name] = _placed(grid, start, light_mm[seen], observations.pixels[name][seen])
-    return with_true_robot(cameras, simulation.arm)
+        cameras[name] = _placed(simulation.grids[name], start, light_mm[seen], pixels[seen, :2])
+    return with_true_robot(cameras, simulation)
 
 
 def dlt(observations: Recording, joint_map: PSOM | None = None) -> Skill:
@@ -65,14 +64,14 @@ def dlt(observations: Recording, joint_map: PSOM | None = None) -> Skill:
 def pnp(simulation: Simulation, observations: Recording, joint_map: PSOM | None = None) -> Skill:
     """Told the true lenses. OpenCV finds each camera's pose from four points or more."""
     cameras = {}
-    for name, grid in simulation.grids.items():
-        seen = is_seen(observations.pixels[name])
+    for name, pixels in observations.pixels.items():
+        seen = is_seen(pixels)
         if seen.sum() < PNP_POINTS:
             raise InputError(f"PnP needs {PNP_POINTS} points, and camera {name} saw {seen.sum()}.")
-        position_mm, pixels = observations.position_mm[seen], observations.pixels[name][seen]
-        cameras[name] = solve_pnp(grid.lens, position_mm, pixels)
+        lens = simulation.grids[name].lens
+        cameras[name] = solve_pnp(lens, observations.position_mm[seen], pixels[seen, :2])
     return ModelSkill(
-        lambda pixels: intersect(cameras, pixels),
+        lambda pixels: intersect(cameras, pixels, simulation.cell.detection.depth_weight),
         lambda position_mm: _project(cameras, position_mm),
         joint_map,
     )
@@ -82,9 +81,11 @@ def _project(cameras: Mapping[str, Camera], light_mm: Floats) -> Pixels:
     return {name: camera.project(light_mm) for name, camera in cameras.items()}
 
 
-def with_true_robot(cameras: Mapping[str, Camera], arm: Arm) -> Skill:
+def with_true_robot(cameras: Mapping[str, Camera], simulation: Simulation) -> Skill:
+    arm, depth_weight = simulation.arm, simulation.cell.detection.depth_weight
+
     def locate(pixels: Pixels) -> Floats:
-        commanded_mm = light_mm = intersect(cameras, pixels)
+        commanded_mm = light_mm = intersect(cameras, pixels, depth_weight)
         for _ in range(_ROBOT_ERROR_STEPS):
             commanded_mm = commanded_mm + light_mm - arm.light_mm(commanded_mm)
         return commanded_mm
@@ -114,6 +115,7 @@ def solve_pnp(lens: Lens, position_mm: Floats, pixels: Floats) -> Camera:
     """SQPnP now and then returns a wrong pose, so AP3P is tried too. Both are then refined."""
     import cv2
 
+    pixels = np.ascontiguousarray(pixels)
     intrinsics = (lens.matrix, lens.distortion)
     cameras = []
     for solver, count in ((cv2.SOLVEPNP_SQPNP, None), (cv2.SOLVEPNP_AP3P, PNP_POINTS)):

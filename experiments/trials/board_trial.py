@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,18 +10,29 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.experiments.trials.board_methods import HandEye, Refit, Told
 from psom.experiments.trials.methods import Method
-from psom.experiments.trials.scoring import TO_JOINTS, TO_PIXELS, TO_POSITION, Score
+from psom.experiments.trials.placed_cameras import only
+from psom.experiments.trials.scoring import (
+    TO_JOINTS,
+    TO_PIXELS,
+    TO_POSITION,
+    Score,
+    image_coordinates,
+)
 from psom.experiments.trials.skills import Skill
 from psom.experiments.trials.testing_area import AS_TRAINED, TestArea
 from psom.experiments.trials.trial import Trial
+from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
 from psom.rig.recording import Recording
 from psom.rig.updating.adapting import adapt
-from psom.sim.boards import BoardCell
+from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.feasibility import tripod_in_reach
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
+
+if TYPE_CHECKING:
+    from psom.sim.photo.photographer import Photo
 
 _SPARE_POSES = 40
 
@@ -45,6 +56,9 @@ class BoardTrial(Trial):
 
     def infeasibility(self) -> str | None:
         return tripod_in_reach(self.simulation) if self.boards.fixed else None
+
+    def blind_spot(self) -> str | None:
+        return None
 
     def observation_count(self, method: Method) -> int:
         """Of poses."""
@@ -85,21 +99,9 @@ class BoardTrial(Trial):
         return tests
 
     def _next_look(self, label: str, earlier: list[Recording]) -> Recording:
-        """As a user would: if a camera sees under half of the board, another pose is tried."""
-        setup, purpose = self.truths[label], f"look {len(earlier) + 1}"
         advised = self._advised(earlier) if self.cell.board.looks == "advised" else []
-        tried = []
-        for pose in self._after(advised, f"{label}, {purpose}"):
-            rows = self.boards.observe(setup, pose, purpose).replace(frame=len(earlier) + 1)
-            tried.append(rows)
-            if 2 * _fewest_seen(rows) >= len(self.boards.points_mm):
-                break
-        return max(tried, key=_fewest_seen)
-
-    def _after(self, advised: list[Pose], purpose: str) -> Iterator[Pose]:
-        yield from advised
-        spare = self.boards.random_poses(_SPARE_POSES, purpose)
-        yield from (spare[at] for at in range(len(spare)))
+        look = best_look(self.boards, self.truths[label], advised, f"look {len(earlier) + 1}")
+        return look.replace(frame=len(earlier) + 1)
 
     def _advised(self, earlier: list[Recording]) -> list[Pose]:
         """What `hand_eye` advises after these looks, unless it has refused."""
@@ -107,15 +109,13 @@ class BoardTrial(Trial):
         if not isinstance(learner, HandEye):
             return []
         try:
-            model = (
-                adapt(learner.model, Recording.join(earlier), target_untouched=True)
-                if earlier
-                else learner.model
-            )
+            model = learner.model
+            if earlier:
+                looks = only(Recording.join(earlier), model.camera_names)
+                model = adapt(model, looks, target_untouched=True)
         except InputError:
             return []
-        assert model.next_pose is not None
-        return [Pose.from_quaternion(model.next_pose[3:], model.next_pose[:3])]
+        return advised_pose(model)
 
     @cached_property
     def _planned(self) -> Pose:
@@ -126,13 +126,13 @@ class BoardTrial(Trial):
         if direction != TO_PIXELS:
             return super().score(skill, setup, direction)
         rows = self.board_tests[setup]
-        truth = np.hstack(list(rows.pixels.values()))
+        truth = image_coordinates(rows.pixels, rows.cameras)
         detected = np.isfinite(truth.sum(axis=1))
         if isinstance(skill, str):
             return Score(truth, np.full_like(truth, np.nan), detected, refusal=skill)
         project: Any = skill.project
         pixels = project(rows.replace(pixels={}))
-        miss = np.hstack([pixels[name] for name in rows.cameras]) - truth
+        miss = image_coordinates(pixels, rows.cameras) - truth
         return Score(truth, miss, detected, doubted=bool(getattr(skill, "doubts", ())))
 
     def _class_of(self, method: Method) -> Callable[[Recording], Any]:
@@ -147,12 +147,38 @@ class BoardTrial(Trial):
         }
         return classes.get(method.family) or super()._class_of(method)
 
+    def _photograph(self, label: str, camera: str, joints_deg: Floats) -> "Photo":
+        setup = self.truths.get(label) or self.boards.home_setup()
+        return self.boards.photograph(setup, camera, joints_deg)
+
     def _screened(self, rows: Recording) -> Recording:
         """`fit` screens flange poses itself."""
         return rows
 
     def _noted(self, observed: Observed) -> Recording:
         return observed.recording
+
+
+def advised_pose(model: Calibration) -> list[Pose]:
+    """The flange's pose for the next look, if the model advises one."""
+    advice = model.next_pose
+    return [] if advice is None else [Pose.from_quaternion(advice[3:], advice[:3])]
+
+
+def best_look(boards: BoardCell, setup: BoardSetup, advised: list[Pose], purpose: str) -> Recording:
+    """As a user would: if a camera sees under half of the board, another pose is tried."""
+
+    def poses() -> Iterator[Pose]:
+        yield from (pose for pose in advised if boards.can_take(pose[None])[0])
+        spare = boards.random_poses(_SPARE_POSES, f"{setup.label}, {purpose}")
+        yield from (spare[at] for at in range(len(spare)))
+
+    tried = []
+    for pose in poses():
+        tried.append(boards.observe(setup, pose, purpose))
+        if 2 * _fewest_seen(tried[-1]) >= len(boards.points_mm):
+            break
+    return max(tried, key=_fewest_seen)
 
 
 def _fewest_seen(rows: Recording) -> int:

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.core.metrics import confidence_interval, nrms
 from psom.core.psom import PSOM
-from psom.experiments.trials.skills import PsomSkill, Skill
-from psom.rig.geometry.resection import is_seen
+from psom.experiments.trials.placed_cameras import VIEWS_TO_LOCATE
+from psom.experiments.trials.skills import Pixels, PsomSkill, Skill
 from psom.rig.recording import Recording
 from psom.sim.arm import Arm
 
@@ -30,6 +31,7 @@ class Score:
         detected: (N,) whether the cameras saw enough of the point to ask for it.
         refusal: why the method gave no skill, or "".
         doubted: whether the method warned against its own result.
+        picked: the share of parts that were picked, if any was tried.
     """
 
     truth: Floats
@@ -37,8 +39,9 @@ class Score:
     detected: Flags
     refusal: str = ""
     doubted: bool = False
+    picked: float | None = None
 
-    @property
+    @cached_property
     def errors(self) -> Floats:
         """The Euclidean errors of the points that were not dropped."""
         errors = np.linalg.norm(self.miss, axis=1)
@@ -58,11 +61,13 @@ def score(
     Positions are compared with the commanded ones and pixels with the detected ones, as on a real
     robot. Joints are judged by where they really put the light.
     """
-    views = np.sum([is_seen(pixels) for pixels in test.pixels.values()], axis=0)
-    detected = views >= (len(test.cameras) if direction == TO_PIXELS else 2)
     if direction == TO_PIXELS:
-        truth = np.hstack(list(test.pixels.values()))
+        truth = image_coordinates(test.pixels, test.cameras)
+        detected = np.isfinite(truth.sum(axis=1))
     else:
+        # A depth is as good as a second view.
+        views = sum(np.isfinite(pixels[:, 1:]).sum(axis=1) for pixels in test.pixels.values())
+        detected = np.greater_equal(views, VIEWS_TO_LOCATE)
         truth = arm.light_mm(test.position_mm) if direction == TO_JOINTS else test.position_mm
     if isinstance(model, str):
         return Score(truth, np.full_like(truth, np.nan), detected, refusal=model)
@@ -71,12 +76,16 @@ def score(
     return Score(truth, _estimate(skill, test, arm, direction) - truth, detected, doubted=doubted)
 
 
+def image_coordinates(pixels: Pixels, cameras: Sequence[str]) -> Floats:
+    """(N, 2 * cameras), without any depths."""
+    return np.hstack([pixels[name][:, :2] for name in cameras])
+
+
 def _estimate(skill: Skill, test: Recording, arm: Arm, direction: str) -> Floats:
     if direction == TO_POSITION:
         return skill.locate(test.pixels)
     if direction == TO_PIXELS:
-        pixels = skill.project(test.position_mm)
-        return np.hstack([pixels[name] for name in test.cameras])
+        return image_coordinates(skill.project(test.position_mm), test.cameras)
     joints_deg = skill.joints(test.pixels)
     if joints_deg is None:
         return arm.light_mm(skill.locate(test.pixels))
@@ -88,15 +97,20 @@ class Summary:
     """Scores pooled over set-ups. Figures are NaN where nothing was answered.
 
     Attributes:
+        p95: the error that 95% of the scored points stay within.
+        coverage: the share of the test points that enough cameras saw.
         ci_low, ci_high: the 95% interval of the mean, over set-ups.
         points, dropped: how many test points were scored, and how many were not.
         unanswered: the dropped points that the cameras did see, so that the method is to blame.
         axes: the mean absolute error of each component.
         refused, doubted: numbers of set-ups.
-        setup_means: the mean error of each set-up, for paired comparisons.
+        picked: the share of parts that were picked, if any was tried.
+        setup_means to setup_picked: the same figures for each set-up.
     """
 
     mean: float
+    p95: float
+    coverage: float
     nrms: float
     ci_low: float
     ci_high: float
@@ -107,7 +121,16 @@ class Summary:
     refused: int
     doubted: int
     first_refusal: str
+    picked: float | None
     setup_means: tuple[float, ...]
+    setup_p95s: tuple[float, ...]
+    setup_coverages: tuple[float, ...]
+    setup_points: tuple[int, ...]
+    setup_picked: tuple[float | None, ...]
+
+    @property
+    def dropped_share(self) -> float:
+        return self.dropped / (self.points + self.dropped)
 
     @property
     def is_left_out(self) -> bool:
@@ -123,9 +146,12 @@ def summarise(scores: Sequence[Score]) -> Summary:
     setup_means = np.array([each.mean for each in scores])
     answered = setup_means[np.isfinite(setup_means)]
     refusals = [each.refusal for each in scores if each.refusal]
+    picked = [each.picked for each in scores if each.picked is not None]
     low, high = confidence_interval(answered)
     return Summary(
         mean=float(answered.mean()) if kept.any() else np.nan,
+        p95=_p95(np.concatenate([each.errors for each in scores])),
+        coverage=float(detected.mean()),
         nrms=nrms(truth + miss[kept], truth) if kept.sum() > 1 else np.nan,
         ci_low=float(np.maximum(low, 0)),
         ci_high=high,
@@ -136,5 +162,16 @@ def summarise(scores: Sequence[Score]) -> Summary:
         refused=len(refusals),
         doubted=sum(each.doubted for each in scores),
         first_refusal=refusals[0] if refusals else "",
+        picked=float(np.mean(picked)) if picked else None,
         setup_means=tuple(setup_means.tolist()),
+        setup_p95s=tuple(_p95(each.errors) for each in scores),
+        setup_coverages=tuple(float(each.detected.mean()) for each in scores),
+        setup_points=tuple(len(each.errors) for each in scores),
+        setup_picked=tuple(each.picked for each in scores),
     )
+
+
+def _p95(errors: Floats) -> float:
+    """As `np.percentile`, which takes ten times as long."""
+    count = len(errors)
+    return float(np.interp(0.95 * (count - 1), range(count), np.sort(errors))) if count else np.nan

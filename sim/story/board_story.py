@@ -18,13 +18,13 @@ from psom.rig.recording import Recording
 from psom.sim.arm import Arm
 from psom.sim.boards import BoardCell, BoardSetup
 from psom.sim.kinematics import UnreachableError
+from psom.sim.scene import eased
 from psom.sim.simulation import Simulation
 from psom.sim.story.board_learner import BoardLearner
-from psom.sim.story.stage import Script, Stage, eased
+from psom.sim.story.stage import BUMP_DEG, Script, Stage
 from psom.sim.story.terms import TRACE_S, Action, Belief, Moment, Tableau, is_hit
 from psom.sim.tripods import Setup, Tripod
 
-KNOCK_DEG, KNOCK_MM = 2.0, 15.0
 FRAMES_PER_S = 3  # Of the tracker: slow enough for an audience to see it notice, and then repair.
 
 _INVESTMENT_S, _CARRY_S, _EXPOSURE_S = 5.0, 1.2, 0.8
@@ -64,9 +64,7 @@ class BoardStory(Stage):
     def __init__(self, simulation: Simulation) -> None:
         super().__init__(simulation)
         # Corners are needed in every frame, so they are projected and not searched for.
-        cell = simulation.cell.with_overrides(
-            {"board.rig": "fixed", "detection.source": "analytic"}
-        )
+        cell = simulation.cell.with_projected_board()
         self.boards = boards = BoardCell(Simulation(cell, simulation.seed))
         self._mounts, self._poses = boards.home_setup(), boards.planned_poses()
         self.recording = boards.observe(self._mounts, self._poses, "investment")
@@ -91,7 +89,9 @@ class BoardStory(Stage):
         return {
             "t": Action("New target", self.random_target),
             "m": Action("Set down", lambda: self.set_down(camera)),
-            "b": Action(f"Knock {KNOCK_DEG:g}°", lambda: self.bump(camera)),
+            "b": Action(
+                f"Knock {self.simulation.cell.pick.knock_deg:g}°", lambda: self.bump(camera)
+            ),
             "o": Action("Look", self.look, self.step == BoardStep.SET_DOWN),
             "i": Action("Replay step 1", self.replay_investment),
             "w": Action("Work", lambda: self.work(not self._working), self._working),
@@ -113,16 +113,19 @@ class BoardStory(Stage):
         if self.observing_mm is not None:
             return "The arm shows the board once, at the pose that the robot expects most from."
         if self.step == BoardStep.INVEST:
-            return "The arm reaches for the target by the cameras' pixels alone. Now drag a tripod."
+            return self._prompting(
+                "The arm reaches for the target by the cameras' pixels alone.", "Now drag a tripod."
+            )
         if self.step == BoardStep.SET_DOWN:
-            return (
+            return self._prompting(
                 "The camera stands anywhere, and nobody has aimed it. The learned map (orange) no "
-                "longer fits. Press O to look."
+                "longer fits.",
+                "Press O to look.",
             )
         if self.step != BoardStep.LOOK:
-            return "The robot rests, and so does the tracker. Press W to go on."
+            return self._prompting("The robot rests, and so does the tracker.", "Press W to go on.")
         if self.doubts:
-            return "The robot has doubts. Press O for another look."
+            return self._prompting("The robot has doubts.", "Press O for another look.")
         if len(self._looked) > 1:
             return f"The map now rests on {len(self._looked)} looks at the board."
         return "One look at the board places the camera, and the arm hits again."
@@ -140,7 +143,9 @@ class BoardStory(Stage):
             return "A camera has moved. The tracker has not noticed yet."
         if self.step == BoardStep.KNOCK and self.setup == self._known:
             return "Repaired during the work: no stop, no special pose, and nobody told the robot."
-        return "The robot works, and a tracker checks the cameras against the board. Knock one: B."
+        return self._prompting(
+            "The robot works, and a tracker checks the cameras against the board.", "Knock one: B."
+        )
 
     @property
     def is_investing(self) -> bool:
@@ -197,12 +202,8 @@ class BoardStory(Stage):
         self._script = self._carry(camera, start, end)
 
     def bump(self, camera: str) -> None:
-        """Turn a camera and shove its tripod, each in a random direction."""
-        turn_deg, shove = self._random.uniform(0, (360, 2 * np.pi))
-        grid, setup = self.simulation.grids[camera], self.setup.bumped(camera, KNOCK_DEG, turn_deg)
-        shove_mm = KNOCK_MM * np.array([np.cos(shove), np.sin(shove), 0])
-        place = grid.place_of(grid.centre_mm(setup.tripods[camera].place) + shove_mm)
-        self._disturb(setup.changed(camera, place=tuple(place.tolist())), "knocked")
+        size = self.simulation.cell.pick.knock_deg, self.simulation.cell.pick.knock_mm
+        self._disturb(self.simulation.knocked(self.setup, camera, *size, self._random), "knocked")
 
     def look(self) -> None:
         self.work(False)
@@ -235,7 +236,7 @@ class BoardStory(Stage):
 
     def _rehearse(self) -> None:
         """Load the tracker's compiled code now, so that the story does not stall at the knock."""
-        knocked = self.setup.bumped(self.simulation.camera_names[0], KNOCK_DEG)
+        knocked = self.setup.bumped(self.simulation.camera_names[0], BUMP_DEG)
         self.setup, self._goal_deg = knocked, self.boards.joints_deg(self._poses[:1])[0]
         self.scene.pose(self._goal_deg)
         self.learner.start_tracking()
@@ -273,7 +274,7 @@ class BoardStory(Stage):
     def _knock_at_work(self, camera: str) -> Script:
         if not self._working:
             self.work(True)
-            yield from (None for _ in self._during(_BEFORE_KNOCK_S))
+            yield from self._pause(_BEFORE_KNOCK_S)
         self.bump(camera)
 
     def _look(self) -> Script:
@@ -288,7 +289,7 @@ class BoardStory(Stage):
             self.recorded_px = _corners_of(rows, len(poses) + 1)
             enough = len(self.boards.points_mm) / 2
             blind = [n for n in needed if is_seen(self.recorded_px[n]).sum() < enough]
-            yield from (None for _ in self._during(_EXPOSURE_S))
+            yield from self._pause(_EXPOSURE_S)
             poses += [pose] if not blind or blind != needed else []
             if blind != self._blind or not blind:
                 choices = self._poses_facing(blind[0]) if blind else []
@@ -372,7 +373,7 @@ class BoardStory(Stage):
             found = locate(self.learner.untracked, self._target.pixels(self.setup))
             if (joints_deg := self._joints_for(found)) is not None:
                 untracked_mm = self._miss_at_mm(joints_deg)
-        status = "off" if tracker is None else tracker.last.status
+        status = tracker.last.status if tracker else "idle" if self.tracks else "off"
         self.trace.append(
             Moment(self._now_s, self._miss_at_mm(self._aim_deg), untracked_mm, status)
         )

@@ -3,8 +3,6 @@
 from psom.sim.imaging import Lighting
 from psom.sim.sections import CAMERA_NAMES
 
-Colour = tuple[int, int, int]
-
 BACKDROP = (22, 26, 33)
 CARD = (38, 44, 55)
 FLOOR = ((48, 55, 67), (54, 62, 75))
@@ -17,6 +15,7 @@ LEARNED = (240, 170, 20)
 TARGET = (30, 205, 150)
 MISS = (255, 110, 60)
 PAPER, INK, MARKER = (244, 244, 240), (16, 16, 18), (120, 120, 124)
+GRIPPER, TABLE, PART = (70, 130, 190), (170, 140, 100), (225, 60, 50)
 LIGHT = (255, 245, 130)
 CAMERAS = dict(
     zip(
