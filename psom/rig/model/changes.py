@@ -125,6 +125,8 @@ def step_covariance(pivot2cam: Pose, change: Change) -> Floats | None:
     """Of a camera's pose. After a move larger than a knock, the earlier pose tells nothing."""
     if change.turn_rad > KNOCKED.turn_rad:
         return None
+    if change is SHIFTED:  # Few looks tell it from a knock, which its narrow turn would bias.
+        change = KNOCKED
     moves = per_move_of(pivot2cam) * change.sd
     return moves @ moves.T
 
