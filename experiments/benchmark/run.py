@@ -8,7 +8,7 @@ from psom.experiments.benchmark.timing import Measurement
 
 AREAS = (
     "core", "locating", "shapes", "kinematics", "light", "boards", "bags", "learners",
-    "hand_eye", "tracking", "room", "commands", "experiments", "picking", "window",
+    "hand_eye", "arm", "tracking", "room", "commands", "experiments", "picking", "window",
 )  # fmt: skip
 
 

@@ -41,11 +41,11 @@ _SLIDE_MM_PER_DEG = 5.0  # for the zero of a joint that slides
 
 
 class Observer(NamedTuple):
-    """A camera, its photographs, and which links they show. A tool may hide the last ones."""
+    """A camera, its photographs, and the links that they do not show, as behind a tool."""
 
     sensor: CameraSensor
     views: ArmViews
-    shown_links: Flags
+    hidden_links: Flags
 
     def base2cam(self, values: Values) -> Pose:
         return self.sensor.mount2cam(values)
@@ -150,7 +150,7 @@ class _Contour:
         count = min(_POINTS // views.size, _MOST_IN_A_VIEW)
         outline = outline_of(arm, views, contours_of(arm, views, base2cam, count, 1.0), base2cam)
         order = np.lexsort([np.arctan2(*outline.normals.T), outline.links, outline.views])
-        order = order[observer.shown_links[outline.links[order]]]
+        order = order[~observer.hidden_links[outline.links[order]]]
         order = order[: len(order) - len(order) % _RUN].reshape(-1, _RUN)
         order = order[outline.views[order[:, 0]] == outline.views[order[:, -1]]]
         matches = matches_of(views, outline, base2cam, reach_px).picked(order)

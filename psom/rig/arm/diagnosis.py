@@ -1,9 +1,10 @@
 """Why an arm was not found where its joints put it, and what to doubt of one that was."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from psom.arrays import Floats
 from psom.rig.arm.kinematics import misreadings
 from psom.rig.arm.search import Found, found_anywhere, found_near
 from psom.rig.arm.support import Support
@@ -11,11 +12,12 @@ from psom.rig.arm.views import ArmViews
 from psom.rig.findings import Code, Finding, RefusalError
 from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.poses import Pose
-from psom.rig.thresholds import ALIKE, RIVAL_SUPPORT, SUPPORTED
+from psom.rig.thresholds import ALIKE, RIVAL_SUPPORT, SIGNIFICANT_SIGMAS, SUPPORTED
 from psom.wording import counted, listed
 
-_JUDGED_VIEWS = 4
-_NOTABLE_LINK = 0.05  # of the contour
+_JUDGED_VIEWS = 3
+_OTHER_LENS = np.array([0.03, 0.2])  # errors of a focal length and of k1 that no calibration leaves
+_BY_THE_ENDS = 0.45  # of support; one small link finds some on any clutter
 
 
 def refuse_misread(
@@ -23,26 +25,30 @@ def refuse_misread(
 ) -> None:
     """Raises a RefusalError if the arm fits clearly better once a mistake is undone."""
     support = found.support
-    if support.is_found and (support.link_shares[~support.shown_links] < _NOTABLE_LINK).all():
+    if support.is_flawless:
         return
+    # If all images show the first links where they should be, the camera is right.
+    is_placed = support.is_found and len(support.fitting_views) == views.size
+    is_placed = is_placed and not support.hidden_links[:-3].any()
     tried = []
     for code, text, mended in _mended(views):
-        if support.is_found:  # Its first links are right, and so is the camera.
-            few = mended.most_different(arm, _JUDGED_VIEWS)
+        few = mended.most_different(arm, _JUDGED_VIEWS)
+        if is_placed:
             own = Support.of(arm, few, found.base2cam)
         elif near is not None:
-            own = found_near(arm, mended, near, far=False).support
+            own = found_near(arm, few, near, far=False).support
         else:
-            own = found_anywhere(arm, mended.most_different(arm, _JUDGED_VIEWS), False).support
-        if own.is_found and own.share > ALIKE * support.share:
-            tried.append((own.share, code, text))
-            if not support.is_found and own.shown_links[:-2].all():
+            own = found_anywhere(arm, few, thorough=False).support
+        is_whole = own.by_view.min() > SUPPORTED and not own.hidden_links[2:-2].any()
+        if is_whole and own.whole > ALIKE * support.whole:
+            tried.append((own.whole, code, text))
+            if not is_placed:
                 break
     for share, code, text in sorted(tried)[-1:]:
         raise RefusalError(
             code,
             f"{source}: in the images of {name!r}, the arm's outline has a support of "
-            f"{max(support.share, 0):.0%}. It has {share:.0%} if {text}.",
+            f"{max(support.whole, 0):.0%}. It has {share:.0%} if {text}.",
         )
 
 
@@ -69,7 +75,7 @@ def not_found(name: str, views: ArmViews, support: Support) -> str:
 
 
 def about_the_views(
-    name: str, views: ArmViews, found: Found
+    name: str, views: ArmViews, found: Found, room_agrees: bool | None = None
 ) -> tuple[list[Finding], list[Finding]]:
     """Notes and doubts on an arm that was found."""
     notes, doubts, support = [], [], found.support
@@ -81,6 +87,20 @@ def about_the_views(
         else:
             text += f" That includes the last image, so {name!r} may have moved. Take a few more."
             doubts.append(Finding(Code.MOVED_LATE, text, [name]))
+    if stray_links := support.stray_end:
+        text = (
+            f"In the images of {name!r}, the arm fits only up to joint {stray_links[0]}. That "
+            "joint may have another zero or sign than in the URDF, or the URDF is another robot's. "
+            "If the rest is just hidden, take images that show it."
+        )
+        doubts.append(Finding(Code.JOINTS, text, [name]))
+    is_clear = room_agrees or (support.is_flawless and support.share > _BY_THE_ENDS)
+    if views.joints_deg is None and not is_clear:
+        text = (
+            f"The base and the last link alone show too little to vouch for {name!r}. Add the "
+            "joints to the table, so that the whole arm counts."
+        )
+        doubts.append(Finding(Code.UNCHECKED, text, [name]))
     if found.rival > RIVAL_SUPPORT * support.share:
         text = (
             f"The arm fits the images of {name!r} about as well from another place. Take more, "
@@ -88,3 +108,15 @@ def about_the_views(
         )
         doubts.append(Finding(Code.AMBIGUOUS, text, [name]))
     return notes, doubts
+
+
+def wrong_lenses(errors: Mapping[str, tuple[Floats, Floats]]) -> Iterator[Finding]:
+    """From the errors of each focal length and k1, with their standard deviations."""
+    for name, (offsets, sd) in errors.items():
+        if (np.abs(offsets) > np.maximum(SIGNIFICANT_SIGMAS * sd, _OTHER_LENS)).any():
+            yield Finding(
+                Code.WRONG_LENS,
+                f"The images of {name!r} contradict its lens: they fit a focal length that differs "
+                f"by {offsets[0]:+.1%}, and a k1 that differs by {offsets[1]:+.2f}. Give the lens "
+                "of these very images, with its distortion, or record a board.",
+            )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from psom.arrays import Floats, Integers
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike
+from psom.rig.arm.kinematics import RADIANS_DEG
 from psom.rig.arm.views import ArmViews, most_different
 from psom.rig.detection.frames import images_at
 from psom.rig.detection.images import posed_frames
@@ -33,6 +34,7 @@ from psom.wording import counted
 Images = Mapping[str, PathLike | Sequence[NDArray[Any]]]
 
 _SLOWEST_SHARE = 0.3  # of a moving robot's frames, among which the views are chosen
+_ROWS_AT_ONCE = 20_000
 _AT_REST_MM_S = 2.0
 
 
@@ -65,6 +67,15 @@ def arm_rows(arm: Arm, recording: Recording) -> Recording:
             f"{rows.source} has {counted(count, 'joint')}, and the URDF's arm has "
             f"{arm.joint_count}. Is it another robot's URDF?",
         )
+    if (
+        np.nanmax(np.abs(joints_deg), initial=0) < RADIANS_DEG
+        and np.nanmax(np.ptp(joints_deg, axis=0), initial=0) > 0.1
+    ):
+        raise RefusalError(
+            Code.JOINTS,
+            f"{rows.source}: no joint passes {RADIANS_DEG:.0f}°, so the joints seem to be in "
+            "radians. Name their columns q1_rad, q2_rad and so on.",
+        )
     if count > arm.joint_count:
         note(f"{rows.source}: only the first {arm.joint_count} joints are the URDF's arm's.")
     rows = rows.replace(joints_deg=joints_deg[:, : arm.joint_count])
@@ -73,11 +84,13 @@ def arm_rows(arm: Arm, recording: Recording) -> Recording:
 
 def with_flange_of_joints(arm: Arm, rows: Recording) -> Recording:
     assert rows.joints_deg is not None
-    flange2base = arm.flange2base(np.nan_to_num(rows.joints_deg))
-    blank = 0 * rows.joints_deg.sum(axis=1, keepdims=True)
-    return rows.replace(
-        position_mm=flange2base.translation_mm + blank, orientation=flange2base.quaternion + blank
-    )
+    poses = np.empty((len(rows), 7))
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        block = slice(first, first + _ROWS_AT_ONCE)
+        flange2base = arm.flange2base(np.nan_to_num(rows.joints_deg[block]))
+        poses[block] = np.hstack([flange2base.translation_mm, flange2base.quaternion])
+    poses[np.isnan(rows.joints_deg).any(axis=1)] = np.nan
+    return rows.replace(position_mm=poses[:, :3], orientation=poses[:, 3:])
 
 
 def views_of(

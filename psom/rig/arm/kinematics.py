@@ -20,6 +20,8 @@ from psom.rig.solver.robust import lengths_of, median
 from psom.rig.thresholds import MOST_KEPT_POSES, SAME_ARM_MM, WRONG
 from psom.wording import length_text, listed
 
+RADIANS_DEG = 7.0  # Joints in radians stay within this, and a working arm's degrees do not.
+
 _LEVER_MM = 200.0  # at which a turn of the flange counts as a shift
 _FEWEST_FOR_ANY_BASE = 4  # poses; three fit some base and some tool nearly always
 _QUARTER_TURNS = Pose(exp(np.radians([0, 180, 90, 270])[:, None] * [0, 0, 1]), np.zeros((4, 3)))
@@ -42,12 +44,16 @@ def misreadings(joints_deg: Floats) -> Iterator[Misreading]:
     """The likeliest first."""
     count = joints_deg.shape[1]
     same = np.eye(count)
-    if np.abs(joints_deg).max() < 2.1 * np.pi:
+    if np.abs(joints_deg).max() < RADIANS_DEG:
         text = "the joints are in radians. Name their columns q1_rad, q2_rad and so on"
         yield Misreading(text, np.degrees(same))
     if np.abs(joints_deg).max() > 800:
         text = "the joints are in degrees. Name their columns q1_deg, q2_deg and so on"
         yield Misreading(text, np.radians(same))
+    for signs in sorted(product((1, -1), repeat=min(count, 7)), key=sum, reverse=True)[1:]:
+        wrong = [str(joint) for joint, sign in enumerate(signs, 1) if sign < 0]
+        text = f"the sign of joint{'s' * (len(wrong) > 1)} {listed(wrong)} is reversed"
+        yield Misreading(text, np.diag([*signs, *[1] * (count - len(signs))]), 0, len(wrong) == 1)
     order = "List the joints from the base outwards, as the URDF's chain has them"
     for one, other in combinations(range(count), 2):
         swapped = same.copy()
@@ -57,10 +63,6 @@ def misreadings(joints_deg: Floats) -> Iterator[Misreading]:
         yield Misreading(text, swapped, is_common=other - one == 1 or (one, other) == (0, 2))
     yield Misreading(f"the joints are in reverse order. {order}", same[::-1])
     yield Misreading(f"the first joint is listed last. {order}", np.roll(same, 1, axis=1))
-    for signs in sorted(product((1, -1), repeat=min(count, 7)), key=sum, reverse=True)[1:]:
-        wrong = [str(joint) for joint, sign in enumerate(signs, 1) if sign < 0]
-        text = f"the sign of joint{'s' * (len(wrong) > 1)} {listed(wrong)} is reversed"
-        yield Misreading(text, np.diag([*signs, *[1] * (count - len(signs))]), 0, len(wrong) == 1)
     for sign in (1, -1) if count > 2 else ():
         text = f"joint 3 is coupled to joint 2, as on a FANUC. Write q3 {'+-'[sign < 0]} q2 for q3"
         yield Misreading(text, same + sign * np.outer(same[1], same[2]), is_common=False)

@@ -22,9 +22,10 @@ from psom.rig.solver.least_squares import solve
 from psom.rig.solver.robust import chance_limit, lengths_of, loss
 
 _SAME_PX = 1.5  # between two sightings of a corner that stood still
-_NEARNESS = 0.4, 0.25  # the arm's distance over a landmark's: the usual, and its spread
+_NEARNESS = 0.4, 0.25  # the arm's distance over a landmark's: the usual; the spread of each and all
 _NOISE_PX = 1.5  # of a landmark; wider than its scatter, as the lens errs alike for its neighbours
 _PULLED = 3  # of the pose's six directions are set by the room
+_LEAST_BASELINE = 0.005  # of the camera's distance
 _WIDENINGS = 8.0, 3.0, 1.0
 _FEWEST, _RECOGNISED = 30, 0.4  # landmarks that are seen again, and their share
 _FITTING = 1 / 3  # of those; a shelf or a pallet may have been moved
@@ -62,17 +63,21 @@ def with_the_room(
     blocks = {
         POSE: Block(by_the_arm.pivot2cam),
         "nearness": Block(np.zeros((len(seen), 1)), np.array(_NEARNESS[1:]), local=True),
+        "common": Block.zero(np.array(_NEARNESS[1:])),
     }
     pixels = scale * features.pixels[seen]
     sighted = landmarks.centre_mm - pivot_mm, landmarks.directions[known], pixels
+    apart = lengths_of(by_the_arm.pivot2cam.apply(sighted[0])) / lengths_of(sighted[0])
+    baseline = float(np.hypot(apart, _LEAST_BASELINE))
     for widening in _WIDENINGS:
-        term = _Sighted(Optics(photographs.lens), *sighted, widening * scale * _NOISE_PX)
+        term = _Sighted(Optics(photographs.lens), *sighted, baseline, widening * scale * _NOISE_PX)
         posterior = solve(blocks, [term, by_the_arm], most_steps=3)
         blocks = dict(posterior.blocks)
     of_the_room, of_the_arm = (each.costs for each in posterior.linearisations)
     agrees = np.mean(of_the_room < 1) > _FITTING and of_the_arm.sum() < chance_limit(6)
     # Where the two pull apart, one of them is less sure than it seems (Birge, 1932).
-    covariance = posterior.factor @ posterior.factor.T * max(of_the_arm.sum() / _PULLED, 1.0)
+    factor = posterior.factor[posterior.columns[POSE]]
+    covariance = factor @ factor.T * max(of_the_arm.sum() / _PULLED, 1.0)
     return WithTheRoom(posterior.values[POSE], covariance, bool(agrees))
 
 
@@ -82,27 +87,40 @@ def _rays(lens: Lens, pixels: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _Sighted:
-    """Landmarks that lay in these `directions` from `centre_mm`, which counts from the pivot."""
+    """Landmarks that lay in these `directions` from `centre_mm`, which counts from the pivot.
+
+    `baseline` is about how far the camera is from there, over its distance from the pivot.
+    """
 
     optics: Optics
     centre_mm: Floats
     directions: Floats
     pixels: Floats
+    baseline: float
     noise_px: float
 
     def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
         pose, distance_mm = values[POSE], np.linalg.norm(self.centre_mm)
-        nearness = (_NEARNESS[0] + values["nearness"]) / distance_mm
-        baseline_mm = pose.apply(self.centre_mm)
-        rays = self.directions @ pose.rotation.T + nearness * baseline_mm
+        baseline = pose.apply(self.centre_mm) / distance_mm
+        length = np.hypot(lengths_of(baseline), _LEAST_BASELINE)
+        # Each one's own parallax does not grow with the baseline, or the fit would lengthen that.
+        common, own = _NEARNESS[0] + values["common"], values["nearness"] * self.baseline / length
+        rays = self.directions @ pose.rotation.T + (common + own) * baseline
         image = self.optics.image(Pose.shift(np.zeros((1, 3))), rays)
         residuals = (self.pixels - image.readings[0]) / self.noise_px
         costs, weights = loss(np.vecdot(residuals, residuals), sigmas=1.5)
         roots = np.sqrt(weights)[:, None]
         per_ray = image.per_local[0] * roots[..., None] / self.noise_px
-        per_turn = -per_ray @ skew(rays - nearness * pose.translation_mm)
+        along = per_ray @ baseline[:, None]
+        per_shift = (common + own[..., None]) * per_ray - own[
+            ..., None
+        ] * along * baseline / length**2
+        per_shift /= distance_mm
+        per_turn = -per_ray @ skew(self.directions @ pose.rotation.T)
+        per_turn -= per_shift @ skew(pose.rotation @ self.centre_mm)
         jacobians = {
-            POSE: np.concatenate([per_turn, per_ray * nearness[..., None]], axis=2),
-            "nearness": per_ray @ baseline_mm[:, None] / distance_mm,
+            POSE: np.concatenate([per_turn, per_shift], axis=2),
+            "nearness": along * self.baseline / length,
+            "common": along,
         }
         return Linearisation(costs, [Rows(residuals * roots, jacobians)])

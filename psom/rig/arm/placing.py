@@ -1,6 +1,6 @@
 """Cameras placed by an arm, with their covariance, and their misses in held-out views."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +16,13 @@ from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.poses import Pose
 from psom.rig.model.priors import given_optics_sd
 from psom.rig.model.sensors import CameraSensor
-from psom.rig.solver.blocks import Block, Gaussian, Unknowns, Values
-from psom.rig.solver.least_squares import Posterior
+from psom.rig.solver.blocks import Block, Gaussian, Scale, Unknowns, Values
+from psom.rig.solver.least_squares import Posterior, solve
+from psom.rig.solver.robust import lengths_of
 
 # Edges are matched by their nearness to the fit, which hides about half of its real error.
 TOO_SURE = 2.0
+_ANY_LENS_SD, _LENS_STEPS = np.array([0.1, 0, 0, 0, 0.3, 0, 0, 0, 0, 0, 0]), 4
 _HALF = Stage(6, (2.0, 1.0), 1000)
 _REACH_PX, _WIDTHS_PX, _POINTS = 6, (2.0, 1.5, 1.0, 1.0), 300
 
@@ -46,11 +48,15 @@ class Sighted(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """`belief` is about each camera's pose and any lag, and about any lens that was not `held`."""
+    """`belief` is about each camera's pose and any lag, and about any lens that was not `held`.
+
+    `lens_errors` are what the images would change its focal length and k1 by, with their sd.
+    """
 
     arm: Arm
     belief: Gaussian
     sighted: dict[str, Sighted]
+    lens_errors: dict[str, tuple[Floats, Floats]]
 
 
 def placed(
@@ -63,7 +69,7 @@ def placed(
     observers, unknowns = {}, of_the_arm
     for name, (sensor, views, found) in cameras.items():
         used = views.picked(found.support.fitting_views)
-        observers[name] = Observer(sensor, used, found.support.shown_links)
+        observers[name] = Observer(sensor, used, found.support.hidden_links)
         pose = Block(found.base2cam @ Pose.shift(sensor.pivot_mm))
         unknowns |= Unknowns({sensor.names.pose: pose})
     arm, posterior = adjusted(arm, observers, unknowns, held)
@@ -74,7 +80,9 @@ def placed(
         sighted[name] = Sighted(arm, views, base2cam, Support.of(arm, views, base2cam))
     lenses = {s.names.optics: given_optics_sd(s) for s in sensors if s.names.optics not in held}
     kept = [key for s in sensors for key in (s.names.pose, s.names.lag)]
-    return Placed(arm, _considering(posterior, lenses).marginal([*kept, *lenses]), sighted)
+    belief = _considering(posterior, lenses).marginal([*kept, *lenses])
+    given = [each for each in sensors if each.names.optics in lenses]
+    return Placed(arm, belief, sighted, _lens_errors(posterior, given))
 
 
 def _considering(posterior: Posterior, lenses: Mapping[str, Floats]) -> Gaussian:
@@ -92,6 +100,22 @@ def _considering(posterior: Posterior, lenses: Mapping[str, Floats]) -> Gaussian
         covariance -= following @ fitted @ following.T
         covariance = TOO_SURE**2 * covariance + following @ following.T
     return Gaussian(means, covariance)
+
+
+def _lens_errors(
+    posterior: Posterior, sensors: Sequence[CameraSensor]
+) -> dict[str, tuple[Floats, Floats]]:
+    """Perspective shows a focal length only to a percent or two, but that reveals another lens."""
+    if not sensors:
+        return {}
+    wide = {each.names.optics: Block.zero(_ANY_LENS_SD) for each in sensors}
+    scales = {name: Scale.fixed(each.value) for name, each in posterior.scales.items()}
+    free = solve({**posterior.blocks, **wide}, posterior.terms, scales, posterior.held, _LENS_STEPS)
+    shown, errors = np.flatnonzero(_ANY_LENS_SD), {}
+    for name, optics in ((each.name, each.names.optics) for each in sensors):
+        sd = TOO_SURE * lengths_of(free.factor[free.columns[optics]])
+        errors[name] = free.values[optics][shown], sd[shown]
+    return errors
 
 
 def held_out_px(sighted: Sighted, pivot_mm: Floats) -> Floats:

@@ -19,7 +19,7 @@ from psom.rig.solver.blocks import Term
 from psom.rig.solver.robust import lengths_of
 
 _SEARCHED_VIEWS = 5
-_ROUGH_POSES = 12, 48  # at the first try, and in all
+_QUICK, _FIRST, _ALL = 4, 12, 48  # rough poses: for a quick search, at the first try, and in all
 # Each grid, how many poses it gives for one, and how many of them all are kept.
 _Scans = tuple[tuple[Grid, int, int], ...]
 _WIDE: _Scans = (Grid(24, 2, 3, 3), 2, 6), (Grid(48, 2, 2, 2), 1, 4)
@@ -45,10 +45,10 @@ def found_anywhere(arm: Arm, views: ArmViews, thorough: bool = True) -> Found:
     few = views.most_different(arm, _SEARCHED_VIEWS)
     silhouettes = Silhouettes.of(few.known_part(arm), few.link2base(arm))
     scanner = Scanner(arm, few, silhouettes.pivot_mm, silhouettes.radius_mm)
-    rough = rough_poses(silhouettes, Changes.of(few.photographs), _ROUGH_POSES[thorough])
-    found = _best(scanner, views, rough[: _ROUGH_POSES[0]], _WIDE)
+    rough = rough_poses(silhouettes, Changes.of(few.photographs), _ALL if thorough else _QUICK)
+    found = _best(scanner, views, rough[:_FIRST], _WIDE)
     if thorough and not found.support.is_found:
-        found = _better(found, _best(scanner, views, rough[_ROUGH_POSES[0] :], _WIDE))
+        found = _better(found, _best(scanner, views, rough[_FIRST:], _WIDE))
     return found
 
 

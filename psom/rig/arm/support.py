@@ -11,26 +11,31 @@ from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.poses import Pose
 from psom.rig.thresholds import SUPPORTED, VIEW_SUPPORTED
 
-_POINTS, _REACH_PX = 300, 6
+_POINTS, _REACH_PX = 400, 6
 _ON_AN_EDGE_PX, _VISIBLE = 1.0, 0.15  # how near an edge must be, and how strong
 _ASIDE_PX = -4.5, -2.5, 2.5, 4.5  # where an edge lies by chance
-_FEWEST_POINTS = 0.3  # of a whole contour's; a view with less counts the rest as missed
-_MOST_HIDDEN = 0.4  # of the contour: a tool may hide the last links, which then do not count
+_FEWEST_POINTS = 0.15  # of a whole contour's; a view with less counts the rest as missed
+_MOST_HIDDEN = 0.5  # of the judged contour: a tool may hide the last links, which then do not count
+_WRIST_LINKS = 3
 _SMALLEST_PX = 25.0  # of the contour's spread. A speck fits anywhere.
+_NOTABLE = 0.05  # of the contour, for a link
 
 
 class Support(NamedTuple):
     """Shares from 0, which is no better than chance, to 1.
 
     Attributes:
-        by_view, by_link: NaN for a link that has no contour in view.
-        link_shares: of the contour.
+        share: the mean of `by_view`.
+        by_view: of the links after the first. That and the base look much the same from all sides
+            and at all joints, so they would support a wrong pose too.
+        by_link: NaN for a link that has little contour in view.
+        whole: of all the links after the first, hidden or not.
     """
 
     share: float
     by_view: Floats
     by_link: Floats
-    link_shares: Floats
+    whole: float
 
     @classmethod
     def of(cls, arm: Arm, views: ArmViews, base2cam: Pose) -> "Support":
@@ -39,7 +44,7 @@ class Support(NamedTuple):
         distances = (matches.edges_px - matches.along_px[:, None]) / scale
         distances[matches.strengths < _VISIBLE] = np.inf
         hits = [(np.abs(distances - at) < _ON_AN_EDGE_PX).any(axis=1) for at in (0, *_ASIDE_PX)]
-        chance = np.mean(hits[1:], axis=0)
+        chance, links = np.mean(hits[1:], axis=0), outline.links
         is_large = len(chance) and outline.pixels.std(axis=0).max() > _SMALLEST_PX * scale
 
         def by(groups: Integers, count: int, fewest: float, judged: Flags | bool = True) -> Floats:
@@ -48,26 +53,40 @@ class Support(NamedTuple):
             )
             return is_large * gained / np.maximum(possible, fewest)
 
-        counts = np.bincount(outline.links, minlength=arm.joint_count + 1)
-        by_link = np.where(counts, by(outline.links, len(counts), 1.0), np.nan)
-        shares = counts / max(counts.sum(), 1)
-        ends = np.flatnonzero(np.cumsum(shares) >= min(1 - _MOST_HIDDEN, shares.sum()))
+        counts, first = np.bincount(links, minlength=arm.joint_count + 1), min(arm.joint_count, 2)
+        by_link = np.where(counts > _NOTABLE * len(links), by(links, len(counts), 1.0), np.nan)
+        so_far = np.cumsum(counts[first:])
         by_view = np.max(
             [
-                by(outline.views, views.size, _FEWEST_POINTS * _POINTS, outline.links <= last)
-                for last in ends
+                by(
+                    outline.views,
+                    views.size,
+                    _FEWEST_POINTS * _POINTS,
+                    (links >= first) & (links <= last),
+                )
+                for last in first + np.flatnonzero(so_far >= (1 - _MOST_HIDDEN) * so_far[-1])
             ],
             axis=0,
         )
-        return cls(float(by_view.mean()), by_view, by_link, shares)
+        whole = float(by(0 * links, 1, 1.0, links >= first)[0])
+        return cls(float(by_view.mean()), by_view, by_link, whole)
 
     @property
     def fitting_views(self) -> list[int]:
         return np.flatnonzero(self.by_view > max(VIEW_SUPPORTED, self.by_view.max() / 3)).tolist()
 
     @property
-    def shown_links(self) -> Flags:
-        return np.asarray(self.by_link > VIEW_SUPPORTED)
+    def hidden_links(self) -> Flags:
+        best = np.fmax.reduce(self.by_link, initial=0)
+        return np.asarray(self.by_link < max(VIEW_SUPPORTED, best / 3))
+
+    @property
+    def stray_end(self) -> list[int]:
+        """The arm's last links, if more of them do not fit than a tool would hide."""
+        fitting = np.flatnonzero(np.isfinite(self.by_link) & ~self.hidden_links)
+        strays = np.flatnonzero(self.hidden_links)
+        strays = strays[strays > fitting.max(initial=0)]
+        return strays.tolist() if (strays < len(self.by_link) - _WRIST_LINKS).any() else []
 
     @property
     def is_found(self) -> bool:
@@ -75,3 +94,8 @@ class Support(NamedTuple):
         fitting = self.by_view[self.fitting_views]
         enough = len(fitting) > len(self.by_view) / 2
         return enough and bool(fitting.mean() > SUPPORTED)
+
+    @property
+    def is_flawless(self) -> bool:
+        is_whole = len(self.fitting_views) == len(self.by_view) and not self.hidden_links.any()
+        return is_whole and self.is_found

@@ -10,6 +10,7 @@ from psom.rig.detection.photographs import Photographs
 from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.poses import Pose
 from psom.rig.solver.robust import lengths_of
+from psom.rig.thresholds import SAME_PLACE_MM
 
 
 class ArmViews(NamedTuple):
@@ -72,10 +73,14 @@ class ArmViews(NamedTuple):
 
 
 def most_different(places_mm: Floats, count: int) -> list[int]:
-    """The last of some poses (n, points, 3), and each time the one furthest from those so far."""
+    """The last of some poses (n, points, 3), and each time the one furthest from those so far.
+
+    Poses that are the same count once, as they share their errors.
+    """
     chosen, apart_mm = [len(places_mm) - 1], np.full(len(places_mm), np.inf)
     for _ in range(min(count, len(places_mm)) - 1):
         apart_mm = np.minimum(apart_mm, lengths_of(places_mm - places_mm[chosen[-1]]).mean(axis=1))
-        apart_mm[chosen] = -1
+        if apart_mm.max() < SAME_PLACE_MM:
+            break
         chosen.append(int(apart_mm.argmax()))
     return sorted(chosen)

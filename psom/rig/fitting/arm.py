@@ -39,7 +39,7 @@ from psom.rig.recording import Recording
 from psom.rig.solver.blocks import Gaussian
 from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import FEWEST_PHOTOGRAPHS, MOST_KEPT_POSES, SAME_ARM_MM, WRONG
-from psom.wording import counted, length_text, listed
+from psom.wording import length_text, listed
 
 _NOISE_PX = 0.5  # of the detections that `locate` will be given, which no photograph shows
 _NOTABLE_ZERO_DEG = 0.5
@@ -78,8 +78,11 @@ def calibrate(
             name=name, target=NO_TARGET, pivot_mm=pivot_mm, nominal=Optics(lens), reach_px=reach_px
         )
         cameras[name] = sensor, views, _found(arm, name, views, rows.source)
-    fitted, belief, sighted = placed(arm, cameras, arm_prior(arm, rows.joints_deg is not None), {})
+    fitted, belief, sighted, lens_errors = placed(
+        arm, cameras, arm_prior(arm, rows.joints_deg is not None), {}
+    )
     notes, doubts = _about_the_views(cameras)
+    doubts += diagnosis.wrong_lenses(lens_errors)
 
     seen = Recording.join([*posed.values()])
     seen = seen[np.sort(np.unique(seen.position_mm, axis=0, return_index=True)[1])]
@@ -136,7 +139,7 @@ def with_the_arm(
         cameras[name] = sensor, views, _found(arm, name, views, rows.source, model.mount2cam(name))
     if not cameras:
         return calibration.amended(arm=KnownArm(arm)), [], {}
-    arm, _, sighted = placed(arm, cameras, arm_prior(arm, joints=False), model.values)
+    arm, _, sighted, _ = placed(arm, cameras, arm_prior(arm, joints=False), model.values)
     notes, doubts = _about_the_views(cameras)
     offsets, probes_mm = {}, model.coverage[False].probes_mm
     for name, base2cam in ((name, model.mount2cam(name)) for name in cameras):
@@ -174,8 +177,8 @@ def _found(arm: Arm, name: str, views: ArmViews, source: str, near: Pose | None 
     if near is None and views.size < FEWEST_PHOTOGRAPHS:
         raise RefusalError(
             Code.TOO_FEW_POSES,
-            f"{name!r} has {counted(views.size, 'image')}, and the arm is found by what moves. "
-            "Take five or more, at very different poses.",
+            f"{name!r} shows the arm at one pose, and it is found by what moves. "
+            "Take five or more images, at very different poses.",
         )
     found = found_anywhere(arm, views) if near is None else found_near(arm, views, near, far=False)
     diagnosis.refuse_misread(arm, name, views, found, source, near)

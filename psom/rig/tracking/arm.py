@@ -53,9 +53,14 @@ class ArmWatch:
         was_moved = follower.moved
         if self._is_placed:
             room.see(image, time_s)
-        if joints is None or (follower.moved and not was_moved):  # A knock blurs its image.
+        if joints is None:
             return
         arm = self._known.arm
+        if follower.moved and not was_moved:
+            # A knock blurs its image, so it is measured in the next. But the room may be wrong.
+            views = self._views([image], joints[0][None], joints[1])
+            if not Support.of(arm, views, self._base2cam).is_found:
+                return
         places_mm = arm.link2base(joints[0][None])[0].apply(arm.centres_mm)
         has_moved_on = lengths_of(places_mm - self._places_mm).max() > _MOVED_ON_MM
         is_sure = self._is_placed and room.vouches and not (follower.moved or self._is_suspect)

@@ -69,8 +69,8 @@ def sightings(
         was = known.as_seen(name, model.mount2cam(name))
         found = found_near(arm, views, was)
         if found.support.is_found:
-            notes, doubts = diagnosis.about_the_views(name, views, found)
             own = measured(known, model, name, views, found)
+            notes, doubts = diagnosis.about_the_views(name, views, found, own.room_agrees)
             doubts += _unconfirmed(name, own, found, model)
             result[name] = Sighting(views, posed, own, notes, doubts)
             continue
