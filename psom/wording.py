@@ -14,11 +14,20 @@ def listed(words: Iterable[str]) -> str:
     return " and ".join(filter(None, [", ".join(others), last]))
 
 
+def number_text(value: float, digits: int) -> str:
+    """To so many significant digits, or to a whole number; never with an exponent."""
+    if not value or not math.isfinite(value):
+        return f"{value:zg}"
+    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
+    text = f"{value:.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
 def length_text(length_mm: float | None) -> str:
     """To three digits or so, whether the robot works in microns or in metres."""
     if length_mm is None or math.isnan(length_mm):
         return "unknown"
-    return f"{length_mm:.0f} mm" if length_mm >= 100 else f"{round(length_mm, 4):.3g} mm"
+    return f"{number_text(round(length_mm, 4), 3)} mm"
 
 
 def point_text(values: Iterable[float], unit: str = "mm", decimals: int = 1) -> str:

@@ -5,7 +5,7 @@ import math
 from psom.rig.calibration import Displacement
 from psom.rig.tracking.logs import History, Sample
 from psom.rig.tracking.tracker import Tracker
-from psom.wording import counted, length_text
+from psom.wording import counted, length_text, number_text
 
 _LISTED_KNOCKS = 10
 
@@ -37,8 +37,10 @@ def summary(tracker: Tracker, history: History) -> list[str]:
 
 def size_text(size: Displacement) -> str:
     """At its repair a camera's view is known, but hardly how far its centre went."""
-    return f"about {size.deg:.1f}°"
+    return f"about {number_text(size.deg, 2)}°"
 
 
 def when(sample: Sample) -> str:
-    return f"frame {sample.frame:,}" if math.isnan(sample.time_s) else f"{sample.time_s:.2f} s"
+    if math.isnan(sample.time_s):
+        return f"frame {sample.label or f'{sample.frame:,}'}"
+    return f"{sample.time_s:.2f} s"

@@ -61,7 +61,7 @@ def test_a_late_bump_fails_the_check_and_adapt_follows_it_or_doubts(run):
     assert (code, "Moved: left" in said, "Moved: right" in said) == (1, True, False)
     assert run("adapt m.npz @late-bump/log.csv -o new.npz")[0] == 1
     model, test = rig.fit(read("late-bump/rec")).model, read("late-bump/test")
-    assert "moved at row 19" in rig.adapt(model, read("late-bump/log")).doubts[0]
+    assert "moved at line 19" in rig.adapt(model, read("late-bump/log")).doubts[0]
     restored = rig.adapt(model, rig.Recording.join([read("late-bump/log"), test[:3]]))
     assert not restored.doubts
     assert errors_mm(restored, test[3:]).mean() < 2 * restored.expected_mm < 3

@@ -44,7 +44,9 @@ def fixed_camera(model: RigModel, name: str) -> tuple[CameraSensor, Lens]:
         raise unknown_name("camera", name, model.sensors)
     sensor = model.sensors[name]
     if sensor.on_wrist or not isinstance(sensor, CameraSensor):
-        raise InputError(f"Images of the arm can place only a fixed camera, and {name!r} is none.")
+        raise InputError(
+            f"Images of the arm can place only a fixed camera, and {name!r} is not one."
+        )
     return sensor, model.cameras[name].lens
 
 

@@ -16,7 +16,7 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.model.timing import speed_mm_s
 from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import CHANCE_SIGMAS, HARMFUL_SIGMAS, KNOWN_LAG_S, ROW_S, SUSPECT
-from psom.wording import length_text, listed
+from psom.wording import length_text, listed, number_text
 
 
 class Unsettled(NamedTuple):
@@ -45,7 +45,8 @@ def report_lags(ledger: Ledger, fit: Adjustment) -> dict[str, float]:
         # Without stamps a lag may change from row to row, so any is a doubt.
         if not stamped and max(sd_mm, shift_mm * shown) > noise_mm / HARMFUL_SIGMAS:
             finding = (
-                f"it lags by {lag_s / ROW_S:.2g} rows, which shifts the target by {shift_mm:.2g} mm"
+                f"it lags by {number_text(lag_s / ROW_S, 2)} rows, which shifts the target by "
+                f"{number_text(shift_mm, 2)} mm"
             )
             text = (
                 f"The robot was moving, the rows have no times, and for camera {name!r} "

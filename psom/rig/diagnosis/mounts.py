@@ -14,11 +14,12 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.recording import Recording
 from psom.rig.thresholds import SIGNIFICANT_SIGMAS, TURNED_DEG, USELESS_SHARE, WELL_TURNED_DEG
-from psom.wording import length_text, point_text
+from psom.wording import length_text, number_text, point_text
 
 _POORLY_KNOWN = 3.0  # times the error that noise alone leaves
 _LEAST_SCALE_ERROR = 0.002  # A printer's is seldom less.
 _ROUGH_MEASUREMENT_MM = 2.0  # An origin in mid-air beside a flange is hard to measure better.
+_WORTH_TELLING_MM = 0.25  # Few arms are accurate to less.
 _ALONG_AN_AXIS = 0.9  # a cosine
 
 _WHAT = "the target on the tool", "the target in the room"
@@ -46,7 +47,7 @@ def about_the_targets(
                     Code.NEEDS_A_MEASUREMENT, _needs_a_measurement(directions, target_mm, on_wrist)
                 )
             )
-        elif sd_mm > _POORLY_KNOWN * floor_mm:
+        elif sd_mm > max(_POORLY_KNOWN * floor_mm, _WORTH_TELLING_MM):
             distance_mm = np.linalg.norm(model.values[sensor.names.pose].translation_mm)
             one_axis = _turn_ranges_deg(recording)[0][1] < TURNED_DEG
             unknown = bool(sd_mm > USELESS_SHARE * distance_mm) or (
@@ -102,8 +103,10 @@ def _too_little_rotation(
 ) -> str:
     (first_deg, second_deg), axes = _turn_ranges_deg(recording)
     main, other = (point_text(axis, "", 2) for axis in axes)
-    known = "is not known" if unknown else f"is known only to {length_text(sd_mm)}"
-    state = f"where {_WHAT[on_wrist]} sits {known}, and with it the cameras' places"
+    known = "is not known" if unknown else f"is uncertain by {length_text(sd_mm)}"
+    state = (
+        f"the place of {_WHAT[on_wrist]} {known}, and {'nor' if unknown else 'so'} are the cameras'"
+    )
     if len(directions.measured):
         return f"The tool turns by {first_deg:.1f}°, and {state}. Turn it further, or add poses."
     if second_deg > WELL_TURNED_DEG:
@@ -158,7 +161,7 @@ def _about_the_size(model: RigModel, sensor: Sensor) -> list[Finding]:
         else f"the size that {sensor.name!r} was told"
     )
     text = (
-        f"By the robot's motion, {_WHAT[sensor.on_wrist]} is {scale:.4g} times {stated} "
-        f"(± {sd * scale:.1g}). The model uses that size."
+        f"By the robot's motion, {_WHAT[sensor.on_wrist]} is {number_text(scale, 4)} times "
+        f"{stated} (± {number_text(sd * scale, 1)}). The model uses that size."
     )
     return [Finding(Code.TARGET_SIZE, text)]

@@ -11,7 +11,7 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor, PoseSensor
 from psom.rig.solver.uncertainty import ROUND_ERROR
 from psom.rig.thresholds import FEWEST_POSITIONS, HARMFUL_SIGMAS, SIGNIFICANT_SIGMAS, USELESS_SHARE
-from psom.wording import length_text, point_text
+from psom.wording import length_text, number_text, point_text
 
 _LOOSE_MM = 2.0  # An industrial arm repeats to a twentieth of this.
 _NEARER_PIVOT = 1.3  # times less scatter; none of 180 simulated sensors at rest reached 1.2
@@ -29,8 +29,9 @@ def loose_arm(model: RigModel, floor_mm: float) -> Finding | None:
     return Finding(
         Code.LOOSE_ARM,
         f"The robot's poses are the largest error: each is off in a way of its own, by about "
-        f"{np.degrees(turn_rad):.2g}° about each axis and {length_text(miss_mm)} at the target. "
-        "Check that the arm stood still for each frame, and that it and the tool have no play.",
+        f"{number_text(np.degrees(turn_rad), 2)}° about each axis and {length_text(miss_mm)} at "
+        "the target. Check that the arm stood still for each frame, and that it and the tool "
+        "have no play.",
     )
 
 
@@ -42,7 +43,10 @@ def useless(expected_mm: float, diagonal_mm: float, cause: Finding | None) -> li
         "Either the readings are very noisy, or the cameras cannot see one direction of movement: "
         "they stand too close together, face each other, or see a plane edge-on."
     )
-    size = f"The expected error is {expected_mm:.3g} mm in a workspace {diagonal_mm:.0f} mm across."
+    size = (
+        f"The expected error is {length_text(expected_mm)} in a workspace {diagonal_mm:.0f} mm "
+        "across."
+    )
     return [Finding(cause.code if cause else Code.LARGE_ERROR, f"{size} {cause or usual}")]
 
 

@@ -9,6 +9,7 @@ from psom.rig.geometry.workspace import radius
 from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.solver.robust import median
 from psom.rig.thresholds import FEWEST_POSITIONS, OTHER_UNIT
+from psom.wording import length_text, number_text
 
 SMALLER_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 _NEAR_A_UNIT = 0.25  # in the log; a first guess of the size is seldom further off
@@ -41,7 +42,7 @@ def check_workspace(ledger: Ledger) -> None:
     size_mm = np.ptp(ledger.position_mm[ledger.seen], axis=0).max()
     if not 0 < size_mm < _TINY_WORKSPACE_MM:
         return
-    cause = f"the positions span only {size_mm:.3g} mm"
+    cause = f"the positions span only {length_text(size_mm)}"
     remedy = "If they are in metres, name the columns x_m, y_m and z_m."
     if ledger.joints_deg is not None and ledger.jointed.any():
         turn_deg = np.ptp(ledger.joints_deg[ledger.jointed], axis=0).max()
@@ -66,8 +67,8 @@ def refuse_wrong_depth(ledger: Ledger, camera: str, z_mm: Floats, read: Floats, 
     if not 1 / OTHER_UNIT < gain < OTHER_UNIT:
         raise ledger.refusal(
             Code.MIXED_UNITS,
-            f"mixed units: the depth of camera {camera!r} changes by {gain:.3g} for each mm that "
-            "the robot moves towards it. Check the units of depth and position.",
+            f"mixed units: the depth of camera {camera!r} changes by {number_text(gain, 3)} for "
+            "each mm that the robot moves towards it. Check the units of depth and position.",
             setup,
         )
 
@@ -81,7 +82,9 @@ def refuse_wrong_size(ledger: Ledger, sensor: Sensor, scale: float) -> None:
         target = f"the positions from {sensor.name!r}"
         check = f"the marker's size that {sensor.name!r} was told"
     small, ratio = (target, scale) if scale > 1 else ("the robot's positions", 1 / scale)
-    finding = f"by the robot's motion, the target is about {scale:.3g} times its stated size"
+    finding = (
+        f"by the robot's motion, the target is about {number_text(scale, 3)} times its stated size"
+    )
     for unit, factor in SMALLER_UNITS.items():
         if abs(np.log(ratio / factor)) < _NEAR_A_UNIT:
             raise ledger.refusal(

@@ -137,7 +137,7 @@ def _refuse_unplaced_depths(mount: Mount, camera: str, depths_mm: Any) -> None:
     deepest_mm = np.max(depths_mm, initial=0, where=np.isfinite(depths_mm))
     if 0 < deepest_mm < nearest_mm:
         raise InputError(
-            f"No depth exceeds {deepest_mm:.3g} mm, far nearer than anything that "
+            f"No depth exceeds {length_text(deepest_mm)}, far nearer than anything that "
             f"{camera!r} saw in its recording. Give the depths in mm, not in metres."
         )
     if mount.may_be_mirrored:

@@ -41,12 +41,16 @@ _WITH_FRAME_S = 0.005  # An image that is stamped so little later still belongs 
 
 
 class Sample(NamedTuple):
-    """The tracker at one frame. `frame` counts from 0, and `time_s` is NaN without a clock."""
+    """The tracker at one frame. `frame` counts from 0, and `time_s` is NaN without a clock.
+
+    `label` is the log's own name for the frame, if it has one.
+    """
 
     frame: int
     time_s: float
     tracked: Tracked
     drift: dict[str, Displacement]
+    label: str = ""
 
 
 class Knock(NamedTuple):
@@ -76,7 +80,7 @@ class History:
     _moved: tuple[str, ...] = ()
     _last_note: str = ""
 
-    def add(self, tracker: Tracker, time_s: float) -> None:
+    def add(self, tracker: Tracker, time_s: float, label: str = "") -> None:
         """Note the tracker's last frame."""
         last, frame = tracker.last, self._frames
         self._frames += 1
@@ -85,7 +89,7 @@ class History:
             self._refine_sizes(tracker, frame)
         if frame % self._stride and last.moved == self._moved:
             return
-        sample = Sample(frame, time_s, last, tracker.drift)
+        sample = Sample(frame, time_s, last, tracker.drift, label)
         if not frame % self._stride:
             self.samples.append(sample)
         if len(self.samples) > _MOST_SAMPLES:
@@ -176,7 +180,7 @@ def track(
         if not where:
             continue
         number, time_s = number + 1, math.nan if time_s is None else time_s
-        history.add(tracker, time_s)
+        history.add(tracker, time_s, label or "")
         is_due = is_due or bool(moved)
         if checkpoint and not moved:
             # A file is tracked far faster than it was recorded, and may yet be refused.

@@ -23,7 +23,8 @@ class Room:
         sensor, optics = follower.start.sensor, follower.start.optics
         if optics is None or sensor.on_wrist:
             raise InputError(
-                f"The room can vouch only for a fixed camera, and {sensor.name!r} is none."
+                f"Images of the room can follow only a fixed camera, and {sensor.name!r} is not "
+                "one."
             )
         self._follower, self._lens = follower, optics.lens
         self._witness: RoomWitness | None = None

@@ -62,7 +62,7 @@ MOVED = Reason(
 UNCERTAIN = Reason(
     "uncertain",
     Code.VAGUE,
-    "Camera {!r} cannot be vouched for: its last frames do not fit, or the "
+    "Camera {!r} cannot be relied on: its last frames do not fit, or the "
     "robot's motion has not shown its pose for too long.",
 )
 UNSEEN = Reason(

@@ -12,6 +12,7 @@ from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.model.timing import is_path
 from psom.rig.thresholds import ROW_S
 from psom.rig.tracking.kernel import LEVER_MM
+from psom.wording import number_text
 
 AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
 _SAME_CLOCK_S = 1e6  # Stamps further apart count from different starts.
@@ -85,10 +86,10 @@ def refuse_other_unit(time_s: Floats, position_mm: Floats) -> None:
         return
     if is_path(position_mm[: _JUDGED_AT[-1]]):
         raise InputError(
-            f"The robot moves smoothly from frame to frame, yet the stamps are {step_s:.4g} s "
-            "apart, so they are not in seconds. Name the column by its unit, as in --column "
-            "time_s=time_ms. If the robot did stop for each frame, drop the times: --column "
-            "'time_s='."
+            "The robot moves smoothly from frame to frame, yet the stamps are "
+            f"{number_text(step_s, 4)} s apart, so they are not in seconds. Name the column by "
+            "its unit, as in --column time_s=time_ms. If the robot did stop for each frame, drop "
+            "the times: --column 'time_s='."
         )
 
 

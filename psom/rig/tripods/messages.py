@@ -25,7 +25,7 @@ def doubt(name: str, estimate: Estimate, lines: Integers, checking: int) -> Find
     if estimate.misfit:
         worst = lines[np.linalg.norm(estimate.residuals, axis=1).argmax()]
         text = (
-            f"No place of camera {name!r} explains {these}; row {worst} misses most. A position "
+            f"No place of camera {name!r} explains {these}; line {worst} misses most. A position "
             "or pixel is wrong, the cameras are swapped, or the camera's aim or lens has changed."
         )
         return Finding(Code.MISFIT, text, [name], [worst])
@@ -110,16 +110,16 @@ def moved_by(name: str, move: Displacement) -> Finding:
 
 
 def moved_at(name: str, line: int) -> Finding:
-    text = f"Camera {name!r} moved while it was observed, so it is fitted from row {line} on."
+    text = f"Camera {name!r} moved while it was observed, so it is fitted from line {line} on."
     return Finding(Code.MOVED_LATE, text, [name], [line])
 
 
 def too_late(name: str, line: int, count: int) -> Finding:
     """For a move at this line, from which on there are so many observations."""
-    text = f"Camera {name!r} seems to have moved at row {line}, and too few rows follow that."
+    text = f"Camera {name!r} seems to have moved at line {line}, and too few rows follow that."
     if count == 1:
         text = (
-            f"Row {line} begins the last observation, which contradicts the others for camera "
+            f"Line {line} begins the last observation, which contradicts the others for camera "
             f"{name!r}. Either the camera moved just before it, or it is wrong."
         )
     return Finding(Code.MOVED_LATE, text, [name], [line])
@@ -178,13 +178,13 @@ def _rounded(value: float) -> str:
 
 def set_aside(name: str, lines: Integers) -> Finding:
     more = f" and {counted(len(lines) - _MOST_LINES, 'other')}" * (len(lines) > _MOST_LINES)
-    rows = f"row{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_MOST_LINES]))}{more}"
+    rows = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_MOST_LINES]))}{more}"
     text = f"Set aside for camera {name!r}, as the other observations contradict it: {rows}."
     return Finding(Code.OUTLIERS, text, [name], lines)
 
 
 def unmoved(name: str) -> Finding:
-    text = f"Camera {name!r} still fits its earlier, better calibration, and keeps it."
+    text = f"Camera {name!r} has not moved, so it keeps its calibration."
     return Finding(Code.UNMOVED, text, [name])
 
 
@@ -198,8 +198,8 @@ def never_placed(source: str, name: str, next_mm: Floats) -> str:
 
 def far_away(source: str, line: int, away_mm: float) -> str:
     if np.isnan(away_mm):
-        return f"{source}, row {line}: the position is blank."
+        return f"{source}, line {line}: the position is blank."
     return (
-        f"{source}, row {line}: the position lies {away_mm:,.0f} mm outside the trained "
+        f"{source}, line {line}: the position lies {away_mm:,.0f} mm outside the trained "
         "workspace. Check its unit and its frame."
     )

@@ -52,7 +52,7 @@ def seen_by_camera(learner: Learner, observations: Recording) -> dict[str, Seen]
         pixels[:, : given.shape[1]] = given
         for row in np.flatnonzero((np.abs(given) > _LARGEST_PX).any(axis=1)):
             raise InputError(
-                f"{source}, row {observations.lines[row]}: camera {name!r} has the values "
+                f"{source}, line {observations.lines[row]}: camera {name!r} has the values "
                 f"{given[row].tolist()}, which no image holds."
             )
         if (seen := is_seen(pixels)).any():

@@ -329,7 +329,7 @@ def advice(calibration: Calibration, cameras: dict[str, CameraCheck]) -> str:
     moved = [camera.moved for camera in cameras.values()]
     if not any(moved):
         expected_mm = calibration.expected_mm
-        own = f", whose expected error is {expected_mm:.3g} mm" if expected_mm > 0 else ""
+        own = f", whose expected error is {length_text(expected_mm)}" if expected_mm > 0 else ""
         return (
             "No camera misses by more than its noise. Look at the worst row; otherwise the "
             f"tolerance is too tight for this model{own}."

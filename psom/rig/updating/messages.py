@@ -20,7 +20,7 @@ from psom.rig.updating.explanations import Explanation, Rival
 from psom.rig.updating.looks import Looks
 from psom.rig.updating.restoring import Account
 from psom.rig.updating.targets import ORIENTATIONS_FOR_A_MOUNT
-from psom.wording import length_text, listed, point_text
+from psom.wording import length_text, listed, number_text, point_text
 
 _WHERE = "on the tool", "in the room"
 _LOOK_AGAIN = (
@@ -106,7 +106,7 @@ def saw_nothing(name: str) -> Finding:
 
 
 def noisier(name: str, ratio: float) -> Finding:
-    text = f"The detections of {name!r} are {ratio:.2g} times as noisy as in the fit."
+    text = f"The detections of {name!r} are {number_text(ratio, 2)} times as noisy as in the fit."
     return Finding(Code.NOISIER, text, [name])
 
 

@@ -119,7 +119,7 @@ def test_a_wrong_row_is_outvoted_or_else_doubted(model, studio):
     for count in (7, 14):
         result = adapt(model, rows[:count])
         assert not result.doubts
-        assert result.notes[0].endswith("row 2.")
+        assert result.notes[0].endswith("line 2.")
     assert adapt(model, rows[:4]).doubts
 
 
@@ -165,8 +165,8 @@ def test_models_survive_files_and_pickles_and_adapt_without_scipy(model, studio,
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        (Recording([0.7, 0.05, 0.4], {"left": [1, 2], "right": [1, 2]}), "row 1.*unit"),
-        (Recording([700, np.nan, 400], {"left": [1, 2], "right": [1, 2]}), "row 1.*blank"),
+        (Recording([0.7, 0.05, 0.4], {"left": [1, 2], "right": [1, 2]}), "line 1.*unit"),
+        (Recording([700, np.nan, 400], {"left": [1, 2], "right": [1, 2]}), "line 1.*blank"),
         (Recording(CENTRE_MM, {"left": [1e12, 2]}), "no image holds"),
         (Recording(CENTRE_MM, {"lefty": [1, 2]}), "mean 'left'"),
         (Recording(CENTRE_MM, {"left": [np.nan, 2]}), "no pixel for camera 'left'.*observe"),

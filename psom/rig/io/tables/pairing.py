@@ -10,6 +10,7 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S, Trajectory
 from psom.rig.io.tables.columns import note
 from psom.rig.recording import Recording
+from psom.wording import number_text
 
 LONGEST_LAG_S = 0.5  # A row so far outside the log may still show a moment within it.
 SAME_POSE_MM = 1.0  # More than the jitter of a robot that stands still.
@@ -157,9 +158,9 @@ def _refuse_other_units(seen: Recording, log: Recording) -> None:
         return
     if min(coarse_s.sum() / fine_s.sum(), np.median(coarse_s) / np.median(fine_s)) > 50:
         raise InputError(
-            f"{long.source} lasts {coarse_s.sum():.4g} s and {short.source} {fine_s.sum():.4g} s, "
-            "so their times are in different units. Name each column by its unit: time_s, time_ms, "
-            "time_us or time_ns."
+            f"{long.source} lasts {number_text(coarse_s.sum(), 4)} s and {short.source} "
+            f"{number_text(fine_s.sum(), 4)} s, so their times are in different units. Name each "
+            "column by its unit: time_s, time_ms, time_us or time_ns."
         )
 
 
@@ -194,7 +195,7 @@ def _by_stop(seen: Recording, log: Recording) -> Integers:
         raise other_clock(seen, log)
     cause = f"{seen.source}, line {seen.lines[far.argmax()]} is near none of them"
     raise InputError(
-        f"{log.source} has stamps {usual_s:.3g} s apart, too far to interpolate, and "
+        f"{log.source} has stamps {number_text(usual_s, 3)} s apart, too far to interpolate, and "
         f"{'several poses for one stamp' if moves else cause}. Check the unit and digits of the "
         "times, log the robot at 10 Hz or more, or give both files a frame column."
     )
