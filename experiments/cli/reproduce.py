@@ -1,7 +1,7 @@
 """`psom reproduce`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from psom.errors import InputError, unknown_name
 from psom.experiments.cli.cell_options import Config, Seed
 from psom.experiments.cli.options import report_doubts
 from psom.experiments.cli.stopping import stoppable
+
+if TYPE_CHECKING:
+    from psom.experiments.report.page import Table
 
 _FURTHER_TABLES = ("8.2", "8.3", "9.2")
 _TABLES = {
@@ -41,23 +44,34 @@ def reproduce(
     ] = None,
 ) -> None:
     """Run the paper's experiment in simulation, and print our Table 1 beside theirs."""
+    from psom.experiments.report.terminal import table_text
+
     if table.lower() not in _TABLES:
         raise unknown_name("table", table, _TABLES)
     names = _TABLES[table.lower()]
     if "1" not in names and (config or method or seeds != 1):
         raise InputError(f"--config, --method and --seeds apply to Table 1 only, not to {table}.")
-    doubts = _table1(out, seed, seeds, config, method or []) if "1" in names else ()
-    for name in names:
-        if name in _FURTHER_TABLES:
-            from psom.experiments.further.tables import reproduce_further
-
-            typer.echo(f"Table {name}: working", err=True)
-            typer.echo("\n" * (name != names[0]) + reproduce_further(name, out, seed))
+    further = [_further(name, out, seed) for name in names if name in _FURTHER_TABLES]
+    doubts = _table1(out, seed, seeds, config, method or [], further) if "1" in names else ()
+    for place, each in enumerate(further, "1" in names):
+        typer.echo("\n" * bool(place) + table_text(each))
     report_doubts(doubts)
 
 
+def _further(name: str, out: Path, seed: int) -> "Table":
+    from psom.experiments.further.tables import reproduce_further
+
+    typer.echo(f"Table {name}: working", err=True)
+    return reproduce_further(name, out, seed)
+
+
 def _table1(
-    out: Path, seed: int, seeds: int, config: Path | None, methods: list[str]
+    out: Path,
+    seed: int,
+    seeds: int,
+    config: Path | None,
+    methods: list[str],
+    further: list["Table"],
 ) -> tuple[str, ...]:
     from psom.experiments.report.terminal import progress_on_stderr
     from psom.experiments.table1.reproduce import OUTPUTS, reproduce
@@ -67,7 +81,7 @@ def _table1(
     cell = load_cell(config)
     refuse_overwriting([out / name for name in OUTPUTS], [config])
     with stoppable(), progress_on_stderr() as progress:
-        result = reproduce(cell, out, seed, seeds, progress, methods)
+        result = reproduce(cell, out, seed, seeds, progress, methods, further)
     typer.echo(result.text())
     typer.echo(f"Wrote {out / 'table1.csv'}, {out / 'report.html'} and the figures.", err=True)
     return result.doubts

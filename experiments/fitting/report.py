@@ -13,6 +13,7 @@ from psom.arrays import Floats, Integers
 from psom.experiments.fitting.outlines import outlines
 from psom.experiments.fitting.scene import MARKERS, scene
 from psom.experiments.fitting.summary import accuracy, headline, set_aside_groups
+from psom.experiments.fitting.values import fitted_values
 from psom.experiments.report.page import Answer, Block, Heading, Picture, Table, Text, write_page
 from psom.experiments.report.style import (
     BLUE,
@@ -63,6 +64,8 @@ def _blocks(result: Fit) -> Iterator[Block]:
     if result.model.notes:
         yield Heading("When a tripod moves")
         yield from map(Text, result.model.notes)
+    yield Heading("Fitted values")
+    yield from fitted_values(result.model)
     yield Heading("Cameras and poses")
     yield scene(result)
     yield Heading("Residuals")
@@ -70,6 +73,7 @@ def _blocks(result: Fit) -> Iterator[Block]:
     drawn = _sample(len(rows))
     sample = f" Arrows show {len(drawn)} rows, drawn at random." * (len(drawn) < len(rows))
     yield Text(
+        f"A residual is the reprojection error of a detection that the fit left out. "
         f"Each {'row' if rows.point_mm is None else 'frame'} is predicted from others of its "
         "set-up. Those on the edge of the workspace are then extrapolated, and miss by more than "
         f"later points inside it will.{sample}"
@@ -82,7 +86,7 @@ def _blocks(result: Fit) -> Iterator[Block]:
         yield _in_space(residuals, frames[_sample(len(frames))])
     yield Heading("Worst rows")
     yield Table(
-        ["Line", "Set-up", "Error", "Largest miss", "In camera"],
+        ["Line", "Set-up", "Error", "Largest residual", "In camera"],
         [
             [
                 str(line),
@@ -127,7 +131,7 @@ def _camera_table(residuals: Residuals) -> Table:
             rows[-1].append(
                 length_text(depths_mm.mean()) if len(depths_mm) and camera in with_depth else "–"
             )
-    header = ["Camera", "Detections", "Mean miss", "Largest", "Mean depth miss"]
+    header = ["Camera", "Detections", "Mean residual", "Largest", "Mean depth residual"]
     return Table(header[: len(rows[0])], rows)
 
 
@@ -180,14 +184,14 @@ def _per_frame(residuals: Residuals, frames: Frames) -> Picture:
             size, many = 12 if len(when) < _MOST_DRAWN else 3, len(when) > _MOST_DOTS
             dots.append(axes.scatter(when, misses, size, colour, marker=marker, rasterized=many))
         units = " or ".join(dict.fromkeys(_unit(rows, camera) for camera in residuals.readings))
-        axes.set(xlabel=label, ylabel=f"miss ({units})", ylim=(0, None))
+        axes.set(xlabel=label, ylabel=f"residual ({units})", ylim=(0, None))
         axes.locator_params("x", integer=True)
         figure.legend(dots, list(residuals.readings), loc="outside lower center", ncols=4)
         svg = figure_bytes(figure)
     return Picture(
         svg,
-        "Each frame's mean miss, in order of time. A trend or a step suggests a loose camera, and "
-        "a lone peak in all cameras a wrong pose."
+        "Each frame's mean residual, in order of time. A trend or a step suggests a loose "
+        "camera, and a lone peak in all cameras a wrong pose."
         + " Lines part the set-ups."
         * bool(len(changes)),
     )

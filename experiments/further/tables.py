@@ -10,7 +10,6 @@ from psom.experiments.further.kinematics import node_counts, six_joints
 from psom.experiments.further.planar import one_camera
 from psom.experiments.further.row import Row
 from psom.experiments.report.page import Table
-from psom.experiments.report.terminal import table_text
 from psom.files import PathLike
 from psom.rig.io.tables.writing import record_columns, write_table
 
@@ -41,21 +40,20 @@ TABLES = {
 }
 
 
-def reproduce_further(name: str, out: PathLike, seed: int = 0) -> str:
-    """Run table "8.2", "8.3" or "9.2", write its CSV into `out`, and return it as text."""
+def reproduce_further(name: str, out: PathLike, seed: int = 0) -> Table:
+    """Run table "8.2", "8.3" or "9.2", write its CSV into `out`, and return it for display."""
     if name not in TABLES:
         raise unknown_name("table", name, TABLES)
     further = TABLES[name]
     rows = list(further.rows(seed))
     columns = record_columns([row._asdict() for row in rows])
     write_table(columns, Path(out, f"table{name.replace('.', '_')}.csv"))
-    table = Table(
+    return Table(
         ["method", "case", "published", "ours", "95% interval", "dropped"],
         [_cells(row) for row in rows],
-        f"Table {name} of Walter (1996): {further.title}",
+        f"Table {name} of Walter (1996): {further.title}.\nAssumed: {further.assumed}.",
         text_columns=(0, 1),
     )
-    return f"{table_text(table)}\nAssumed: {further.assumed}."
 
 
 def _cells(row: Row) -> list[str]:

@@ -36,7 +36,7 @@ class Table:
     """Cells are formatted already. Columns are right-aligned, except those in `text_columns`.
 
     On a narrow screen, the columns past the fifth move to a line under their row, which leaves
-    out dashes and zeros.
+    out dashes and zeros. A table with a `folded` title is hidden under that until it is clicked.
     """
 
     columns: Sequence[str]
@@ -44,6 +44,7 @@ class Table:
     caption: str = ""
     text_columns: Sequence[int] = (0,)
     marked_rows: Sequence[int] = ()
+    folded: str = ""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,8 @@ def settings_table(cell: Cell, caption: str) -> Table:
         for key, value in cell.flat().items()
     ]
     changed = [index for index, row in enumerate(rows) if row[2] == "changed"]
-    return Table(("Setting", "Value", "Basis"), rows, caption, (0, 1, 2), changed)
+    title = f"All {len(rows)} settings; {len(changed) or 'none'} changed from the default"
+    return Table(("Setting", "Value", "Basis"), rows, caption, (0, 1, 2), changed, title)
 
 
 def pybullet_notes() -> list[str]:

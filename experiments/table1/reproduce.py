@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from psom.errors import InputError
 from psom.experiments.report.folder import check_writable
+from psom.experiments.report.page import Table
 from psom.experiments.report.terminal import Reporter, quiet
 from psom.experiments.report.wording import pybullet_notes
 from psom.experiments.table1.table import MAIN_METHODS, Table1, methods_of
@@ -36,11 +37,12 @@ def reproduce(
     seeds: int = 1,
     progress: Reporter = quiet,
     methods: str | Iterable[str] = (),
+    further: Sequence[Table] = (),
 ) -> Table1:
     """Table 1 with its baselines, pooled over `seeds` seeds from `seed` on.
 
     With `out`, that folder gets the `OUTPUTS`, and figures/ as SVG and PDF. `methods` names
-    further ones, such as "mine:Affine" or "geometric_9".
+    further ones, such as "mine:Affine" or "geometric_9". The report ends with any `further` tables.
     """
     cell = cell or load_cell()
     _check_size(cell, seed, seeds)
@@ -52,10 +54,11 @@ def reproduce(
 
     # This process learns for the first seed, while others find its test points and do the rest.
     jobs = [delayed(_test_points)(cell, seed)]
+    jobs += [delayed(_sensitivity)(cell, all_seeds, added)] if out is not None else []
     jobs += [delayed(_scores_of_seed)(cell, later, added) for later in all_seeds[1:]]
-    jobs += [delayed(_sensitivity)(cell, seed, added)] if out is not None else []
     processes = min(cpu_count(), len(jobs) + 1)
-    with in_processes(jobs, processes, return_as="generator", pre_dispatch="all") as results:
+    with in_processes(jobs, processes, return_as="generator", pre_dispatch="all") as in_order:
+        results = in_order if out is None else _with_the_second_last(in_order)
         scores, problem = _pooled(trial, added, results, seeds, progress)
         table = _table(trial, added, all_seeds, scores, problem)
         if out is not None:
@@ -64,9 +67,17 @@ def reproduce(
 
             bars = figures.beside_the_paper(table)
             arrows = list(figures.error_arrows(scores, table.featured, trial.simulation))
-            report.write_results(Path(out), table, bars, arrows, next(results))
+            report.write_results(Path(out), table, bars, arrows, next(results), further)
         next(results, None)  # Lets joblib finish.
     return table
+
+
+def _with_the_second_last(results: Iterator[Any]) -> Iterator[Any]:
+    """The longest job starts early, though its result is needed last."""
+    yield next(results)
+    second = next(results)
+    yield from results
+    yield second
 
 
 def _table(
@@ -126,11 +137,11 @@ def _test_points(cell: Cell, seed: int) -> tuple[list[Recording], str | None]:
     return trial.tests, trial.problem
 
 
-def _sensitivity(cell: Cell, seed: int, added: Sequence[Method]) -> Any:
+def _sensitivity(cell: Cell, seeds: range, added: Sequence[Method]) -> Any:
     from psom.experiments.table1 import sensitivity_figures  # Matplotlib is slow to load.
 
-    with threadpool_limits(1), naming(f"{_circumstance(cell, seed)} and varied aim errors"):
-        return sensitivity_figures.run_sensitivity(cell, seed, added)
+    with threadpool_limits(1), naming(f"{_circumstance(cell, seeds[0])} and varied aim errors"):
+        return sensitivity_figures.run_sensitivity(cell, seeds, added)
 
 
 def _scores(trial: Trial, added: Sequence[Method]) -> Scores:

@@ -19,7 +19,7 @@ from psom.experiments.report.marks import (
     with_intervals,
 )
 from psom.experiments.report.style import GREY, VERMILION, drawing
-from psom.experiments.report.wording import value_text
+from psom.experiments.report.wording import seeds_text, value_text
 from psom.experiments.table1 import sensitivity
 from psom.experiments.table1.sensitivity import Curves, ReferenceMap
 from psom.experiments.trials.methods import Method
@@ -39,11 +39,12 @@ class Sensitivity:
     columns: dict[str, list[Any]]
 
 
-def run_sensitivity(cell: Cell, seed: int, added: Sequence[Method] = ()) -> Sensitivity:
-    trial = sensitivity.analytic_trial(cell, seed)
-    by_count = sensitivity.against_observations(trial, added)
-    by_aim = sensitivity.against_aim_error(trial, added)
-    references = sensitivity.over_reference_points(trial)
+def run_sensitivity(cell: Cell, seeds: range, added: Sequence[Method] = ()) -> Sensitivity:
+    seeds = seeds[: sensitivity.MOST_SEEDS]
+    trials = [sensitivity.analytic_trial(cell, seed) for seed in seeds]
+    by_count = sensitivity.against_observations(trials, added)
+    by_aim = sensitivity.against_aim_error(trials, added)
+    references = sensitivity.over_reference_points(trials)
     records = [
         _record(varied, value, name, summary)
         for varied, curves in (("observations", by_count), ("aim_deg", by_aim))
@@ -54,9 +55,9 @@ def run_sensitivity(cell: Cell, seed: int, added: Sequence[Method] = ()) -> Sens
         for name, summaries in references.summaries.items()
         for offset_mm, summary in zip(references.offsets_mm.tolist(), summaries, strict=True)
     ]
-    points = trial.cell.experiment.points
+    points, setups = trials[0].cell.experiment.points, sum(len(each.setups) for each in trials)
     return Sensitivity(
-        f"{len(trial.setups)} set-ups of {points} points, analytic pixels, seed {seed}",
+        f"{setups} set-ups of {points} points, analytic pixels, {seeds_text(seeds)}",
         [_observations(by_count), _aim_error(by_aim), _reference_points(references)],
         record_columns(records),
     )

@@ -7,7 +7,7 @@ import pytest
 from made_up_rigs import Rig, camera_at, grid_mm, nine_setups
 from matplotlib.collections import PathCollection
 
-from psom.experiments.fitting import report, scene
+from psom.experiments.fitting import report, scene, values
 from psom.rig import fit
 
 FITS = {
@@ -51,3 +51,20 @@ def test_a_camera_is_drawn_where_it_stands(kind, camera, figures):
     scene.scene(FITS[kind]())
     from_above = next(line for line in figures[0].axes[0].lines if line.get_marker() == "o")
     np.testing.assert_allclose(from_above.get_xydata()[0], camera.centre_mm[:2], atol=30)
+
+
+@pytest.mark.parametrize("kind", ["light", "boards"])
+def test_the_fitted_values_are_as_far_from_the_truth_as_they_say(kind):
+    """Over many noisy recordings, errors in units of the printed deviation have a size of one."""
+    camera = camera_at(-45) if kind == "light" else mounted.FIXED
+    errors = []
+    for seed in range(12):
+        if kind == "light":
+            rows = Rig().record(grid_mm((4, 4, 4)), seed)
+        else:
+            rows = mounted.record(["fixed"], seed=seed)
+        _, intrinsics, extrinsics, *_ = values.fitted_values(fit(rows).model)
+        cells = [intrinsics.rows[0][1], *extrinsics.rows[0][1:4]]
+        value, sd = np.float64([cell.split(" ± ") for cell in cells]).T
+        errors.append((value - [camera.lens.fx_px, *camera.centre_mm]) / sd)
+    assert 0.4 < np.sqrt(np.mean(np.square(errors))) < 1.6

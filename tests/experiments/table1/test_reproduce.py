@@ -62,6 +62,7 @@ def test_the_report_holds_its_figures_and_they_are_files_too(default_run):
     out = default_run[1]
     page = (out / "report.html").read_text(encoding="utf-8")
     names = {"table1", "error-arrows", "observations", "aim-error", "reference-points"}
+    names.add("plan-view")
     assert page.count('<img src="data:') == len(names)
     assert "http" not in page.replace("http-equiv", "")
     for kind in ("svg", "pdf"):
