@@ -24,7 +24,7 @@ def sweep(
             metavar="NAME",
             help="Run one of psom's own files: placement (the default), search, same-lens, "
             "assumptions, cameras, pillar, picks, observations, extrapolation, robot-errors, "
-            "boards, robot-errors-board or thousand.",
+            "boards, targets, robot-errors-board or thousand.",
         ),
     ] = None,
     jobs: Annotated[

@@ -25,6 +25,7 @@ METHOD_STYLES: dict[str, dict[str, Any]] = {
     "geometric": {"color": BLUE, "marker": "o"},
     "hand_eye": {"color": BLUE, "marker": "o"},
     "hand_eye_no_joints": {"color": ORANGE, "marker": "s"},
+    "arm": {"color": PURPLE, "marker": "h"},
     "refit": {"color": GREEN, "marker": "D"},
     "dlt": {"color": PURPLE, "marker": "v"},
     "pnp": {"color": VERMILION, "marker": "^"},

@@ -9,6 +9,7 @@ from psom.experiments.sweep.jobs import Outcome
 from psom.experiments.sweep.layouts import Sweep
 from psom.experiments.sweep.retest import Estimate, Retest
 from psom.experiments.sweep.store import Row
+from psom.experiments.trials.methods import family_of
 from psom.experiments.trials.scoring import UNITS
 from psom.wording import counted
 
@@ -104,7 +105,7 @@ def gather(
     for row in (row for row in rows if row.layout.origin != "default"):
         noun = "point" if sweep.rig_of(row.layout.settings) == "off" else "look"
         for method, count in row.outcome.observations.items():
-            counts[method].add((count, noun))
+            counts[method].add((count, "photograph" if family_of(method) == "arm" else noun))
         if reason := failure(row, row.method):
             reasons[reason.partition(": ")[0]] += 1
             failed += [row] * (len(failed) < KEPT_ROWS)

@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from psom import rig
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.experiments.trials.baselines import PNP_POINTS, solve_pnp, with_true_robot
 from psom.experiments.trials.skills import Pixels, intersect
+from psom.experiments.trials.user_method import ImagesOf
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
@@ -46,6 +49,21 @@ class HandEye:
 
     def adapt(self, observations: Recording) -> BoardSkill:
         return BoardSkill.of(rig.adapt(self.model, observations, target_untouched=True))
+
+
+class ByTheArm:
+    """The board's `fit` gives the lenses. Then `adapt` gets only photographs of the arm."""
+
+    def __init__(self, investment: Recording) -> None:
+        self.model = _fitted(investment)
+
+    def adapt(self, observations: Recording, images_of: ImagesOf) -> BoardSkill:
+        assert observations.frame is not None
+        rows = observations[np.sort(np.unique(observations.frame, return_index=True)[1])]
+        images = images_of(rows)
+        colours = {n: [images(n, row).colours for row in range(len(rows))] for n in rows.cameras}
+        poses = rows.replace(pixels={}, point=None, point_mm=None)
+        return BoardSkill.of(rig.adapt(self.model, poses, images=colours, robot=images.urdf))
 
 
 @dataclass(frozen=True, eq=False)

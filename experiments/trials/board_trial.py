@@ -8,7 +8,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
-from psom.experiments.trials.board_methods import HandEye, Refit, Told
+from psom.experiments.trials.board_methods import ByTheArm, HandEye, Refit, Told
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.placed_cameras import only
 from psom.experiments.trials.scoring import (
@@ -140,6 +140,7 @@ class BoardTrial(Trial):
         classes: dict[str, Callable[[Recording], Any]] = {
             "hand_eye": HandEye,
             "hand_eye_no_joints": partial(HandEye, joints=False),
+            "arm": ByTheArm,
             "refit": Refit,
             "pnp": partial(told, robot=False),
             "one_observation_limit": partial(told, robot=True),

@@ -10,9 +10,10 @@ from psom.experiments.trials.baselines import PNP_POINTS, has_opencv
 from psom.experiments.trials.user_code import UserCode
 from psom.experiments.trials.user_method import MAX_OBSERVATIONS, UserClass
 from psom.rig.geometry.resection import points_needed
+from psom.sim.bullet import need_pybullet
 
 LEARNERS = ("meta", "geometric")
-BOARD_LEARNERS = ("hand_eye", "hand_eye_no_joints")
+BOARD_LEARNERS = ("hand_eye", "hand_eye_no_joints", "arm")
 
 _TOLD = {
     "direct": "nothing",
@@ -24,6 +25,7 @@ _TOLD = {
     "pnp": "true lenses",
     "hand_eye": "training recording",
     "hand_eye_no_joints": "training recording without its joints",
+    "arm": "training recording, URDF",
     "refit": "nothing",
 }
 _FOR_A_LIGHT = ("direct", "dlt", *LEARNERS)
@@ -59,8 +61,10 @@ class Method:
         if family not in _TOLD:
             cause = unknown_name("method", name, _TOLD)
             raise InputError(f"{cause} Name one of your own as MODULE:CLASS, like mine:Affine.")
-        if family == "pnp" and not has_opencv():
+        if family in ("pnp", "arm") and not has_opencv():
             raise InputError(f'The method {name} needs OpenCV: pip install ".[opencv]"')
+        if family == "arm":
+            need_pybullet(f"The method {name}")
         if parts["dense"] and family not in LEARNERS:
             raise InputError(f"{name}: only {' and '.join(LEARNERS)} take dense joints.")
         if count is not None and family not in _FEWEST_OBSERVATIONS:
@@ -87,11 +91,15 @@ class Method:
 
     def applies_to(self, rig: str) -> bool:
         """Whether it works with this `board.rig`."""
+        if self.family == "arm":  # A wrist camera does not see the arm.
+            return rig == "fixed"
         return self.family not in (_FOR_A_BOARD if rig == "off" else _FOR_A_LIGHT)
 
     def refuse_other_target(self, rig: str) -> None:
         if self.applies_to(rig):
             return
+        if self.family == "arm":
+            raise InputError(f'{self.name} needs fixed cameras alone: set board.rig = "fixed".')
         if rig == "off":
             raise InputError(f'{self.name} needs a board: set board.rig, as to "fixed".')
         raise InputError(f"{self.name} needs a light, but board.rig is set. Try hand_eye.")

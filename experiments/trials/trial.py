@@ -11,6 +11,7 @@ from psom.arrays import Floats
 from psom.core.psom import PSOM
 from psom.errors import InputError
 from psom.experiments.trials import built_in
+from psom.experiments.trials.board_methods import ByTheArm
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.placed_cameras import Cameras, PartialSkill, cameras_to_try, only
 from psom.experiments.trials.scoring import (
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from psom.sim.photo.photographer import Photo
 
 _Result = TypeVar("_Result")
-AnyLearner = Learner | UserLearner
+AnyLearner = Learner | UserLearner | ByTheArm
 
 _NO_ROWS = Recording(np.empty((0, 3)), {})
 
@@ -239,7 +240,7 @@ class Trial:
     def _adapted(self, method: Method, rows: Recording) -> Skill | str:
         if isinstance(learner := self._learner_of(method, rows.cameras), str):
             return learner
-        if isinstance(learner, UserLearner):  # A varied trial shares it, but not the images.
+        if isinstance(learner, UserLearner | ByTheArm):  # A varied trial has its own images.
             return learner.adapt(rows, self._images_of)
         skill = learner.adapt(self._screened(rows) if _takes_scans(method) else rows)
         if method.dense_joints and isinstance(skill, PsomSkill):

@@ -108,3 +108,25 @@ def test_one_pose_seen_thrice_does_not_count_as_a_check_of_the_mount():
     thrice = Recording.join([look.replace(frame=frame) for frame in (1, 2, 3)])
     doubts = rig.adapt(trial.learner(Method("hand_eye")).model, thrice).doubts
     assert [doubt.code for doubt in doubts] == [Code.UNCHECKED]
+
+
+@pytest.mark.usefixtures("with_pybullet")
+def test_a_light_a_board_and_the_bare_arm_stand_in_one_sweep(tmp_path):
+    pytest.importorskip("cv2")
+    (tmp_path / "three.toml").write_text("""
+        methods = ["geometric_4", "hand_eye", "arm_3"]
+        conditions = ["board.rig"]
+        direction = "position_to_pixels"
+        grid.board.rig = ["off", "fixed"]
+        [fixed]
+        experiment = { setups = 1, points = 30 }
+        cameras = { count = 1, image_px = [640, 480], focal_px = 450 }
+        images = { style = "photo", bare_arm = true }
+    """)
+    ranking = run_sweep(load_sweep(tmp_path / "three.toml"), tmp_path, processes=1)
+    assert list(ranking.observations.values()) == ["4 points", "1 look", "3 photographs"]
+    with (tmp_path / "sweep.csv").open() as file:
+        means_px = {row["method"]: float(row["mean"]) for row in csv.DictReader(file)}
+    assert means_px["arm_3"] < 2 * means_px["hand_eye"]
+    with pytest.raises(InputError, match="fixed cameras alone"):
+        Method.named("arm").refuse_other_target("both")
