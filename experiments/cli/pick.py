@@ -17,6 +17,9 @@ def pick(
         int, typer.Option(metavar="N", help="Parts, each with a knock of its own.")
     ] = 40,
     seed: Seed = 0,
+    by_arm: Annotated[
+        bool, typer.Option("--by-arm", help="Restore from a photograph of the arm, not the board.")
+    ] = False,
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="DIR", help="For each pick's row and the figure.")
     ] = Path("psom-pick"),
@@ -35,7 +38,7 @@ def pick(
     refuse_overwriting([out / name for name in OUTPUTS], [config])
     check_writable(out, OUTPUTS)
     with stoppable(), progress_on_stderr() as progress:
-        picks = run_picks(cell, trials, seed, progress)
+        picks = run_picks(cell, trials, seed, progress, by_arm)
     write_picks(out, picks)
     figures = summary(picks)
     typer.echo(json.dumps(figures, indent=2) if as_json else table_text(summary_table(figures)))

@@ -12,6 +12,7 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.targets import as_board
 from psom.sim.board_images import print_shades
 from psom.sim.bullet import need_pybullet
+from psom.sim.gripper import Gripper
 from psom.sim.imaging import Colours, Shot, Viewpoint, warp
 from psom.sim.photo import textures
 from psom.sim.photo.shading import UNLIT, normals, shade
@@ -46,10 +47,12 @@ class Photo(NamedTuple):
 class Photographer:
     """The arm with its visual meshes, in a generated workshop, as `[images]` describes it."""
 
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, gripper: Gripper | None = None) -> None:
         need_pybullet("A photograph")
         self._simulation, cell = simulation, simulation.cell
-        self._scene = Scene(cell.robot, cell.obstacles, detailed=True, bare=cell.images.bare_arm)
+        self._scene = Scene(
+            cell.robot, cell.obstacles, detailed=True, gripper=gripper, bare=cell.images.bare_arm
+        )
         self._workshop = Workshop(simulation, self._scene.client)
         self._board = as_board(cell.board.pattern)
         plate = self._board.board2print.inverse().apply(

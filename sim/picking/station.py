@@ -1,6 +1,7 @@
 """The cell as a picking station: the cameras see a part, and the arm goes where it is located."""
 
 from collections.abc import Generator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,15 @@ from psom.errors import InputError
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import Pose
 from psom.rig.locating import locate
+from psom.rig.updating.adapting import adapt
+from psom.sim.boards import BoardCell
 from psom.sim.bullet import need_pybullet
 from psom.sim.convex import CUBE_CORNERS, Convex
 from psom.sim.gripper import LENGTH, Gripper
+from psom.sim.imaging import Colours
 from psom.sim.kinematics import UnreachableError
 from psom.sim.observed import DRAWS_PER_DETECTION, with_faults
+from psom.sim.photo.photographer import Photographer
 from psom.sim.picking.paths import PathPlanner
 from psom.sim.picking.physics import PickWorld, Result
 from psom.sim.picking.table import part_base_mm, table_boxes
@@ -96,6 +101,25 @@ class Station:
         if cell.is_monocular:
             level_mm = float(part_base_mm(cell, np.zeros(2))[2] + cell.pick.part_mm[1])
         return locate(calibration, pixels, z_mm=level_mm).position_mm
+
+    def photographs(self, setup: Setup) -> dict[str, Colours]:
+        """By camera, of the arm at rest with its gripper."""
+        grids, rest_deg = self.simulation.grids, self.planner.rest_deg
+        return {
+            name: self._photographer.photograph(camera, grids[name].settings, rest_deg).colours
+            for name, camera in self.simulation.cameras(setup).items()
+        }
+
+    def restored(self, calibration: Calibration, images: Mapping[str, Colours]) -> Calibration:
+        """From those photographs, the URDF and what the controller reports. Needs OpenCV."""
+        arm, joints_deg = self.simulation.arm, self.planner.rest_deg[None]
+        rows = BoardCell(self.simulation).robot_log(arm.flange2base(joints_deg), joints_deg)
+        listed = {name: [image] for name, image in images.items()}
+        return adapt(calibration, rows, images=listed, robot=arm.urdf.path)
+
+    @cached_property
+    def _photographer(self) -> Photographer:
+        return Photographer(self.simulation, self.gripper)
 
     def picking(self, top_mm: Floats, located_mm: Floats) -> Generator[None, None, Attempt]:
         """Stand a part at `top_mm`, and pick at `located_mm`. It yields after each control tick."""

@@ -36,3 +36,13 @@ def test_a_lone_camera_picks(depth):
     cell = load_cell().with_overrides({"cameras.count": 1, "cameras.depth": depth})
     picked = summary(run_picks(cell, trials=1))["picked"]
     assert picked["calibrated"] == picked["restored"] == 1
+
+
+def test_a_photograph_of_the_arm_wins_a_pick_back(tmp_path, run_psom):
+    pytest.importorskip("cv2")
+    cell = tmp_path / "cell.toml"
+    cell.write_text("cameras = { image_px = [640, 480], focal_px = 450 }")
+    ran = run_psom("pick", "--by-arm", "--config", cell, "--trials", 1, "--json", "-o", tmp_path)
+    figures = json.loads(ran.stdout)
+    assert figures["picked"]["restored"] == 1
+    assert figures["error_mm"]["restored"] < 6 < figures["error_mm"]["knocked"]
