@@ -17,6 +17,7 @@ _STUDIES = (
     "measured",
     "messy",
     "one-look",
+    "photographs",
     "shift",
 )
 
