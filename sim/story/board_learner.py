@@ -46,6 +46,11 @@ class BoardLearner(Learner):
         self.calibration = self.untracked = adapt(before, rows, target_untouched=True)
         self._before_looks, self._looks = before, looks
 
+    def take(self, restored: Calibration) -> None:
+        """Go on with what one photograph of the arm has made of the calibration."""
+        self.calibration = self.untracked = restored
+        self._looks = 1
+
     def start_tracking(self) -> None:
         self.tracker = Tracker(self.calibration, target_untouched=True)
 

@@ -49,8 +49,20 @@ class Monitor:
         return (pixels - self._corner_px) * self._scale - 0.5 + self.area.topleft
 
     def draw(self, canvas: Canvas) -> None:
-        story = self._controls.story
         canvas.surface.set_clip(self.area)
+        if (photograph := self._controls.story.photographs.get(self.name)) is None:
+            self._draw_live(canvas)
+        else:
+            whole = pygame.surfarray.make_surface(photograph.swapaxes(0, 1))
+            place = whole.get_rect().fit(self.area)
+            canvas.surface.blit(pygame.transform.smoothscale(whole, place.size), place)
+        canvas.surface.set_clip(None)
+        chosen = self.name == self._controls.chosen
+        canvas.card(self.area.inflate(4, 4), palette.CAMERAS[self.name], 3 if chosen else 1)
+        canvas.tag(f" {self.name} camera ", palette.CAMERAS[self.name], topleft=self.area.topleft)
+
+    def _draw_live(self, canvas: Canvas) -> None:
+        story = self._controls.story
         canvas.surface.blit(self._image(), self.area)
         lines = 3 if self._controls.shows_manifold else 2
         curves_mm, true_mm = _curves_mm(story.simulation, lines)
@@ -61,10 +73,6 @@ class Monitor:
         elif not story.is_investing and story.learner.calibration is not None:
             self._draw_learned(canvas, curves_mm, true_mm)
         self._draw_marks(canvas)
-        canvas.surface.set_clip(None)
-        chosen = self.name == self._controls.chosen
-        canvas.card(self.area.inflate(4, 4), palette.CAMERAS[self.name], 3 if chosen else 1)
-        canvas.tag(f" {self.name} camera ", palette.CAMERAS[self.name], topleft=self.area.topleft)
 
     def _image(self) -> pygame.Surface:
         story, lens = self._controls.story, self._camera.lens

@@ -1,22 +1,27 @@
-"""The board's story, with picking: the robot picks, is knocked, misses, looks once, and picks."""
+"""The board's story, with picking: a knock, a miss, and a recovery from the robot's own arm."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from importlib.util import find_spec
 
 import numpy as np
 
 from psom.arrays import Floats
 from psom.errors import InputError
+from psom.rig.calibration import Calibration
 from psom.sim.boards import BoardCell
+from psom.sim.imaging import Colours
 from psom.sim.picking.physics import Result
 from psom.sim.picking.station import Attempt, Station
+from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
 from psom.sim.story.board_story import BoardStep, BoardStory
 from psom.sim.story.stage import Script
 from psom.sim.story.target import Target
 from psom.sim.story.terms import Action, Grasp, Tableau
+from psom.sim.tripods import Setup
 
-_READING_S = 1.1
+_READING_S, _PHOTOGRAPH_S = 1.1, 2.0
 _CAPTIONS = {
     Result.PICKED: "Picked. Only friction holds the part.",
     Result.MISSED: "Missed: the fingers closed where the cameras said, and the part was not there.",
@@ -28,7 +33,7 @@ _CAPTIONS = {
 
 
 class PickStory(BoardStory):
-    """At the table, the tool is a gripper except during a look, and the target is the part's top.
+    """At the table the tool is a gripper, unless the board is shown, and the target is a part.
 
     The station's own world does the physics. This story's scene only follows it.
     """
@@ -36,6 +41,7 @@ class PickStory(BoardStory):
     def __init__(self, simulation: Simulation) -> None:
         self._parts = 0
         self._attempt: Attempt | None = None
+        self._is_photographing = False
         super().__init__(simulation)
         self._open_boards = self.boards
 
@@ -54,6 +60,10 @@ class PickStory(BoardStory):
     def caption(self) -> str:
         if not self.is_at_table or self.observing_mm is not None:
             return super().caption()
+        if self.photographs:
+            return "No board, no special pose: the arm's own outline shows where each camera is."
+        if self._is_photographing:
+            return "Each camera takes one photograph of the arm, just as it stands."
         if self.is_picking:
             return "The cameras locate the part, and the arm goes there by their pixels alone."
         if self._attempt:
@@ -65,9 +75,7 @@ class PickStory(BoardStory):
                 "A camera has been moved, and nobody tells the robot.", "Press P to pick."
             )
         if self.step == BoardStep.LOOK:
-            return self._prompting(
-                "One look at the board has placed the camera.", "Press P to pick."
-            )
+            return self._prompting("The cameras are placed again.", "Press P to pick.")
         return "The arm takes a gripper in place of the board."
 
     @property
@@ -93,7 +101,7 @@ class PickStory(BoardStory):
             self._script = self._pick()
 
     def play_picks(self, camera: str) -> None:
-        """Pick; knock this camera, and pick; look once, and pick."""
+        """Pick; knock this camera, and pick; photograph the arm, and pick."""
         if self._go_to_table():
             self._script = self._picks_around_a_knock(camera)
 
@@ -162,9 +170,28 @@ class PickStory(BoardStory):
         yield from self._pause(_READING_S)
         self._stand_part_again()
         self.step = BoardStep.LOOK
-        yield from self._look()
+        yield from self._photograph_the_arm() if find_spec("cv2") else self._look()
         self._report(self._event)
         yield from self._pick()
+
+    def _photograph_the_arm(self) -> Script:
+        self._is_photographing = True
+        yield from self._pause(_READING_S)
+        while not self._has_arrived():
+            yield
+        simulation, before = self._open_boards.simulation, self.learner.calibration
+        work = partial(_by_the_arm, simulation.cell, simulation.seed, self.setup, before)
+        try:
+            self.photographs, restored = yield from self._awaited(work)
+        except InputError as error:
+            self._reach("unseen")
+            self.step, self.refusal = BoardStep.SET_DOWN, f"Nothing learned: {error}"
+        else:
+            yield from self._pause(_PHOTOGRAPH_S)
+            self.learner.take(restored)
+            self._known = self._known if restored.doubts else self.setup
+            self._reach("photographed")
+        self._is_photographing, self.photographs = False, {}
 
     def _pick(self) -> Script:
         station, world = self._station, self._station.world
@@ -201,3 +228,17 @@ class PickStory(BoardStory):
         if self.is_at_table:
             return float(np.linalg.norm(self._located_mm() - self.target_mm))
         return super()._miss_at_mm(joints_deg)
+
+
+def _by_the_arm(
+    cell: Cell, seed: int, setup: Setup, calibration: Calibration
+) -> tuple[dict[str, Colours], Calibration]:
+    """It may run in another process, which builds a station of its own."""
+    station = _station_of(cell, seed)
+    photographs = station.photographs(setup)
+    return photographs, station.restored(calibration, photographs)
+
+
+@lru_cache(maxsize=1)
+def _station_of(cell: Cell, seed: int) -> Station:
+    return Station(Simulation(cell, seed))

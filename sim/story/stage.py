@@ -1,7 +1,9 @@
 """What every story has: an arm, cameras, a target, and time. It draws nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from psom.arrays import Floats
 from psom.rig.locating.statuses import Located
 from psom.rig.model.joint_map import joints_at
 from psom.sim.feasibility import inside_reach, refuse_unbuildable
+from psom.sim.imaging import Colours
 from psom.sim.scene import Scene, eased
 from psom.sim.simulation import Simulation
 from psom.sim.story.learner import Learner
@@ -17,6 +20,7 @@ from psom.sim.story.terms import STATUS_WORDS, Action, Belief, Moment, Outcome, 
 from psom.sim.tripods import Setup
 
 Script = Iterator[None]  # A movement, which yields once a frame.
+_Result = TypeVar("_Result")
 
 BUMP_DEG = 1.0
 FARTHEST_PLACE = 1.5  # A tripod may leave its grid, whose edges are at 1, by this much.
@@ -38,6 +42,8 @@ class Stage(ABC):
         trace: the latest moments, if the story is charted over time.
         observing_mm: where the arm is to show its light, instead of reaching for the target.
         recorded_px: per camera, the pixels that a time lapse has noted so far.
+        photographs: per camera, what is shown in place of its live image.
+        worker: takes the work that lasts seconds. Without one, time stands still for it.
         is_at_table, is_picking: a part is the target; the arm is on its way to pick it.
         prompts: whether captions say what to press next.
         held: a tripod is being carried, so no outcome is final yet.
@@ -49,6 +55,7 @@ class Stage(ABC):
 
     learner: Learner
     trace: Sequence[Moment] | None = None
+    worker: Executor | None = None
     prompts = True
     is_at_table = is_picking = False
 
@@ -60,6 +67,7 @@ class Stage(ABC):
         self.setup: Setup = simulation.home_setup()
         self.observing_mm: Floats | None = None
         self.recorded_px: Mapping[str, Floats] = {}
+        self.photographs: Mapping[str, Colours] = {}
         self.refusal = ""
         self.outcomes: list[Outcome] = []
         self.held = False
@@ -240,6 +248,14 @@ class Stage(ABC):
 
     def _pause(self, seconds: float) -> Script:
         return (None for _ in self._during(seconds))
+
+    def _awaited(self, work: Callable[[], _Result]) -> Generator[None, None, _Result]:
+        if self.worker is None:
+            return work()
+        future = self.worker.submit(work)
+        while not future.done():
+            yield
+        return future.result()
 
     def _glide(self, camera: str, end: Floats | None = None) -> Script:
         start = np.array(self.setup.tripods[camera].place)

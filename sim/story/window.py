@@ -1,11 +1,14 @@
 """The story on screen: PyBullet's window and the panel. It only draws and passes on events."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import cache
 from itertools import zip_longest
+
+from joblib.externals.loky import ProcessPoolExecutor
 
 from psom.errors import InputError
 from psom.sim.bullet import need_pybullet, silenced
@@ -42,11 +45,17 @@ def show(
     def panel_of(name: str) -> Panel:
         _say("Recording, and learning from it. The first time also compiles …")
         controls = Controls(STORIES[name](simulation))
+        controls.story.worker = worker
         controls.other_story = STORIES[following[name]].NAME
         return Panel(controls)
 
     with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:
         stack.callback(pygame.display.quit)
+        # A process, as PyBullet's renderer would hold up a thread. It starts at its first work.
+        worker = ProcessPoolExecutor(
+            1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+        )
+        stack.callback(worker.shutdown, kill_workers=True)
         room_px = _open_panel()
         room = stack.enter_context(closing(RoomWindow(simulation.cell, room_px)))
         panel = panel_of(story)

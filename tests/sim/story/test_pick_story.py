@@ -1,3 +1,7 @@
+import sys
+from concurrent.futures import Future
+from types import SimpleNamespace
+
 import pytest
 
 from psom.sim.story.controls import Controls
@@ -16,7 +20,25 @@ def play(controls, key):
     raise AssertionError("The arm never came to rest.")
 
 
-def test_the_robot_picks_is_knocked_misses_looks_and_picks_again(simulate):
+def test_the_robot_recovers_from_its_arm_and_time_goes_on_while_it_waits(simulate):
+    pytest.importorskip("cv2")
+    story = PickStory(simulate({"cameras.image_px": [640, 480], "cameras.focal_px": 450}))
+    controls, future, asked = Controls(story), Future(), []
+    story.worker = SimpleNamespace(submit=lambda work: asked.append(work) or future)
+    controls.press_key("6")
+    for _ in range(200):
+        controls.advance(0.1)
+    assert len(asked) == 1 and "one photograph" in story.caption() and story.miss_mm > 25
+    future.set_result(asked[0]())
+    controls.advance(0.1)
+    assert story.tableau().board2base is None and list(story.photographs) == ["left", "right"]
+    Panel(controls).draw()
+    assert play(controls, " ") == ["picked", "knocked", "missed", "photographed", "picked"]
+    assert story.miss_mm < 6 and not story.doubts and not story.photographs
+
+
+def test_without_opencv_the_robot_recovers_by_a_look_at_the_board(simulate, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
     story = PickStory(simulate())
     controls = Controls(story)
     assert play(controls, "6") == ["picked", "knocked", "missed", "looked", "picked"]

@@ -305,7 +305,7 @@ def test_the_animation_tells_both_stories_without_a_display(run_psom, tmp_path):
         for line in ran.stdout.splitlines()
     }
     assert misses_mm["start"] < 6 and misses_mm["moved"] > 25 and misses_mm["observed"] < 6
-    assert misses_mm["missed"] > 25 and misses_mm["looked"] < 6 and misses_mm["picked"] < 6
+    assert misses_mm["missed"] > 25 and misses_mm["photographed"] < 6 and misses_mm["picked"] < 6
     with Image.open(tmp_path / "story.gif") as gif:
         durations_ms = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
     assert len(durations_ms) > 40
