@@ -21,7 +21,7 @@ from psom.sim.story.target import Target
 from psom.sim.story.terms import Action, Grasp, Tableau
 from psom.sim.tripods import Setup
 
-_READING_S, _PHOTOGRAPH_S = 1.1, 2.0
+_READING_S, _PHOTOGRAPH_S = 1.1, 1.6
 _CAPTIONS = {
     Result.PICKED: "Picked. Only friction holds the part.",
     Result.MISSED: "Missed: the fingers closed where the cameras said, and the part was not there.",

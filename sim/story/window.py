@@ -24,6 +24,7 @@ from psom.sim.story.stories import STORIES
 
 _FRAMES_PER_S = 30
 _LONGEST_FRAME_S = 0.25
+_IDLE_S = 60
 _SCREEN_SHARE = 0.9  # The rest is for title bars and docks.
 _MOTIONS = ("drag", "slide")
 _QUIT_KEYS = ("q", "\x1b")
@@ -51,9 +52,9 @@ def show(
 
     with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:
         stack.callback(pygame.display.quit)
-        # A process, as PyBullet's renderer would hold up a thread. It starts at its first work.
+        # A process, as PyBullet's renderer would hold up a thread. It ends by itself when idle.
         worker = ProcessPoolExecutor(
-            1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+            1, timeout=_IDLE_S, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
         )
         stack.callback(worker.shutdown, kill_workers=True)
         room_px = _open_panel()
