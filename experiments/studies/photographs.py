@@ -68,7 +68,7 @@ def outcomes(
             found = make(rows, images=images, robot=simulation.arm.urdf.path)
         except InputError:
             return Outcome()
-        found = found.model if isinstance(found, rig.Fit) else found
+        found = rig.as_calibration(found.model if isinstance(found, rig.Fit) else found)
         return _scored(found, now.cameras[name], knock @ by_the_board.pose, points_mm)
 
     from_nothing = partial(rig.fit, lenses={name: by_the_board.lens})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -241,7 +241,7 @@ class Trial:
         if isinstance(learner := self._learner_of(method, rows.cameras), str):
             return learner
         if isinstance(learner, UserLearner | ByTheArm):  # A varied trial has its own images.
-            return learner.adapt(rows, self._images_of)
+            return cast(Skill, learner.adapt(rows, self._images_of))
         skill = learner.adapt(self._screened(rows) if _takes_scans(method) else rows)
         if method.dense_joints and isinstance(skill, PsomSkill):
             return replace(skill, joint_map=self._dense_joints)

@@ -60,10 +60,8 @@ class PickStory(BoardStory):
     def caption(self) -> str:
         if not self.is_at_table or self.observing_mm is not None:
             return super().caption()
-        if self.photographs:
-            return "No board, no special pose: the arm's own outline shows where each camera is."
         if self._is_photographing:
-            return "Each camera takes one photograph of the arm, just as it stands."
+            return "No board, no special pose: one photograph of the arm places each camera."
         if self.is_picking:
             return "The cameras locate the part, and the arm goes there by their pixels alone."
         if self._attempt:
@@ -176,7 +174,6 @@ class PickStory(BoardStory):
 
     def _photograph_the_arm(self) -> Script:
         self._is_photographing = True
-        yield from self._pause(_READING_S)
         while not self._has_arrived():
             yield
         simulation, before = self._open_boards.simulation, self.learner.calibration
