@@ -19,6 +19,7 @@ _STUDIES = (
     "one-look",
     "photographs",
     "shift",
+    "tracking",
 )
 
 

@@ -129,26 +129,30 @@ class FlangeBench:
         scene = Scene(
             cameras, Pose.shift(_TOOL_MM) @ _slip(random, 8, 40), ahead @ _slip(random, 8, 20)
         )
-        self.recording, self._scene = fault.recording(self, scene, self._plan, random)
+        self.recording, self.scene = fault.recording(self, scene, self._plan, random)
 
     def stand(self, model: Calibration | Investment, fault: FlangeFault, random: Generator) -> Use:
-        scene, observations = self._scene, None
+        scene, observations = self.scene, None
         for change in fault.changes:
             scene = change(scene, random)
         if fault.looks:
             assert isinstance(model, Calibration) and model.next_pose is not None
             # A light shows one point, so a look at it takes several poses.
-            others = self._any_poses(
+            others = self.any_poses(
                 fault.looks * (5 if self._kind.target == "light" else 1), random
             )
             advised = Pose.from_quaternion(model.next_pose[3:], model.next_pose[:3])
             poses = Pose.stack([advised, *(others[at] for at in range(1, len(others)))])
             observations, scene = fault.observing(self, scene, poses, random)
+        return Use(observations, self.test_of(scene, random), fault.vouched)
+
+    def test_of(self, scene: Scene, random: Generator) -> Callable[[Calibration], Scored]:
+        """Scores a model on one point of the target at each of some fresh poses."""
         points_mm = self.points_mm if scene.tag2board is None else scene.tag2board.apply(_TAG_MM)
-        test = self.look(scene, self._any_poses(_TEST_POSES, random), random, points_mm)
+        test = self.look(scene, self.any_poses(_TEST_POSES, random), random, points_mm)
         count = len(points_mm)
         test = test[count * np.arange(_TEST_POSES) + random.integers(count, size=_TEST_POSES)]
-        return Use(observations, partial(_scored, scene, test), fault.vouched)
+        return partial(_scored, scene, test)
 
     def look(
         self, scene: Scene, poses: Pose, random: Generator, points_mm: Floats | None = None
@@ -177,7 +181,7 @@ class FlangeBench:
             target_poses=read if self._kind.target == "pose" else None,
         )
 
-    def _any_poses(self, count: int, random: Generator) -> Pose:
+    def any_poses(self, count: int, random: Generator) -> Pose:
         """Near planned ones, and each near another for as long as they last."""
         near = self._plan[np.resize(random.permutation(len(self._plan)), count)]
         return near.stepped(random.normal(0, np.repeat([np.radians(2), 15], 3), (count, 6)))
@@ -252,7 +256,7 @@ def _all_anywhere(scene: Scene, random: Generator) -> Scene:
     return scene
 
 
-def _knock(scene: Scene, name: str, random: Generator) -> Scene:
+def knock(scene: Scene, name: str, random: Generator) -> Scene:
     """By 0.2° to 2°, and by up to 10 mm."""
     axis, direction = directions(random, 2)
     camera = scene.cameras[name].turned(0.2 * 10 ** random.random() * axis)
@@ -263,12 +267,12 @@ def _knock(scene: Scene, name: str, random: Generator) -> Scene:
 def _one_knocked(scene: Scene, random: Generator) -> Scene:
     """A fixed one, so that another sees the same target."""
     fixed = {name: camera for name, camera in scene.cameras.items() if name != _WRIST}
-    return _knock(scene, one_of(fixed, random), random)
+    return knock(scene, one_of(fixed, random), random)
 
 
 def _all_knocked(scene: Scene, random: Generator) -> Scene:
     for name in scene.cameras:
-        scene = _knock(scene, name, random)
+        scene = knock(scene, name, random)
     return scene
 
 
@@ -282,7 +286,7 @@ def _remounted(scene: Scene, random: Generator) -> Scene:
     return _target_moved(scene, partial(_slip, random, 2, 5))
 
 
-def _slipped(scene: Scene, random: Generator) -> Scene:
+def slipped(scene: Scene, random: Generator) -> Scene:
     """By 2 to 6 mm with no turn, which is the hardest to see."""
     return _target_moved(scene, lambda: _slip(random, 0, random.uniform(2, 6)))
 
@@ -368,9 +372,9 @@ FLANGE_FAULTS = {
             ("unmoved", True, ()),
             ("anywhere", True, (_all_anywhere,)),
             ("all knocked", True, (_all_knocked,)),
-            ("slipped", False, (_slipped,)),
-            ("slipped, one knocked", False, (_slipped, _one_knocked)),
-            ("slipped, all knocked", False, (_slipped, _all_knocked)),
+            ("slipped", False, (slipped,)),
+            ("slipped, one knocked", False, (slipped, _one_knocked)),
+            ("slipped, all knocked", False, (slipped, _all_knocked)),
             ("remounted", False, (_remounted,)),
             ("remounted, one moved", False, (_remounted, _one_anywhere)),
             ("remounted, all moved", False, (_remounted, _all_anywhere)),

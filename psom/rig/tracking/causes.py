@@ -19,7 +19,6 @@ from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.hypotheses import probabilities
-from psom.rig.thresholds import CERTAIN
 from psom.rig.tracking.follower import Follower, Look, Placement
 from psom.rig.tracking.kernel import LEVER_MM
 from psom.rig.updating import messages
@@ -43,18 +42,20 @@ class Frame(NamedTuple):
 class Cause(NamedTuple):
     """`doubt` is None if no other account would make this one's result wrong.
 
-    `loss` is the account's expected error over the earlier model's.
+    `loss` is the account's expected error over the earlier model's, and `harm_mm` is how wrong
+    the likeliest such other account would make it.
     """
 
     account: Account
     loss: float
     doubt: Finding | None
+    harm_mm: float = 0.0
 
     @property
-    def is_surely_the_target(self) -> bool:
+    def chance_of_the_target(self) -> float:
         others = self.account.others
         shares = probabilities(np.array([each.cost for each in others]))
-        return bool(shares @ [bool(each.targets) for each in others] > CERTAIN)
+        return float(shares @ [bool(each.targets) for each in others])
 
 
 def cause_of(
@@ -110,7 +111,8 @@ def cause_of(
         "tilts the tool about two axes" if model.is_oriented else "covers more of the workspace"
     )
     text = f"{either} Keep tracking while the robot {advice}. {messages.VOUCH}"
-    return Cause(account, loss, Finding(Code.UNCHECKED, text, looks.names))
+    harm_mm = rival.harm_mm if rival else 0.0
+    return Cause(account, loss, Finding(Code.UNCHECKED, text, looks.names), harm_mm)
 
 
 def _far_apart(flanges: Floats, most: int) -> list[int]:

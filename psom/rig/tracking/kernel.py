@@ -3,7 +3,7 @@
 Each filter holds a step of the camera's pose and lag, the pose's rate of creep, and the model's own
 error. That error is a twist of the view, which changes as the robot travels and not as time passes,
 so a thousand frames of one place tell little more than one. The filters differ in how fast they
-let the camera drift, and the one that has lately predicted best speaks (Magill, 1965).
+let the camera drift. The one with the highest recent likelihood gives the output (Magill, 1965).
 
 Poses here are (3, 4) matrices, and steps are those of `Pose.stepped`.
 """
@@ -33,7 +33,8 @@ LEVER_MM = 200.0  # A turn of the flange counts as this much travel per rad.
 _CREEP_LASTS_S = 200.0
 _ERROR_LASTS_MM = 250.0
 _LAG_WALK_S = 2e-5  # per √s: two clocks run apart
-LEAST_JITTER_S, _MOST_JITTER_S = 2e-4, 0.03
+# Stamps count as jittery until they prove steady, as the reverse makes a move of the first frames.
+_LEAST_JITTER_S, FIRST_JITTER_S, _MOST_JITTER_S = 2e-4, 0.006, 0.03
 _SMOOTH_STAMPS_S, _BRISK_MM_S2 = 0.0015, 3000.0  # a jitter, and a robot's acceleration
 _TELLING_S = 0.006  # A frame that times itself less well tells nothing of the jitter.
 _JITTER_PACES, _JITTER_MARGIN = (0.02, 0.25), 1.15
@@ -282,7 +283,7 @@ def _residuals(s: Any, points: Floats, readings: Floats, work: Floats) -> int:
 
 @compiled
 def _compress(s: Any, work: Floats, seen: int) -> float:
-    """Six rows or fewer that say the same of the view, without stray points, into `normal`.
+    """The square-root information matrix of the view, without stray points, into `normal`.
 
     Returns the variance that the points keep about the view that suits them best.
     """
@@ -440,7 +441,7 @@ def _learn_jitter(s: Any, squares: float) -> None:
         s["jitter_frames"] += 1
         pace = max(_JITTER_PACES[0], _JITTER_PACES[1] / math.sqrt(1 + s["jitter_frames"] / 10))
         step = -pace if ratio < _MEDIAN_SQUARE else pace if ratio < _RAGGED else 3 * pace
-        s["jitter"] = min(max(s["jitter"] * math.exp(step), LEAST_JITTER_S), _MOST_JITTER_S)
+        s["jitter"] = min(max(s["jitter"] * math.exp(step), _LEAST_JITTER_S), _MOST_JITTER_S)
 
 
 @compiled

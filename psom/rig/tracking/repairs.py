@@ -15,7 +15,7 @@ from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.model.rig_model import RigModel
-from psom.rig.thresholds import FROZEN_OVER_MM, HARMFUL_SIGMAS, VAGUE
+from psom.rig.thresholds import CERTAIN, COVERED, FROZEN_OVER_MM, HARMFUL_SIGMAS, RIVAL, VAGUE
 from psom.rig.tracking.causes import Cause, Frame, cause_of
 from psom.rig.tracking.follower import Follower, Placement
 from psom.rig.tracking.statuses import UNSEEN_FRAMES, Judge
@@ -29,6 +29,8 @@ _TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is we
 _WANDERINGS = 4  # frames in which every camera saw the target move while the robot's pose did not
 # A review weighs this much work. One that has cleared the cameras holds for longer.
 _REVIEW_S, _REVIEW_FRAMES, _CLEARED_S = 4.0, 8, 20.0
+_POLL_S = _REVIEW_S / 10
+_AFTER_A_KNOCK_S = 1.5  # A collision may have moved the target too, which the next motion shows.
 _CHASING = 0.3  # of a camera's steps after a knock count as drift; the rest may follow a target
 
 
@@ -40,6 +42,8 @@ class Repairs:
         notes: each move of the target that was found, up to the last hundred.
         two_causes: while the frames fit a move of the target and one of the cameras alike.
         is_stale: whether the robot's log is stuck.
+        unchecked_mm: what each camera adds to the expected error while no review has ruled out
+            that its latest steps followed the target.
     """
 
     def __init__(
@@ -52,6 +56,8 @@ class Repairs:
         self._light_offset_mm, self._untested, self._test_at = np.zeros(3), 0, 0.0
         self._reviewed = {name: each.pose for name, each in followers.items()}
         self._review_s, self._was_moved, self._after_a_knock = -math.inf, False, False
+        self.unchecked_mm, self._harm_mm, self._counted_s = 0.0, 0.0, -math.inf
+        self._checked = dict[str, Pose]()
         self._is_provisional = False  # The filters go by a place of the target that is in doubt.
 
     @property
@@ -70,9 +76,12 @@ class Repairs:
             not self._is_provisional and (is_new or self._was_moved != bool(moved))
         ):
             self._start_afresh()
+        for each in followers.values() if moved and not self._was_moved else ():
+            each.remember()
         self._was_moved = bool(moved)
         if self.is_stale:
             return
+        self._count_unchecked(now_s)
         if not (moved or self._recent or self._is_provisional or self._needs_a_review(now_s)):
             return
         self._recent.append(frame)
@@ -83,6 +92,24 @@ class Repairs:
             self._repair(moved, now_s)
         elif self._is_long(now_s):
             self._review(now_s)
+
+    def _count_unchecked(self, now_s: float) -> None:
+        """The cameras' steps since a move of the target was last ruled out, or a knock's rival."""
+        if self._vouched or now_s < max(self._counted_s + _POLL_S, self._review_s - _POLL_S):
+            return
+        steps_mm = [
+            each.step_mm(self._checked.setdefault(name, each.pose))
+            for name, each in self._followers.items()
+            if each.sees_the_target and not each.moved
+        ]
+        total_mm = max(math.hypot(*steps_mm), self._harm_mm)
+        beyond_mm2 = COVERED * total_mm**2 - (1 - COVERED) * self._judge.floor_mm**2
+        self.unchecked_mm = math.sqrt(max(beyond_mm2, 0) / (len(steps_mm) or 1))
+        self._counted_s = now_s
+
+    def _count_as_checked(self) -> None:
+        self.unchecked_mm, self._harm_mm = 0.0, 0.0
+        self._checked.clear()
 
     def _start_afresh(self) -> None:
         self._recent.clear()
@@ -111,10 +138,12 @@ class Repairs:
         at_work = all(followers[name].moved_at_work for name in moved)
         span_s = now_s - self._recent[0].time_s
         before = {
-            name: each.before_any_move(span_s) if at_work else each.trusted
+            name: each.as_remembered(span_s) if at_work else each.trusted
             for name, each in peers.items()
         }
-        known = Assumptions(vouched=self._vouched, at_one_moment=at_work)
+        # A move of the target shows in all cameras at once, so moves in turn vouch for it.
+        in_turn = at_work and np.ptp([followers[name].moved_s for name in moved]) > _POLL_S
+        known = Assumptions(vouched=self._vouched or bool(in_turn), at_one_moment=at_work)
         if (cause := self._weighed(peers, before, known)) is None:
             return
         self.two_causes = cause.doubt
@@ -126,20 +155,24 @@ class Repairs:
                     followers[name].trust()
                 followers[name].repaired()
             self._review_s, self._after_a_knock = now_s, True
+            self._count_as_checked()
 
     def _needs_a_review(self, now_s: float) -> bool:
-        """Whether a camera has gone by as much as the model's error since the last began."""
+        """Whether a rival is left, or a camera has gone by the model's error since the last."""
         if self._vouched or now_s < self._review_s:
             return False
-        self._review_s = now_s + _REVIEW_S / 10
+        self._review_s = now_s + _POLL_S
         seeing = {name: each for name, each in self._followers.items() if each.sees_the_target}
-        if all(f.step_mm(self._reviewed[n]) <= self._judge.floor_mm for n, f in seeing.items()):
+        steps_mm = [each.step_mm(self._reviewed[name]) for name, each in seeing.items()]
+        if not steps_mm or max(*steps_mm, self._harm_mm) <= self._judge.floor_mm:
             return False
         self._reviewed |= {name: each.pose for name, each in seeing.items()}
         return True
 
     def _is_long(self, now_s: float) -> bool:
-        return self._untested >= _REVIEW_FRAMES and now_s - self._recent[0].time_s >= _REVIEW_S
+        is_urgent = self._after_a_knock and self.model.is_oriented
+        span_s = _AFTER_A_KNOCK_S if is_urgent else _REVIEW_S
+        return self._untested >= _REVIEW_FRAMES and now_s - self._recent[0].time_s >= span_s
 
     def _review(self, now_s: float) -> None:
         peers = self._peers([name for name, each in self._followers.items() if each.followed])
@@ -161,10 +194,13 @@ class Repairs:
         # Drift is the ordinary cause of a gradual change. So the target is blamed only if that is
         # plain, or if it can be followed without a doubt.
         best, harmless = cause.account.best, self.model.is_oriented and cause.doubt is None
-        blamed = best.targets and (not gradual or harmless or cause.is_surely_the_target)
+        blamed = best.targets and (not gradual or harmless or cause.chance_of_the_target > CERTAIN)
         if blamed or self._is_provisional:
             self._adopt(cause, before)
             return
+        self._harm_mm = min(self._harm_mm, cause.harm_mm) if gradual else cause.harm_mm
+        if cause.chance_of_the_target < RIVAL:
+            self._count_as_checked()
         # Unless single cameras explain it, the next review starts from the same trusted poses.
         for name in () if cause.doubt or best.targets else moved_cameras(best.cameras):
             peers[name].trust()
@@ -228,4 +264,5 @@ class Repairs:
             text = f"The light has slipped by {length_text(math.hypot(*best.offset_mm))}."
             self._light_offset_mm = offset_mm
             self.notes.append(Finding(Code.TARGET_MOVED, text))
+        self._count_as_checked()
         self._start_afresh()

@@ -1,4 +1,4 @@
-"""The room's word on a camera, where the target has none."""
+"""A camera's rotation from background features, for when it does not see the target."""
 
 from typing import Any
 

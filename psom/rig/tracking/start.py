@@ -20,7 +20,7 @@ from psom.rig.thresholds import LEAST_NOISE
 from psom.rig.tracking.kernel import (
     DRIFTS,
     ERROR,
-    LEAST_JITTER_S,
+    FIRST_JITTER_S,
     RATE,
     SHUTTER,
     SIZE,
@@ -143,7 +143,7 @@ def _grid(span: Span, bounds: Floats) -> tuple[Floats, Floats, Floats]:
 def _state(sensor: Sensor, optics: Optics | None, pivot2cam: Pose) -> Any:
     state = np.zeros(1, STATE)
     state["target"] = state["usual"] = np.eye(3, 4)
-    state["last"], state["jitter"], state["offset_variance"] = np.nan, LEAST_JITTER_S, np.inf
+    state["last"], state["jitter"], state["offset_variance"] = np.nan, FIRST_JITTER_S, np.inf
     state["pose"], state["pivot"] = matrix_of(pivot2cam), sensor.pivot_mm
     state["scale"] = state["noisiness"] = state["quietest"] = 1
     state["size"], state["on_wrist"] = optics.size if optics else 6, sensor.on_wrist

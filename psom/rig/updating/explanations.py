@@ -34,15 +34,13 @@ from psom.rig.solver.blocks import NONE, Values
 from psom.rig.solver.factors import plus_diagonal
 from psom.rig.solver.hypotheses import linear_fits, probabilities
 from psom.rig.solver.uncertainty import ROUND_ERROR
-from psom.rig.thresholds import RIVAL, WRONG
+from psom.rig.thresholds import COVERED, RIVAL, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
 _WHILE_TEACHING = 0.2  # of a camera's: a new target is reason enough for one look
 _AT_ONCE = 1e-4  # of its usual chance, for a change between two frames
-_NEVER = 1e12  # a cost
 _NEGLIGIBLE = 1e-4  # probability
-_COVERED = 2 / WRONG**2  # A rival with this share lies within WRONG times the expected error.
 
 
 class Assumptions(NamedTuple):
@@ -55,7 +53,7 @@ class Assumptions(NamedTuple):
         drifting: the cameras for which a small turn is as likely as none. They are measured anew
             even if they have only drifted as expected.
         at_one_moment: whether it all happened between two frames. Two changes are then far rarer
-            than one, and a knock of a camera never comes with a move of the target.
+            than one.
         steady: whether nothing moved among the looks.
         placed: the cameras that the arm has just placed, as in the model's `remeasured`.
     """
@@ -201,8 +199,8 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
         alike = other.bump == best.bump and other.lenses.keys() == best.lenses.keys()
         shares[index] *= alike and max(sizes, default=0) <= SLIPPED.shift
     rivals = np.array([other.account != best.account for other in others])
-    if RIVAL < (together := shares[rivals].sum()) < _COVERED:
-        shares[rivals] *= _COVERED / together
+    if RIVAL < (together := shares[rivals].sum()) < COVERED:
+        shares[rivals] *= COVERED / together
     for share, other in zip(shares, others, strict=True):
         steps = Pose.stack([other.values[key] for key in best.values]).twist_from(chosen)
         spread = np.column_stack([other.spread, steps.ravel()])
@@ -288,22 +286,13 @@ class _Space:
         fits = linear_fits(design @ factors, measured - means @ design.T)
         costs = fits.costs + self._constant - 2 * np.log(chances).sum(axis=0)
         if self._known.at_one_moment:
-            costs += [self._coincidence_cost(choice) for choice in choices]
+            costs -= 2 * np.log(_AT_ONCE) * np.count_nonzero(choices, axis=1)
         variables = means + (factors @ fits.values[..., None])[..., 0]
         return (
             variables,
             factors @ fits.factors,
             costs,
         )
-
-    def _coincidence_cost(self, choice: tuple[int, ...]) -> float:
-        chosen = [
-            (t.kind, t.options[option]) for t, option in zip(self.things, choice, strict=True)
-        ]
-        kinds = [kind for kind, each in chosen if each.name not in (STILL.name, TOUCHED.name)]
-        if "camera" in kinds and {"target", "cell"} & {*kinds}:
-            return _NEVER
-        return -2 * np.log(_AT_ONCE) * np.count_nonzero(choice)
 
     def explanation(
         self, choice: tuple[int, ...], variables: Floats, factor: Floats, cost: float
