@@ -8,19 +8,26 @@ import numpy as np
 
 from psom.arrays import Floats
 
-_LARGE = 48
+_LARGE = 32
 _SAFE_SQUARES = 1e10  # Beside these, a unit prior keeps six digits.
 _ROUNDING = 1e-15  # of a diagonal, for each row of its matrix
 
 
 def covariance_factor(precision: Floats) -> Floats:
     """Triangular F with F F' the inverse of each precision (..., n, n)."""
-    lower = np.linalg.cholesky(precision)
-    if lower.ndim > 2 or len(lower) < _LARGE:
-        return np.asarray(np.linalg.inv(lower)).mT
-    from scipy.linalg.lapack import dtrtri  # Six times less work, but `adapt` must start quickly.
+    return _inverse_of_lower(np.asarray(np.linalg.cholesky(precision))).mT
 
-    return dtrtri(lower.T)[0]
+
+def _inverse_of_lower(lower: Floats) -> Floats:
+    """By halves. SciPy's `dtrtri` would wake a second BLAS, whose threads stall NumPy's."""
+    if lower.shape[-1] < _LARGE:
+        return np.asarray(np.linalg.inv(lower))
+    first, second = slice(half := lower.shape[-1] // 2), slice(half, None)
+    inverse = np.zeros_like(lower)
+    top = inverse[..., first, first] = _inverse_of_lower(lower[..., first, first])
+    bottom = inverse[..., second, second] = _inverse_of_lower(lower[..., second, second])
+    inverse[..., second, first] = -bottom @ (lower[..., second, first] @ top)
+    return inverse
 
 
 def posterior_factor(rows: Floats) -> Floats:
