@@ -228,7 +228,8 @@ def _cause(looks: Looks, explanation: Explanation, renewed: Collection[bool]) ->
     if explanation.cell.name != STILL.name:
         causes.append("the robot's base or all fixed cameras moved as one")
     if explanation.bump:
-        causes.append(f"{explanation.bump.camera!r} moved between the looks")
+        again = " again" * (explanation.bump.camera in moved)
+        causes.append(f"{explanation.bump.camera!r} moved{again} between the looks")
     return listed(causes) if causes else "no camera moved"
 
 

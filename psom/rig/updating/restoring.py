@@ -22,7 +22,7 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import Values
 from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import CERTAIN
-from psom.rig.updating.evidence import Bump, Evidence, Updated, moved_cameras
+from psom.rig.updating.evidence import LINEAR_RAD, Bump, Evidence, Updated, moved_cameras
 from psom.rig.updating.explanations import (
     Assumptions,
     Explanation,
@@ -33,7 +33,6 @@ from psom.rig.updating.looks import Looks
 from psom.rig.updating.targets import target_if_still, with_moved_target
 
 _EVERY_SPLIT = 6  # frames, up to which a bump is tried before each
-_LINEAR_RAD = 0.02  # A turn of this leaves 0.04 mm at a lever of 200 mm.
 _AGREEING = np.repeat([0.1, 40.0], 3)  # rad and mm between two rough poses of one target
 _RELINEARISATIONS = 3
 
@@ -197,7 +196,7 @@ def _updated(evidence: Evidence, best: Explanation, known: Assumptions) -> Updat
             np.abs(pose.rotation - evidence.values[key].rotation).max()
             for key, pose in poses.items()
         ]
-        if max(turns) > _LINEAR_RAD:
+        if max(turns) > LINEAR_RAD:
             evidence = Evidence.of(looks, {**evidence.values, **poses})
         elif steps_left < _RELINEARISATIONS:
             break

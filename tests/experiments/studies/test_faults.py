@@ -93,3 +93,9 @@ def test_the_lenses_agree_with_opencv(lens):
     }[lens]
     expected = project(points_mm, *pose, matrix, np.array(coefficients, dtype=float))[0]
     assert np.allclose(camera.pixels(points_mm[:, 0]), expected[:, 0])
+
+
+def test_a_nudge_over_a_plane_does_not_slide_the_camera_against_its_lens():
+    """One plane leaves the camera's tilt open by some degrees, against its principal point."""
+    cells = study(["plane, one"], ["none", "aim 0.1°"], [3, 7, 9], 6)
+    assert cells["plane, one", "aim 0.1°"].error_mm < 1.4 * cells["plane, one", "none"].error_mm
