@@ -47,7 +47,8 @@ def check(
         options.print_json(vars(result) | {"cameras": cameras, "moved": result.moved})
     else:
         typer.echo(_text(result))
-    options.report_notes([*result.notes, *calibration.doubts])
+    earlier = [f"The model came with a doubt: {doubt}" for doubt in calibration.doubts]
+    options.report_notes([*result.notes, *earlier])
     raise typer.Exit(0 if result.passed else 1)
 
 

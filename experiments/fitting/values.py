@@ -16,7 +16,13 @@ from psom.rig.model.targets import SHAPE_SIZE, Flange
 from psom.wording import number_text, point_text
 
 _INTRINSICS = "fx (px)", "fy (px)", "cx (px)", "cy (px)", "k1", "k2", "p1", "p2", "k3"
-_POSE = "x (mm)", "y (mm)", "z (mm)", "Quaternion (x, y, z, w)", "Rotation, ±"
+_POSE = (
+    "x (mm)",
+    "y (mm)",
+    "z (mm)",
+    "Quaternion (x, y, z, w)",
+    "Standard deviation of the rotation",
+)
 _STEP = 1e-6
 
 
@@ -46,11 +52,9 @@ def _intrinsics(model: RigModel) -> Table:
         stepped = (sensor.nominal.changed(offsets + _STEP * each) for each in np.eye(OPTICS_SIZE))
         per_offset = np.array([np.subtract(each.lens[:9], camera.lens[:9]) for each in stepped])
         sd = _sd(model, {sensor.names.optics: per_offset.T / _STEP})
-        columns.append([*map(_with_sd, camera.lens[:9], sd), _kind(camera.lens)])
-    rows = [
-        [label, *cells] for label, *cells in zip((*_INTRINSICS, "Model"), *columns, strict=True)
-    ]
-    return Table(["Intrinsics", *model.cameras], rows, "Each camera's lens, in OpenCV's terms.")
+        columns.append([name, *map(_with_sd, camera.lens[:9], sd), _kind(camera.lens)])
+    caption = "Each camera's lens, in OpenCV's terms."
+    return _by_columns(["Intrinsics", *_INTRINSICS, "Model"], columns, caption)
 
 
 def _kind(lens: Lens) -> str:
@@ -58,21 +62,21 @@ def _kind(lens: Lens) -> str:
 
 
 def _extrinsics(model: RigModel) -> Table:
-    rows = []
+    columns = []
     for name, sensor in model.sensors.items():
         pose = model.values[sensor.names.pose]
         per_step = -pose.rotation.T @ np.hstack([skew(pose.translation_mm), np.eye(3)])
         sd_mm = _sd(model, {sensor.names.pose: per_step})
         label = f"{name}, in the {'flange' if sensor.on_wrist else 'base'} frame"
-        rows.append(
+        columns.append(
             [label, *_pose_cells(model, sensor.names.pose, model.mount2cam(name).inverse(), sd_mm)]
         )
     caption = "Where each camera is. Its frame has x to the right, y down and z forward."
-    return Table(["Extrinsics", *_POSE], rows, caption)
+    return _by_columns(["Extrinsics", *_POSE], columns, caption)
 
 
 def _targets(model: RigModel) -> Table:
-    rows = []
+    columns = []
     for on_wrist in model.mounts:
         sensor = model.sensors[model.names_on(on_wrist)[0]]
         sd_mm, pose = _sd(model, origin_of(sensor, model.values)[1]), model.target2holder(on_wrist)
@@ -82,9 +86,14 @@ def _targets(model: RigModel) -> Table:
         if (shape := sensor.names.shape) in model.values:
             size = model.target_scale(on_wrist)
             scale = _with_sd(size, size * _sd(model, {shape: np.eye(1, SHAPE_SIZE)})[0])
-        rows.append([f"in the {'base' if on_wrist else 'flange'} frame", *cells, scale])
+        columns.append([f"in the {'base' if on_wrist else 'flange'} frame", *cells, scale])
     caption = "Where the target's origin is, and its real size over the stated one."
-    return Table(["Target", *_POSE, "Scale"], rows, caption)
+    return _by_columns(["Target", *_POSE, "Scale"], columns, caption)
+
+
+def _by_columns(labels: list[str], columns: list[list[str]], caption: str) -> Table:
+    header, *rows = map(list, zip(labels, *columns, strict=True))
+    return Table(header, rows, caption)
 
 
 def _pose_cells(model: RigModel, block: str, pose: Pose, sd_mm: Floats) -> list[str]:

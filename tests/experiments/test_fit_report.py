@@ -64,7 +64,7 @@ def test_the_fitted_values_are_as_far_from_the_truth_as_they_say(kind):
         else:
             rows = mounted.record(["fixed"], seed=seed)
         _, intrinsics, extrinsics, *_ = values.fitted_values(fit(rows).model)
-        cells = [intrinsics.rows[0][1], *extrinsics.rows[0][1:4]]
+        cells = [row[1] for row in (intrinsics.rows[0], *extrinsics.rows[:3])]
         value, sd = np.float64([cell.split(" ± ") for cell in cells]).T
         errors.append((value - [camera.lens.fx_px, *camera.centre_mm]) / sd)
     assert 0.4 < np.sqrt(np.mean(np.square(errors))) < 1.6

@@ -139,7 +139,7 @@ def views_of(
             raise InputError(
                 f"{label} and {labels[0]} differ in size, so they do not share a lens."
             )
-    posed = posed.replace(lines=rows.lines[places])
+    posed = posed.replace(lines=rows.lines[places], source=rows.source)
     posed, rates = posed[chosen], None if rates is None else rates[chosen]
     photographs, flanges = Photographs.of(taken, lens), flange_poses(posed)
     return ArmViews(photographs, flanges, posed.joints_deg, labels, rates, neighbours_deg), posed
