@@ -34,10 +34,11 @@ _CREEP_LASTS_S = 200.0
 _ERROR_LASTS_MM = 250.0
 _LAG_WALK_S = 2e-5  # per √s: two clocks run apart
 # Stamps count as jittery until they prove steady, as the reverse makes a move of the first frames.
-_LEAST_JITTER_S, FIRST_JITTER_S, _MOST_JITTER_S = 2e-4, 0.006, 0.03
+_LEAST_JITTER_S, FIRST_JITTER_S, _MOST_JITTER_S = 2e-4, 0.008, 0.03
 _SMOOTH_STAMPS_S, _BRISK_MM_S2 = 0.0015, 3000.0  # a jitter, and a robot's acceleration
 _TELLING_S = 0.006  # A frame that times itself less well tells nothing of the jitter.
 _JITTER_PACES, _JITTER_MARGIN = (0.02, 0.25), 1.15
+_JITTER_FALL = 0.1  # for each frame at most, as a few steady stamps may be luck
 _MEDIAN_SQUARE = 0.455  # of a unit Gaussian
 _AHEAD_S = 0.04  # how far the robot's path is extrapolated
 _VAGUEST_MM = 3.0  # of the path between its poses; a frame that lies there tells nothing
@@ -440,7 +441,8 @@ def _learn_jitter(s: Any, squares: float) -> None:
         ratio = (offset - last) ** 2 / (2 * s["jitter"] ** 2 + 1 / precision + last_variance)
         s["jitter_frames"] += 1
         pace = max(_JITTER_PACES[0], _JITTER_PACES[1] / math.sqrt(1 + s["jitter_frames"] / 10))
-        step = -pace if ratio < _MEDIAN_SQUARE else pace if ratio < _RAGGED else 3 * pace
+        rise = pace if ratio < _RAGGED else 3 * pace
+        step = -min(pace, _JITTER_FALL) if ratio < _MEDIAN_SQUARE else rise
         s["jitter"] = min(max(s["jitter"] * math.exp(step), _LEAST_JITTER_S), _MOST_JITTER_S)
 
 
