@@ -10,10 +10,12 @@ import numpy as np
 from psom import rig
 from psom.arrays import Floats
 from psom.errors import InputError
+from psom.experiments.fitting.outlines import sheet_of
 from psom.experiments.studies.measured_arms import Outcome
 from psom.experiments.studies.output import published
 from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.board_methods import HandEye
+from psom.files import replacing
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.poses import Pose, exp, unit
@@ -28,6 +30,7 @@ SEEDS = range(100, 106)  # Each has its own room, poses and place for the camera
 
 _SETTING = {"cameras.count": 1, "cameras.k1": -0.15, "images.style": "photo"}
 _IMAGES, _KNOCKS, _KNOCK_DEG, _KNOCK_MM = 5, 2, 2.0, 40.0
+_SHEET = "outline.jpg"
 _HEADER = ("arm", "case", "runs", "accepted", "median_px", "median_mm", "worst_px", "wrong")
 
 
@@ -37,7 +40,7 @@ def run(out: Path) -> str:
     cases: dict[tuple[str, str], list[Outcome]] = {}
     for arm, config in ARMS.items():
         for seed in SEEDS:
-            for case, outcome in outcomes(config, seed):
+            for case, outcome in outcomes(config, seed, sheet=None if cases else out / _SHEET):
                 cases.setdefault((arm, case), []).append(outcome)
     rows: list[Any] = [_HEADER]
     for key, own in cases.items():
@@ -48,9 +51,12 @@ def run(out: Path) -> str:
 
 
 def outcomes(
-    config: str | None, seed: int, overrides: Mapping[str, Any] = {}
+    config: str | None, seed: int, overrides: Mapping[str, Any] = {}, sheet: Path | None = None
 ) -> Iterator[tuple[str, Outcome]]:
-    """A board's fit gives the lens, and is the model that a knock spoils. It saw no photograph."""
+    """A board's fit gives the lens, and is the model that a knock spoils. It saw no photograph.
+
+    `sheet` gets the outline that was found from nothing, over three of the photographs.
+    """
     settings = _SETTING | {"images.bare_arm": True, "images.room_seed": seed, **overrides}
     simulation = Simulation(load_cell(config).with_projected_board().with_overrides(settings), seed)
     boards, (name,) = BoardCell(simulation), simulation.camera_names
@@ -68,6 +74,9 @@ def outcomes(
             found = make(rows, images=images, robot=simulation.arm.urdf.path)
         except InputError:
             return Outcome()
+        if sheet and isinstance(found, rig.Fit):
+            with replacing(sheet) as scratch:
+                sheet_of(found.arm_views[name], [0, 1, 2]).save(scratch, "JPEG", quality=88)
         found = rig.as_calibration(found.model if isinstance(found, rig.Fit) else found)
         return _scored(found, now.cameras[name], knock @ by_the_board.pose, points_mm)
 
