@@ -28,7 +28,7 @@ _FIRST_RUNS = {
     "fit recording.csv -o out.npz": None,
     "fit board.csv -o out.npz": None,
     "adapt rig.npz seen.csv --aimed -o out.npz": None,
-    "adapt board.npz look.csv -o out.npz": None,
+    "adapt board.npz look.csv --target-untouched -o out.npz": None,
     "locate today.npz ten.csv": 15.0,
     "track home.npz second.csv -o out.npz": None,
 }
