@@ -1,1 +1,1 @@
-"""Calibrations and investments in the model file; docs/files.md lists every key."""
+"""Calibrations and investments in the model file; `schema` lists every key."""
