@@ -111,6 +111,11 @@ def test_another_robots_urdf_is_refused(images, tmp_path):
         fitted(joints_alone(JOINTS[:, :5]), images, other)
 
 
+def test_a_list_of_file_names_is_refused_with_what_to_give(robot):
+    with pytest.raises(InputError, match="give their folder"):
+        fitted(joints_alone(JOINTS), [f"{number}.png" for number in range(5)], robot)
+
+
 def test_images_without_an_arm_or_without_motion_give_no_camera(robot, images):
     for taken, rows in (
         ([np.full_like(images[0], 90)] * 3, JOINTS[:3]),
