@@ -83,8 +83,10 @@ def test_a_stereo_pair_is_found_and_joints_that_miss_their_images_are_not(measur
     _, left, right, panda = rows_of_masks(measured_data)
     assert [left[2], right[2], panda[2]] == ["yes", "yes", "no"]
     assert float(left[3]) > 0.92
-    if not abs(float(right[4]) - 120) < 2:
-        pytest.xfail(f"A baseline of {right[4]} mm misses the goal of 120 ± 2: see docs/arm.md.")
+    miss_mm, standard_error_mm = abs(float(right[4]) - 120), 1.3  # by leaving out each image
+    assert miss_mm < 2 * standard_error_mm
+    if miss_mm >= 2:
+        pytest.xfail(f"A baseline of {right[4]} mm is not within 2 mm of 120: see docs/arm.md.")
 
 
 def test_a_lens_without_its_distortion_is_doubted(measured_data):
