@@ -51,10 +51,12 @@ def reproduce(
     names = _TABLES[table.lower()]
     if "1" not in names and (config or method or seeds != 1):
         raise InputError(f"--config, --method and --seeds apply to Table 1 only, not to {table}.")
-    further = [_further(name, out, seed) for name in names if name in _FURTHER_TABLES]
-    doubts = _table1(out, seed, seeds, config, method or [], further) if "1" in names else ()
-    for place, each in enumerate(further, "1" in names):
-        typer.echo("\n" * bool(place) + table_text(each))
+    further = {name: _further(name, out, seed) for name in names if name in _FURTHER_TABLES}
+    doubts = (
+        _table1(out, seed, seeds, config, method or [], [*further.values()]) if "1" in names else ()
+    )
+    for name, each in further.items():
+        typer.echo("\n" * (name != names[0]) + table_text(each))
     report_doubts(doubts)
 
 

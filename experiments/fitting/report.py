@@ -73,7 +73,7 @@ def _blocks(result: Fit) -> Iterator[Block]:
     drawn = _sample(len(rows))
     sample = f" Arrows show {len(drawn)} rows, drawn at random." * (len(drawn) < len(rows))
     yield Text(
-        f"A residual is the reprojection error of a detection that the fit left out. "
+        "A residual is the reprojection error of a detection that the fit left out. "
         f"Each {'row' if rows.point_mm is None else 'frame'} is predicted from others of its "
         "set-up. Those on the edge of the workspace are then extrapolated, and miss by more than "
         f"later points inside it will.{sample}"

@@ -23,7 +23,8 @@ _POSE = (
     "Quaternion (x, y, z, w)",
     "Standard deviation of the rotation",
 )
-_STEP = 1e-6
+_STEP = 1e-6  # of the finite differences
+_LEAST_FITTED_SD = 1e-6  # A value with less was held fixed.
 
 
 def fitted_values(model: Calibration | Investment) -> Iterator[Table | Text]:
@@ -52,12 +53,12 @@ def _intrinsics(model: RigModel) -> Table:
         stepped = (sensor.nominal.changed(offsets + _STEP * each) for each in np.eye(OPTICS_SIZE))
         per_offset = np.array([np.subtract(each.lens[:9], camera.lens[:9]) for each in stepped])
         sd = _sd(model, {sensor.names.optics: per_offset.T / _STEP})
-        columns.append([name, *map(_with_sd, camera.lens[:9], sd), _kind(camera.lens)])
+        columns.append([name, *map(_with_sd, camera.lens[:9], sd), _lens_model(camera.lens)])
     caption = "Each camera's lens, in OpenCV's terms."
     return _by_columns(["Intrinsics", *_INTRINSICS, "Model"], columns, caption)
 
 
-def _kind(lens: Lens) -> str:
+def _lens_model(lens: Lens) -> str:
     return "fisheye" if lens.fisheye else "pinhole"
 
 
@@ -110,7 +111,7 @@ def _sd(model: RigModel, jacobians: dict[str, Floats]) -> Floats:
 
 def _with_sd(value: float, sd: float) -> str:
     """To the second digit of the standard deviation. One that was not fitted has none."""
-    if sd < _STEP:
+    if sd < _LEAST_FITTED_SD:
         return number_text(value, 6)
     decimals = max(1 - int(np.floor(np.log10(sd))), 0)
     return f"{value:z.{decimals}f} ± {sd:.{decimals}f}"

@@ -47,11 +47,11 @@ _VARIANTS = (
     "A number after a name is how many observations it gets. With `dense_joints`, the joints were "
     "recorded on a finer grid."
 )
-_SOURCES = (
+_PAPER = (
     "J. Walter and H. Ritter. Investment Learning with Hierarchical PSOMs. Advances in Neural "
-    "Information Processing Systems 8 (NIPS 1995), pp. 570-576.",
-    "J. Walter. Rapid Learning in Robotics. 1996.",
+    "Information Processing Systems 8 (NIPS 1995), pp. 570-576."
 )
+_BOOK = "J. Walter. Rapid Learning in Robotics. 1996."
 
 
 def write_results(
@@ -82,14 +82,16 @@ def write_results(
         Heading("What the error depends on"),
         Text(f"Pixels to position: {sensitivity.conditions}. The numbers are in sensitivity.csv."),
         *(exhibit.picture for exhibit in sensitivity.exhibits),
-        *[Heading("Further tables")] * bool(further),
-        *further,
+    ]
+    if further:
+        blocks += [Heading("Further tables"), *further]
+    blocks += [
         Heading("Settings"),
         settings_table(
             table.cell, "Stated by the paper, derived from its figures, assumed, or changed by you."
         ),
         Heading("Sources"),
-        *map(Text, _SOURCES[: 1 + bool(further)]),
+        *map(Text, [_PAPER, _BOOK] if further else [_PAPER]),
     ]
     write_table(table.columns(), out / "table1.csv", decimals=5)
     write_table(sensitivity.columns, out / "sensitivity.csv")

@@ -42,7 +42,7 @@ def reproduce(
     """Table 1 with its baselines, pooled over `seeds` seeds from `seed` on.
 
     With `out`, that folder gets the `OUTPUTS`, and figures/ as SVG and PDF. `methods` names
-    further ones, such as "mine:Affine" or "geometric_9". The report ends with any `further` tables.
+    more methods, such as "mine:Affine" or "geometric_9". The `further` tables join the report.
     """
     cell = cell or load_cell()
     _check_size(cell, seed, seeds)
@@ -58,7 +58,7 @@ def reproduce(
     jobs += [delayed(_scores_of_seed)(cell, later, added) for later in all_seeds[1:]]
     processes = min(cpu_count(), len(jobs) + 1)
     with in_processes(jobs, processes, return_as="generator", pre_dispatch="all") as in_order:
-        results = in_order if out is None else _with_the_second_last(in_order)
+        results = in_order if out is None else _second_moved_to_the_end(in_order)
         scores, problem = _pooled(trial, added, results, seeds, progress)
         table = _table(trial, added, all_seeds, scores, problem)
         if out is not None:
@@ -72,8 +72,8 @@ def reproduce(
     return table
 
 
-def _with_the_second_last(results: Iterator[Any]) -> Iterator[Any]:
-    """The longest job starts early, though its result is needed last."""
+def _second_moved_to_the_end(results: Iterator[Any]) -> Iterator[Any]:
+    """The second job, the sensitivity study, is the longest. It starts early but is needed last."""
     yield next(results)
     second = next(results)
     yield from results

@@ -50,7 +50,7 @@ def against_observations(trials: Sequence[Trial], added: Sequence[Method] = ()) 
     """Each family at each number of observations that it can work with; added ones at their own."""
     curves: Curves = {
         family: {
-            count: _pooled(trials, Method(family, count))
+            count: _summary_over(trials, Method(family, count))
             for count in OBSERVATIONS
             if Method(family).works_with(count)
         }
@@ -58,7 +58,7 @@ def against_observations(trials: Sequence[Trial], added: Sequence[Method] = ()) 
     }
     singles = [*map(Method, ("direct", "one_observation_limit", "noise_floor")), *added]
     for method in (method for method in singles if method.name not in curves):
-        curves[method.name] = {trials[0].observation_count(method): _pooled(trials, method)}
+        curves[method.name] = {trials[0].observation_count(method): _summary_over(trials, method)}
     return curves
 
 
@@ -72,7 +72,7 @@ def against_aim_error(trials: Sequence[Trial], added: Sequence[Method] = ()) -> 
         for aim in AIM_ERRORS_DEG
     }
     return {
-        name: {aim: _pooled(own, method) for aim, own in varied.items()}
+        name: {aim: _summary_over(own, method) for aim, own in varied.items()}
         for name, method in methods.items()
     }
 
@@ -87,7 +87,7 @@ def over_reference_points(trials: Sequence[Trial]) -> ReferenceMap:
         for trial, own in zip(trials, varied, strict=True):
             own.tests = trial.tests
         for name in LEARNERS:
-            summaries[name].append(_pooled(varied, Method(name)))
+            summaries[name].append(_summary_over(varied, Method(name)))
     used_mm = {}
     for name in LEARNERS:
         if not isinstance(points_mm := trials[0].points_mm(Method(name)), str):
@@ -95,5 +95,5 @@ def over_reference_points(trials: Sequence[Trial]) -> ReferenceMap:
     return ReferenceMap(offsets_mm, summaries, used_mm)
 
 
-def _pooled(trials: Sequence[Trial], method: Method) -> Summary:
+def _summary_over(trials: Sequence[Trial], method: Method) -> Summary:
     return summarise([score for trial in trials for score in trial.scores(method)])

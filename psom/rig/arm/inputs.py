@@ -134,7 +134,7 @@ def views_of(
         padded = np.pad(rows.joints_deg, [(1, 1), (0, 0)], constant_values=np.nan)
         neighbours_deg = np.stack([padded[:-2], padded[2:]], axis=1)[places[chosen]]
     for label, image in zip(labels, taken, strict=True):
-        refuse_other_size(name, image.shape, lens)
+        refuse_other_size(name, image, lens)
         if image.shape[:2] != taken[0].shape[:2]:
             raise InputError(
                 f"{label} and {labels[0]} differ in size, so they do not share a lens."

@@ -65,14 +65,9 @@ class Photographs(NamedTuple):
         return self._replace(images=[self.images[at] for at in some], turns=self.turns[list(some)])
 
 
-def refuse_other_size(name: str, shape: Sequence[int], lens: Lens) -> None:
+def refuse_other_size(name: str, image: NDArray[Any], lens: Lens) -> None:
     """A lens does not hold its images' size, but their middle is near its principal point."""
-    if len(shape) not in (2, 3):
-        raise InputError(
-            f"An image of {name!r} is not an array of rows and columns. For image files, give "
-            "their folder."
-        )
-    height, width = shape[:2]
+    height, width = channels_of(image).shape[:2]
     if np.abs(np.divide(lens[2:4], (width, height)) - 0.5).max() > OFF_CENTRE:
         raise InputError(
             f"The images of {name!r} are {width} x {height} pixels, but its lens has their middle "

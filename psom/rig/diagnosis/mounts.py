@@ -103,10 +103,8 @@ def _too_little_rotation(
 ) -> str:
     (first_deg, second_deg), axes = _turn_ranges_deg(recording)
     main, other = (point_text(axis, "", 2) for axis in axes)
-    known = "is not known" if unknown else f"is uncertain by {length_text(sd_mm)}"
-    state = (
-        f"the place of {_WHAT[on_wrist]} {known}, and {'nor' if unknown else 'so'} are the cameras'"
-    )
+    known = "is not known, and nor" if unknown else f"is uncertain by {length_text(sd_mm)}, and so"
+    state = f"the place of {_WHAT[on_wrist]} {known} are the cameras'"
     if len(directions.measured):
         return f"The tool turns by {first_deg:.1f}°, and {state}. Turn it further, or add poses."
     if second_deg > WELL_TURNED_DEG:

@@ -19,7 +19,10 @@ def covariance_factor(precision: Floats) -> Floats:
 
 
 def _inverse_of_lower(lower: Floats) -> Floats:
-    """By halves. SciPy's `dtrtri` would wake a second BLAS, whose threads stall NumPy's."""
+    """Of triangular matrices, by recursion on their diagonal blocks.
+
+    SciPy's `dtrtri` does this too, but it wakes a second BLAS, whose threads stall NumPy's.
+    """
     if lower.shape[-1] < _LARGE:
         return np.asarray(np.linalg.inv(lower))
     first, second = slice(half := lower.shape[-1] // 2), slice(half, None)

@@ -42,8 +42,8 @@ class Frame(NamedTuple):
 class Cause(NamedTuple):
     """`doubt` is None if no other account would make this one's result wrong.
 
-    `loss` is the account's expected error over the earlier model's, and `harm_mm` is how wrong
-    the likeliest such other account would make it.
+    `loss` is the account's expected error over the earlier model's. `harm_mm` is the error that
+    would remain if the doubt's rival explanation were the true one.
     """
 
     account: Account
@@ -52,7 +52,7 @@ class Cause(NamedTuple):
     harm_mm: float = 0.0
 
     @property
-    def chance_of_the_target(self) -> float:
+    def chance_that_the_target_moved(self) -> float:
         others = self.account.others
         shares = probabilities(np.array([each.cost for each in others]))
         return float(shares @ [bool(each.targets) for each in others])

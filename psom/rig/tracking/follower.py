@@ -106,7 +106,7 @@ class Follower:
         self._before_stop: Any = None
         self.before_move, self.moved_at_work = self.pose, False
         self.trust()
-        self.remember()
+        self.keep_state_before_move()
         self._kept: deque[tuple[Look, float]] = deque(maxlen=_KEPT_FRAMES)  # with the travel so far
         self._missed: deque[tuple[Look, Floats, Pose]] = deque(maxlen=_SEARCHED_FRAMES)
         self._flange, self._readings = self.state["last"][0], np.empty(0)
@@ -235,13 +235,13 @@ class Follower:
         self.moved, self._anchor, self._unexplained_at = False, None, None
         self.moved_by_the_room = False
 
-    def remember(self) -> None:
-        """Keep the state from before any camera's move, as this one may go on to chase a target."""
-        self._remembered = (self._anchor if self.moved else self.state).copy()
+    def keep_state_before_move(self) -> None:
+        """For when any camera first seems moved: if the target did, this filter will follow it."""
+        self._state_before_move = (self._anchor if self.moved else self.state).copy()
 
-    def as_remembered(self, span_s: float) -> Placement:
-        """As if it had only drifted on for so long."""
-        state = self._remembered[0]
+    def placement_before_move(self, span_s: float) -> Placement:
+        """The kept state's pose, with the uncertainty that drift adds in `span_s`."""
+        state = self._state_before_move[0]
         mean, covariance = state["means"][state["best"]], state["covariances"][state["best"]]
         creep = np.outer(mean[_RATES], mean[_RATES]) + covariance[_RATES, _RATES]
         walk = kernel.DRIFTS[state["best"], 0] ** 2 * state["drift"]

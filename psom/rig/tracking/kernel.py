@@ -33,7 +33,7 @@ LEVER_MM = 200.0  # A turn of the flange counts as this much travel per rad.
 _CREEP_LASTS_S = 200.0
 _ERROR_LASTS_MM = 250.0
 _LAG_WALK_S = 2e-5  # per √s: two clocks run apart
-# Stamps count as jittery until they prove steady, as the reverse makes a move of the first frames.
+# The estimate starts high, as jitter above it would be taken for a camera's move.
 _LEAST_JITTER_S, FIRST_JITTER_S, _MOST_JITTER_S = 2e-4, 0.008, 0.03
 _SMOOTH_STAMPS_S, _BRISK_MM_S2 = 0.0015, 3000.0  # a jitter, and a robot's acceleration
 _TELLING_S = 0.006  # A frame that times itself less well tells nothing of the jitter.

@@ -15,7 +15,14 @@ from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.model.rig_model import RigModel
-from psom.rig.thresholds import CERTAIN, COVERED, FROZEN_OVER_MM, HARMFUL_SIGMAS, RIVAL, VAGUE
+from psom.rig.thresholds import (
+    CERTAIN,
+    FROZEN_OVER_MM,
+    HARMFUL_SIGMAS,
+    LEAST_RIVAL_WEIGHT,
+    RIVAL,
+    VAGUE,
+)
 from psom.rig.tracking.causes import Cause, Frame, cause_of
 from psom.rig.tracking.follower import Follower, Placement
 from psom.rig.tracking.statuses import UNSEEN_FRAMES, Judge
@@ -76,12 +83,13 @@ class Repairs:
             not self._is_provisional and (is_new or self._was_moved != bool(moved))
         ):
             self._start_afresh()
-        for each in followers.values() if moved and not self._was_moved else ():
-            each.remember()
+        if moved and not self._was_moved:
+            for each in followers.values():
+                each.keep_state_before_move()
         self._was_moved = bool(moved)
         if self.is_stale:
             return
-        self._count_unchecked(now_s)
+        self._update_unchecked_mm(now_s)
         if not (moved or self._recent or self._is_provisional or self._needs_a_review(now_s)):
             return
         self._recent.append(frame)
@@ -93,8 +101,12 @@ class Repairs:
         elif self._is_long(now_s):
             self._review(now_s)
 
-    def _count_unchecked(self, now_s: float) -> None:
-        """The cameras' steps since a move of the target was last ruled out, or a knock's rival."""
+    def _update_unchecked_mm(self, now_s: float) -> None:
+        """The error that would remain if the target had moved, and not the cameras.
+
+        That is how far the cameras have gone since this was last ruled out, or else the harm of a
+        rival explanation that the last review left open.
+        """
         if self._vouched or now_s < max(self._counted_s + _POLL_S, self._review_s - _POLL_S):
             return
         steps_mm = [
@@ -103,11 +115,13 @@ class Repairs:
             if each.sees_the_target and not each.moved
         ]
         total_mm = max(math.hypot(*steps_mm), self._harm_mm)
-        beyond_mm2 = COVERED * total_mm**2 - (1 - COVERED) * self._judge.floor_mm**2
+        beyond_mm2 = (
+            LEAST_RIVAL_WEIGHT * total_mm**2 - (1 - LEAST_RIVAL_WEIGHT) * self._judge.floor_mm**2
+        )
         self.unchecked_mm = math.sqrt(max(beyond_mm2, 0) / (len(steps_mm) or 1))
         self._counted_s = now_s
 
-    def _count_as_checked(self) -> None:
+    def _reset_unchecked_mm(self) -> None:
         self.unchecked_mm, self._harm_mm = 0.0, 0.0
         self._checked.clear()
 
@@ -138,7 +152,7 @@ class Repairs:
         at_work = all(followers[name].moved_at_work for name in moved)
         span_s = now_s - self._recent[0].time_s
         before = {
-            name: each.as_remembered(span_s) if at_work else each.trusted
+            name: each.placement_before_move(span_s) if at_work else each.trusted
             for name, each in peers.items()
         }
         # A move of the target shows in all cameras at once, so moves in turn vouch for it.
@@ -155,10 +169,10 @@ class Repairs:
                     followers[name].trust()
                 followers[name].repaired()
             self._review_s, self._after_a_knock = now_s, True
-            self._count_as_checked()
+            self._reset_unchecked_mm()
 
     def _needs_a_review(self, now_s: float) -> bool:
-        """Whether a rival is left, or a camera has gone by the model's error since the last."""
+        """Whether an open rival's harm, or a camera's step since the last review, is notable."""
         if self._vouched or now_s < self._review_s:
             return False
         self._review_s = now_s + _POLL_S
@@ -194,13 +208,15 @@ class Repairs:
         # Drift is the ordinary cause of a gradual change. So the target is blamed only if that is
         # plain, or if it can be followed without a doubt.
         best, harmless = cause.account.best, self.model.is_oriented and cause.doubt is None
-        blamed = best.targets and (not gradual or harmless or cause.chance_of_the_target > CERTAIN)
+        blamed = best.targets and (
+            not gradual or harmless or cause.chance_that_the_target_moved > CERTAIN
+        )
         if blamed or self._is_provisional:
             self._adopt(cause, before)
             return
         self._harm_mm = min(self._harm_mm, cause.harm_mm) if gradual else cause.harm_mm
-        if cause.chance_of_the_target < RIVAL:
-            self._count_as_checked()
+        if cause.chance_that_the_target_moved < RIVAL:
+            self._reset_unchecked_mm()
         # Unless single cameras explain it, the next review starts from the same trusted poses.
         for name in () if cause.doubt or best.targets else moved_cameras(best.cameras):
             peers[name].trust()
@@ -264,5 +280,5 @@ class Repairs:
             text = f"The light has slipped by {length_text(math.hypot(*best.offset_mm))}."
             self._light_offset_mm = offset_mm
             self.notes.append(Finding(Code.TARGET_MOVED, text))
-        self._count_as_checked()
+        self._reset_unchecked_mm()
         self._start_afresh()

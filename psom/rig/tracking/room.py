@@ -53,7 +53,7 @@ class Room:
 
     def _begin(self, image: NDArray[Any]) -> None:
         follower = self._follower
-        refuse_other_size(follower.start.sensor.name, image.shape, self._lens)
+        refuse_other_size(follower.start.sensor.name, image, self._lens)
         distance_mm = float(np.linalg.norm(follower.pose.translation_mm))
         self._witness, self._lost = RoomWitness(image, self._lens, distance_mm), False
         self._turn, self._first = Pose(np.eye(3), np.zeros(3)), follower.pose

@@ -113,7 +113,10 @@ class Judge:
         return reasons
 
     def added_mm(self, unchecked_mm: float) -> dict[str, float]:
-        """What each measured camera adds to the error: its pose, any louder noise, and that."""
+        """What each measured camera adds to the error, by its pose and by any louder noise.
+
+        Each also adds `unchecked_mm`, for a move of the target that is not yet ruled out.
+        """
         by_pose_mm2, noisiness2 = {}, 0.0
         for name, each in self._followers.items():
             if each.followed or each.moved:

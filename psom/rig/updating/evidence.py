@@ -21,7 +21,8 @@ from psom.rig.solver.hypotheses import linear_fits, log_volumes
 from psom.rig.solver.robust import chance_limit
 from psom.rig.updating.looks import Looks
 
-LINEAR_RAD = 0.02  # A turn of this leaves 0.04 mm at a lever of 200 mm.
+# Up to this turn a linearised pose will do: it errs by 0.04 mm at a lever of 200 mm.
+LINEAR_RAD = 0.02
 FREE_SD = np.repeat([0.3, 300.0], 3)  # about the best fit; as good as no prior, without rounding
 
 
@@ -164,7 +165,8 @@ class Evidence:
         moved = [sensor.names for sensor in model.sensors.values() if sensor.names.pose in widened]
         free = {*widened, *self.looks.lags, *(names.optics for names in moved)} & prior.means.keys()
         free = set(prior.means) if len(moved) == len(model.sensors) else free
-        # One plane trades a lens against its pose, along a curve that a linear step would leave.
+        # A camera that saw only one plane has a vague rotation, which trades against its principal
+        # point along a curve. A linear step would leave that curve, so its intrinsics are held.
         for names in moved:
             own = belief.columns[names.pose]
             if belief.covariance[own, own][:3, :3].trace() > LINEAR_RAD**2:

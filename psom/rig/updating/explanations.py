@@ -34,7 +34,7 @@ from psom.rig.solver.blocks import NONE, Values
 from psom.rig.solver.factors import plus_diagonal
 from psom.rig.solver.hypotheses import linear_fits, probabilities
 from psom.rig.solver.uncertainty import ROUND_ERROR
-from psom.rig.thresholds import COVERED, RIVAL, WRONG
+from psom.rig.thresholds import LEAST_RIVAL_WEIGHT, RIVAL, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
@@ -199,8 +199,8 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
         alike = other.bump == best.bump and other.lenses.keys() == best.lenses.keys()
         shares[index] *= alike and max(sizes, default=0) <= SLIPPED.shift
     rivals = np.array([other.account != best.account for other in others])
-    if RIVAL < (together := shares[rivals].sum()) < COVERED:
-        shares[rivals] *= COVERED / together
+    if RIVAL < (together := shares[rivals].sum()) < LEAST_RIVAL_WEIGHT:
+        shares[rivals] *= LEAST_RIVAL_WEIGHT / together
     for share, other in zip(shares, others, strict=True):
         steps = Pose.stack([other.values[key] for key in best.values]).twist_from(chosen)
         spread = np.column_stack([other.spread, steps.ravel()])

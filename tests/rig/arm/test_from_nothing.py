@@ -111,8 +111,8 @@ def test_another_robots_urdf_is_refused(images, tmp_path):
         fitted(joints_alone(JOINTS[:, :5]), images, other)
 
 
-def test_a_list_of_file_names_is_refused_with_what_to_give(robot):
-    with pytest.raises(InputError, match="give their folder"):
+def test_a_list_of_file_names_is_refused_as_no_images(robot):
+    with pytest.raises(InputError, match="An image is rows by columns"):
         fitted(joints_alone(JOINTS), [f"{number}.png" for number in range(5)], robot)
 
 
