@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from psom.arrays import Flags, Floats
 
-LANES = 16
+# Two vector registers. One leaves the processor waiting, and four do not fit beside other values.
+LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
 Lanes = Floats
 Mask = Flags
 Rows = Floats

@@ -203,8 +203,9 @@ class Workspace:
 
 def probes_in(bounds: Floats) -> Floats:
     """The points (3 ** ndim, ndim) whose mean stands for the mean over a box (ndim, 2)."""
-    nodes = [(low + high + (high - low) * _EVEN_QUADRATURE) / 2 for low, high in bounds]
-    return np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(nodes))
+    (low, high), ndim = bounds.T, len(bounds)
+    unit = _EVEN_QUADRATURE[np.indices([3] * ndim).reshape(ndim, -1).T]
+    return (low + high + (high - low) * unit) / 2
 
 
 def evenly(count: int, most: int) -> Integers:

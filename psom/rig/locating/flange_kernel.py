@@ -14,6 +14,7 @@ from psom.core.kernel.jit import compiled, entry_point
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
+    Mask,
     Rows,
     after,
     any_lane,
@@ -131,23 +132,37 @@ def _composed(last: Matrix, first: Matrix) -> Matrix:
 
 
 @compiled
+def _about_z(sin: Lanes, cos: Lanes, a: Vector) -> Vector:
+    return cos * a[0] - sin * a[1], sin * a[0] + cos * a[1], a[2]
+
+
+@compiled
 def _links_twist(links: Any, joints_deg: Rows, about: Vector) -> tuple[Vector, Vector]:
-    """`Chain.link_twists`, times the learned errors."""
-    zero, one = splat(0.0), splat(1.0)
-    axes, end = ((one, zero, zero), (zero, one, zero), (zero, zero, one)), zeros()
+    """`Chain.link_twists`, times the learned errors.
+
+    The sum is carried from the last link to the base, which takes no product of matrices.
+    """
     turn, shift = zeros(), zeros()
-    for index in range(len(links)):
+    for index in range(len(links) - 1, -1, -1):
         link = links[index]
+        turn = plus(product(matrix(link.rotation), turn), vector(link.turn))
+        shift = plus(product(matrix(link.rotation), shift), vector(link.shift))
+        shift = plus(shift, cross(vector(link.translation), turn))
         if index:
             own_deg, before_deg = load(joints_deg, index - 1), load(joints_deg, max(index - 2, 0))
             sin, cos = sin_cos((own_deg + link.coupling * before_deg) * (math.pi / 180))
-            axes = _composed(axes, ((cos, zero - sin, zero), (sin, cos, zero), (zero, zero, one)))
-        end = plus(end, product(axes, vector(link.translation)))
-        own = product(axes, vector(link.turn))
-        turn = plus(turn, own)
-        shift = plus(shift, plus(product(axes, vector(link.shift)), cross(own, minus(about, end))))
-        axes = _composed(axes, matrix(link.rotation))
-    return turn, shift
+            turn, shift = _about_z(sin, cos, turn), _about_z(sin, cos, shift)
+    return turn, plus(shift, cross(turn, about))
+
+
+@compiled
+def _left_variance(sizes: Floats, with_joints: Mask, share: Lanes, beyond_mm2: Lanes) -> Lanes:
+    """`sizes` are those of the correction without joints and with them."""
+    size = (
+        where(with_joints, sizes[1, 0], sizes[0, 0]),
+        where(with_joints, sizes[1, 1], sizes[0, 1]),
+    )
+    return uncorrected_variance(size, share, beyond_mm2)
 
 
 @entry_point
@@ -177,26 +192,19 @@ def _real_flanges(
         z = product(usual, rotation[2])
         sines = z[1] - y[2], x[2] - z[0], y[0] - x[1]
         store_vector(after(scratch, polynomials.shape[1] - 3), times(0.5 * share, sines))
-        turn = polynomial(polynomials, _TURN, scratch)
-        shift = polynomial(polynomials, _SHIFT, scratch)
-        shift_mm2 = uncorrected_variance(mount.shift_size[0], share, beyond_mm2)
-        turn_rad2 = uncorrected_variance(mount.turn_size[0], share, beyond_mm2)
+        turn, shift, with_joints = zeros(), zeros(), share < 0.0
         if has_joints:
             joints = after(scratch, polynomials.shape[1])
             read_block(joints_deg, first, joints)
-            links_turn, links_shift = _links_twist(links, joints, anchor)
-            known = is_finite(dot(links_shift, links_shift))
-            if any_lane(known):
-                turn = either(
-                    known, plus(polynomial(polynomials, _SMOOTH_TURN, scratch), links_turn), turn
-                )
-                shift = either(
-                    known, plus(polynomial(polynomials, _SMOOTH_SHIFT, scratch), links_shift), shift
-                )
-                less = uncorrected_variance(mount.shift_size[1], share, beyond_mm2)
-                shift_mm2 = where(known, less, shift_mm2)
-                less = uncorrected_variance(mount.turn_size[1], share, beyond_mm2)
-                turn_rad2 = where(known, less, turn_rad2)
+            turn, shift = _links_twist(links, joints, anchor)
+            with_joints = is_finite(dot(shift, shift))
+            turn = plus(turn, polynomial(polynomials, _SMOOTH_TURN, scratch))
+            shift = plus(shift, polynomial(polynomials, _SMOOTH_SHIFT, scratch))
+        if any_lane(~with_joints):
+            turn = either(with_joints, turn, polynomial(polynomials, _TURN, scratch))
+            shift = either(with_joints, shift, polynomial(polynomials, _SHIFT, scratch))
+        shift_mm2 = _left_variance(mount.shift_size, with_joints, share, beyond_mm2)
+        turn_rad2 = _left_variance(mount.turn_size, with_joints, share, beyond_mm2)
 
         # The quaternion (tan(angle / 2) axis, 1), to the fourth order in the angle.
         half_turn = times(0.5 + dot(turn, turn) * (1 / 24), turn)

@@ -95,13 +95,14 @@ class Packed(NamedTuple):
     Attributes:
         polynomials: (1 or 1 + sensors, powers, 3), for `Monomials.as_powers`: the robot's shift,
             and then any image error of each sensor.
-        covariance: of the sensors' parameters.
+        half_covariance: the lower triangle H for which H + H' is the covariance of the sensors'
+            parameters.
     """
 
     mount: Records
     sensors: Records
     polynomials: Floats
-    covariance: Floats
+    half_covariance: Floats
 
 
 def packed(model: RigModel, on_wrist: bool) -> Packed:
@@ -139,7 +140,8 @@ def packed(model: RigModel, on_wrist: bool) -> Packed:
         if name in model.absorbed:
             own = slice(first, first + count)
             covariance[own, own] += model.absorbed[name][:count, :count]
-    return Packed(mounts, sensors, polynomials, covariance * np.outer(units, units))
+    half = np.tri(len(units)) - np.eye(len(units)) / 2
+    return Packed(mounts, sensors, polynomials, half * covariance * np.outer(units, units))
 
 
 def _pack_sensor(model: RigModel, name: str, record: Any) -> tuple[list[int], list[float]]:

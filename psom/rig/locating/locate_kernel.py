@@ -42,7 +42,7 @@ from psom.rig.locating.layout import (
     shift_variance,
     uncorrected_variance,
 )
-from psom.rig.locating.psom_kernel import Codes, mapped_inside
+from psom.rig.locating.psom_kernel import EXPECTED, JOINTS, RESIDUAL, Codes, mapped_inside
 from psom.rig.locating.statuses import DISAGREE, MISSING, NO_SOLUTION, UNCERTAIN, largest_residual
 from psom.rig.locating.uncertainty import (
     after_correction,
@@ -78,9 +78,8 @@ from psom.rig.locating.vectors import (
 )
 from psom.rig.solver.uncertainty import ROUND_ERROR
 
-# The columns of the output. A narrower one gets the position alone; or, for `Mount`, the squared
-# mean errors from the noise and from the cameras.
-RESIDUAL, EXPECTED, JOINTS = 3, 4, 5
+# An output of so few columns gets the position alone; or, for `Mount`, the squared mean errors from
+# the noise and from the cameras.
 POSITION_ONLY, VARIANCES_ONLY = 3, 2
 
 _MOST_STEPS = 20
@@ -95,7 +94,7 @@ _largest_residual = compiled(largest_residual)
 
 def scratch_size(model: Packed, joints: int, width: int) -> int:
     rows = width + _SENSOR_ROWS * len(model.sensors) + model.polynomials.shape[1]
-    return LANES * (rows + 3 * len(model.covariance) + joints + 16)
+    return LANES * (rows + 3 * len(model.half_covariance) + joints + 16)
 
 
 @compiled
@@ -292,7 +291,7 @@ def locate_rows(
     mounts: Records,
     sensors: Records,
     polynomials: Floats,
-    parameters_covariance: Floats,
+    half_covariance: Floats,
     joint_map: Floats,
     columns: Integers,
     readings: Floats,
@@ -389,7 +388,7 @@ def locate_rows(
         noise_mm2 = to_mean * trace(noise)
         cameras_mm2 = over_noise * noise_mm2
         if exactly:
-            exact = cameras_variance(parameters_covariance, spare, ZERO, len(parameters_covariance))
+            exact = cameras_variance(half_covariance, spare, ZERO, len(half_covariance))
             cameras_mm2 = where(tabled, cameras_mm2, to_mean * exact)
         if out.shape[1] == VARIANCES_ONLY:
             store(results, 0, where(solved, noise_mm2, np.nan))

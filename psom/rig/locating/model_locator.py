@@ -14,11 +14,12 @@ from psom.rig.calibration import Calibration
 from psom.rig.geometry.camera import Optics, widest_radius
 from psom.rig.geometry.poses import Pose, quaternion_of
 from psom.rig.locating.flange_kernel import rotations_of
-from psom.rig.locating.locate_kernel import EXPECTED, JOINTS, RESIDUAL, locate_rows
+from psom.rig.locating.locate_kernel import locate_rows
 from psom.rig.locating.locate_kernel import scratch_size as locating_scratch
 from psom.rig.locating.mount import NO_FLANGES, NO_JOINT_MAP, NO_PLANES, Mount
 from psom.rig.locating.project_kernel import project_rows
 from psom.rig.locating.project_kernel import scratch_size as projecting_scratch
+from psom.rig.locating.psom_kernel import EXPECTED, JOINTS, RESIDUAL
 from psom.rig.locating.psom_locator import packed_joint_map
 from psom.rig.locating.statuses import Located, Projected, Verdict, made
 from psom.rig.locating.threads import ONE_CALL_ROWS, over_chunks

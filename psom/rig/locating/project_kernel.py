@@ -64,7 +64,7 @@ _ALL_KEPT = 0.99  # A pose that keeps so much of the correction counts as among 
 
 def scratch_size(model: Packed) -> int:
     rows = 3 * len(model.sensors) + max(model.polynomials.shape[1], _SHAPE_TERMS)
-    return LANES * (rows + 3 * len(model.covariance) + 8)
+    return LANES * (rows + 3 * len(model.half_covariance) + 8)
 
 
 def packed_target(model: RigModel, on_wrist: bool) -> Floats:
@@ -110,7 +110,7 @@ def _in_image(sensor: Any, read: Vector) -> Mask:
 
 @compiled
 def _variance_mm2(
-    sensor: Any, covariance: Floats, real: Vector, fading: Any, sensitivities: Rows
+    sensor: Any, half_covariance: Floats, real: Vector, fading: Any, sensitivities: Rows
 ) -> tuple[Lanes, Lanes]:
     """From its parameters, and from its faded image error, as shifts of the point that it sees."""
     zero, per_u, per_v, per_depth = splat(0.0), splat(1.0), splat(1.0), splat(1.0)
@@ -124,7 +124,9 @@ def _variance_mm2(
         faded = uncorrected_variance(sensor.image_error_size[axis], fading[0], fading[1])
         faded_mm2 += faded * dot(gains[axis], gains[axis])
     first = sensor.first_parameter
-    return cameras_variance(covariance, sensitivities, first, first + sensor.parameters), faded_mm2
+    return cameras_variance(
+        half_covariance, sensitivities, first, first + sensor.parameters
+    ), faded_mm2
 
 
 @entry_point
@@ -132,7 +134,7 @@ def project_rows(
     mounts: Records,
     sensors: Any,
     polynomials: Floats,
-    covariance: Floats,
+    half_covariance: Floats,
     target: Floats,
     points_mm: Floats,
     flanges: Floats,
@@ -180,7 +182,7 @@ def project_rows(
             in_image_mm2, anywhere_mm2 = splat(-1.0), splat(0.0)
             for index in range(len(sensors)):
                 sensor, read = sensors[index], load_vector(after(readings, 3 * index))
-                cameras_mm2, faded_mm2 = _variance_mm2(sensor, covariance, real, fading, spare)
+                cameras_mm2, faded_mm2 = _variance_mm2(sensor, half_covariance, real, fading, spare)
                 own_mm2 = faded_mm2 + after_correction(mount, ROUND_ERROR * cameras_mm2, share)
                 in_image_mm2 = larger(where(_in_image(sensor, read), own_mm2, -1.0), in_image_mm2)
                 anywhere_mm2 = larger(where(is_finite(read[0]), own_mm2, 0.0), anywhere_mm2)

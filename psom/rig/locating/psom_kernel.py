@@ -7,6 +7,7 @@ either accepted here or left to the general search, which gives every other stat
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,34 +28,58 @@ from psom.core.kernel.lanes import (
     where,
 )
 from psom.core.lattice import Lattice
-from psom.rig.locating.vectors import read_block
+from psom.rig.locating.vectors import (
+    dot,
+    inverse,
+    load_vector,
+    plus,
+    plus_square,
+    plus_times,
+    product,
+    read_block,
+    zeros,
+)
 
 Codes = np.typing.NDArray[np.uint8]
 
 UNDECIDED = 255
 # The first numbers of a packed model. The parts follow in the order in which a kernel reads them.
 ACCEPTED, REACH, LARGEST_RESIDUAL, ERROR_GAIN, LARGEST_ERROR, FLAT, HEAD = range(7)
+# The columns of the output of both kinds of `locate_rows`, after the position.
+RESIDUAL, EXPECTED, JOINTS = 3, 4, 5
 
 _MOST_STEPS = 8
 _LAST_STEP = 3e-5  # of the half width. Steps shrink quadratically, so next to nothing is left.
 _ROUNDING = 1e-11
 
 
-def packed_polynomial(lattice: Lattice, weights: Floats) -> Floats:
-    """A PSOM of up to three axes, over coordinates that run from -1 to 1: its shape, then terms."""
-    for axis, (nodes, bounds) in enumerate(zip(lattice.nodes, lattice.bounds, strict=True)):
-        powers = np.vander((2 * nodes - bounds.sum()) / np.ptp(bounds), increasing=True)
-        weights = np.moveaxis(np.tensordot(np.linalg.inv(powers), weights, (1, axis)), 0, axis)
-    terms = weights.reshape(*lattice.shape, *[1] * (3 - lattice.ndim), -1)
-    used = np.argwhere(np.abs(terms) > _ROUNDING * np.abs(terms).max())
-    x, y, z = used.max(axis=0, initial=0)[:3]
-    terms = np.moveaxis(terms[x::-1, y::-1, z::-1], -1, 0)
-    return np.append(terms.shape, terms)
+def packed_psom(lattice: Lattice, weights: Floats) -> Floats:
+    """A PSOM of up to three axes as a polynomial, over coordinates that run from -1 to 1."""
+    for to_powers in _to_powers(lattice):  # Each step moves its axis to the end.
+        weights = weights.reshape(len(to_powers), -1).T @ to_powers.T
+    terms = weights.reshape(-1, *lattice.shape, *[1] * (3 - lattice.ndim))
+    sizes = np.abs(terms).max(axis=0)
+    x, y, z = np.argwhere(sizes > _ROUNDING * sizes.max()).max(axis=0, initial=0)
+    return packed_polynomial(terms[:, : x + 1, : y + 1, : z + 1])
+
+
+@lru_cache(maxsize=16)
+def _to_powers(lattice: Lattice) -> list[Floats]:
+    """Per axis, the matrix that takes values at the nodes to a polynomial's coefficients."""
+    return [
+        np.linalg.inv(np.vander((2 * nodes - bounds.sum()) / np.ptp(bounds), increasing=True))
+        for nodes, bounds in zip(lattice.nodes, lattice.bounds, strict=True)
+    ]
+
+
+def packed_polynomial(terms: Floats) -> Floats:
+    """Coefficients (components, powers of x, of y, of z): their shape, then the highest first."""
+    return np.concatenate([terms.shape, terms[:, ::-1, ::-1, ::-1].ravel()])
 
 
 def packed_affine(matrix: Floats) -> Floats:
     """Up to three rows, each with its constant last."""
-    return np.pad(matrix, [(0, 3 - len(matrix)), (0, 0)]).ravel()
+    return (np.eye(3, len(matrix)) @ matrix).ravel()
 
 
 def scratch_size(sizes: Sequence[int]) -> int:
@@ -106,6 +131,12 @@ def _affine(model: Floats, at: int, inputs: Rows, size: int, pitch: int, out: Ro
 
 
 @compiled
+def _within_reach(model: Floats, x: Lanes, y: Lanes, z: Lanes) -> Mask:
+    squared = model[REACH] * model[REACH]
+    return (x * x <= squared) & (y * y <= squared) & (z * z <= squared)
+
+
+@compiled
 def mapped_inside(model: Floats, position_mm: Rows, point: Rows, out: Rows) -> Mask:
     """The values of a map from positions, and whether those are within its reach.
 
@@ -113,9 +144,9 @@ def mapped_inside(model: Floats, position_mm: Rows, point: Rows, out: Rows) -> M
     is the height above it, in units of what counts as on it.
     """
     at = _affine(model, HEAD, position_mm, 3, 1, point)
-    x, y, z, reach = load(point, 0), load(point, 1), load(point, 2), model[REACH] * model[REACH]
+    x, y, z = load_vector(point)
     _polynomial(model, at, x, y, z, out, NO)
-    return (x * x <= reach) & (y * y <= reach) & (z * z <= reach)
+    return _within_reach(model, x, y, z)
 
 
 @entry_point
@@ -128,7 +159,7 @@ def locate_rows(
     weighted readings; the position; and for joints, the joint map's coordinates and its polynomial.
     Returns how many rows are undecided, and the sum of the others' squared residuals.
     """
-    size, joints, undecided, total = readings.shape[1], out.shape[1] - 5, 0, 0.0
+    size, joints, undecided, total = readings.shape[1], out.shape[1] - JOINTS, 0, 0.0
     point = as_rows(memory, 0)
     results, position = after(point, 3), after(point, 6)
     seen = after(position, 12)
@@ -137,48 +168,29 @@ def locate_rows(
         count = read_block(readings, first, seen)
         at = _affine(model, HEAD + size, seen, size, 1, point)
         start = _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), point, NO)
-        x, y, z = load(point, 0), load(point, 1), load(point, 2)
+        x, y, z = load_vector(point)
         for _ in range(_MOST_STEPS):
             at = _polynomial(model, start, x, y, z, values, YES)
-            xx, xy, xz, yy, yz = splat(0.0), splat(0.0), splat(0.0), splat(0.0), splat(0.0)
-            zz = splat(model[FLAT])
-            gx = splat(0.0)
-            gy = splat(0.0)
-            gz = splat(0.0)
-            cost = splat(0.0)
+            normal = zeros(), zeros(), (splat(0.0), splat(0.0), splat(model[FLAT]))
+            pull, cost = zeros(), splat(0.0)
             for index in range(size):
                 own = after(values, 4 * index)
                 residual = model[HEAD + index] * load(seen, index) - load(own, 0)
-                a, b, c = load(own, 1), load(own, 2), load(own, 3)
-                xx = xx + a * a
-                xy = xy + a * b
-                xz = xz + a * c
-                yy = yy + b * b
-                yz = yz + b * c
-                zz = zz + c * c
-                gx, gy, gz = gx + a * residual, gy + b * residual, gz + c * residual
+                slope = load_vector(after(own, 1))
+                normal, pull = plus_square(normal, slope), plus_times(pull, residual, slope)
                 cost += residual * residual
-            ixx, ixy, ixz = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
-            iyy, iyz, izz = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
-            scale = 1.0 / (xx * ixx + xy * ixy + xz * ixz)
-            dx = scale * (ixx * gx + ixy * gy + ixz * gz)
-            dy = scale * (ixy * gx + iyy * gy + iyz * gz)
-            dz = scale * (ixz * gx + iyz * gy + izz * gz)
-            x, y, z = x + dx, y + dy, z + dz
-            reach = model[REACH] * model[REACH]
-            inside = (x * x <= reach) & (y * y <= reach) & (z * z <= reach)
-            moving = dx * dx + dy * dy + dz * dz > _LAST_STEP * _LAST_STEP
+            covariance = inverse(normal)
+            step = product(covariance, pull)
+            x, y, z = plus((x, y, z), step)
+            inside, moving = _within_reach(model, x, y, z), dot(step, step) > _LAST_STEP**2
             if not any_lane(moving & inside):
                 break
         at, variance = _polynomial(model, at, x, y, z, position, YES), splat(0.0)
         for axis in range(3):
-            a = load(position, 4 * axis + 1)
-            b = load(position, 4 * axis + 2)
-            c = load(position, 4 * axis + 3)
-            variance += a * (ixx * a + 2.0 * (ixy * b + ixz * c)) + b * (iyy * b + 2.0 * iyz * c)
-            variance += izz * c * c
-        store(results, 0, where(inside & ~moving, cost - dx * gx - dy * gy - dz * gz, np.inf))
-        store(results, 1, scale * variance)
+            slope = load_vector(after(position, 4 * axis + 1))
+            variance += dot(slope, product(covariance, slope))
+        store(results, 0, where(inside & ~moving, cost - dot(step, pull), np.inf))
+        store(results, 1, variance)
         if joints:
             at = _affine(model, at, position, 3, 4, point)
             _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), values, NO)
@@ -186,11 +198,14 @@ def locate_rows(
             row, square = first + lane, abs(get(results, 0, lane))
             for axis in range(3):
                 out[row, axis] = get(position, 4 * axis, lane)
-            out[row, 3] = math.sqrt(square)
-            out[row, 4] = model[ERROR_GAIN] * math.sqrt(get(results, 1, lane))
+            out[row, RESIDUAL] = math.sqrt(square)
+            out[row, EXPECTED] = model[ERROR_GAIN] * math.sqrt(get(results, 1, lane))
             for joint in range(joints):
-                out[row, 5 + joint] = get(values, joint, lane)
-            if out[row, 3] <= model[LARGEST_RESIDUAL] and out[row, 4] <= model[LARGEST_ERROR]:
+                out[row, JOINTS + joint] = get(values, joint, lane)
+            if (
+                out[row, RESIDUAL] <= model[LARGEST_RESIDUAL]
+                and out[row, EXPECTED] <= model[LARGEST_ERROR]
+            ):
                 codes[row], total = int(model[ACCEPTED]), total + square
             else:
                 codes[row], undecided = UNDECIDED, undecided + 1

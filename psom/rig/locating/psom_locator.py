@@ -1,10 +1,11 @@
 """`locate` and `project` through a bare PSOM, which knows only its own lattice."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Floats
@@ -39,7 +40,7 @@ from psom.rig.solver.uncertainty import expected_error, mm_per_reading
 
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
 _OFF_THE_PLANE = 0.01  # of that size
-_START_NODES = 4
+_START_DEGREE = 3
 _EXACT = 1e-9
 
 
@@ -77,7 +78,7 @@ class PsomLocator:
         rows = np.ascontiguousarray(readings if flat else readings.reshape(-1, readings.shape[-1]))
         count = len(rows)
         code: Any
-        out, code = np.empty((count, 5 + self._joints)), np.empty(count, np.uint8)
+        out, code = np.empty((count, kernel.JOINTS + self._joints)), np.empty(count, np.uint8)
         if count <= ONE_CALL_ROWS:
             undecided, squares = kernel.locate_rows(model, rows, out, code, np.empty(self._scratch))
         else:
@@ -98,10 +99,10 @@ class PsomLocator:
         if not flat:
             shape = readings.shape[:-1]
             out, code = out.reshape(*shape, out.shape[1]), code.reshape(shape)
-        joints_deg = out[..., 5:] if self._joints else None
-        return made(
-            Located, (out[..., :3], joints_deg, out[..., 3], code, verdict, out[..., 4], None)
-        )
+        joints_deg = out[..., kernel.JOINTS :] if self._joints else None
+        residual_px, expected_mm = out[..., kernel.RESIDUAL], out[..., kernel.EXPECTED]
+        fields = out[..., :3], joints_deg, residual_px, code, verdict, expected_mm, None
+        return made(Located, fields)
 
     def search(self, pixels: Mapping[str, ArrayLike], z_mm: float | None = None) -> Located:
         """The general way, for any rows and any PSOM. `z_mm` is a level that the point lies on."""
@@ -127,7 +128,9 @@ class PsomLocator:
             sd.append(np.where(given, sigma.get(name, 1.0), np.inf))
         freedom = np.isfinite(np.concatenate(sd, axis=-1)).sum(axis=-1) - calibration.lattice.ndim
         at = np.clip(np.nan_to_num(hit.coordinates), *self._reach.T)
-        error_mm = self._gain * self._unit_error(at, list(known), np.concatenate(sd, axis=-1))
+        error_mm = self._gain * _rms_error(
+            self._gains(at, list(known), np.concatenate(sd, axis=-1))
+        )
         checked = freedom > 0
         disagree = checked & ~(hit.residual <= largest_residual(self._noise_px, freedom))
         squares = np.sum(hit.residual**2 / np.maximum(freedom, 1), where=checked & ~disagree)
@@ -187,10 +190,6 @@ class PsomLocator:
         joined = np.concatenate([jacobians[name] for name in names], axis=-2) / sd[..., None]
         return jacobians[POSITION] @ mm_per_reading(joined)
 
-    def _unit_error(self, coordinates: Floats, names: list[str], sd: Floats) -> Floats:
-        """The RMS error in mm that 1 px of noise gives."""
-        return np.sqrt(np.sum(self._gains(coordinates, names, sd) ** 2, axis=(-2, -1)))
-
     def _sigma(self, names: tuple[str, ...]) -> Floats:
         sigma, weights = self._calibration.sigma, self._calibration.weights
         return np.concatenate([np.resize(sigma.get(n, 1.0), weights[n].shape[-1]) for n in names])
@@ -202,28 +201,24 @@ class PsomLocator:
 
     @cached_property
     def _error_scale(self) -> tuple[float, float]:
-        """What turns `_unit_error` into a mean error, and the largest such error that is `ok`.
+        """What turns `_rms_error` into a mean error, and the largest such error that is `ok`.
 
         A row's error is the model's expected one, times how its own geometry compares with that of
         all cameras over the workspace.
         """
         calibration, lattice = self._calibration, self._calibration.lattice
         names, sd = list(calibration.camera_names), self._sigma(calibration.camera_names)
-        if len(sd) < lattice.ndim:  # A lone camera's expected error lies across its line of sight.
-            across = np.linalg.pinv(
-                calibration.jacobian(probes_in(lattice.bounds), names)[names[0]]
-            )
-            gains = calibration.jacobian(probes_in(lattice.bounds), POSITION)[POSITION] @ across
-            usual = float(np.sqrt(np.sum(gains**2, axis=(1, 2))).mean())
-            gain = np.nan_to_num(calibration.expected_mm / usual, nan=calibration.noise_px)
-            return float(gain), largest_error_mm(gain * usual, np.inf)
         probes, expected_mm = probes_in(lattice.bounds), calibration.expected_mm
+        nodes = lattice.grid().reshape(-1, lattice.ndim)
+        gains = self._gains(np.vstack([probes, nodes]), names, sd)
+        at_probes, at_nodes = np.split(_rms_error(gains), [len(probes)])
         if np.isnan(expected_mm):
             noise = np.full(len(sd), calibration.noise_px)
-            expected_mm = expected_error(self._gains(probes, names, sd), noise)
-        gain = expected_mm / self._unit_error(probes, names, sd).mean()
-        worst_mm = gain * np.quantile(self._unit_error(lattice.grid(), names, sd), 0.9)
-        return float(gain), largest_error_mm(expected_mm, worst_mm)
+            expected_mm = expected_error(gains[: len(probes)], noise)
+        gain = float(expected_mm / at_probes.mean())
+        # A lone camera's error lies across its line of sight. A level adds the error along it.
+        worst_mm = gain * np.quantile(at_nodes, 0.9)
+        return gain, largest_error_mm(expected_mm, worst_mm if len(sd) >= lattice.ndim else np.inf)
 
     @property
     def _gain(self) -> float:
@@ -261,41 +256,45 @@ class PsomLocator:
     def _packed(self) -> Floats | None:
         """The model for `kernel.locate_rows`, if it is one polynomial that cannot fold."""
         calibration, lattice = self._calibration, self._calibration.lattice
-        joints = calibration.joint_map or calibration
         if self._freedom < 0 or lattice.ndim < 2 or lattice.window != lattice.shape:
             return None
-        shortcut, to_joints = calibration.shortcut(self._names), _unit_coordinates(joints)
-        if not len(shortcut.start) or (self._joints and to_joints is None):
+        shortcut, joints = calibration.shortcut(self._names), calibration.joint_map or calibration
+        to_joints = _packed_joints(joints) if self._joints else np.empty(0)
+        if not len(shortcut.start) or to_joints is None:
             return None
-        # The affine start is off by tenths. A polynomial of it saves two of four steps.
-        dense = (
-            Lattice.chebyshev([2 * _START_NODES] * lattice.ndim).grid().reshape(-1, lattice.ndim)
-        )
-        low, high = lattice.bounds.T
-        seen = calibration.evaluate(low + (high - low) * (dense + 1) / 2, self._names)
-        rough = np.column_stack([*seen.values(), np.ones(len(dense))]) @ shortcut.start.T
-        nodes = Lattice.regular([_START_NODES] * lattice.ndim)
-        design = nodes.basis(rough)
-        refined = np.linalg.solve(design.T @ design, design.T @ dense @ np.eye(lattice.ndim, 3))
+        largest_px = min(largest_residual(self._noise_px, self._freedom), shortcut.safe_residual)
         weights = 1 / self._sigma(self._names)
         parts = [
-            self._head(
-                min(largest_residual(self._noise_px, self._freedom), shortcut.safe_residual)
-            ),
+            self._head(largest_px),
             weights,
             kernel.packed_affine(shortcut.start),
-            kernel.packed_polynomial(nodes, refined.reshape(*nodes.shape, 3).astype(float)),
-            kernel.packed_polynomial(lattice, self._joined() * weights),
-            kernel.packed_polynomial(lattice, calibration.weights[POSITION]),
+            kernel.packed_polynomial(self._refinement(shortcut.start)),
+            kernel.packed_psom(lattice, self._joined() * weights),
+            kernel.packed_psom(lattice, calibration.weights[POSITION]),
+            to_joints[kernel.HEAD :],
         ]
-        if self._joints and to_joints is not None:
-            parts.append(kernel.packed_affine(to_joints))
-            parts.append(kernel.packed_polynomial(joints.lattice, joints.weights[JOINTS]))
         return np.concatenate(parts)
+
+    def _refinement(self, start: Floats) -> Floats:
+        """The affine start is off by tenths. This polynomial of it saves two of four steps."""
+        lattice = self._calibration.lattice
+        unit, (low, high) = _unit_samples(lattice.ndim), lattice.bounds.T
+        seen = self._calibration.evaluate(low + (high - low) * (unit + 1) / 2, self._names)
+        rough = np.hstack(list(seen.values())) @ start[:, :-1].T + start[:, -1]
+        design = np.ones((1, len(unit)))
+        for along in rough.T:
+            design = (design[:, None] * polyvander(along, _START_DEGREE).T).reshape(-1, len(unit))
+        terms = np.linalg.solve(design @ design.T, design @ unit) @ np.eye(lattice.ndim, 3)
+        return terms.T.reshape(3, _START_DEGREE + 1, _START_DEGREE + 1, -1)
 
     @cached_property
     def _packed_projection(self) -> Floats | None:
         return _packed_map(self._calibration, self._joined(), self._accepted)
+
+
+def _rms_error(gains: Floats) -> Floats:
+    """In mm, from 1 px of noise."""
+    return np.sqrt(np.sum(gains**2, axis=(-2, -1)))
 
 
 def too_few_pixels(given: Iterable[str], cameras: Iterable[str]) -> InputError:
@@ -315,15 +314,21 @@ def no_camera_model(calibration: Calibration, job: str) -> InputError:
 
 def packed_joint_map(calibration: Calibration) -> tuple[Floats, int] | None:
     """For `kernel.mapped_inside`, with the number of joints, if the calibration has learned any."""
-    source = calibration.joint_source
-    return None if source is None else _packed_joints(source)
+    if (source := calibration.joint_source) is None:
+        return None
+    packed = _packed_joints(source)
+    assert packed is not None  # The joint map of a fit is one polynomial over a box.
+    return packed, source.weights[JOINTS].shape[-1]
 
 
 @lru_cache(maxsize=8)  # Adapted and tracked calibrations share the PSOM that holds their joints.
-def _packed_joints(skill: PSOM) -> tuple[Floats, int]:
-    packed = _packed_map(skill, skill.weights[JOINTS], OK)
-    assert packed is not None  # A joint map is one polynomial over a box.
-    return packed, skill.weights[JOINTS].shape[-1]
+def _packed_joints(skill: PSOM) -> Floats | None:
+    return _packed_map(skill, skill.weights[JOINTS], OK)
+
+
+@cache
+def _unit_samples(ndim: int) -> Floats:
+    return Lattice.chebyshev([_START_DEGREE + 3] * ndim).grid().reshape(-1, ndim)
 
 
 def _head(accepted: int) -> Floats:
@@ -342,7 +347,7 @@ def _packed_map(skill: PSOM, values: Floats, accepted: int) -> Floats | None:
         thickness_mm = _OFF_THE_PLANE * np.ptp(nodes_mm, axis=0).max()
         normal *= (1 + 2 * _MARGIN) / (thickness_mm * np.linalg.norm(normal))
         to_lattice = np.vstack([to_lattice, np.append(normal, -normal @ nodes_mm[0])])
-    polynomial = kernel.packed_polynomial(lattice, values)
+    polynomial = kernel.packed_psom(lattice, values)
     return np.concatenate([_head(accepted), kernel.packed_affine(to_lattice), polynomial])
 
 

@@ -92,25 +92,23 @@ def store_sensitivities(sensor: Any, point: Vector, gains: Matrix, out: Rows) ->
 
 
 @compiled
-def cameras_variance(covariance: Floats, sensitivities: Rows, first: int, end: int) -> Lanes:
-    """The trace of G J C J' G', over a range of the parameters.
+def cameras_variance(half: Floats, sensitivities: Rows, first: int, end: int) -> Lanes:
+    """The trace of G J C J' G', over a range of the parameters, from `Packed.half_covariance`.
 
-    It takes two rows of the lower triangle at a time, as loading costs more than multiplying.
+    It takes four rows of C at a time, as loading costs more than multiplying.
     """
     total = splat(0.0)
-    for row in range(end - 1, first - 1, -2):
-        above = max(row - 1, first)
-        own = load_vector(after(sensitivities, 3 * row))
-        other = load_vector(after(sensitivities, 3 * above))
-        for_own = times(splat(covariance[row, row] / 2), own)
-        for_other = times(splat(covariance[above, above] / 2), other)
-        for column in range(first, above):
-            each = load_vector(after(sensitivities, 3 * column))
-            for_own = plus_times(for_own, splat(covariance[row, column]), each)
-            for_other = plus_times(for_other, splat(covariance[above, column]), each)
-        total += dot(own, for_own)
-        if above < row:
-            total += dot(other, plus_times(for_other, splat(covariance[row, above]), own))
+    for axis in range(3):
+        along = after(sensitivities, axis)
+        for last in range(end - 1, first - 1, -4):
+            rows = last, max(last - 1, first), max(last - 2, first), max(last - 3, first)
+            a, b, c, d = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+            for column in range(first, last + 1):
+                each = load(along, 3 * column)
+                a, b = a + half[rows[0], column] * each, b + half[rows[1], column] * each
+                c, d = c + half[rows[2], column] * each, d + half[rows[3], column] * each
+            for index in range(min(4, last + 1 - first)):
+                total += (a, b, c, d)[index] * load(along, 3 * (last - index))
     return 2.0 * total
 
 
