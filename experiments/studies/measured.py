@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from psom.errors import InputError
 from psom.experiments.studies import measured_arms
 from psom.experiments.studies.output import published
 from psom.experiments.trials.baselines import has_opencv
-from psom.rig.calibration import Calibration
+from psom.rig.calibration import Calibration, as_calibration
 from psom.rig.fitting.pipeline import fit
 from psom.rig.geometry.resection import fit_dlt, triangulate
 from psom.rig.io.tables.recordings import read_recording
@@ -48,6 +49,7 @@ def run(out: Path) -> str:
     folder = Path(os.environ["PSOM_DATA"])
     tables = {
         "measured.csv": _of_positions(folder),
+        "measured_beyond.csv": _beyond_the_data(folder),
         "measured_poses.csv": _of_poses(folder),
         "measured_arms.csv": measured_arms.rows_of(folder),
         "measured_masks.csv": measured_arms.rows_of_masks(folder),
@@ -63,6 +65,24 @@ def _of_positions(folder: Path) -> list[list[str]]:
         figures = [*found[:3], found.fitted / min(found.direct, found.dlt), *found[3:]]
         sizes = [str(len(split.training)), str(len(split.test))]
         rows.append([split.name, *sizes, *(f"{figure:.3f}" for figure in figures)])
+    return rows
+
+
+def _beyond_the_data(folder: Path) -> list[list[str]]:
+    """Each half of a set, along each axis, from a fit to the other half."""
+    header = ["set", "fitted to", "real, mm", "expected / real", "rows ok"]
+    rows = [[*header, "ok, and off by 2.5 times the expected"]]
+    for path, axis, side in product((PLATE, UR5), "xyz", (-1, 1)):
+        whole = read_recording(folder / path)
+        along_mm = side * whole.position_mm[:, "xyz".index(axis)]
+        known = along_mm >= np.median(along_mm)
+        found = locate(as_calibration(fit(whole[known]).model), whole[~known].pixels)
+        real_mm = distances(found.position_mm, whole[~known].position_mm)
+        is_ok = found.status == "ok"
+        figures = [real_mm.mean(), found.expected_mm.mean() / real_mm.mean(), is_ok.mean()]
+        figures.append(np.mean(is_ok & (real_mm > 2.5 * found.expected_mm)))
+        half = f"{'upper' if side > 0 else 'lower'} half in {axis}"
+        rows.append([Path(path).parent.name, half, *(f"{figure:.2f}" for figure in figures)])
     return rows
 
 
