@@ -205,10 +205,11 @@ class _Contour:
         )
         jacobians = {
             names.pose: jacobian[..., VIEW],
-            names.optics: jacobian[..., OPTICS],
             self.runs: np.full((*shape, 1), float(self.scale)),
             **self.linear,
         }
+        if names.optics in free:
+            jacobians[names.optics] = self.sensor.per_optics(jacobian)
         roots = np.sqrt(weights) / self.width_px
         jacobians = {
             name: each * roots[..., None] for name, each in jacobians.items() if name in free

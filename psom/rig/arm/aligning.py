@@ -13,6 +13,7 @@ from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose
 from psom.rig.solver.blocks import Linearisation, Noises, Rows, Term, Values
+from psom.rig.solver.factors import whitening
 from psom.rig.solver.least_squares import solve_each
 
 POSE = "pose"
@@ -37,7 +38,7 @@ class Near:
 
     @classmethod
     def of(cls, pivot2cam: Pose, covariance: Floats) -> "Near":
-        return cls(pivot2cam, np.linalg.inv(np.linalg.cholesky(covariance)))
+        return cls(pivot2cam, whitening(covariance))
 
     def linearise(self, values: Values, noises: Noises, free: Collection[str]) -> Linearisation:
         residuals = np.atleast_2d(self.pivot2cam.twist_from(values[POSE])) @ self.whitening.T

@@ -13,7 +13,7 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.rig.model.measurement import POSE_ERROR, Sightings
 from psom.rig.solver.blocks import Rows
-from psom.rig.solver.factors import without_own_errors
+from psom.rig.solver.factors import whitening, without_own_errors
 from psom.rig.solver.least_squares import Posterior
 
 
@@ -58,7 +58,7 @@ def held_out(posterior: Posterior, judged: Sequence[Sightings], folds: Integers)
         rows = np.asarray(np.linalg.qr(rows, mode="r"))
     factors = rows[..., :-1]
     unexplained = (1 + 1e-9) * np.eye(rows.shape[1]) - factors @ factors.mT
-    widening = np.linalg.inv(np.linalg.cholesky(unexplained))
+    widening = whitening(unexplained)
     pull = (widening @ rows[..., -1:])[folds]
 
     values, result = {k: v for k, v in posterior.values.items() if k != POSE_ERROR}, []

@@ -148,7 +148,7 @@ class RoomWitness:
         """Fit a turn, a shift before a wall at unit distance, and the error of the lens."""
         seen, focal_px = self._seen(turn), abs(self._lens.fx_px)
         per_lens = seen.per_optics - self._warps(turn, seen) @ self._first.per_optics
-        per_lens = Optics(self._lens).per_offset(per_lens)[..., : len(_LENS_SD)] * _LENS_SD
+        per_lens = (per_lens * Optics(self._lens).offset_units)[..., : len(_LENS_SD)] * _LENS_SD
         jacobian = np.concatenate([seen.per_pose, per_lens], axis=2)[found] / sd_px[:, None, None]
         flow = (pixels - seen.readings[found]) / sd_px[:, None]
         unshifted = np.delete(jacobian, [3, 4, 5], axis=2)

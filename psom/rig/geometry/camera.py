@@ -150,7 +150,7 @@ class Optics(NamedTuple):
         return readings, jacobian
 
     def changed(self, offsets: Floats) -> "Optics":
-        """By offsets (OPTICS_SIZE,). `per_offset` gives the Jacobian along them."""
+        """By offsets (OPTICS_SIZE,)."""
         zoom, aspect, right, down, *distortion, gain, offset_mm = offsets.tolist()
         fx, fy, cx, cy = self.lens[:4]
         bent = [own + more for own, more in zip(self.lens[4:9], distortion, strict=True)]
@@ -161,11 +161,10 @@ class Optics(NamedTuple):
         depth = (self.depth[0] * math.exp(gain), self.depth[1] + offset_mm) if self.depth else ()
         return Optics(Lens._make([*pinhole, *bent, *self.lens[9:]]), depth)
 
-    def per_offset(self, per_optics: Floats) -> Floats:
-        """The Jacobian of changed optics, along the offsets from these."""
-        return per_optics * np.array(
-            [self.lens.fx_px, 1, self.lens.fx_px, self.lens.fx_px, 1, 1, 1, 1, 1, 1, 1]
-        )
+    @property
+    def offset_units(self) -> Floats:
+        """What takes the Jacobian of changed optics to one along the offsets from these."""
+        return np.array([self.lens.fx_px, 1, self.lens.fx_px, self.lens.fx_px, 1, 1, 1, 1, 1, 1, 1])
 
 
 @dataclass(frozen=True, eq=False)

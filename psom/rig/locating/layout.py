@@ -158,7 +158,7 @@ def _pack_sensor(model: RigModel, name: str, record: Any) -> tuple[list[int], li
         record["has_lens"], record["optics"] = True, optics.packed
         record["widest_squared"] = widest_radius(optics.lens) ** 2
         block, count = sensor.names.optics, OPTICS_SIZE if optics.depth else LENS_SIZE
-        units = sensor.nominal.per_offset(np.ones(OPTICS_SIZE))[:count].tolist()
+        units = sensor.nominal.offset_units[:count].tolist()
     record["parameters"] = 6 + len(units)
     pose, other = (model.belief.columns[key].start for key in (sensor.names.pose, block))
     return [*range(pose, pose + 6), *range(other, other + len(units))], [1.0] * 6 + units

@@ -17,7 +17,7 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.rig.geometry.poses import Pose, skew, transport
 from psom.rig.model.frames import Frames
-from psom.rig.model.sensors import OPTICS, SHAPE, VIEW, Sensor
+from psom.rig.model.sensors import SHAPE, VIEW, Sensor
 from psom.rig.model.targets import shape_factors
 from psom.rig.solver.blocks import NONE, Linearisation, Noises, Rows, Values
 from psom.rig.solver.factors import square_root_rows
@@ -85,11 +85,13 @@ class Sightings:
             if not free:
                 continue
             roots, count = np.sqrt(weights, dtype=np.float64), float(weights.sum() * own.shape[-1])
-            rows = jacobian[:, :, components] * (roots * (1 / sd))[..., None, None]
+            rows = jacobian[:, :, components]
+            rows *= (roots * (1 / sd))[..., None, None]
             rows[..., -1] = own * roots[..., None]
             rows = rows.reshape(frames, -1, rows.shape[-1])
             if rows.shape[1] > 2 * VIEW.stop:  # Only a triangle's first rows depend on the view.
-                rows, later = np.split(square_root_rows(rows), [VIEW.stop], axis=1)
+                triangle = square_root_rows(rows)
+                rows, later = triangle[:, VIEW], triangle[:, VIEW.stop :]
                 parts.append(Rows(later[..., -1], self._along(later, NONE, free), noise))
             jacobians = self._along(rows, chain, free)
             if self.sensor.names.image_error in free:
@@ -189,14 +191,15 @@ class Sightings:
             per_point = jacobian[..., 3:6].reshape(len(views), -1, 3) @ views.rotation
             moves_mm = sensor.scale(values) * self._shape_basis
             moves_mm[..., 0] = points_mm
-            jacobian[..., SHAPE] = per_point.reshape(*jacobian.shape[:3], 3) @ moves_mm
+            np.matmul(per_point.reshape(*jacobian.shape[:3], 3), moves_mm, out=jacobian[..., SHAPE])
         return residuals, jacobian
 
     def _along(self, rows: Floats, chain: Chain, free: Collection[str]) -> dict[str, Floats]:
         """From a Jacobian along what a view depends on to one for each block."""
         names, per_view = self.sensor.names, rows[..., VIEW]
-        own = (names.optics, OPTICS), (names.shape, SHAPE)
-        jacobians = {name: rows[..., columns] for name, columns in own if name in free}
+        jacobians = {names.optics: self.sensor.per_optics(rows)} if names.optics in free else {}
+        if names.shape in free:
+            jacobians[names.shape] = rows[..., SHAPE]
         for name, (step, basis) in chain.items():
             jacobians[name] = per_view @ step if basis is None else per_view @ step @ basis
         return jacobians

@@ -99,6 +99,10 @@ class Sensor(ABC):
     def placed(self, values: Values, target2pivot: Pose, points_mm: Floats, read: Floats) -> Pose:
         """Its own pose and a rival (2,), from frames in which the target's pose is known."""
 
+    def per_optics(self, jacobian: Floats) -> Floats:
+        """Along its block of optics, from rows with the columns of `linearised`."""
+        return jacobian[..., OPTICS]
+
     def optics(self, values: Values) -> Optics | None:
         """As fitted, if it has a lens."""
         return None
@@ -169,9 +173,10 @@ class CameraSensor(Sensor):
         self, values: Values, views: Pose, points_mm: Floats, read: Floats, width: int
     ) -> tuple[Floats, Floats]:
         predicted, jacobian = self.optics(values).linearised(views, points_mm, width)
-        if width >= OPTICS.stop:
-            jacobian[..., OPTICS] *= self._per_offset
         return read - predicted, jacobian
+
+    def per_optics(self, jacobian: Floats) -> Floats:
+        return jacobian[..., OPTICS] * self.nominal.offset_units
 
     def of_points(self, values: Values, points_mm: Floats) -> PointImage:
         pose = values[self.names.pose]
@@ -183,7 +188,7 @@ class CameraSensor(Sensor):
         )
         per_block = {
             self.names.pose: jacobian[..., VIEW],
-            self.names.optics: jacobian[..., OPTICS] * self._per_offset,
+            self.names.optics: self.per_optics(jacobian),
         }
         return PointImage(readings, jacobian[..., 3:6] @ pose.rotation, per_block)
 
@@ -196,10 +201,6 @@ class CameraSensor(Sensor):
         middle_mm = points_mm.mean(axis=0)
         poses = self.views(values, (points_mm - middle_mm)[None], read[seen][None])[0]
         return Pose(poses.rotation, poses.apply(-middle_mm))
-
-    @cached_property
-    def _per_offset(self) -> Floats:
-        return self.nominal.per_offset(np.ones(OPTICS_SIZE))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

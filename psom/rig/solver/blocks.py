@@ -11,7 +11,7 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.rig.geometry.poses import Pose
-from psom.rig.solver.factors import plus_diagonal
+from psom.rig.solver.factors import plus_diagonal, whitening
 
 Values = Mapping[str, Any]  # by block name: an array, or a Pose
 Noises = Mapping[str, float]
@@ -180,7 +180,7 @@ class Gaussian:
         for name in free:
             is_free[self.columns[name]] = True
         residuals, whole = residuals - jacobian @ offsets, jacobian @ self.covariance
-        lower = np.linalg.inv(np.linalg.cholesky(plus_diagonal(whole @ jacobian.T, 1.0)))
+        lower = whitening(plus_diagonal(whole @ jacobian.T, 1.0))
         scaled, revealed = lower @ residuals, lower @ whole
         if is_free.all():
             steps, covariance = offsets + scaled @ revealed, self.covariance - revealed.T @ revealed

@@ -15,7 +15,12 @@ _ROUNDING = 1e-15  # of a diagonal, for each row of its matrix
 
 def covariance_factor(precision: Floats) -> Floats:
     """Triangular F with F F' the inverse of each precision (..., n, n)."""
-    return _inverse_of_lower(np.asarray(np.linalg.cholesky(precision))).mT
+    return whitening(precision).mT
+
+
+def whitening(covariance: Floats) -> Floats:
+    """Lower triangular W with W C W' the identity, for each covariance C (..., n, n)."""
+    return _inverse_of_lower(np.asarray(np.linalg.cholesky(covariance)))
 
 
 def _inverse_of_lower(lower: Floats) -> Floats:

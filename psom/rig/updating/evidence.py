@@ -16,7 +16,7 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.model.changes import STILL, Change, likeliest_changes
 from psom.rig.model.measurement import POSE_ERROR
 from psom.rig.solver.blocks import Gaussian, Values
-from psom.rig.solver.factors import plus_diagonal, without_own_errors
+from psom.rig.solver.factors import plus_diagonal, whitening, without_own_errors
 from psom.rig.solver.hypotheses import linear_fits, log_volumes
 from psom.rig.solver.robust import chance_limit
 from psom.rig.updating.looks import Looks
@@ -104,20 +104,18 @@ class Evidence:
     @cached_property
     def whitened(self) -> Floats:
         """The rows again, with the model's own uncertainty counted as noise too."""
-        return np.linalg.inv(self._innovation_factor) @ self.rows
+        return self._whitening @ self.rows
 
     @property
     def log_determinant(self) -> float:
         """What that whitening takes out of a cost. It differs between linearisations."""
-        return 2 * float(log_volumes(self._innovation_factor))
+        return -2 * float(log_volumes(self._whitening))
 
     @cached_property
-    def _innovation_factor(self) -> Floats:
+    def _whitening(self) -> Floats:
         covariance = self.looks.model.belief.covariance
         jacobian = self.rows[:, : len(covariance)]
-        return np.asarray(
-            np.linalg.cholesky(plus_diagonal(jacobian @ covariance @ jacobian.T, 1.0))
-        )
+        return whitening(plus_diagonal(jacobian @ covariance @ jacobian.T, 1.0))
 
     def along(self, block: str) -> Floats:
         return self.whitened[:, self.looks.model.belief.columns[block]]

@@ -52,7 +52,7 @@ def test_jacobians_agree_with_finite_differences(lens):
         lambda step: start.changed(offsets + step).readings(poses, POINTS_MM), OPTICS_SIZE
     )
     np.testing.assert_allclose(image.per_pose, per_pose, atol=1e-5)
-    np.testing.assert_allclose(start.per_offset(image.per_optics), per_offset, atol=1e-5)
+    np.testing.assert_allclose(start.offset_units * image.per_optics, per_offset, atol=1e-5)
 
 
 @every_lens
