@@ -148,13 +148,7 @@ class Adjustment:
 
     def of_every_frame(self, name: str) -> HeldOut:
         """Held out for the fitted frames. The others are too, and about as well predicted."""
-        own = self._each_held_out[name]
-        if len(self.fitted) == len(self.every_frame):
-            return own
-        residuals = self.residuals_at(name, np.arange(len(self.every_frame)))
-        sd = np.broadcast_to(np.median(own.sd, axis=(0, 1)), residuals.shape).copy()
-        residuals[self.fitted], sd[self.fitted] = own
-        return HeldOut(residuals, sd)
+        return self._of_every_frame[name]
 
     def residuals_at(self, name: str, some: Integers) -> Floats:
         """In some of every frame."""
@@ -228,6 +222,18 @@ class Adjustment:
         return self._held_out(
             np.arange(len(self.frames)) if apart else self.frames.distinct_poses()
         )
+
+    @cached_property
+    def _of_every_frame(self) -> dict[str, HeldOut]:
+        count, judged = len(self.every_frame), dict(self._each_held_out)
+        others = np.setdiff1d(np.arange(count), self.fitted)
+        for name, own in judged.items() if len(others) else ():
+            residuals, sd = np.empty((2, count, *own.sd.shape[1:]))
+            residuals[self.fitted], sd[self.fitted] = own
+            residuals[others] = self.residuals_at(name, others)
+            sd[others] = np.median(own.sd, axis=(0, 1))
+            judged[name] = HeldOut(residuals, sd)
+        return judged
 
     def _held_out(self, folds: Integers) -> dict[str, HeldOut]:
         judged = held_out(self.posterior, list(self.terms.values()), folds)

@@ -80,8 +80,9 @@ def neighbour_directions(points: Floats) -> Floats:
     ndim = points.shape[1]
     if ndim == 1:
         return np.ones((1, 1))
+    columns = np.ascontiguousarray(points.T)
     voters = points[np.random.default_rng(0).permutation(len(points))[:_VOTERS]]
-    steps = np.array([_step_to_neighbour(points - voter) for voter in voters])
+    steps = np.array([_step_to_neighbour(columns - voter[:, None]) for voter in voters])
     cosines = steps @ steps.T
     agree = np.abs(cosines) > _PARALLEL
     winner = agree.sum(axis=1).argmax()
@@ -91,10 +92,10 @@ def neighbour_directions(points: Floats) -> Floats:
 
 
 def _step_to_neighbour(offsets: Floats) -> Floats:
-    """The direction of the nearest point that is not a second visit to the same node."""
-    lengths = np.linalg.norm(offsets, axis=1)
+    """The direction of the nearest offset (ndim, n) that is no second visit to the same node."""
+    lengths = np.sqrt(np.einsum("dn,dn->n", offsets, offsets))
     ordered = np.maximum(np.sort(lengths), _MIN_SPACING * lengths.max())
     jumps = np.flatnonzero(ordered[1:] > _CLEAR_GAP * ordered[:-1])
     beyond = ordered[jumps[-1] if len(jumps) else 0]
     nearest = np.where(lengths > beyond, lengths, np.inf).argmin()
-    return offsets[nearest] / lengths[nearest]
+    return offsets[:, nearest] / lengths[nearest]

@@ -97,6 +97,6 @@ def joint_error_mm(recording: Recording, joints: PSOM | None) -> float:
         axis=1
     )
     weights = modes @ (loads / damped[costs.argmin(), :, None])
-    at_mm = probes_mm(find_grid(position_mm), position_mm)
+    at_mm = probes_mm(find_grid(recording.position_mm[known]), position_mm)
     reached_mm = middle_mm + kernel(np.radians(joints_at(joints, at_mm))) @ weights
     return float(distances(reached_mm, at_mm).mean())

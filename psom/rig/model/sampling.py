@@ -7,6 +7,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
+from psom.rig.geometry.polynomials import Polynomials
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import RobotGrid, Span, evenly, span_of
 from psom.rig.model.rig_model import RigModel
@@ -41,11 +42,21 @@ def faithful_grid(
     allowed = np.maximum(_LOSS_IN_NOISES * noise, LEAST_LOSS * wanted.std(axis=0))
     for count in range(3, MOST_NODES + 1):
         grid = box.resampled([count] * box.span.ndim)
-        weights = readings(grid.positions_mm().reshape(-1, 3)).reshape(*grid.lattice.shape, -1)
-        lost = PSOM(grid.lattice, {"": weights}).evaluate(coordinates)[""] - wanted
+        at_nodes = readings(grid.positions_mm().reshape(-1, 3))
+        lost = _interpolated(grid.lattice, at_nodes, coordinates) - wanted
         if np.mean((lost / allowed) ** 2) <= 1:
             break
     return grid
+
+
+def _interpolated(lattice: Lattice, at_nodes: Floats, coordinates: Floats) -> Floats:
+    """As a PSOM would. Compiling its kernel for so few points would double a first `fit`'s time."""
+    values = at_nodes[None]
+    for nodes, along, bounds in zip(lattice.nodes, coordinates.T, lattice.bounds, strict=True):
+        terms = Polynomials(bounds[None], [len(nodes)])
+        factors = terms.at(along[:, None]) @ np.linalg.inv(terms.at(nodes[:, None]))
+        values = factors[:, None] @ values.reshape(len(values), len(nodes), -1)
+    return values[:, 0]
 
 
 def sampled_on(base: PSOM, model: RigModel) -> PSOM:
