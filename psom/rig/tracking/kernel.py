@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import compiled, entry_point
+from psom.core.kernel.jit import ONE, compiled, entry_point
 from psom.rig.geometry import camera
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.solver import robust
@@ -81,6 +81,7 @@ _ARRAYS = {
     "spare": (3, 4),
     "turn": (3, 4),
     "twist": (7,),
+    "at": (7,),
     "per_lag": (7,),
     "newton": (4, 8),
     "normal": (7, 7),
@@ -201,7 +202,7 @@ def _flange_at(s: Any, path: Floats, time_s: float) -> bool:
         first = min(low, len(path) - 2)
         sag_mm = abs((time_s - path[first, 0]) * (time_s - path[first + 1, 0])) * _BRISK_MM_S2 / 2
         if sag_mm < s["vague_mm"] or s["jitter"] > _SMOOTH_STAMPS_S:
-            _interpolate(s, path, time_s, low, 2)
+            _interpolate(s, path, time_s, low, 2 * ONE)
             s["vague_mm"] = sag_mm
     if high == len(path) or time_s < path[0, 0]:
         return -_STEP_S < time_s - path[low, 0] < _AHEAD_S
@@ -213,7 +214,7 @@ def _flange_at(s: Any, path: Floats, time_s: float) -> bool:
 @compiled
 def _view(s: Any, table: Floats, out: Floats) -> float:
     """From the target to the camera, after the robot's error. Returns how unsure the model is."""
-    flange, twist, at = s["flange"], s["twist"], s["gain"]
+    flange, twist, at = s["flange"], s["twist"], s["at"]
     _twist_from(flange, s["usual"], at)
     for i in range(7):
         twist[i] = _moved(s["per_turn"], at, i) if i < 6 else 0.0
