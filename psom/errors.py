@@ -1,7 +1,10 @@
-"""The errors that users are meant to read."""
+"""The errors and warnings that users are meant to read."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+note = logging.getLogger("psom").warning
 
 
 class InputError(ValueError):

@@ -1,7 +1,7 @@
 """Counts, lengths and positions as messages show them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def counted(count: int, noun: str) -> str:
@@ -34,3 +34,8 @@ def point_text(values: Iterable[float], unit: str = "mm", decimals: int = 1) -> 
     """Such as `(725, 0, 572.5) mm`."""
     numbers = ", ".join(f"{round(value, decimals):z.7g}" for value in map(float, values))
     return f"({numbers}) {unit}".rstrip()
+
+
+def size_text(shape: Sequence[int]) -> str:
+    """Of an image of this array shape, such as `640 x 480`."""
+    return f"{shape[1]} x {shape[0]}"

@@ -8,7 +8,8 @@ from psom.arrays import Floats
 from psom.experiments.report.page import Table, Text
 from psom.rig.bundle.open_directions import origin_of
 from psom.rig.calibration import Calibration, Investment
-from psom.rig.geometry.camera import OPTICS_SIZE, Lens
+from psom.rig.geometry.camera import Lens
+from psom.rig.geometry.lens_models import OPTICS_SIZE
 from psom.rig.geometry.poses import Pose, skew
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor

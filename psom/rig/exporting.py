@@ -202,11 +202,9 @@ def _targets(model: RigModel | None) -> dict[str, tuple[Pose, float, bool]]:
     """Each target's pose on its holder, its scale, and whether wrist cameras see it."""
     if model is None or not model.is_oriented or isinstance(model.target(model.mounts[0]), Flange):
         return {}
-    mounts = {sensor.on_wrist for sensor in model.sensors.values()}
     return {
         _TARGETS[on_wrist]: (model.target2holder(on_wrist), model.target_scale(on_wrist), on_wrist)
-        for on_wrist in (False, True)
-        if on_wrist in mounts
+        for on_wrist in model.mounts
     }
 
 

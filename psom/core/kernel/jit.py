@@ -1,4 +1,7 @@
-"""How the kernel's functions are compiled and cached."""
+"""How the kernel's functions are compiled and cached.
+
+Numba is imported only when it is needed, as that is a fifth of a short command that never runs it.
+"""
 
 import zlib
 from collections.abc import Callable
@@ -7,10 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import config, njit, typeof, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.errors import NumbaError
-from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,11 +23,15 @@ ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
 
 def compiled(function: Function) -> Function:
     """Compile a function into the compiled functions that call it."""
+    from numba import njit
+
     return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
     """As `compiled`, for a large function with one caller, so that LLVM works through it once."""
+    from numba import njit
+
     return njit(inline="always", **_OPTIONS)(function)
 
 
@@ -38,13 +41,16 @@ def entry_point(function: Function) -> Function:
     Checking the arguments' types would cost more than a query does, so the first call fixes them.
     Callers must always pass C-ordered arrays of the same dtype and number of dimensions.
     """
-    if config.DISABLE_JIT:
-        return function
     dispatcher = machine_code = None
 
     def call(*arguments: Any) -> Any:
         nonlocal dispatcher, machine_code  # The machine code lives as long as its dispatcher.
         if machine_code is None:
+            from numba import config
+            from numba.core.compiler_lock import global_compiler_lock
+
+            if config.DISABLE_JIT:
+                return function(*arguments)
             with global_compiler_lock:
                 if machine_code is None:
                     signature = tuple(map(_type_of, arguments))
@@ -57,6 +63,9 @@ def entry_point(function: Function) -> Function:
 
 def _dispatcher(function: Function, signature: tuple[Any, ...]) -> Any:
     """One that has the signature loaded from numba's cache, or else compiles it."""
+    from numba import njit
+    from numba.core.errors import NumbaError
+
     # Numba watches only the function's own file; the name makes an edit to any callee count.
     files = {*Path(__file__).parent.glob("*.py"), *_source_files(function)}
     sources = b"".join(path.read_bytes() for path in sorted(files))
@@ -78,11 +87,15 @@ def _dispatcher(function: Function, signature: tuple[Any, ...]) -> Any:
 @cache
 def _source_files(function: Callable[..., Any]) -> frozenset[Path]:
     """Those of a function, and of all the compiled functions that it calls."""
+    from numba.extending import is_jitted
+
     named: list[Any] = [function.__globals__.get(name) for name in function.__code__.co_names]
     callees = (_source_files(each.py_func) for each in named if is_jitted(each))
     return frozenset([Path(function.__code__.co_filename)]).union(*callees)
 
 
 def _type_of(argument: Any) -> Any:
+    from numba import typeof, types
+
     kind = typeof(argument)
     return types.Array(kind.dtype, kind.ndim, "C") if isinstance(kind, types.Array) else kind

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psom.arrays import Floats, Integers
-from psom.errors import InputError, unknown_name
+from psom.errors import InputError, note, unknown_name
 from psom.files import PathLike
 from psom.rig.arm.kinematics import RADIANS_DEG
 from psom.rig.arm.views import ArmViews, most_different
@@ -20,7 +20,6 @@ from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import Trajectory
-from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.pairing import is_path
 from psom.rig.model.frames import Frames, flange_poses, time_order
 from psom.rig.model.rig_model import RigModel

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from psom.arrays import Floats
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.files import PathLike
 from psom.rig.detection.image_files import image_files, image_size, read_image
 from psom.rig.io.file_names import frame_numbers, stamp_s
-from psom.rig.io.tables.columns import note
+from psom.wording import size_text
 
 _SAME_MOMENT_S = 0.02  # The two sensors of a camera stamp one moment within half a frame.
 _NO_READING = (0, 65535)
@@ -54,10 +54,9 @@ def depths_mm(file: Path, colour: Path, pixels: Floats) -> Floats:
     if image.ndim != 2 or image.dtype.kind == "f" or image.itemsize == 1:
         raise InputError(f"{file} is no depth image, which is 16-bit grey in mm.")
     if image.shape != (size_px := image_size(colour)):
-        sizes = (" x ".join(map(str, size[::-1])) for size in (image.shape, size_px))
         raise InputError(
-            f"{file} and its colour image are of {' and '.join(sizes)} pixels. Record the depth "
-            "aligned to the colour."
+            f"{file} and its colour image are of {size_text(image.shape)} and {size_text(size_px)} "
+            "pixels. Record the depth aligned to the colour."
         )
     from scipy.ndimage import map_coordinates  # Slow to import.
 

@@ -1,11 +1,10 @@
 """Which images show one pose, and in which order the poses come."""
 
-import logging
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.files import PathLike
 from psom.rig.detection.image_files import image_files
 from psom.rig.io.file_names import by_number, unclear_names
@@ -51,7 +50,7 @@ def image_rows(
         problem = f"The order of the images is unclear: {doubt}."
         if strict:
             raise InputError(f"{problem} Name their folder, with the files numbered 1, 2, 3, ...")
-        logging.getLogger("psom").warning(f"{problem} The rows follow the numbers in the names.")
+        note(f"{problem} The rows follow the numbers in the names.")
     return {name: rows[name] for name in order}
 
 

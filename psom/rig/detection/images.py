@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psom.arrays import Floats
-from psom.errors import InputError, unknown_name
+from psom.errors import InputError, note, unknown_name
 from psom.files import PathLike
 from psom.rig.detection import frames, symmetry
 from psom.rig.detection.boards import sighted
@@ -23,12 +23,12 @@ from psom.rig.detection.lookalikes import lookalikes, other_chessboard, without
 from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.geometry.targets import APRILTAG, CHESSBOARD, Board, as_board
 from psom.rig.io.file_names import frame_numbers, stamp_s
-from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.names import GIVEN_ANGLES, LONE_CAMERA
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.pairing import frame_keys, is_path, pair
 from psom.rig.io.tables.recordings import MAX_RECORDING_ROWS, read_recording, recording_columns
 from psom.rig.recording import Recording
+from psom.wording import size_text
 
 OK, NO_IMAGE, NO_BOARD, UNSETTLED = "ok", "no image", "no board", "symmetry unsettled"
 
@@ -291,7 +291,7 @@ def _board_looks(source: frames.Source, board: Board) -> tuple[dict[Frame, _Look
     sizes_px = [size_px for _, (*_, size_px) in found] or [()]
     for frame, (*_, size_px) in found:
         if size_px != sizes_px[0]:
-            sizes = (" x ".join(map(str, size[::-1])) for size in (size_px, sizes_px[0]))
+            sizes = map(size_text, (size_px, sizes_px[0]))
             raise InputError(
                 f"{frame.name} and {found[0][0].name} are of {' and '.join(sizes)} pixels, so they "
                 "do not share a lens. Name each camera with --cameras, and turn off the rotation "

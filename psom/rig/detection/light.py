@@ -1,6 +1,5 @@
 """Finding one small light, or a ball, in images, to a fraction of a pixel."""
 
-import logging
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psom.errors import InputError, unknown_name
+from psom.errors import InputError, note, unknown_name
 from psom.rig.detection.balls import LEAST_RADIUS_PX, WHOLE_SHARE, find_balls, shrunk
 from psom.rig.detection.bright_spots import LEAST_LEVELS, Found, Place, bright_spot, crop, saturates
 from psom.rig.detection.frames import Source, each_frame
@@ -121,8 +120,7 @@ def follow(
             return lights
     if _places(either):
         first = found[0][0].name
-        note = f"No light moves in the images from {first} on, so a ball or spot was followed."
-        logging.getLogger("psom").warning(note)
+        note(f"No light moves in the images from {first} on, so a ball or spot was followed.")
     return either
 
 

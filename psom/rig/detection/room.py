@@ -18,6 +18,7 @@ from psom.rig.detection.room_corners import Pyramid, RoomCorners, Watch, blurred
 from psom.rig.geometry.camera import Image, Lens, Optics
 from psom.rig.geometry.poses import Pose, exp, log, nearest_rotation, unit
 from psom.rig.solver.robust import chance_limit, loss, median, noise_from_median
+from psom.wording import size_text
 
 BARE = "its view has too little texture to tell whether it moved"
 COVERED = "too little of the room that it first saw is in view"
@@ -90,7 +91,7 @@ class RoomWitness:
 
     def update(self, image: NDArray[Any]) -> RoomView:
         if image.shape[:2] != self._shape:
-            now, first = (f"{shape[1]} x {shape[0]}" for shape in (image.shape, self._shape))
+            now, first = size_text(image.shape), size_text(self._shape)
             raise InputError(f"An image has {now} pixels, but the camera's first had {first}.")
         if not self._suffice(self._usable):
             return self._view._replace(doubt=BARE)

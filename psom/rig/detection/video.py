@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.files import PathLike
 from psom.rig.detection.image_files import MAX_IMAGE_PIXELS
-from psom.rig.io.tables.columns import note
 from psom.wording import counted
 
 _SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv"}

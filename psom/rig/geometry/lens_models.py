@@ -8,6 +8,12 @@ from psom.arrays import Floats
 
 _WIDEST_START_RAD = 1.5
 
+# What a fit may change: the focal length, log aspect, the principal point, k1, k2, p1, p2, k3, and
+# the depth's log gain and its offset in mm. Lengths in px count in focal lengths.
+# The focal length is no log, so that its trade against the distance is a straight valley.
+OPTICS_SIZE = 11
+LENS_SIZE = 9  # those of them that are not the depth's
+
 
 class LensModel(Protocol):
     @property

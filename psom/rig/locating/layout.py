@@ -10,7 +10,8 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.kernel.jit import compiled
 from psom.core.kernel.lanes import Lanes, Rows, load, splat, store
-from psom.rig.geometry.camera import LENS_SIZE, OPTICS_SIZE, widest_radius
+from psom.rig.geometry.camera import widest_radius
+from psom.rig.geometry.lens_models import LENS_SIZE, OPTICS_SIZE
 from psom.rig.locating.vectors import (
     Vector,
     dot,

@@ -31,7 +31,7 @@ from psom.core.kernel.lanes import (
     where,
 )
 from psom.core.kernel.trigonometry import sin_cos
-from psom.rig.geometry.camera import distort
+from psom.rig.geometry.projection import distort
 from psom.rig.locating.flange_kernel import flange_pose, flange_rows
 from psom.rig.locating.layout import (
     Packed,

@@ -19,7 +19,7 @@ from psom.core.kernel.lanes import (
     store,
     where,
 )
-from psom.rig.geometry.camera import distort
+from psom.rig.geometry.projection import distort
 from psom.rig.locating.flange_kernel import flange_pose, flange_rows
 from psom.rig.locating.layout import (
     Packed,

@@ -22,7 +22,8 @@ from typing import Any
 from psom.arrays import Floats
 from psom.core.kernel.jit import compiled
 from psom.core.kernel.lanes import Lanes, Mask, Rows, after, load, smaller, splat
-from psom.rig.geometry.camera import LENS_SIZE, distort, per_optics_at
+from psom.rig.geometry.lens_models import LENS_SIZE
+from psom.rig.geometry.projection import distort, per_optics_at
 from psom.rig.locating.flange_kernel import KEPT_SHARE, SHIFT_VARIANCE, TURN_VARIANCE
 from psom.rig.locating.layout import in_camera
 from psom.rig.locating.vectors import (

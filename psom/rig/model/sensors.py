@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Optics
+from psom.rig.geometry.camera import Camera, Optics
+from psom.rig.geometry.lens_models import OPTICS_SIZE
 from psom.rig.geometry.poses import Pose, log, nearest_rotation, skew
 from psom.rig.geometry.resection import is_seen
 from psom.rig.model.targets import SHAPE_SIZE, KnownLight, Target, shape_factors

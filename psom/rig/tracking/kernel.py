@@ -15,7 +15,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.core.kernel.jit import ONE, compiled, entry_point
-from psom.rig.geometry import camera
+from psom.rig.geometry.projection import project_into
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.solver import robust
 from psom.rig.thresholds import OUTLIER_SIGMAS
@@ -107,7 +107,7 @@ STATE = np.dtype(
     align=True,
 )
 
-_project, _loss = compiled(camera.project_into), compiled(robust.loss)
+_project, _loss = compiled(project_into), compiled(robust.loss)
 
 
 @compiled

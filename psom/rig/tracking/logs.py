@@ -13,12 +13,11 @@ from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.files import PathLike
 from psom.rig.calibration import Displacement, camera_sizes
 from psom.rig.detection.frames import frames_of
 from psom.rig.detection.video import Frame, Video, is_video
-from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.recordings import read_blocks, read_recording
 from psom.rig.io.tables.rows import has_readings

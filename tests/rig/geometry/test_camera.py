@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from psom.rig.geometry.camera import OPTICS_SIZE, Camera, Lens, Optics
+from psom.rig.geometry.camera import Camera, Lens, Optics
+from psom.rig.geometry.lens_models import OPTICS_SIZE
 from psom.rig.geometry.poses import Pose
 
 ORDINARY = Lens(700, 720, 500, 380, -0.2, 0.05, 0.002, -0.001, 0.01)

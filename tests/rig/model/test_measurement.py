@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from psom.rig.geometry.camera import OPTICS_SIZE, Lens, Optics
+from psom.rig.geometry.camera import Lens, Optics
+from psom.rig.geometry.lens_models import OPTICS_SIZE
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import Trajectory
 from psom.rig.model.frames import Frames

@@ -7,7 +7,8 @@ import pytest
 from made_up_rigs import CENTRE_MM, camera_at, scattered_mm
 
 from psom.rig.bundle.held_out import held_out
-from psom.rig.geometry.camera import OPTICS_SIZE, Optics
+from psom.rig.geometry.camera import Optics
+from psom.rig.geometry.lens_models import OPTICS_SIZE
 from psom.rig.geometry.poses import Pose
 from psom.rig.model.frames import Frames
 from psom.rig.model.measurement import POSE_ERROR, Sightings

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.rig.io.tables.cells import QUIET
-from psom.rig.io.tables.columns import note
 from psom.rig.recording import Recording
 
 # Beyond so many, and this share of the lines so far, the cause is no accident.

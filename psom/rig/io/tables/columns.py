@@ -1,11 +1,10 @@
 """Which columns of a table hold the robot's pose, the target's points and the readings."""
 
-import logging
 import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.rig.io.tables.header import Header
 from psom.rig.io.tables.names import (
     GIVEN_ANGLES,
@@ -47,8 +46,6 @@ _LETTER_FORMS = [
     {LETTER + letter: letter for letter in letters}
     for letters in ("cba", "wpr", "oat", ("ex", "ey", "ez"))
 ]
-
-note = logging.getLogger("psom").warning
 
 
 class Column(NamedTuple):

@@ -5,10 +5,9 @@ import re
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S, Trajectory
-from psom.rig.io.tables.columns import note
 from psom.rig.recording import Recording
 from psom.wording import number_text
 

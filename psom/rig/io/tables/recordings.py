@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.files import PathLike
-from psom.rig.io.tables.columns import note
 from psom.rig.io.tables.names import FRAME, POINT, SETUP, TIME
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.pairing import (

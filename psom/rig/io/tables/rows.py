@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psom.arrays import Flags, Floats
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.rig.geometry.poses import from_angles
 from psom.rig.io.tables.bad_rows import without_bad_rows
-from psom.rig.io.tables.columns import Column, note
+from psom.rig.io.tables.columns import Column
 from psom.rig.io.tables.names import FRAME, GIVEN_ANGLES, ORIENTATION, POINT, SETUP, TIME
 from psom.rig.io.tables.orientations import NEEDS_CONVENTION, quaternions
 from psom.rig.io.tables.table import Block, Table
