@@ -126,7 +126,7 @@ class Ur3e:
             return Outcome(seconds=seconds)
         true_mm, pixels = base2cam.apply(self._points_mm), camera.project(self._points_mm)
         misses_px = lengths_of(pixels - Camera.at(self.lens, base2cam).project(self._points_mm))
-        rays = unit(np.column_stack([self.lens.ideal(pixels), np.ones(len(pixels))]))
+        rays = self.lens.rays(pixels)
         misses_mm = (
             np.cross(true_mm, rays) if across else camera.pose.apply(self._points_mm) - true_mm
         )
@@ -140,10 +140,7 @@ class Ur3e:
 
     @cached_property
     def _rays(self) -> Floats:
-        ideal = self.lens.ideal(
-            np.indices(self.images[0].shape[:2], float)[::-1].transpose(1, 2, 0)
-        )
-        return np.dstack([ideal, np.ones(ideal.shape[:2])])
+        return self.lens.rays(np.indices(self.images[0].shape[:2], float)[::-1].transpose(1, 2, 0))
 
 
 def rows_of(folder: Path) -> list[list[str]]:

@@ -21,6 +21,7 @@ FEW_POSITIONS = 16  # So few cannot tell a rough error from noise.
 SPARE_VALUES = 2  # that check a camera's pose; with one, a second fault can hide the first
 FEWEST_SETUPS = 4  # Fewer keep any rule by chance.
 SAME_PLACE_MM = 10.0  # A light seen within this of an earlier place adds no check.
+LEVER_MM = 200.0  # about a tool's length, at which a turn of the flange counts as a shift
 STILL_DEG = 0.1  # a controller's jitter; a third of a mm at the end of a 200 mm tool
 TURNED_DEG = 2.0  # Under this, the robot's own errors rival what a turn of the tool shows.
 WELL_TURNED_DEG = 20.0  # enough to place a target well

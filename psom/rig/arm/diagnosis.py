@@ -7,7 +7,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.arm.kinematics import misreadings
 from psom.rig.arm.search import Found, found_anywhere, found_near
-from psom.rig.arm.support import Support
+from psom.rig.arm.support import WRIST_LINKS, Support
 from psom.rig.arm.views import ArmViews
 from psom.rig.findings import Code, Finding, RefusalError
 from psom.rig.geometry.arm import Arm
@@ -29,7 +29,7 @@ def refuse_misread(
         return
     # If all images show the first links where they should be, the camera is right.
     is_placed = support.is_found and len(support.fitting_views) == views.size
-    is_placed = is_placed and not support.hidden_links[:-3].any()
+    is_placed = is_placed and not support.hidden_links[:-WRIST_LINKS].any()
     tried = []
     for code, text, mended in _mended(views):
         few = mended.most_different(arm, _JUDGED_VIEWS)

@@ -17,12 +17,11 @@ from psom.rig.recording import Recording
 from psom.rig.solver.hand_eye import from_views
 from psom.rig.solver.hypotheses import linear_fits
 from psom.rig.solver.robust import lengths_of, median
-from psom.rig.thresholds import MOST_KEPT_POSES, SAME_ARM_MM, WRONG
+from psom.rig.thresholds import LEVER_MM, MOST_KEPT_POSES, SAME_ARM_MM, WRONG
 from psom.wording import length_text, listed
 
 RADIANS_DEG = 7.0  # Joints in radians stay within this, and a working arm's degrees do not.
 
-_LEVER_MM = 200.0  # at which a turn of the flange counts as a shift
 _FEWEST_FOR_ANY_BASE = 4  # poses; three fit some base and some tool nearly always
 _QUARTER_TURNS = Pose(exp(np.radians([0, 180, 90, 270])[:, None] * [0, 0, 1]), np.zeros((4, 3)))
 _LINK_SD, _FLANGE_SD = np.repeat([0.01, 3.0], 3), np.repeat([2e-4, 0.05], 3)
@@ -115,7 +114,7 @@ def joints_give_the_flange(arm: Arm, rows: Recording) -> bool:
 
 
 def _misfit_mm(poses: Pose, others: Pose) -> float:
-    return median(lengths_of(poses.twist_from(others) * np.repeat([_LEVER_MM, 1], 3)))
+    return median(lengths_of(poses.twist_from(others) * np.repeat([LEVER_MM, 1], 3)))
 
 
 def _placed(arm: Arm, joints_deg: Floats, flange2base: Pose) -> tuple[Arm, float]:

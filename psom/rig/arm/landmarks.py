@@ -14,8 +14,8 @@ from psom.arrays import Floats
 from psom.rig.arm.aligning import POSE, Near
 from psom.rig.detection.features import Features, matched
 from psom.rig.detection.photographs import Photographs
-from psom.rig.geometry.camera import Lens, Optics, widest_radius
-from psom.rig.geometry.poses import Pose, skew, unit
+from psom.rig.geometry.camera import Optics, widest_radius
+from psom.rig.geometry.poses import Pose, skew
 from psom.rig.model.known_arm import Landmarks
 from psom.rig.solver.blocks import Block, Linearisation, Noises, Rows, Values
 from psom.rig.solver.least_squares import solve
@@ -36,7 +36,7 @@ def landmarks_of(photographs: Photographs, base2cam: Pose) -> Landmarks:
     images, scale, lens, turns = photographs
     first, last = Features.of(images[0]), Features.of(images[-1])
     earlier, later = matched(first.descriptors, last.descriptors)
-    rays = _rays(lens, scale * last.pixels[later])
+    rays = lens.rays(scale * last.pixels[later])
     was = Optics(lens).readings(Pose(turns[:1], np.zeros((1, 3))), rays)[0] / scale
     is_still = lengths_of(was - first.pixels[earlier]) < _SAME_PX
     is_still &= lengths_of(rays[:, :2]) < widest_radius(lens) * rays[:, 2]
@@ -79,10 +79,6 @@ def with_the_room(
     factor = posterior.factor[posterior.columns[POSE]]
     covariance = factor @ factor.T * max(of_the_arm.sum() / _PULLED, 1.0)
     return WithTheRoom(posterior.values[POSE], covariance, bool(agrees))
-
-
-def _rays(lens: Lens, pixels: Floats) -> Floats:
-    return unit(np.column_stack([lens.ideal(pixels), np.ones(len(pixels))]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,7 @@ class Scanner:
         for _ in range(count):
             place = np.unravel_index(scores.argmax(), scores.shape)
             turn, zoom = divmod(int(scores.argmax()), len(zooms))
-            ray = unit(np.append(lens.ideal(pixels[turn, zoom]), 1))
+            ray = lens.rays(pixels[turn, zoom])
             shift_mm = ray * np.linalg.norm(at_mm) / zooms[zoom]
             best.append((Pose(turn_towards(ray) @ turns[turn], shift_mm), scores[place]))
             scores[tuple(slice(max(at - 1, 0), at + 2) for at in place)] = -np.inf
@@ -69,8 +69,7 @@ class Scanner:
         step_px = max(self._radius_px(pivot2cam) / 2, (size_px.prod() / _MOST_TILES) ** 0.5)
         counts = np.maximum(np.rint(size_px / step_px).astype(int) - 1, 1)
         pixels = (np.indices(counts).reshape(2, -1).T + 1) * size_px / (counts + 1)
-        rays = unit(np.column_stack([lens.ideal(pixels), np.ones(len(pixels))]))
-        turns = turn_towards(rays) @ turn_towards(unit(pivot2cam.translation_mm)).T
+        turns = turn_towards(lens.rays(pixels)) @ turn_towards(unit(pivot2cam.translation_mm)).T
         return Pose(turns, np.zeros((len(turns), 3))) @ pivot2cam
 
     def _scanned(

@@ -11,12 +11,13 @@ from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.poses import Pose
 from psom.rig.thresholds import SUPPORTED, VIEW_SUPPORTED
 
+WRIST_LINKS = 3
+
 _POINTS, _REACH_PX = 400, 6
 _ON_AN_EDGE_PX, _VISIBLE = 1.0, 0.15  # how near an edge must be, and how strong
 _ASIDE_PX = -4.5, -2.5, 2.5, 4.5  # where an edge lies by chance
 _FEWEST_POINTS = 0.15  # of a whole contour's; a view with less counts the rest as missed
 _MOST_HIDDEN = 0.5  # of the judged contour: a tool may hide the last links, which then do not count
-_WRIST_LINKS = 3
 _SMALLEST_PX = 25.0  # of the contour's spread. A speck fits anywhere.
 _NOTABLE = 0.05  # of the contour, for a link
 
@@ -86,7 +87,7 @@ class Support(NamedTuple):
         fitting = np.flatnonzero(np.isfinite(self.by_link) & ~self.hidden_links)
         strays = np.flatnonzero(self.hidden_links)
         strays = strays[strays > fitting.max(initial=0)]
-        return strays.tolist() if (strays < len(self.by_link) - _WRIST_LINKS).any() else []
+        return strays.tolist() if (strays < len(self.by_link) - WRIST_LINKS).any() else []
 
     @property
     def is_found(self) -> bool:

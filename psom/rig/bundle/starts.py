@@ -22,7 +22,7 @@ from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.solver import hand_eye
 from psom.rig.solver.blocks import NONE
 from psom.rig.solver.hand_eye import HandEye
-from psom.rig.solver.pnp import fixes_a_pose, rays_of
+from psom.rig.solver.pnp import fixes_a_pose
 from psom.rig.solver.robust import lengths_of, median
 from psom.rig.thresholds import ASTRAY_MEDIANS, CLEARLY_BETTER, CLOSE_FIT, ROUGH_FIT
 
@@ -222,7 +222,7 @@ class RayStart(Start):
     def _guess(self, flange2base: Pose) -> HandEye:
         optics, pixels = self.sensor.optics(NONE), self.readings[:, 0, :2]
         assert optics is not None
-        guess = hand_eye.from_rays(self._holder2mount(flange2base), rays_of(optics, pixels))
+        guess = hand_eye.from_rays(self._holder2mount(flange2base), optics.lens.rays(pixels))
         # As a share of the motion, like a view's. In rad, a long lens would fit anything.
         motion_px = max(float(np.linalg.norm(pixels.std(axis=0))), _LEAST_MOTION_PX)
         return guess._replace(misfits=guess.misfits * abs(optics.lens.fx_px) / motion_px)

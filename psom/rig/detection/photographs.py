@@ -106,7 +106,7 @@ class Changes:
         cv2, (images, scale, lens, turns) = opencv(), photographs
         size = np.array(images[0].shape[1::-1])
         rim = np.array([[0, 0.5], [1, 0.5], [0.5, 0], [0.5, 1]]) * size * scale
-        rays = unit(np.column_stack([lens.ideal(rim), np.ones(4)]))
+        rays = lens.rays(rim)
         rim = 2 * rays[:, :2] / (1 + rays[:, 2:])
         per_rad = _CHART_CELLS / np.ptp(rim, axis=0).max()
         columns, rows = np.rint(np.ptp(rim, axis=0) * per_rad).astype(int)

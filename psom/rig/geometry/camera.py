@@ -15,7 +15,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.core.kernel.jit import entry_point
 from psom.rig.geometry.lens_models import BROWN, FISHEYE, OPTICS_SIZE, LensModel
-from psom.rig.geometry.poses import Pose
+from psom.rig.geometry.poses import Pose, unit
 
 _LEAST_ZOOM = 0.02
 _MOST_LOG = 20.0  # of a gain; a fit to nonsense could overflow
@@ -77,6 +77,11 @@ class Lens(NamedTuple):
             if not (np.abs(residual) > within_px).any():
                 break
         return points[:, :2].reshape(ideal.shape)
+
+    def rays(self, pixels: Floats, within_px: float = 1e-4) -> Floats:
+        """Unit vectors (..., 3) in the camera's frame, through pixels (..., 2)."""
+        ideal = self.ideal(pixels, within_px)
+        return unit(_on_unit_plane(ideal)).reshape(*ideal.shape[:-1], 3)
 
 
 class Image(NamedTuple):

@@ -38,10 +38,11 @@ def contour_of(arm: Arm, link2cam: Pose, cell_rad: float, count: int) -> Contour
     """Up to so many points, evenly spaced. `cell_rad` is the size of the buffer's cells."""
     facing = turn_towards(unit(link2cam.apply(arm.centres_mm).mean(axis=0))).T
     vertices = arm.posed_vertices_mm(Pose(facing, np.zeros(3)) @ link2cam)
-    flat = (vertices[:, :2] / np.maximum(vertices[:, 2:], _NEAREST_MM)).T.clip(-_WIDEST, _WIDEST)
+    flat = np.divide(vertices.T[:2], np.maximum(vertices[:, 2], _NEAREST_MM), order="C")
+    flat = flat.clip(-_WIDEST, _WIDEST)
     low, size = flat.min(axis=1), np.ptp(flat, axis=1)
     cell_rad, margin = max(cell_rad, size.max() / _MOST_CELLS), _WELL_OUTSIDE + 2
-    vertices[:, :2] = (flat.T - low) / cell_rad + margin
+    vertices.T[:2] = (flat - low[:, None]) / cell_rad + margin
     depths = np.full((size[::-1] / cell_rad + 2 * margin + 1).astype(int), np.inf, np.float32)
     edges, shares = np.empty(_MOST_POINTS, np.int64), np.empty((_MOST_POINTS, 2))
     spacing = max(1.0, size.sum() / cell_rad / _MOST_POINTS * 8)
@@ -63,21 +64,23 @@ def _area(vertices: Floats, a: int, b: int, u: float, v: float) -> float:
 
 @compiled
 def _draw(vertices: Floats, a: int, b: int, c: int, depths: Floats) -> None:
-    whole = _area(vertices, a, b, vertices[c, 0], vertices[c, 1])
-    if abs(whole) < 1e-9 or min(vertices[a, 2], vertices[b, 2], vertices[c, 2]) < _NEAREST_MM:
+    au, av, az = vertices[a, 0], vertices[a, 1], vertices[a, 2]
+    bu, bv, bz = vertices[b, 0], vertices[b, 1], vertices[b, 2]
+    cu, cv, cz = vertices[c, 0], vertices[c, 1], vertices[c, 2]
+    whole = _area(vertices, a, b, cu, cv)
+    if abs(whole) < 1e-9 or min(az, bz, cz) < _NEAREST_MM:
         return
-    left = math.ceil(min(vertices[a, 0], vertices[b, 0], vertices[c, 0]))
-    right = int(max(vertices[a, 0], vertices[b, 0], vertices[c, 0]))
-    top = math.ceil(min(vertices[a, 1], vertices[b, 1], vertices[c, 1]))
-    bottom, per_area = int(max(vertices[a, 1], vertices[b, 1], vertices[c, 1])), 1 / whole
-    for v in range(top, bottom + 1):
-        for u in range(left, right + 1):
-            of_c = _area(vertices, a, b, u, v) * per_area
-            of_a = _area(vertices, b, c, u, v) * per_area
-            if min(of_c, of_a, 1 - of_a - of_c) >= 0:
-                depth = vertices[b, 2] * (1 - of_a - of_c)
-                depth += of_a * vertices[a, 2] + of_c * vertices[c, 2]
-                depths[v, u] = min(depths[v, u], depth)
+    # Unsigned, so that no index is tested for counting from the end.
+    left, right = np.uint32(math.ceil(min(au, bu, cu))), np.uint32(max(au, bu, cu) + 1)
+    top, bottom = np.uint32(math.ceil(min(av, bv, cv))), np.uint32(max(av, bv, cv) + 1)
+    per_area = 1 / whole
+    for v in range(top, bottom):
+        for u in range(left, right):
+            of_c = ((bu - au) * (v - av) - (bv - av) * (u - au)) * per_area
+            of_a = ((cu - bu) * (v - bv) - (cv - bv) * (u - bu)) * per_area
+            of_b = 1 - of_a - of_c
+            depth = bz * of_b + (of_a * az + of_c * cz) if min(of_a, of_b, of_c) >= 0 else np.inf
+            depths[v, u] = min(depths[v, u], depth)
 
 
 @entry_point

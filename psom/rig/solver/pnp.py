@@ -94,12 +94,6 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     return poses
 
 
-def rays_of(optics: Optics, pixels: Floats, within_px: float = 1e-4) -> Floats:
-    """Unit vectors (..., 3) in the camera's frame."""
-    ideal = optics.lens.ideal(pixels[..., :2], within_px)
-    return unit(np.concatenate([ideal, np.ones((*ideal.shape[:-1], 1))], axis=-1))
-
-
 def fixes_a_pose(points_mm: Floats, seen: Flags) -> Flags:
     """Which views (views, n) have enough points, and not all on one line."""
     variances = np.linalg.eigvalsh(_scatter(points_mm, seen))
@@ -109,7 +103,7 @@ def fixes_a_pose(points_mm: Floats, seen: Flags) -> Flags:
 def _starts(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     """Three for each view, in a row: the best of the search, and two that may be better."""
     views, seen = len(pixels), is_seen(pixels)
-    rays = rays_of(optics, np.where(seen[..., None], pixels, optics.lens[2:4]), _ROUGH_PX)
+    rays = optics.lens.rays(np.where(seen[..., None], pixels, optics.lens[2:4]), _ROUGH_PX)
     across = (_EYE - rays[..., None] * rays[..., None, :]) * seen[..., None, None]
     turned = (across[..., None] * points_mm[:, :, None, None]).reshape(views, -1, 3, 9)
     shift = -np.linalg.solve(across.sum(axis=1) + _RIDGE * _EYE, turned.sum(axis=1))

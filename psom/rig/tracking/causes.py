@@ -19,8 +19,8 @@ from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.hypotheses import probabilities
+from psom.rig.thresholds import LEVER_MM
 from psom.rig.tracking.follower import Follower, Look, Placement
-from psom.rig.tracking.kernel import LEVER_MM
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
 from psom.rig.updating.looks import Looks

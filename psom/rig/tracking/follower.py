@@ -19,7 +19,7 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.model.changes import CHANCE, MOVES_SD, find_move, per_move_of
 from psom.rig.solver.pnp import FEWEST_POINTS, fixes_a_pose, resect_views
 from psom.rig.solver.robust import gross
-from psom.rig.thresholds import FROZEN_OVER_MM, MOST_STRAYS, OUTLIER_SIGMAS
+from psom.rig.thresholds import FROZEN_OVER_MM, LEVER_MM, MOST_STRAYS, OUTLIER_SIGMAS
 from psom.rig.tracking import kernel
 from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, OFF_PATH, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
@@ -36,7 +36,7 @@ _MOVE_COST, _OTHER_LAG_COST = -2 * np.log(CHANCE), 2 * np.log(len(LAGS_S))
 _ANNEALING = 8.0, 3.0, 1.0, 1.0  # times the noise, in the passes of a replay
 _FITTING_SHARE = 0.75
 _REST_MM, _SAME_POSE_MM = 2.0, 1e-4
-_TO_MM = np.array([*[kernel.LEVER_MM / 2**0.5] * 3, 1])  # of the difference of two poses
+_TO_MM = np.array([*[LEVER_MM / 2**0.5] * 3, 1])  # of the difference of two poses
 _RATES = slice(kernel.RATE, kernel.ERROR)
 _REPLAY_GROWTH, _REPLAY_MM = 1.4, 15.0  # the travel at which frames are replayed again
 

@@ -18,7 +18,7 @@ from psom.core.kernel.jit import ONE, compiled, entry_point
 from psom.rig.geometry.projection import project_into
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.solver import robust
-from psom.rig.thresholds import OUTLIER_SIGMAS
+from psom.rig.thresholds import LEVER_MM, OUTLIER_SIGMAS
 
 # Where each part of the state starts, after the pose. SHUTTER is the lag for each focal length down
 # the image, and JITTER is the error of this frame's stamp alone.
@@ -28,7 +28,6 @@ DRIFTS = np.array([[3e-6, 1e-6], [1e-5, 1e-5], [2e-5, 1e-4], [1e-4, 1e-5], [5e-4
 # OFF_PATH: the robot's log lacks that moment. EARLY: only because the lag is negative.
 FITS, MISSES, BLANK, OFF_PATH, EARLY = range(5)
 TABLE_NODES = 13
-LEVER_MM = 200.0  # A turn of the flange counts as this much travel per rad.
 
 _CREEP_LASTS_S = 200.0
 _ERROR_LASTS_MM = 250.0

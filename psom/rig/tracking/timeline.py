@@ -10,8 +10,7 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.model.timing import is_path
-from psom.rig.thresholds import ROW_S
-from psom.rig.tracking.kernel import LEVER_MM
+from psom.rig.thresholds import LEVER_MM, ROW_S
 from psom.wording import number_text
 
 AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
