@@ -7,9 +7,10 @@ def film(path, images, codec, dropped=(), **options):
     index_first = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", options=index_first) as container:
         stream = container.add_stream(codec, 25, options={"g": "8", **options})
-        stream.thread_count = 1  # So that the bytes are the same on any machine.
-        stream.height, stream.width = images[0].shape
-        stream.pix_fmt, stream.bit_rate = "yuvj420p" if codec == "mjpeg" else "yuv420p", 800_000
+        coder = stream.codec_context
+        coder.thread_count = 1  # So that the bytes are the same on any machine.
+        coder.height, coder.width = images[0].shape
+        coder.pix_fmt, coder.bit_rate = "yuvj420p" if codec == "mjpeg" else "yuv420p", 800_000
         for number, image in enumerate(images):
             frame = av.VideoFrame.from_ndarray(image, "gray")
             frame.pts = number

@@ -49,9 +49,7 @@ class Video:
         try:
             # By "sortdts" an AVI is read along its index, so a lost chunk shifts no later one.
             options = {"fflags": "+genpts+sortdts"}
-            with av.open(
-                Path(self.path).resolve(), container_options=options, metadata_errors="ignore"
-            ) as container:
+            with av.open(Path(self.path).resolve(), container_options=options) as container:
                 for number, (time_s, frame) in enumerate(self._watched(container)):
                     name = f"{self.path}#{number}"
                     if number % self._every or (only is not None and name not in only):
@@ -81,7 +79,7 @@ class Video:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise InputError(f"{self.path} is not a video that can be read: it has no pictures.")
         stream = container.streams.video[0]
-        if stream.width * stream.height > MAX_IMAGE_PIXELS:
+        if stream.codec_context.width * stream.codec_context.height > MAX_IMAGE_PIXELS:
             raise InputError(f"{self.path} is past the limit of {MAX_IMAGE_PIXELS:,} pixels.")
         decoder = _Decoder(container, stream)
         self._gaps, self._doubt, whole_s, is_lost = 0, "", math.nan, False
@@ -187,5 +185,5 @@ def _pyav() -> Any:
     try:
         import av
     except ImportError as error:
-        raise InputError(f"Video needs PyAV ({error}). Run: pip install 'av>=17'") from None
+        raise InputError(f"Video needs PyAV ({error}). Run: pip install 'av>=19'") from None
     return av

@@ -45,6 +45,13 @@ def test_whole_damaged_and_cut_videos(tmp_path, caplog, suffix, codec, options):
     assert "cut short" in read(path)[1][0]
 
 
+def test_metadata_that_is_not_utf8_does_no_harm(tmp_path):
+    path = film(tmp_path / "a.avi", IMAGES, "mpeg4")
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    assert read(path) == ([*range(COUNT)], [])
+
+
 @pytest.mark.parametrize("suffix", ["avi", "mp4", "mkv"])
 def test_frames_that_the_recorder_dropped_shift_no_others(tmp_path, suffix):
     path = film(tmp_path / f"a.{suffix}", IMAGES, "mpeg4", dropped=(10, 11, 12))
