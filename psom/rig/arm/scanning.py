@@ -8,6 +8,7 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.core.kernel.jit import entry_point
+from psom.core.kernel.patches import SIDE, add_patch
 from psom.rig.arm.matching import contours_of, outline_of
 from psom.rig.arm.views import ArmViews
 from psom.rig.detection.edge_maps import MARGIN, ORIENTATIONS, EdgeMaps
@@ -15,7 +16,7 @@ from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, exp, turn_towards, unit
 
-_SHIFTS = 16  # cells along each axis of the image
+_SHIFTS = SIDE  # cells along each axis of the image
 _POINTS = 300
 # The steps of a grid, in rad or as a log, times the cells to the arm's radius. Each moves the
 # contour by up to two cells.
@@ -127,10 +128,7 @@ def _scan(
                 v = origins[n, 1] + zooms[zoom] * offsets[pose, n, 1]
                 if 0 <= u < columns - _SHIFTS and 0 <= v < rows - _SHIFTS:
                     first = (planes[pose, n] * rows + int(v)) * columns + int(u)
-                    for row in range(_SHIFTS):
-                        for column in range(_SHIFTS):  # Unsigned, so that it is vectorised.
-                            cell = maps[np.uint64(first + row * columns + column)]
-                            sums[np.uint64(row * _SHIFTS + column)] += cell
+                    add_patch(sums, maps, first, columns)
             best = 0
             for shift in range(_SHIFTS**2):
                 best = shift if sums[shift] > sums[best] else best
