@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from psom.arrays import Flags, Floats, Integers
+from psom.arrays import Flags, Floats
 from psom.errors import InputError
 from psom.rig.bundle.starts import DltStart, Predictor, Start, centred_lenses, first_start
 from psom.rig.diagnosis.ledger import Ledger
@@ -84,23 +84,22 @@ def refuse_partly_misread(
         (case.misses(case.frames, each) < tolerance).all() for each in as_given[:1]
     ):
         return
+    judged = case.frames[judges]
+    given_misses = [case.misses(judged, each) for each in as_given]
     for mistake in mistakes(case, Scope.SOME_FRAMES):
-
-        def misses(
-            predict: Predictor, at: Integers | slice, undone: Frames = mistake.undone
-        ) -> Floats:
-            return np.array([case.misses(each[at], predict) for each in (case.frames, undone)])
-
-        predict = min(
-            [*as_given, *_candidates(sensor, mistake.undone, 0)],
-            key=lambda each: np.minimum(misses(each, judges).min(axis=0), 2 * tolerance).sum(),
+        both, judged_undone = (case.frames, mistake.undone), mistake.undone[judges]
+        own = list(_candidates(sensor, mistake.undone, 0))
+        least = np.minimum(
+            [*given_misses, *(case.misses(judged, each) for each in own)],
+            [case.misses(judged_undone, each) for each in as_given + own],
         )
+        predict = (as_given + own)[np.minimum(least, 2 * tolerance).sum(axis=1).argmin()]
         for widened in (3, 2, 1):
-            found = misses(predict, slice(None))
+            found = np.array([case.misses(each, predict) for each in both])
             mended = _either(found[1] < found[0], mistake.undone, case.frames)
             fitting = mended[found.min(axis=0) < widened * tolerance]
             predict = next(_candidates(sensor, fitting, 0), predict)
-        right, undone = misses(predict, slice(None)) < tolerance
+        right, undone = (case.misses(each, predict) < tolerance for each in both)
         wrong, unexplained = undone & ~right, np.sum(~right & ~undone)
         if mistake.mutual and wrong.sum() > np.sum(right & ~undone):
             wrong = right & ~undone

@@ -87,7 +87,7 @@ class Case:
         """(frames,): by how much the prediction misses each view; infinite for a blank."""
         first = self.sensor.parts[0][1]
         residuals = frames.readings[self.sensor.name][..., first] - predict(frames)[..., first]
-        return np.nan_to_num(row_medians(lengths_of(residuals)), nan=np.inf, posinf=np.inf)
+        return np.fmin(row_medians(lengths_of(residuals)), np.inf)
 
 
 class Scope(Flag):
