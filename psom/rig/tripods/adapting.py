@@ -67,7 +67,7 @@ def adapted(
     learner = investment.learner
     seen = seen_by_camera(learner, observations)
     for name in (name for name in learner.cameras if before is None and name not in seen):
-        other_mm = _untried(investment.points_mm, observations, learner.workspace.size_mm)
+        other_mm = [*_untried(investment, observations), investment.points_mm[-1]][0]
         raise InputError(messages.never_placed(observations.source, name, other_mm))
     if not seen:
         raise InputError(
@@ -123,13 +123,13 @@ def adapted(
     if too_few:
         notes.append(messages.more_needed(investment.observations_if_aimed))
     if estimates and (doubts or too_few or unchecked):
-        next_mm = _next_point(learner, estimates, observations, seen)
         guided = not any(e.misfit or e.ambiguous or e.outside_mm for e in estimates.values())
-        if errors.vague or not guided or _follows(investment, observations):
-            # A doubtful fit is a poor guide, and the advised points serve wherever cameras stand.
-            next_mm = _untried(
-                investment.points_mm, observations, learner.workspace.size_mm, next_mm
-            )
+        # A doubtful fit is a poor guide, and the advised points serve wherever cameras stand.
+        as_advised = errors.vague or not guided or _follows(investment, observations)
+        if as_advised and len(untried_mm := _untried(investment, observations)):
+            next_mm = untried_mm[0]
+        else:
+            next_mm = _next_point(learner, estimates, observations, seen)
         notes.append(messages.next_step([] if doubts or too_few else unchecked, next_mm))
     placed = cameras, placements, learner.workspace.probes_mm
     return Calibration(
@@ -321,8 +321,7 @@ def _follows(investment: Investment, observations: Recording) -> bool:
     return few and bool(_near(observations.position_mm, advised_mm, size_mm).all())
 
 
-def _untried(
-    advised_mm: Floats, observations: Recording, size_mm: float, otherwise: Floats | None = None
-) -> Floats:
-    left_mm = advised_mm[~_near(advised_mm, observations.position_mm, size_mm)]
-    return left_mm[0] if len(left_mm) else advised_mm[-1] if otherwise is None else otherwise
+def _untried(investment: Investment, observations: Recording) -> Floats:
+    """The advised points (n, 3) that were not observed."""
+    advised_mm, size_mm = investment.points_mm, investment.learner.workspace.size_mm
+    return advised_mm[~_near(advised_mm, observations.position_mm, size_mm)]

@@ -92,15 +92,18 @@ def advise(learner: Learner) -> Advice:
     while error_mm > enough_mm and len(chosen) < most:
         error_mm = extend(chosen, "kept")
     if_aimed, tolerances = len(chosen), _tolerances(beliefs, chosen, error_mm, "kept")
-    while len(chosen) < min(max(_POINTS, if_aimed) + 2, len(folded)):
-        extend(chosen, "loose")
-        if len(chosen) == if_aimed + 2:  # The first of these two was picked as if it stood alone.
-            del chosen[if_aimed]
+
+    def extend_to(count: int) -> None:
+        while len(chosen) < min(count, max(_POINTS, if_aimed) + 2, len(folded)):
             extend(chosen, "loose")
-            # Whoever observes only one of them most likely has an error of aim to find.
-            chosen[if_aimed:] = sorted(
-                chosen[if_aimed:], key=errors_mm(chosen[:if_aimed], "aim").item
-            )
+
+    extend_to(if_aimed + 2)
+    if len(chosen) == if_aimed + 2:  # The first of these two was picked as if it stood alone.
+        del chosen[if_aimed]
+        extend(chosen, "loose")
+        # Whoever observes only one of them most likely has an error of aim to find.
+        chosen[if_aimed:] = sorted(chosen[if_aimed:], key=errors_mm(chosen[:if_aimed], "aim").item)
+    extend_to(_POINTS)
 
     def checked(points: list[int]) -> bool:
         first, *others = beliefs.values()
@@ -111,6 +114,7 @@ def advise(learner: Learner) -> Advice:
     needed = if_aimed
     while needed < len(chosen) and not checked(chosen[:needed]):
         needed += 1
+        extend_to(needed + 1)
     strict = _tolerances(beliefs, ideal, min(ideal_mm, _POOR * floor_mm), "rigid")
     points_mm = learner.workspace.candidates_mm[chosen[: max(_POINTS, needed + 1)]]
     return Advice(points_mm, needed, if_aimed, tolerances, strict)
@@ -154,7 +158,8 @@ class _Belief:
         """The squared error (places, candidates) in mm after one more observation."""
         factor = self._after(chosen, prior)
         metric = factor.mT @ self._metric @ factor
-        gain = information_gain(metric[:, None], self._seen @ factor[:, None])
+        seen = self._seen.reshape(len(factor), -1, factor.shape[-1]) @ factor
+        gain = information_gain(metric[:, None], seen.reshape(self._seen.shape))
         return np.maximum(np.trace(metric, axis1=1, axis2=2)[:, None] - gain, 0)
 
     def harm(self, chosen: list[int], prior: str) -> Floats:

@@ -42,7 +42,8 @@ def invest(
     Args:
         method: one of METHODS, or None for the one that does best on held-out set-ups.
         lattices: Chebyshev and Local PSOMs for `meta`.
-        held_out: False skips that scoring, which takes most of the time; None is then "geometric".
+        held_out: False skips that scoring, which takes most of the time, and that of the joints.
+            None is then "geometric".
     """
     if method is not None and method not in METHODS:
         raise unknown_name("method", method, METHODS)
@@ -72,7 +73,7 @@ def invest(
         best,
         scores={k: v for each in options.values() for k, v in each.scores.items()},
         joint_map=joints if len(rows) < len(recording) or not grid.regular else None,
-        joint_error_mm=joint_error_mm(recording, joints),
+        joint_error_mm=joint_error_mm(recording, joints) if held_out else np.nan,
         recording=recording,
     )
 

@@ -6,13 +6,13 @@ and what they leave unexplained fine-tunes the weights by Bayesian linear regres
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.hierarchy import Hierarchy
+from psom.core.hierarchy import Factor, Hierarchy
 from psom.core.psom import PSOM
 from psom.rig.geometry.area import Area
 from psom.rig.geometry.workspace import Workspace
@@ -104,11 +104,12 @@ class Meta:
         noise, tuning = np.hypot(camera.noise, model_error), len(pixels) > 1 or not matched
         basis, prior_sd = self.base.lattice.basis(at), self._priors(name, model_error)
         scale, place = np.isfinite(pixels) / noise, np.arange(meta.lattice.ndim) + PLACE.start
+        filled = np.nan_to_num(pixels)  # Where it is blank, `scale` is 0.
 
         def fitted() -> tuple[Floats, Floats, Floats, _Tuned]:
             weights, features = self._linearised(name, contexts)
             jacobian = (_at(basis, features[0]) * scale[..., None]).reshape(pixels.size, -1)
-            residuals = np.nan_to_num(pixels - basis @ weights[0]) * scale
+            residuals = (filled - basis @ weights[0]) * scale
             return weights, features[0], jacobian, _tuned(jacobian, residuals.ravel(), prior_sd)
 
         weights, features, jacobian, fit = fitted()
@@ -139,7 +140,7 @@ class Meta:
             spread,
             at_sites @ fit.factors[-1],
             Changes(
-                np.nan_to_num(pixels - basis @ weights[0]) * scale,
+                (filled - basis @ weights[0]) * scale,
                 jacobian.reshape(*pixels.shape, -1),
                 fit.changes[best] * tuning,
                 prior_sd,
@@ -185,7 +186,8 @@ class Meta:
 
     def _contexts(self, name: str, at: Floats, pixels: Floats) -> tuple[Floats, Floats, bool]:
         """The contexts that match, likeliest first, their probabilities, and whether any does."""
-        camera, observer = self.cameras[name], self.hierarchy.factors[name].observer(self.base, at)
+        camera = self.cameras[name]
+        observer = _observer(self.hierarchy.factors[name], self.base, at.tobytes())
         sigma = np.resize(total_error(camera), pixels.size)
         found = observer.matches({name: pixels.ravel()}, (), {name: sigma})
         usable = found.converged & ((found.residual < _EXACT_SIGMAS) | (len(pixels) > 1))
@@ -226,6 +228,11 @@ class Meta:
     @cached_property
     def _site_basis(self) -> Floats:
         return self.base.lattice.basis(self.workspace.span.coordinates(self.workspace.sites_mm))
+
+
+@lru_cache(maxsize=8)  # Every set-up is observed at the same advised points.
+def _observer(factor: Factor, base: PSOM, at: bytes) -> PSOM:
+    return factor.observer(base, np.frombuffer(at).reshape(-1, base.lattice.ndim))
 
 
 def _tuned(jacobian: Floats, residuals: Floats, prior_sd: Floats) -> _Tuned:

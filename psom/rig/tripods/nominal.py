@@ -1,6 +1,6 @@
 """A nominal camera: closed-form guesses of a lens and of where it stood in each set-up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -89,14 +89,15 @@ class Nominal:
         terms = Polynomials(bounds, [4] * self.span.ndim)
         ends = np.cumsum([len(each) for each in self.rows])[:-1]
         designs = np.split(terms.at(self.span.coordinates(position_mm)), ends)
+        kept = [terms.degrees <= degree for degree in (3, 2, 1)]
         lens, variances = self.optics.lens, []
         for rows, dlt, design in zip(self.rows, self.dlts, designs, strict=True):
             predicted = dlt.project(rows.position_mm)
             residuals = np.nan_to_num(rows.pixels[self.name] - predicted)
             ideal = (predicted[:, :2] - lens[2:4]) / lens[:2]
             radial = ideal * np.sum(ideal**2, axis=1, keepdims=True)
-            smooth = [design[:, terms.degrees <= degree] for degree in (3, 2, 1)]
-            bent = [np.hstack([each, radial]) for each in smooth]
+            smooth = (design[:, columns] for columns in kept)
+            bent = (np.hstack([design[:, columns], radial]) for columns in kept)
             variances.append([_unexplained(residuals, smooth), _unexplained(residuals, bent)])
         both = np.mean(variances, axis=0)
         both[:, :2] = both[:, :2].mean(axis=1, keepdims=True)
@@ -105,7 +106,7 @@ class Nominal:
         return np.maximum(np.sqrt(variance), LEAST_NOISE)
 
 
-def _unexplained(residuals: Floats, designs: list[Floats]) -> Floats:
+def _unexplained(residuals: Floats, designs: Iterable[Floats]) -> Floats:
     """The variance of each column about the first of the designs that leaves rows to spare."""
     for design in designs:
         fitted, _, rank, _ = np.linalg.lstsq(design, residuals, 1e-6)
