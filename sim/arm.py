@@ -66,6 +66,8 @@ class Arm:
         Raises UnreachableError, which names the pose and the cause: reach, a limit or a collision.
         """
         tip_mm = np.asarray(commanded_mm, dtype=float)
+        if rotation is None:
+            return self._level_joints_deg(tip_mm.tobytes(), tip_mm.shape).copy()
         joints_deg = self._solution_deg(tip_mm, rotation)
         refuse_unreachable(tip_mm, joints_deg, self.limits_deg)
         if not self._is_puma:
@@ -147,6 +149,10 @@ class Arm:
     def _is_exact(self) -> bool:
         return not (self.errors.depend_on_joints or self.settings.error_mm)
 
+    @lru_cache(maxsize=8)  # noqa: B019  Each layout of a sweep visits the same points.
+    def _level_joints_deg(self, tip_mm: bytes, shape: tuple[int, ...]) -> Floats:
+        return self.joints_deg(np.frombuffer(tip_mm).reshape(shape), self.home_rotation)
+
     @cached_property
     def _branch(self) -> tuple[Branch, Floats]:
         return _branch(self.urdf, self.body, self.settings.tool_mm, *self._surroundings)
@@ -167,7 +173,7 @@ class Arm:
         return values
 
 
-# A sweep makes an arm for each layout, and most layouts change only the cameras.
+# Arms that differ only in their errors, or in their workspace, share what that leaves alone.
 _body = lru_cache(maxsize=8)(Body)
 
 

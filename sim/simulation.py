@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psom.arrays import Floats, Integers
+from psom.arrays import Floats, Integers, frozen
 from psom.errors import InputError
 from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.camera import Camera
@@ -17,9 +17,10 @@ from psom.rig.recording import Recording
 from psom.sim.arm import Arm
 from psom.sim.observed import DRAWS_PER_DETECTION, Labels, Observed, View, with_faults
 from psom.sim.obstacles import obstacles_from
-from psom.sim.sections import ObstacleSettings, TripodErrors
+from psom.sim.sections import ObstacleSettings, RobotSettings, TripodErrors
 from psom.sim.settings import MAX_ROWS, Cell
 from psom.sim.tripods import Setup, Tripod, TripodGrid, unit_nodes
+from psom.sim.urdf import Urdf, load_urdf
 
 if TYPE_CHECKING:
     from psom.sim.photo.photographer import Photo, Photographer
@@ -38,7 +39,8 @@ class Simulation:
         self._centre_mm = np.array(cell.workspace.centre_mm)
         self.workspace_mm = self.from_unit([[-1], [1]])
         self.grid_mm = self.from_unit(unit_nodes(cell.workspace.nodes, cell.learning.skill_spacing))
-        self.arm = Arm(cell.robot, self.workspace_mm, cell.obstacles)
+        box_mm = tuple(self.workspace_mm.flat)
+        self.arm = _kept_arm(cell.robot, box_mm, cell.obstacles, load_urdf(cell.robot))
         self.grids = {
             name: TripodGrid(settings, self._centre_mm, cell.learning.meta_spacing)
             for name, settings in cell.camera_settings().items()
@@ -60,8 +62,7 @@ class Simulation:
 
     def stream(self, *names: object) -> np.random.Generator:
         """The random stream of this seed and these names, from its start."""
-        digest = hashlib.blake2b(repr((int(self.seed), *names)).encode(), digest_size=16).digest()
-        return np.random.default_rng(int.from_bytes(digest))
+        return _stream(self.seed, *names)
 
     def home_setup(self) -> Setup:
         """Every camera in the middle of its grid, set up without error."""
@@ -163,12 +164,9 @@ class Simulation:
         detection = self.cell.detection
         if not faults:
             detection = detection.model_copy(update={"outlier_rate": 0.0, "lost_rate": 0.0})
-        pixels, outliers = {}, {}
+        pixels, outliers, labels = {}, {}, tuple(setup.label for setup in setups)
         for name in self.grids:
-            streams = (self.stream("noise", purpose, setup.label, name) for setup in setups)
-            draws = np.vstack(
-                [random.random((shape[1], DRAWS_PER_DETECTION)) for random in streams]
-            )
+            draws = _noise_draws(self.seed, purpose, labels, name, shape[1])
             pixels[name], sightings[name], outliers[name] = with_faults(
                 found[name], sightings[name], draws, detection
             )
@@ -178,7 +176,7 @@ class Simulation:
             np.broadcast_to(commanded_mm, (*shape, 3)).reshape(-1, 3),
             pixels,
             np.broadcast_to(joints_deg, (*shape, joints)).reshape(-1, joints),
-            np.repeat([setup.label for setup in setups], shape[1]),
+            np.repeat(labels, shape[1]),
             source="the simulated recording",
         )
         return Observed(recording, true_pixels, sightings, outliers, covers)
@@ -272,6 +270,28 @@ class Simulation:
             dict(zip(self.grids, codes, strict=True)),
             dict(zip(self.grids, covers.reshape(codes.shape), strict=True)),
         )
+
+
+def _stream(seed: int, *names: object) -> np.random.Generator:
+    digest = hashlib.blake2b(repr((int(seed), *names)).encode(), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest))
+
+
+@lru_cache(maxsize=16)  # Each layout of a sweep meets the same draws.
+def _noise_draws(seed: int, purpose: str, labels: tuple[str, ...], name: str, count: int) -> Floats:
+    streams = (_stream(seed, "noise", purpose, label, name) for label in labels)
+    return frozen(np.vstack([random.random((count, DRAWS_PER_DETECTION)) for random in streams]))
+
+
+@lru_cache(maxsize=8)  # Most layouts of a sweep change only the cameras.
+def _kept_arm(
+    robot: RobotSettings,
+    workspace_mm: tuple[float, ...],
+    obstacles: tuple[ObstacleSettings, ...],
+    _: Urdf,
+) -> Arm:
+    """The last argument makes a new arm once its file has been edited."""
+    return Arm(robot, np.reshape(workspace_mm, (2, 3)), obstacles)
 
 
 def _tripod(place: Floats, errors: TripodErrors, random: np.random.Generator) -> Tripod:

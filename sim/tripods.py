@@ -7,13 +7,13 @@ leaves each camera two free numbers: its place on the floor.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psom.arrays import Flags, Floats
+from psom.arrays import Flags, Floats, frozen
 from psom.core.lattice import Lattice
 from psom.errors import InputError, unknown_name
 from psom.rig.geometry.camera import Camera, Lens
@@ -77,9 +77,11 @@ class Setup:
         return replace(self, tripods={**self.tripods, camera: tripod})
 
 
+@cache
 def unit_nodes(shape: tuple[int, ...], spacing: str = "even") -> Floats:
     """Nodes (*shape, ndim) of an "even" or "chebyshev" lattice over [-1, 1]."""
-    return (Lattice.chebyshev(shape) if spacing == "chebyshev" else Lattice.regular(shape)).grid()
+    family = Lattice.chebyshev if spacing == "chebyshev" else Lattice.regular
+    return frozen(family(shape).grid())
 
 
 class TripodGrid:

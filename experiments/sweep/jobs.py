@@ -5,7 +5,7 @@ import json
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,9 +20,11 @@ from psom.experiments.trials.scoring import Score, Summary, summarise
 from psom.experiments.trials.testing_area import AS_TRAINED, cell_and_area
 from psom.experiments.trials.trial import Trial
 from psom.experiments.trials.user_method import MethodError, naming
+from psom.sim.boards import BoardCell
 from psom.sim.bullet import NoPyBulletError
-from psom.sim.feasibility import inside_reach
-from psom.sim.settings import load_cell
+from psom.sim.feasibility import blind_spot, inside_reach, tripod_in_reach, unbuildable
+from psom.sim.settings import Cell, load_cell
+from psom.sim.simulation import Simulation
 from psom.sim.urdf import load_urdf
 
 _BLIND_SPOT_SHARE = 1e-8  # Less than one of the most test points that a layout can have.
@@ -163,14 +165,13 @@ def _outcome(job: Job) -> Outcome:
     methods = [method for method in job.methods if method.applies_to(cell.board.rig)]
     if not methods:
         job.methods[0].refuse_other_target(cell.board.rig)
+    reason, blind = _flaws(cell, job.robot)
+    if reason:
+        return Outcome(reason)
     scores: dict[str, list[Score]] = {method.name: [] for method in methods}
-    references, blind_spot, unseen = {}, None, None
+    references, unseen = {}, None
     for seed in job.seeds:
         trial = (Trial if cell.board.rig == "off" else BoardTrial)(cell, seed, area=area)
-        if seed == job.seeds[0]:
-            if reason := trial.infeasibility():
-                return Outcome(reason)
-            blind_spot = trial.blind_spot()
         if area != AS_TRAINED and (reason := _tripod_in_the_way(trial)):
             return Outcome(reason)
         picks = Picks(trial.simulation, trial.setups, job.picks) if job.picks else None
@@ -184,11 +185,21 @@ def _outcome(job: Job) -> Outcome:
         unseen = unseen or trial.problem
     summaries = {name: summarise(each) for name, each in scores.items()}
     coverage = summaries[methods[0].name].coverage
-    blind_spot = blind_spot or (unseen if coverage < 1 else None)
-    if blind_spot and not coverage:
-        return Outcome(blind_spot)
+    blind = blind or (unseen if coverage < 1 else None)
+    if blind and not coverage:
+        return Outcome(blind)
     counts = {method.name: trial.observation_count(method) for method in methods}
-    return Outcome("", summaries, counts, references, blind_spot or "")
+    return Outcome("", summaries, counts, references, blind or "")
+
+
+@lru_cache(maxsize=16)  # A retest has a job for each seed, and no seed changes these.
+def _flaws(cell: Cell, _robot_digest: str) -> tuple[str | None, str | None]:
+    """Why nothing can be scored in the cell; or else its blind spot, which is no such reason."""
+    simulation = Simulation(cell)
+    if cell.board.rig != "off":
+        return tripod_in_reach(simulation) if BoardCell(simulation).fixed else None, None
+    reason = unbuildable(simulation)
+    return reason, None if reason else blind_spot(simulation)
 
 
 def _scores(trial: Trial, method: Method, direction: str, picks: Picks | None) -> list[Score]:
@@ -201,7 +212,7 @@ def _scores(trial: Trial, method: Method, direction: str, picks: Picks | None) -
 
 
 def _tripod_in_the_way(trial: Trial) -> str | None:
-    """`infeasibility` knows only the training areas."""
+    """`_flaws` knows only the training areas."""
     reasons = (
         inside_reach(trial.simulation, name, camera.centre_mm)
         for setup in trial.setups

@@ -27,7 +27,6 @@ from psom.rig.geometry.resection import is_seen
 from psom.rig.recording import Recording
 from psom.rig.updating.adapting import adapt
 from psom.sim.boards import BoardCell, BoardSetup
-from psom.sim.feasibility import tripod_in_reach
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 
@@ -53,12 +52,6 @@ class BoardTrial(Trial):
         self.setups = [area.moved(self.simulation, boards.tripods_anywhere(n)) for n in numbers]
         self.truths = {each.label: boards.refitted(boards.home_setup(each)) for each in self.setups}
         self._looks: dict[str, list[Recording]] = {label: [] for label in self.truths}
-
-    def infeasibility(self) -> str | None:
-        return tripod_in_reach(self.simulation) if self.boards.fixed else None
-
-    def blind_spot(self) -> str | None:
-        return None
 
     def observation_count(self, method: Method) -> int:
         """Of poses."""

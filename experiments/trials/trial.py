@@ -31,7 +31,6 @@ from psom.rig.geometry.workspace import find_grid
 from psom.rig.learner import Lattices
 from psom.rig.model.joint_map import joint_map
 from psom.rig.recording import Recording
-from psom.sim.feasibility import blind_spot, unbuildable
 from psom.sim.observed import Observed
 from psom.sim.settings import Cell
 from psom.sim.simulation import Simulation
@@ -71,13 +70,6 @@ class Trial:
         trial._trained = self._trained
         trial.training = self.training
         return trial
-
-    def infeasibility(self) -> str | None:
-        """Why nothing can be scored in this cell. Seeing only part of it is no such reason."""
-        return unbuildable(self.simulation)
-
-    def blind_spot(self) -> str | None:
-        return blind_spot(self.simulation)
 
     def scores(self, method: Method, direction: str = TO_POSITION) -> list[Score]:
         """One score per set-up. A set-up that the method refuses has all its points dropped."""
