@@ -15,7 +15,7 @@ from psom.sim.bullet import need_pybullet
 from psom.sim.gripper import Gripper
 from psom.sim.imaging import Colours, Shot, Viewpoint, warp
 from psom.sim.photo import textures
-from psom.sim.photo.shading import UNLIT, normals, shade
+from psom.sim.photo.shading import UNLIT, Lamp, lamp_at, normals, shade
 from psom.sim.photo.workshop import Workshop
 from psom.sim.scene import Scene
 from psom.sim.sections import CameraSettings
@@ -59,6 +59,8 @@ class Photographer:
             block((0, 0, 0), (*self._board.size_mm, _PLATE_MM))
         )
         self._plate = Prop(self._scene.client, [cell.board.scale * plate], (255, 255, 255))
+        self._lit_pose: list[float] | None = None
+        self._lamps: list[Lamp] = []
 
     def photograph(
         self,
@@ -74,6 +76,8 @@ class Photographer:
         self._scene.pose(true_deg)
         board2base = None if cell.images.bare_arm else board2base
         self._plate.pose(board2base)
+        board = () if board2base is None else (*board2base.translation_mm, *board2base.quaternion)
+        self._light([*true_deg, *miss_mm, *board])
         random = simulation.stream("photo", camera.centre_mm.tolist(), true_deg.tolist())
 
         grid, samples = warp(camera.lens, settings.image_px, _OVERSAMPLING)
@@ -94,6 +98,13 @@ class Photographer:
             mask = ndimage.map_coordinates(self._mask(shot), samples, order=0)
         return Photo(_sensed(exposed, cell.images.noise, random), depth_mm, mask)
 
+    def _light(self, pose: list[float]) -> None:
+        """The cameras that photograph one pose of the arm and the board share its shadows."""
+        if pose != self._lit_pose:
+            client, workshop = self._scene.client, self._workshop
+            self._lamps = [lamp_at(client, at, workshop.middle_mm) for at in workshop.lamps_mm]
+            self._lit_pose = pose
+
     def _radiance(
         self,
         shot: Shot,
@@ -103,7 +114,7 @@ class Photographer:
         random: np.random.Generator,
     ) -> Floats:
         """(rows, columns, 3), linear, with white at 1."""
-        workshop, outward = self._workshop, normals(points_mm)
+        outward = normals(points_mm)
         colours = shot.colours(UNLIT) / np.float32(255)
         self._texture(colours, shot, points_mm, outward)
         if board2base is not None:
@@ -114,10 +125,7 @@ class Photographer:
             )
             shades = print_shades(self._board, print_mm[:, :2])
             colours[on_plate] = np.where(print_mm[:, 2] < _PLATE_MM / 2, shades, 0.7)[:, None]
-        lamps = workshop.lamps_mm, workshop.middle_mm
-        falling, highlight = shade(
-            self._scene.client, *lamps, camera.centre_mm, points_mm, outward, random
-        )
+        falling, highlight = shade(self._lamps, camera.centre_mm, points_mm, outward, random)
         radiance = colours**_GAMMA * falling[..., None] + highlight[..., None]
         if self._scene.light_link is not None:
             radiance[self._shows(shot, [self._scene.light_link])] = 1

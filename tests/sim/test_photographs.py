@@ -53,7 +53,8 @@ def test_a_roof_casts_a_shadow(simulate):
     client = simulate({"obstacles": [roof]}).photographer._scene.client
     lamp_mm, points_mm = np.array([700.0, 0, 3000]), np.array([[700.0, 380, 0], [700, 420, 0]])
     upward, random = np.array([[0, 0, 1.0]] * 2), np.random.default_rng(0)
-    falling, _ = shading.shade(client, [lamp_mm], points_mm[0], lamp_mm, points_mm, upward, random)
+    lamp = shading.lamp_at(client, lamp_mm, points_mm[0])
+    falling, _ = shading.shade([lamp], lamp_mm, points_mm, upward, random)
     assert falling[1] > 2 * falling[0]
 
 
