@@ -64,14 +64,18 @@ def best_branch(
         limited = past_limits(joints_deg, chain.limits_deg).any(axis=-1)
         failures = np.isnan(joints_deg[..., 0]) | limited
         failures[~failures] = collides(frames[:, ~failures])
-        under_floor = (frames.translation_mm[..., 2] < -1).any(axis=0)
         strain = detours + 0.05 * _extremity(chain, joints_deg)
         jumps = detours > _JUMP_SHARE
-        keys = np.nansum([strain, under_floor, jumps, failures], axis=(2, 3, 4))
+        keys = np.nansum([strain, under_floor(frames), jumps, failures], axis=(2, 3, 4))
         # Rounded, so that of two mirror images every machine takes the same.
         best = np.lexsort(keys.round(5))[:kept]
         homes_deg, rotations = homes_deg[best], rotations[best]
     return Branch(chain, tool_mm, homes_deg[0], rotations[0]), lattice_mm[jumps[best[0]]]
+
+
+def under_floor(frames: Pose) -> Flags:
+    """At which poses a joint of these frames (J + 1, ...) is under the floor."""
+    return frames.translation_mm[..., 2].min(axis=0) < -1
 
 
 def _postures(chain: SerialChain, tool_mm: float, tip_mm: Floats) -> tuple[Floats, Floats]:

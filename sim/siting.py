@@ -9,6 +9,7 @@ from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose
 from psom.sim.arm import Arm
 from psom.sim.chain import along_z, broadcast, flattened
+from psom.sim.inverse import under_floor
 from psom.sim.kinematics import UnreachableError
 from psom.sim.sections import ObstacleSettings, RobotSettings
 from psom.sim.tripods import unit_nodes
@@ -56,8 +57,8 @@ def shift_to_serve_mm(
 
 def _serves(arm: Arm, box_mm: Floats) -> bool:
     with suppress(UnreachableError):
-        arm.joints_deg(_lattice_mm(box_mm, _VERIFYING_NODES))
-        return True
+        joints_deg = arm.joints_deg(_lattice_mm(box_mm, _VERIFYING_NODES))
+        return not under_floor(arm.chain.frames(joints_deg)).any()
     return False
 
 

@@ -147,6 +147,14 @@ def test_a_small_arm_with_five_joints_and_a_jaw_gets_a_cell_to_its_scale(tmp_pat
     assert cell.with_overrides({"robot.urdf": "puma560"}) == load_cell()
 
 
+@pytest.mark.usefixtures("with_pybullet")
+def test_a_ur3e_stands_where_its_elbow_stays_above_the_floor(measured_data):
+    urdf = measured_data / "ur3e_arm" / "robot" / "robot.urdf"
+    simulation = simulation_of(None, {"robot.urdf": str(urdf)})
+    frames = simulation.arm.chain.frames(simulation.arm.joints_deg(simulation.grid_mm))
+    assert frames.translation_mm[1:, ..., 2].min() > 100
+
+
 def test_the_tripods_step_back_from_a_long_arm(tmp_path):
     cell = cell_with(tmp_path, five_joints(0.6))
     assert cell.workspace == load_cell().workspace and infeasibility(Simulation(cell)) is None
