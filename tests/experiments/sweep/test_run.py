@@ -1,11 +1,13 @@
 import csv
 import shutil
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from psom.errors import InputError
+from psom.experiments.report import exhibit
 from psom.experiments.sweep import jobs, retest, scorer
 from psom.experiments.sweep.answer import ranking_text
 from psom.experiments.sweep.file import load_sweep
@@ -21,10 +23,18 @@ SMALL = "\n[fixed]\nexperiment.setups = 3\nexperiment.points = 20\n"
 GRID = "grid.cameras.bearing_deg = [30, 45]\ngrid.cameras.distance_mm = [700, 1250, 1600]"
 
 
-def run(folder, text, **options):
+def short_retests():
+    """Scoring the winner on fresh draws is most of a small sweep, and few tests read the result."""
+    return patch.multiple(retest, _MOST_SEEDS=1, _RENDERED_SETUPS=3)
+
+
+def run_in_full(folder, text, **options):
     folder.mkdir(exist_ok=True)
     (folder / "sweep.toml").write_text(text + SMALL, encoding="utf-8")
     return run_sweep(load_sweep(folder / "sweep.toml"), folder, **{"processes": 1} | options)
+
+
+run = short_retests()(run_in_full)
 
 
 def rows(folder, method="meta"):
@@ -35,7 +45,7 @@ def rows(folder, method="meta"):
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):
     folder = tmp_path_factory.mktemp("grid")
-    return folder, run(folder, GRID)
+    return folder, run_in_full(folder, GRID)
 
 
 def test_rows_are_ranked_and_match_a_trial_of_their_own(grid):
@@ -149,8 +159,7 @@ def test_a_light_and_a_board_stand_in_one_sweep_along_the_chosen_axis(tmp_path):
 
 
 @pytest.mark.usefixtures("with_pybullet")
-def test_the_share_picked_ranks_before_the_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(retest, "_MOST_SEEDS", 1)
+def test_the_share_picked_ranks_before_the_error(tmp_path):
     text = "methods = 'noise_floor'\npicks = 1\nconditions = []\n"
     text += "layouts = [{pick.friction = 0, detection.noise_px = 0.1}, {}]"
     ranking = run(tmp_path, text)
@@ -184,6 +193,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_file(grid, tmp_path):
 
 
 def test_only_outcomes_that_still_hold_are_reused(tmp_path, monkeypatch):
+    monkeypatch.setattr(exhibit, "figure_bytes", lambda *_: b"")  # Only their names count here.
     base = "methods = 'direct'\ngrid.cameras.k1 = "
     assert run(tmp_path, base + "[0, 0.1, 0.2]").resumed == 0
     assert run(tmp_path, base + "[0, 0.1, 0.3]").resumed == 2
@@ -209,9 +219,8 @@ def test_a_dask_cluster_gives_the_same_numbers(grid, tmp_path, run_psom):
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1"}
     with distributed.LocalCluster(**options, dashboard_address="127.0.0.1:0") as cluster:
         address = cluster.scheduler_address
-        result = run_psom(
-            "sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--dask", address, fresh=True
-        )
+        with short_retests():
+            result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--dask", address)
         assert result.returncode == 0, result.stderr
         assert cluster.scheduler.n_tasks >= 6
     assert (tmp_path / "sweep.csv").read_bytes() == (grid[0] / "sweep.csv").read_bytes()
@@ -226,7 +235,7 @@ def test_a_worker_with_other_code_is_refused():
 def test_the_search_finds_a_known_optimum_at_the_edge_of_the_feasible(tmp_path):
     # The noise floor falls with the focal length, until the light leaves the frame.
     text = "methods = 'noise_floor'\nsearch.budget = 60\nsearch.cameras.focal_px = [400, 1400]"
-    ranking = run(tmp_path, text)
+    ranking = run_in_full(tmp_path, text)
     tried = [row for row in rows(tmp_path, "noise_floor") if row["origin"] == "search"]
     focal_px = np.array([float(row["cameras.focal_px"]) for row in tried])
     feasible = np.array([row["status"] == "ok" for row in tried])
@@ -335,7 +344,8 @@ def test_the_search_works_around_an_obstacle(tmp_path):
         centre_mm = [1200, 500, 280]
         size_mm = [20, 500, 560]"""
     (tmp_path / "sweep.toml").write_text(text)
-    ranking = run_sweep(load_sweep(tmp_path / "sweep.toml"), tmp_path, processes=1)
+    with short_retests():
+        ranking = run_sweep(load_sweep(tmp_path / "sweep.toml"), tmp_path, processes=1)
     assert "obstacle 1" in ranking.default.blind_spot and not ranking.winner.outcome.blind_spot
     assert not ranking.doubts and ranking.winner.layout.settings["cameras.right.height_mm"] > 400
     assert len(load_cell(tmp_path / "best-cell.toml").obstacles) == 1

@@ -125,7 +125,7 @@ def test_a_users_method_joins_every_table_in_the_directions_that_it_has(run_psom
     shutil.copy(gaussian_process.__file__, tmp_path / "mine.py")
     (tmp_path / "cell.toml").write_text(cell_toml(small({"experiment.setups": 2})))
     options = "--config", "cell.toml", "--seeds", 2, "--method", "mine:GaussianProcess"
-    result = run_psom("reproduce", *options, cwd=tmp_path, fresh=True)
+    result = run_psom("reproduce", *options, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     with (tmp_path / "psom-out" / "table1.csv").open() as file:
         (row,) = [row for row in csv.DictReader(file) if row["method"] == "mine:GaussianProcess"]

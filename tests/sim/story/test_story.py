@@ -3,11 +3,12 @@ import pytest
 from PIL import Image, ImageSequence
 
 from psom.errors import InputError
+from psom.rig.fitting.screening import screen
 from psom.sim.bullet import Client
 from psom.sim.feasibility import infeasibility
 from psom.sim.settings import load_cell
 from psom.sim.simulation import Simulation
-from psom.sim.story import palette
+from psom.sim.story import light_learner, palette
 from psom.sim.story.canvas import pygame
 from psom.sim.story.controls import Controls
 from psom.sim.story.panel import Panel
@@ -42,8 +43,14 @@ def pixels_of(story, point_mm):
     return {name: camera.project(np.array(point_mm, float)) for name, camera in cameras.items()}
 
 
+@pytest.fixture(scope="module")
+def screened(simulate):
+    return screen(simulate().investment(dense_joints=True).recording)
+
+
 @pytest.fixture
-def controls(simulate):
+def controls(simulate, screened, monkeypatch):
+    monkeypatch.setattr(light_learner, "screen", lambda _: screened)  # It is most of the start.
     controls = Controls(Story(simulate()))
     after(controls, " ")
     return controls
@@ -259,8 +266,8 @@ def test_other_arms_and_obstacles_play_too(cell):
 def test_an_obstacle_hides_the_target_from_a_tripod_behind_it(simulate):
     place = np.array([0, 1.5])
     at_mm = simulate().grids["left"].centre_mm(place) - (60, -60, 0)
-    screen = {"centre_mm": at_mm.tolist(), "size_mm": [60, 60, 400]}
-    controls = Controls(Story(simulate({"obstacles": [screen]})))
+    board = {"centre_mm": at_mm.tolist(), "size_mm": [60, 60, 400]}
+    controls = Controls(Story(simulate({"obstacles": [board]})))
     after(controls, " ")
     controls.story.move("left", place)
     assert "Too few cameras" in settle(controls.story).doubts[0]
@@ -298,7 +305,7 @@ def test_a_pause_stops_time_except_for_single_steps(controls):
 
 @pytest.mark.usefixtures("with_pybullet")
 def test_the_animation_tells_both_stories_without_a_display(run_psom, tmp_path):
-    ran = run_psom("animate", "--width", 240, "--fps", 4, cwd=tmp_path, fresh=True)
+    ran = run_psom("animate", "--width", 240, "--fps", 4, cwd=tmp_path)
     assert ran.returncode == 0
     misses_mm = {
         line.split(":")[0]: float(line.split("miss ")[1].split()[0])
