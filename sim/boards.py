@@ -12,6 +12,7 @@ from psom.errors import InputError, unknown_name
 from psom.rig.detection.sighting import Sighting
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.poses import Pose, exp, unit
+from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.targets import as_board
 from psom.rig.planning import FLANGE_POSES, plan_poses
 from psom.rig.recording import Recording
@@ -266,7 +267,9 @@ class BoardCell:
             noise = self.simulation.stream("depth", purpose, setup.label, name).normal(
                 1, self.simulation.cell.detection.depth_noise, len(rows)
             )
-            pixels[name] = np.column_stack([seen, depth_mm * noise + 0 * seen[:, 0]])
+            pixels[name] = np.column_stack(
+                [seen, np.where(is_seen(seen), depth_mm * noise, np.nan)]
+            )
         return rows.replace(pixels=pixels)
 
     def robot_log(self, flange2base: Pose, joints_deg: Floats | None = None) -> Recording:

@@ -1,6 +1,5 @@
 """The settings of a cell: the defaults in cell.toml, changed by a file or by overrides."""
 
-import logging
 import math
 import re
 import tomllib
@@ -15,7 +14,7 @@ import tomli_w
 from pydantic import Field, PrivateAttr, model_validator
 
 from psom.arrays import Floats
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.files import PathLike
 from psom.sim.bullet import has_pybullet, need_pybullet
 from psom.sim.sections import (
@@ -276,12 +275,12 @@ def load_cell(path: PathLike | None = None) -> Cell:
     file = path if Path(path).is_file() else example_cells().get(str(path), path)
     cell = _default_cell().with_overrides(read_toml(file), str(path), Path(file).parent)
     if any(cell.robot.base_mm) and _sites_itself(cell._written):
-        logging.getLogger("psom").warning(
+        note(
             f"{path}: the arm cannot serve the default box from the origin, so its base stands at "
             f"{point_text(np.array(cell.robot.base_mm), decimals=0)}; see robot.base_mm."
         )
     if cell._fitted:
-        logging.getLogger("psom").warning(f"{path}: {_fitted_text(cell)}")
+        note(f"{path}: {_fitted_text(cell)}")
     return cell
 
 

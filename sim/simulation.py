@@ -165,8 +165,9 @@ class Simulation:
         if not faults:
             detection = detection.model_copy(update={"outlier_rate": 0.0, "lost_rate": 0.0})
         pixels, outliers, labels = {}, {}, tuple(setup.label for setup in setups)
+        draw = _kept_noise_draws if shape[0] * shape[1] <= _MOST_KEPT_DRAWS else _noise_draws
         for name in self.grids:
-            draws = _noise_draws(self.seed, purpose, labels, name, shape[1])
+            draws = draw(self.seed, purpose, labels, name, shape[1])
             pixels[name], sightings[name], outliers[name] = with_faults(
                 found[name], sightings[name], draws, detection
             )
@@ -277,10 +278,13 @@ def _stream(seed: int, *names: object) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(digest))
 
 
-@lru_cache(maxsize=16)  # Each layout of a sweep meets the same draws.
 def _noise_draws(seed: int, purpose: str, labels: tuple[str, ...], name: str, count: int) -> Floats:
     streams = (_stream(seed, "noise", purpose, label, name) for label in labels)
     return frozen(np.vstack([random.random((count, DRAWS_PER_DETECTION)) for random in streams]))
+
+
+# Each layout of a sweep meets the same draws.
+_kept_noise_draws, _MOST_KEPT_DRAWS = lru_cache(maxsize=16)(_noise_draws), 20_000
 
 
 @lru_cache(maxsize=8)  # Most layouts of a sweep change only the cameras.

@@ -17,12 +17,11 @@ _LAYOUTS_AT_ONCE = 1000
 
 @dataclass
 class Scorer:
-    """`computed` and `reused` count jobs."""
+    """`reused` counts the jobs whose outcomes were in the store."""
 
     sweep: Sweep
     store: Store
     workers: Workers
-    computed: int = 0
     reused: int = 0
 
     def job(self, layout: Layout) -> Job:
@@ -46,7 +45,6 @@ class Scorer:
                 for key, outcome in results:
                     self.store.put(key, outcome)
                     self._check_rankable(outcome)
-                    self.computed += 1
                     advance(1)
         return map(self.store.get, keys)
 

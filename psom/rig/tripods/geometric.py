@@ -27,7 +27,7 @@ from psom.rig.learner import (
 from psom.rig.model.lights import KnownCamera, dense_grid, model_of_cameras, polynomial_through
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
-from psom.rig.solver.factors import covariance_factor
+from psom.rig.solver.factors import covariance_factor, whitening
 from psom.rig.solver.hypotheses import log_volumes, mixture, probabilities, ranked
 from psom.rig.solver.least_squares import Alternatives, solve_each
 from psom.rig.solver.pnp import Resection
@@ -130,9 +130,7 @@ class Tripod:
         mean[:, COUNT:] = self._start_places[starts] / self.area.distance_mm
         model_error = np.where(visited[:, None], self.visited_error, self.model_error)
         seen = Resection(POSE, self.optics, points_mm, pixels, np.hypot(self.noise, model_error))
-        prior = Expected(
-            POSE, self.constraints, mean, np.linalg.inv(np.linalg.cholesky(covariance))
-        )
+        prior = Expected(POSE, self.constraints, mean, whitening(covariance))
         fits = solve_each(POSE, self.starts[starts], [seen, prior])
 
         values, jacobian = self.constraints.at(fits.value)

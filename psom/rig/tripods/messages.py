@@ -8,7 +8,7 @@ from psom.arrays import Floats, Integers
 from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.learner import SELF_SUFFICIENT, Estimate, Keep
-from psom.wording import counted, length_text, listed, point_text
+from psom.wording import counted, length_text, listed, number_text, point_text
 
 _FULL_POSE = 3  # observations
 _MOST_LINES = 10
@@ -147,7 +147,7 @@ def what_to_keep(name: str, keep: Keep) -> Finding:
     if not np.linalg.norm(keep.landmark_mm) < _FAR_MM:
         aim = "its direction of view"
     parts = [
-        f"{what} within {_rounded(tolerance)}{unit}"
+        f"{what} within {number_text(tolerance, 2)}{unit}"
         if np.isfinite(tolerance)
         else f"{what} as in training"
         for what, tolerance, unit in zip(
@@ -161,7 +161,7 @@ def what_to_keep(name: str, keep: Keep) -> Finding:
 def unkept(name: str, keep: Keep, usual: Floats) -> list[Finding]:
     """A note on the constraints that varied in training by more than `usual`, if any did."""
     varied = [
-        f"its {what} by {_rounded(scatter)}{unit}"
+        f"its {what} by {number_text(scatter, 2)}{unit}"
         for what, scatter, limit, unit in zip(
             ("aim", "height", "twist"), keep.scatter, usual, _UNITS, strict=True
         )
@@ -170,10 +170,6 @@ def unkept(name: str, keep: Keep, usual: Floats) -> list[Finding]:
     if not varied:
         return []
     return [Finding(Code.MOVED, f"In training, camera {name!r} varied {listed(varied)}.", [name])]
-
-
-def _rounded(value: float) -> str:
-    return np.format_float_positional(value, 2, fractional=False, trim="-")
 
 
 def set_aside(name: str, lines: Integers) -> Finding:

@@ -56,9 +56,6 @@ class Table:
         self.columns = Columns(header, options, source)
         self.numbers = Numbers(header, source)
 
-    def blocks(self, variables: Mapping[str, list[Column]]) -> Iterator[Block]:
-        return filter(None, (self.block(text, line, variables) for text, line in self.texts()))
-
     def texts(self) -> Iterator[tuple[str, int]]:
         """Whole lines at a time, each with the number of its first."""
         line = self.header.last_line + 1
