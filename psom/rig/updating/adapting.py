@@ -266,7 +266,7 @@ def _accounted(
     best = account.best
     if knocks and (knocks > 1 or best.lenses or {*best.targets} - {*known.renewed}):
         doubts.append(messages.misfit(looks.names))
-    return account.averaged(bool(known.placed)), notes, doubts
+    return account.averaged(known.vouched or bool(known.placed)), notes, doubts
 
 
 def _is_wild(account: Account) -> bool:

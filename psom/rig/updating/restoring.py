@@ -12,6 +12,7 @@ from psom.rig.model.changes import (
     ANYWHERE,
     KNOCKED,
     SHIFTED,
+    SLIPPED,
     STILL,
     TOUCHED,
     per_move_of,
@@ -64,21 +65,32 @@ class Account(NamedTuple):
     def model(self) -> RigModel:
         return self.looks.model.believing(self.updated.belief)
 
-    def averaged(self, by_the_arm: bool) -> "Account":
-        """If the looks check the target at all, what they leave undecided counts as error."""
-        if self.looks.model.is_oriented:
-            is_checked = by_the_arm or self.looks.has_orientations(2)
-        else:
-            is_checked = STILL in self.best.cameras.values() and not self.best.targets
+    def averaged(self, is_vouched_for: bool) -> "Account":
+        """If anything checks the targets, what the looks leave undecided counts as error."""
+        looks = self.looks
+        is_checked = is_vouched_for or all(
+            map(self._is_checked_by_a_still_camera, looks.model.mounts)
+        )
+        if looks.model.is_oriented:
+            is_checked = is_checked or looks.has_orientations(2)
+        elif self.best.targets:  # No model can follow a light that is off its place.
+            return self
         if not (self.others and is_checked):
             return self
         added = undecided_covariance(self.best, self.others)
         belief = self.updated.belief.widened(self.best.values, added)
         return self._replace(updated=self.updated._replace(belief=belief))
 
+    def _is_checked_by_a_still_camera(self, on_wrist: bool) -> bool:
+        """Whether an unmoved camera checks that target. It takes two cameras to show a slip."""
+        changes = [self.best.cameras[name] for name in self.looks.names_on(on_wrist)]
+        most_mm = SLIPPED.shift if len(changes) > 1 else 0.0
+        target = self.best.targets.get(on_wrist, STILL)
+        return not changes or (STILL in changes and target.shift <= most_mm)
+
 
 def account_of(looks: Looks, known: Assumptions) -> Account:
-    """One look that settles nothing, or that a still camera checks, needs no search."""
+    """One look needs no search if it shows no change, or can settle nothing."""
     model, placed, ambiguous = looks.model, {}, []
     for name in looks.names:
         placed[looks.pose_of(name)], unsure = _likelier(looks, name, looks.placed(name))
@@ -92,17 +104,18 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
     evidence = Evidence.of(looks, values, bumps)
     best, unchecked = Explanation(evidence.camera_changes(known.camera_changes), values=placed), {}
     search = several or bool(known.renewed or known.placed)
-    for on_wrist in model.mounts if not (search or known.vouched) else ():
-        changes = [best.cameras[name] for name in looks.names_on(on_wrist)]
-        # In one view, a slip along one camera's line of sight looks like a small move of another.
-        if model.is_oriented and {TOUCHED, SHIFTED} & {*changes}:
-            search = True
-        elif changes and STILL not in changes:
-            target = _lone_target(looks, on_wrist, placed) if model.is_oriented else None
-            if target is None:
-                search = True
-            else:
+    for on_wrist in () if search else model.mounts:
+        changes = {best.cameras[name] for name in looks.names_on(on_wrist)}
+        if known.vouched:  # These estimates lean on the size of the move, which may be larger.
+            search |= bool({TOUCHED, SHIFTED, KNOCKED} & changes)
+        elif changes - {STILL}:
+            # In one view, a slip along one camera's line of sight looks like a small move of
+            # another. So only large moves of all cameras are left unchecked without a search.
+            all_far = model.is_oriented and not {STILL, TOUCHED, SHIFTED} & changes
+            if all_far and (target := _lone_target(looks, on_wrist, placed)) is not None:
                 unchecked[on_wrist] = target
+            else:
+                search = True
     others = []
     if search:
         others, unchecked = _searched(evidence, known, {key: values[key] for key in placed}), {}

@@ -41,6 +41,13 @@ def test_no_moved_or_exchanged_target_passes_unseen():
     assert sum(cell.doubted for (_, fault), cell in cells.items() if "three" in fault) <= 2
 
 
+def test_a_slip_that_one_look_cannot_rule_out_counts_in_the_expected_error():
+    (cell,) = study(["board, two"], ["slipped, one knocked, one look"], [1], 25).values()
+    assert cell.silently_wrong == 0
+    assert cell.doubted < cell.runs / 2
+    assert 0.8 < cell.expected_over_real < 1.5
+
+
 def test_a_lone_camera_that_projects_5_px_off_is_caught(monkeypatch):
     project = rig.project
 
