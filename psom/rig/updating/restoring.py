@@ -68,11 +68,9 @@ class Account(NamedTuple):
     def averaged(self, is_vouched_for: bool) -> "Account":
         """If anything checks the targets, what the looks leave undecided counts as error."""
         looks = self.looks
-        is_checked = is_vouched_for or all(
-            map(self._is_checked_by_a_still_camera, looks.model.mounts)
-        )
+        is_checked = all(map(self._is_checked_by_a_still_camera, looks.model.mounts))
         if looks.model.is_oriented:
-            is_checked = is_checked or looks.has_orientations(2)
+            is_checked = is_checked or is_vouched_for or looks.has_orientations(2)
         elif self.best.targets:  # No model can follow a light that is off its place.
             return self
         if not (self.others and is_checked):
