@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
@@ -56,6 +57,16 @@ class Cause(NamedTuple):
         others = self.account.others
         shares = probabilities(np.array([each.cost for each in others]))
         return float(shares @ [bool(each.targets) for each in others])
+
+    @property
+    def slip_mm(self) -> float:
+        """How far the likeliest explanation moves a target."""
+        model, best = self.account.looks.model, self.account.best
+        if not model.is_oriented:
+            return math.hypot(*best.offset_mm)
+        keys = [model.sensors[model.names_on(each)[0]].names.target for each in best.targets]
+        moves = [Displacement.of_target(model.values[key], best.values[key]) for key in keys]
+        return max((move.mm for move in moves), default=0.0)
 
 
 def cause_of(

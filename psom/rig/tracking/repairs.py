@@ -14,6 +14,7 @@ import numpy as np
 from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
+from psom.rig.model.changes import SLIPPED
 from psom.rig.model.rig_model import RigModel
 from psom.rig.thresholds import (
     CERTAIN,
@@ -34,10 +35,11 @@ from psom.wording import length_text
 _RECENT_FRAMES = 900
 _TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is weighed again
 _WANDERINGS = 4  # frames in which every camera saw the target move while the robot's pose did not
-# A review weighs this much work. One that has cleared the cameras holds for longer.
+# A review weighs this much work. One that has ruled out a move of the target holds for longer.
 _REVIEW_S, _REVIEW_FRAMES, _CLEARED_S = 4.0, 8, 20.0
 _POLL_S = _REVIEW_S / 10
 _AFTER_A_KNOCK_S = 1.5  # A collision may have moved the target too, which the next motion shows.
+_USUAL_SLIP_MM = math.sqrt(3) * SLIPPED.shift
 _CHASING = 0.3  # of a camera's steps after a knock count as drift; the rest may follow a target
 
 
@@ -51,6 +53,8 @@ class Repairs:
         is_stale: whether the robot's log is stuck.
         unchecked_mm: what each camera adds to the expected error while no review has ruled out
             that its latest steps followed the target.
+        remount_mm: what each adds for good, after it and the target were both placed anew. The
+            filters take the target's place as exact, and so cannot count its error.
     """
 
     def __init__(
@@ -64,7 +68,7 @@ class Repairs:
         self._reviewed = {name: each.pose for name, each in followers.items()}
         self._review_s, self._was_moved, self._after_a_knock = -math.inf, False, False
         self.unchecked_mm, self._harm_mm, self._counted_s = 0.0, 0.0, -math.inf
-        self._checked = dict[str, Pose]()
+        self._checked, self.remount_mm = dict[str, Pose](), 0.0
         self._is_provisional = False  # The filters go by a place of the target that is in doubt.
 
     @property
@@ -170,6 +174,9 @@ class Repairs:
                 followers[name].repaired()
             self._review_s, self._after_a_knock = now_s, True
             self._reset_unchecked_mm()
+            if not known.vouched and peers.keys() <= {*moved}:  # No still camera checks the target.
+                self._harm_mm, self._counted_s = _USUAL_SLIP_MM, -math.inf
+                self._update_unchecked_mm(now_s)
 
     def _needs_a_review(self, now_s: float) -> bool:
         """Whether an open rival's harm, or a camera's step since the last review, is notable."""
@@ -215,12 +222,13 @@ class Repairs:
             self._adopt(cause, before)
             return
         self._harm_mm = min(self._harm_mm, cause.harm_mm) if gradual else cause.harm_mm
-        if cause.chance_that_the_target_moved < RIVAL:
+        self._harm_mm = max(self._harm_mm, cause.slip_mm)
+        if is_cleared := cause.chance_that_the_target_moved < RIVAL:
             self._reset_unchecked_mm()
         # Unless single cameras explain it, the next review starts from the same trusted poses.
         for name in () if cause.doubt or best.targets else moved_cameras(best.cameras):
             peers[name].trust()
-            self._review_s = now_s + _CLEARED_S
+            self._review_s = now_s + _CLEARED_S * is_cleared
         self._start_afresh()
 
     def _peers(self, names: Collection[str]) -> dict[str, Follower]:
@@ -276,6 +284,9 @@ class Repairs:
             self.model = self.model.moved({key: found.values[key]}, {})
             move = Displacement.of_target(old.values[key], found.values[key])
             self.notes.append(messages.target_moved(old, on_wrist, move))
+        if old.is_oriented and best.targets and account.moved:
+            share = max(cause.loss**2 - 1, 0) / len(self._followers)
+            self.remount_mm = self._judge.floor_mm * math.sqrt(share)
         if not old.is_oriented:
             text = f"The light has slipped by {length_text(math.hypot(*best.offset_mm))}."
             self._light_offset_mm = offset_mm

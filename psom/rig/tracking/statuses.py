@@ -112,10 +112,10 @@ class Judge:
                 reasons[name] = UNSEEN
         return reasons
 
-    def added_mm(self, unchecked_mm: float) -> dict[str, float]:
+    def added_mm(self, by_the_target_mm: float) -> dict[str, float]:
         """What each measured camera adds to the error, by its pose and by any louder noise.
 
-        Each also adds `unchecked_mm`, for a move of the target that is not yet ruled out.
+        Each also adds `by_the_target_mm`, for what is not known of the target's place.
         """
         by_pose_mm2, noisiness2 = {}, 0.0
         for name, each in self._followers.items():
@@ -125,7 +125,7 @@ class Judge:
         count = len(by_pose_mm2) or 1
         by_noise_mm2 = self.floor_mm**2 * max(noisiness2 / count / _AS_NOISY**2 - 1, 0) / count
         return {
-            name: math.sqrt(_MEAN_OVER_RMS**2 * mm2 + by_noise_mm2 + unchecked_mm**2)
+            name: math.sqrt(_MEAN_OVER_RMS**2 * mm2 + by_noise_mm2 + by_the_target_mm**2)
             for name, mm2 in by_pose_mm2.items()
         }
 

@@ -23,6 +23,20 @@ def test_no_frame_is_ok_and_wrong_while_the_target_moves(rig, case):
     assert run.wrong == 0 and run.scored > 45 and run.ends_ok
 
 
+@pytest.mark.parametrize(
+    ("rig", "case", "seed"),
+    [
+        ("pose sensor", "both at once", 9),
+        ("pose sensor", "both at once", 14),
+        ("light on flange", "the target creeps", 6),
+    ],
+    ids=["placed together", "a likely slip", "a review that clears nothing"],
+)
+def test_what_is_not_known_of_the_target_counts_in_the_expected_error(rig, case, seed):
+    run = tracked(rig, CASES[case], seed)
+    assert run.wrong == 0 and run.scored > 45 and run.expected_over_real < 1.5
+
+
 def test_a_knock_is_timed_and_drift_hardly_raises_the_expected_error():
     knocked = tracked("board, two", CASES["a knock"], 0)
     assert knocked.noticed_frames <= 3 and knocked.repaired_s < 1
