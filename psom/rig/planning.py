@@ -21,11 +21,10 @@ from psom.rig.io.tables.writing import (
     position_columns,
 )
 from psom.rig.recording import JOINTS, POSITION, Recording
+from psom.rig.thresholds import MAX_CAMERAS, MAX_JOINTS
 
 MAX_NODES = 12
 MAX_TRIPOD_NODES = 5
-MAX_CAMERAS = 8
-MAX_JOINTS = 32
 FLANGE_POSES = (15, 100)
 PAPER_SIZE_MM = (300.0, 400.0, 400.0)
 _LARGEST_MM = 1e7

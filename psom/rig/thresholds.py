@@ -19,6 +19,7 @@ FEWEST_VIEWS = 4
 FEWEST_POSITIONS = {2: 6, 3: 8}  # of a single point, over a plane and over a volume
 FEW_POSITIONS = 16  # So few cannot tell a rough error from noise.
 SPARE_VALUES = 2  # that check a camera's pose; with one, a second fault can hide the first
+FRAMES_FOR_A_LENS = 10  # enough to choose among rough focal lengths for a start
 FEWEST_SETUPS = 4  # Fewer keep any rule by chance.
 SAME_PLACE_MM = 10.0  # A light seen within this of an earlier place adds no check.
 LEVER_MM = 200.0  # about a tool's length, at which a turn of the flange counts as a shift
@@ -43,6 +44,7 @@ WILD = 100.0  # times that sum of squares: nothing is learned from looks that ar
 SIGNIFICANT_SIGMAS = 3.0  # for one value that is worth telling the user
 
 # Evidence: the probabilities at which an explanation counts.
+NEGLIGIBLE = 1e-4  # Below this, an explanation changes no result and is dropped.
 RIVAL = 0.02  # from which one that would make the result wrong is a doubt
 SUSPECT = 0.15  # the same for a knock in a recording, which smooth errors mimic more often
 PROBABLE = 0.9  # from which a fit adopts one
@@ -76,6 +78,7 @@ FROZEN_OVER_MM = 20.0  # Any camera's readings change when the flange moves this
 
 # The arm in photographs. Support is the share of its contour on an edge, beyond what chance gives.
 FEWEST_PHOTOGRAPHS, MOST_PHOTOGRAPHS = 2, 16  # to see what moves; beyond which nothing is gained
+MOST_TO_RESTORE = 6  # photographs in `adapt` and `check`, which have only a pose to find
 SUPPORTED = 0.3  # Right poses have 0.4 to 0.85, and wrong ones up to 0.2.
 VIEW_SUPPORTED = 0.15  # A photograph with less does not show the arm where its joints put it.
 RIVAL_SUPPORT = 0.8  # of the best pose's, from which another makes it ambiguous

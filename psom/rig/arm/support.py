@@ -16,7 +16,7 @@ WRIST_LINKS = 3
 _POINTS, _REACH_PX = 400, 6
 _ON_AN_EDGE_PX, _VISIBLE = 1.0, 0.15  # how near an edge must be, and how strong
 _ASIDE_PX = -4.5, -2.5, 2.5, 4.5  # where an edge lies by chance
-_FEWEST_POINTS = 0.15  # of a whole contour's; a view with less counts the rest as missed
+_LEAST_IN_VIEW = 0.15  # of a whole contour; a view with less counts the rest as missed
 _MOST_HIDDEN = 0.5  # of the judged contour: a tool may hide the last links, which then do not count
 _SMALLEST_PX = 25.0  # of the contour's spread. A speck fits anywhere.
 _NOTABLE = 0.05  # of the contour, for a link
@@ -62,7 +62,7 @@ class Support(NamedTuple):
                 by(
                     outline.views,
                     views.size,
-                    _FEWEST_POINTS * _POINTS,
+                    _LEAST_IN_VIEW * _POINTS,
                     (links >= first) & (links <= last),
                 )
                 for last in first + np.flatnonzero(so_far >= (1 - _MOST_HIDDEN) * so_far[-1])

@@ -24,10 +24,15 @@ from psom.rig.solver.blocks import NONE
 from psom.rig.solver.hand_eye import HandEye
 from psom.rig.solver.pnp import fixes_a_pose
 from psom.rig.solver.robust import lengths_of, median
-from psom.rig.thresholds import ASTRAY_MEDIANS, CLEARLY_BETTER, CLOSE_FIT, ROUGH_FIT
+from psom.rig.thresholds import (
+    ASTRAY_MEDIANS,
+    CLEARLY_BETTER,
+    CLOSE_FIT,
+    FRAMES_FOR_A_LENS,
+    ROUGH_FIT,
+)
 
 LAGS_S = np.arange(-0.25, 0.66, 0.05)  # near enough to each other for a fit to go on from
-_FRAMES_FOR_A_LENS = 10
 _LEAST_MOTION_PX = 50.0
 _WIDE_VIEW = 0.38  # rad from the middle; within it a fisheye is just a barrel
 _BENT = 0.015  # of the pixels' radius: a DLT that misses by more hints at a wide view
@@ -125,7 +130,7 @@ class Start(ABC):
 
     def best_lens(self, frames: Frames) -> Lens:
         """Of several focal lengths, the one that agrees best with the robot."""
-        few = self.picked(evenly(len(self.used), _FRAMES_FOR_A_LENS))
+        few = self.picked(evenly(len(self.used), FRAMES_FOR_A_LENS))
 
         def scored(focals: Iterable[float], fisheye: bool = False) -> list[tuple[float, Lens]]:
             lenses = centred_lenses(self.readings, focals, fisheye)

@@ -17,10 +17,16 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly, radius
 from psom.rig.model.frames import Frames
 from psom.rig.model.sensors import CameraSensor, Sensor
-from psom.rig.thresholds import ALIKE, CLEARLY_BETTER, CLOSE_FIT, MENDED, MOST_UNEXPLAINED
+from psom.rig.thresholds import (
+    ALIKE,
+    CLEARLY_BETTER,
+    CLOSE_FIT,
+    FRAMES_FOR_A_LENS,
+    MENDED,
+    MOST_UNEXPLAINED,
+)
 
 _SUBSETS, _JUDGES = 200, 256
-_FRAMES_FOR_A_LENS = 10
 
 
 def refuse_misread(
@@ -140,7 +146,7 @@ def _scores(start: Start, flanges: list[Pose], other_lenses: bool) -> Floats:
         return np.empty(0)
     scores = [start.scores([start] * len(flanges), flanges)]
     if other_lenses and isinstance(start.sensor, CameraSensor) and not isinstance(start, DltStart):
-        few = evenly(len(start.used), _FRAMES_FOR_A_LENS)
+        few = evenly(len(start.used), FRAMES_FOR_A_LENS)
         for each in start.picked(few).with_lenses(
             centred_lenses(start.readings, BROWN.usual_focals[:-1])
         ):

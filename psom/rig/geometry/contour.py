@@ -16,7 +16,7 @@ from psom.rig.geometry.poses import Pose, turn_towards, unit
 _NEAREST_MM = 50.0
 _WIDEST = 2.0  # The tangent of the buffer's half angle.
 _MOST_CELLS = 1500  # across the buffer
-_MOST_POINTS = 6000
+_LONGEST_CONTOUR = 6000  # points
 # What lies just outside a contour is at least this far behind it, and just inside no nearer.
 _BEHIND_MM, _BEFORE_MM = 50.0, 25.0
 _JUST_OUTSIDE, _WELL_OUTSIDE = 1.2, 4.0  # cells
@@ -44,8 +44,8 @@ def contour_of(arm: Arm, link2cam: Pose, cell_rad: float, count: int) -> Contour
     cell_rad, margin = max(cell_rad, size.max() / _MOST_CELLS), _WELL_OUTSIDE + 2
     vertices.T[:2] = (flat - low[:, None]) / cell_rad + margin
     depths = np.full((size[::-1] / cell_rad + 2 * margin + 1).astype(int), np.inf, np.float32)
-    edges, shares = np.empty(_MOST_POINTS, np.int64), np.empty((_MOST_POINTS, 2))
-    spacing = max(1.0, size.sum() / cell_rad / _MOST_POINTS * 8)
+    edges, shares = np.empty(_LONGEST_CONTOUR, np.int64), np.empty((_LONGEST_CONTOUR, 2))
+    spacing = max(1.0, size.sum() / cell_rad / _LONGEST_CONTOUR * 8)
     found = _trace(vertices, arm.faces, arm.edges, spacing, depths, edges, shares)
     picked = np.linspace(0, found, min(count, found), endpoint=False).astype(int)
     ends = arm.edges[edges[picked]]

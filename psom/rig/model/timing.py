@@ -13,7 +13,7 @@ from psom.rig.model.frames import Frames, flange_poses
 from psom.rig.recording import Recording
 from psom.rig.thresholds import ROW_S
 
-_FEWEST_ON_A_PATH = 20
+_FEWEST_TO_SHOW_A_PATH = 20
 _SMOOTH = 0.5  # of a step: by how much the next one differs, at most
 _SHORT = 0.1  # of the positions' extent
 _FORESEEN = 0.5  # of the variance of time that position explains
@@ -35,7 +35,7 @@ def timed_frames(
             return replace(frames, time_s=None)
         time_s = np.arange(len(frames), dtype=np.float64) * np.float64(ROW_S)
     stamps_s, firsts = np.unique(time_s, return_index=True)
-    if len(stamps_s) < _FEWEST_ON_A_PATH or np.median(np.diff(stamps_s)) > LONGEST_STEP_S:
+    if len(stamps_s) < _FEWEST_TO_SHOW_A_PATH or np.median(np.diff(stamps_s)) > LONGEST_STEP_S:
         return frames
     path = Trajectory.through(stamps_s, frames.flange2base[firsts], None)
     return replace(frames, time_s=time_s, trajectory=path)
@@ -46,7 +46,7 @@ def is_path(position_mm: Floats) -> bool:
     steps_mm = np.diff(position_mm, axis=0)
     lengths_mm, extent_mm = np.linalg.norm(steps_mm, axis=1), np.ptp(position_mm, axis=0).max()
     moving = lengths_mm > 1e-3 * extent_mm
-    if moving.sum() < _FEWEST_ON_A_PATH or np.median(lengths_mm[moving]) > _SHORT * extent_mm:
+    if moving.sum() < _FEWEST_TO_SHOW_A_PATH or np.median(lengths_mm[moving]) > _SHORT * extent_mm:
         return False
     changes_mm = np.linalg.norm(np.diff(steps_mm, axis=0), axis=1)[moving[:-1]]
     if np.median(changes_mm / lengths_mm[:-1][moving[:-1]]) > _SMOOTH:

@@ -20,7 +20,7 @@ from psom.rig.solver.robust import lengths_of
 from psom.rig.solver.rotations import even_rotations, quadratic_forms
 
 FEWEST_POINTS = 4  # that fix a pose. Three have up to four solutions.
-_MOST_POINTS = 16
+_POINTS_FOR_A_START = 16
 _ROUGH_PX = 10.0
 _STRAY_MEDIANS, _LEAST_STRAY_PX = 2.0, 6.0
 _RIVAL_COSTS, _RIVAL_PX = 4.0, 1.0
@@ -66,7 +66,7 @@ def resect_views(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     views, scattered, optics = len(pixels), _scattered(pixels.shape[1]), Optics(optics.lens)
     order = scattered[np.argsort(~is_seen(pixels)[:, scattered], axis=1, kind="stable")]
     every = np.arange(views)
-    picked = every[:, None], order[:, :_MOST_POINTS]
+    picked = every[:, None], order[:, :_POINTS_FOR_A_START]
     points_mm, pixels = points_mm[picked], pixels[picked][..., :2]
     counts = np.sum(is_seen(pixels), axis=1)
 

@@ -27,7 +27,7 @@ from psom.rig.updating.explanations import Assumptions, rival_of
 from psom.rig.updating.looks import Looks
 from psom.rig.updating.restoring import Account, account_of
 
-_MOST_VIEWS, _MOST_POINTS, _TRIED = 8, 20, 60  # frames of each camera
+_VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
 # A follower takes its target as exact. So both are placed first, to this many times the error.
 _SEPARATED = 1.5
 
@@ -88,11 +88,11 @@ def cause_of(
     for name, follower in followers.items():
         shown = [
             (frame, follower.shown(frame.looks[name]))
-            for frame in map(frames.__getitem__, evenly(len(frames), _TRIED))
+            for frame in map(frames.__getitem__, evenly(len(frames), _FRAMES_TRIED))
         ]
         fitting = [(frame, each) for frame, each in shown if each is not None]
         poses = np.array([each.flange2base for _, each in fitting]).reshape(-1, 3, 4)
-        for index in _far_apart(poses, _MOST_VIEWS if follower.sees_views else _MOST_POINTS):
+        for index in _far_apart(poses, _VIEWS_WEIGHED if follower.sees_views else _POINTS_WEIGHED):
             frame, each = fitting[index]
             flanges.append(each.flange2base)
             timing_mm.append(each.timing_mm)

@@ -29,7 +29,7 @@ _AGREEING_VIEWS = 2  # the same for whole views at stops
 _PROVING = 6  # frames that must fit a lag that was found before a move could be told from it
 _LOST = 10  # misses in a row, from which the camera is looked for anywhere
 _KEPT_FRAMES, _SEARCHED_FRAMES = 300, 24
-_LAG_SD_S = 0.025  # half a step of LAGS_S
+_ROUGH_LAG_SD_S = 0.025  # half a step of LAGS_S
 _DECISIVE = 30.0  # of cost: what rules out another lag
 _NEW_LAG_COST = 80.0  # of a change in a known lag: far above that of a knock, which looks the same
 _MOVE_COST, _OTHER_LAG_COST = -2 * np.log(CHANCE), 2 * np.log(len(LAGS_S))
@@ -386,10 +386,10 @@ class Follower:
         move_cost = _MOVE_COST if anew or self.moved or self.misses else _DECISIVE
         tries = [(sd, pose, None, move_cost * (sd is not None)) for sd, pose in moves]
         best, knows_lag = self._likeliest(anchor, looks, tries), self.knows_lag
-        lags_s = LAGS_S[looks[-1].time_s - LAGS_S < looks[-1].path[-1, 0] + _LAG_SD_S]
+        lags_s = LAGS_S[looks[-1].time_s - LAGS_S < looks[-1].path[-1, 0] + _ROUGH_LAG_SD_S]
         if len(looks[-1].path) > 1 and len(lags_s) and not (knows_lag and self._fits(best)):
             # The kept frames had their chance to show another lag, before these were taken alone.
-            shown = anew and self.covariance[LAG, LAG] < (_LAG_SD_S / 10) ** 2
+            shown = anew and self.covariance[LAG, LAG] < (_ROUGH_LAG_SD_S / 10) ** 2
             cost = _NEW_LAG_COST if knows_lag or shown else _OTHER_LAG_COST
             # A known lag never changes just as the camera moves; both would fit a stuck image.
             accounts = tries[: 1 if knows_lag else 2]
@@ -403,10 +403,11 @@ class Follower:
             likely = np.unique([*order[:3], *costs.argsort()[:2]])
             rival = self._likeliest(anchor, looks, [others[index] for index in likely])
             best = min(best, rival, key=lambda each: each.cost)
-            far = np.abs(np.resize(lags_s, len(costs)) - best.lag_s) > 4 * _LAG_SD_S
+            far = np.abs(np.resize(lags_s, len(costs)) - best.lag_s) > 4 * _ROUGH_LAG_SD_S
             other = [others[index] for index in order[far[order]][:1]]
             decided = len(tries) > 1 and all(
-                each.cost > best.cost + _DECISIVE or abs(each.lag_s - best.lag_s) < _LAG_SD_S / 5
+                each.cost > best.cost + _DECISIVE
+                or abs(each.lag_s - best.lag_s) < _ROUGH_LAG_SD_S / 5
                 for each in (self._replayed(anchor, looks, *each) for each in other)
             )
             knows_lag = bool(decided) or (knows_lag and best is not rival)
@@ -509,4 +510,4 @@ def _with_lag(state: Any, lag_s: float) -> None:
     """Forget the lag, but for this rough value."""
     covariances = state["covariances"]
     covariances[:, LAG] = covariances[:, :, LAG] = state["means"][:, LAG] = 0
-    state["lag"], covariances[:, LAG, LAG] = lag_s, _LAG_SD_S**2
+    state["lag"], covariances[:, LAG, LAG] = lag_s, _ROUGH_LAG_SD_S**2

@@ -24,6 +24,7 @@ from psom.rig.io.tables.rows import has_readings
 from psom.rig.io.tables.table import open_tables
 from psom.rig.model.frames import begins_a_frame
 from psom.rig.recording import Recording
+from psom.rig.thresholds import MAX_ROWS
 from psom.rig.tracking.inputs import frame_starts
 from psom.rig.tracking.statuses import Tracked
 from psom.rig.tracking.timeline import OUT_OF_ORDER_S, on_the_logs_clock_s
@@ -34,7 +35,6 @@ COLUMNS = "frame", "time_s", "status", "expected_mm", "moved"
 
 _MOST_SAMPLES, _MOST_KNOCKS = 2000, 1000
 _SIZED_EVERY, _SIZED_FOR = 20, 400  # frames
-_MOST_POINTS = 100_000  # rows of one frame
 _SAVED_EVERY_S = 30.0
 _WITH_FRAME_S = 0.005  # An image that is stamped so little later still belongs to a frame.
 
@@ -322,10 +322,10 @@ def _whole_frames(blocks: Iterator[Recording]) -> Iterator[tuple[Recording, bool
             continue
         held.append(rows[last:] if last else rows)
         last_row = rows[-1:]
-        if (size := size + len(held[-1])) > _MOST_POINTS:
+        if (size := size + len(held[-1])) > MAX_ROWS:
             raise InputError(
                 f"{rows.source}, line {rows.lines[-1]}: a frame is past the limit of "
-                f"{_MOST_POINTS:,} rows. Give each frame a time_s or a frame of its own."
+                f"{MAX_ROWS:,} rows. Give each frame a time_s or a frame of its own."
             )
     if held:
         yield _joined(held), goes_on

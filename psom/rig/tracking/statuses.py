@@ -11,7 +11,7 @@ from psom.rig.tracking.start import Start
 UNSEEN_FRAMES = 10  # These and _UNSEEN_S must both pass before a camera counts as unseen.
 _UNSEEN_S = 2.0
 # What a camera's pose may add to the error: a share of the model's own, or so many pixels.
-_REPAIRED, _VAGUE = (1.25, 0.3), (3.0, 1.0)
+_REPAIRED_BELOW, _UNCERTAIN_FROM = (1.25, 0.3), (3.0, 1.0)
 _AS_NOISY = 1.25  # times the model's noise, which the estimate from the frames wanders about
 _MEAN_OVER_RMS = 0.9  # of a Gaussian error's length
 
@@ -83,8 +83,10 @@ class Judge:
         self._followers = followers
         self.floor_mm = next(iter(followers.values())).start.floor_mm
         self._at_first = {n: each.start.state["error_mm2"].item() for n, each in followers.items()}
-        self._repaired = {n: _limit_mm2(each.start, *_REPAIRED) for n, each in followers.items()}
-        self._vague = {n: _limit_mm2(each.start, *_VAGUE) for n, each in followers.items()}
+        self._repaired = {
+            n: _limit_mm2(each.start, *_REPAIRED_BELOW) for n, each in followers.items()
+        }
+        self._vague = {n: _limit_mm2(each.start, *_UNCERTAIN_FROM) for n, each in followers.items()}
 
     def is_placed(self, name: str) -> bool:
         """Whether a camera that has moved is known well enough to count as repaired."""

@@ -23,7 +23,7 @@ from psom.rig.solver.uncertainty import (
     mm_per_reading,
     weighting,
 )
-from psom.rig.thresholds import SUSPECT
+from psom.rig.thresholds import HARMFUL_SIGMAS, SUSPECT
 from psom.rig.tripods import messages
 from psom.rig.tripods.advice import best_candidate
 from psom.rig.tripods.misplaced_light import Evidence, light_offset
@@ -37,10 +37,11 @@ from psom.rig.tripods.observations import (
 
 _SAME_POINT = 0.1  # of the workspace's size
 _UNMOVED_SIGMAS = 1.8
-_CLEARLY_BETTER = 0.8  # of a variance
+_EARLIER_FITS_BETTER = 0.8  # of a variance
 _TELLING = 2.0  # times the noise: rows that fix a camera less well could hide a move
-_VAGUE = 2.4  # times the error that the same cameras would have if their places were known
-_LEAST_VAGUE = 2.0
+# A result is vague beyond so many times the error that the same cameras would have if their places
+# were known: the first for a learner with no error of its own, and at least the second.
+_MOST_OVER_FLOOR, _LEAST_OVER_FLOOR = 2.4, 2.0
 _QUIET = 3.0  # standard deviations of a sum of squares
 _OFF_AIM = "aim", "whole pose"
 
@@ -176,7 +177,7 @@ def forecast(learner: Learner, skill: PSOM, placements: Mapping[str, Floats]) ->
     # A learner with much model error has less room before its errors are simply large.
     share = sum(each[0] for each in noise.values()) / sum(each[0] for each in known.values())
     floor_mm, vague = mean_length(carried(known, jitter).sum(axis=0)), []
-    if not expected_mm <= max(_VAGUE * share**0.25, _LEAST_VAGUE) * floor_mm:
+    if not expected_mm <= max(_MOST_OVER_FLOOR * share**0.25, _LEAST_OVER_FLOOR) * floor_mm:
         blame = np.einsum("cpii->c", carried(known, placements))
         vague = [
             name for name, own in zip(cameras, blame, strict=True) if not own < blame.max() / 2
@@ -203,7 +204,7 @@ def _about_the_light(
         weights = np.isfinite(seen[name].pixels) / total_error(learner.cameras[name])
         cameras.append(Evidence(seen[name].lines, fit.changes, per_mm * weights[..., None]))
     offset = light_offset(cameras, learner.workspace.size_mm)
-    harmful = offset.probability > SUSPECT and offset.length_mm > _LEAST_VAGUE * expected_mm
+    harmful = offset.probability > SUSPECT and offset.length_mm > HARMFUL_SIGMAS * expected_mm
     return dict.fromkeys(
         changed if harmful else (), messages.misplaced_light(offset.length_mm, offset.line, changed)
     )
@@ -281,7 +282,7 @@ def _was_known_better(learner: Learner, before: Calibration, name: str, placemen
         _variances(each)[:2].mean() for each in (before.placements[name], placement)
     )
     usual_px2 = total_error(learner.cameras[name])[0] ** 2
-    return bool(earlier_px2 < _CLEARLY_BETTER * now_px2 and now_px2 <= _TELLING**2 * usual_px2)
+    return bool(earlier_px2 < _EARLIER_FITS_BETTER * now_px2 and now_px2 <= _TELLING**2 * usual_px2)
 
 
 def _unmoved(learner: Learner, before: Calibration, name: str, seen: Seen) -> bool:

@@ -22,7 +22,7 @@ from psom.rig.solver.factors import posterior_factor
 from psom.rig.solver.uncertainty import by_camera, information_gain, mm_per_reading
 
 _POINTS = 4  # are listed at least
-_MOST_POINTS = 6
+_MOST_ADVISED = 6
 _PLACES = 16
 _GOOD, _POOR = 1.6, 2.2  # times the error of perfect cameras
 _SLACK = 1.2  # times the error of one observation, were every constraint kept
@@ -87,7 +87,7 @@ def advise(learner: Learner) -> Advice:
     ideal: list[int] = []
     chosen: list[int] = []
     ideal_mm, error_mm = extend(ideal, "rigid"), extend(chosen, "kept")
-    floor_mm, most = np.sqrt(floor).mean(), min(_MOST_POINTS, len(folded))
+    floor_mm, most = np.sqrt(floor).mean(), min(_MOST_ADVISED, len(folded))
     enough_mm = np.clip(_SLACK * ideal_mm, _GOOD * floor_mm, _POOR * floor_mm)
     while error_mm > enough_mm and len(chosen) < most:
         error_mm = extend(chosen, "kept")

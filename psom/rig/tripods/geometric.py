@@ -31,6 +31,7 @@ from psom.rig.solver.factors import covariance_factor, whitening
 from psom.rig.solver.hypotheses import log_volumes, mixture, probabilities, ranked
 from psom.rig.solver.least_squares import Alternatives, solve_each
 from psom.rig.solver.pnp import Resection
+from psom.rig.thresholds import NEGLIGIBLE
 from psom.rig.tripods.constraints import COUNT, Constraints, Expected
 
 ERROR = "error"  # the variable that holds the robot's error
@@ -58,7 +59,6 @@ _EXTRA_STARTS = 6
 _STARTING_POINTS = 12
 _SHIFT_LOSS = 1e-5  # of the workspace's size: what a polynomial for the robot's error may lose
 _SAME_FIT = 3.0  # standard deviations
-_NEGLIGIBLE = 1e-4  # probability
 
 
 class _Candidates(NamedTuple):
@@ -204,7 +204,7 @@ class Geometric:
         )
         # One observation cannot test a constraint, so only the loosest fit is kept, as `loose`.
         shares = probabilities(np.where((hypotheses == 0) | (len(pixels) > 1), costs, np.inf))
-        best, likely = int(shares.argmax()), np.flatnonzero(shares > _NEGLIGIBLE)
+        best, likely = int(shares.argmax()), np.flatnonzero(shares > NEGLIGIBLE)
         shown = np.append(likely, len(shares) - 1)
         image = tripod.optics.image(fits.value[shown], self._sites_mm)
         spreads = image.per_pose @ factors[shown, None]

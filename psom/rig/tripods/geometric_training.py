@@ -37,7 +37,7 @@ from psom.rig.tripods.nominal import Nominal
 _SETTLED = 0.3
 _FOLD_STEPS = 2
 # These bound the time of a fit: set-ups per camera, and detections in all and per set-up.
-_MOST_SETUPS, _MOST_POINTS, _FEWEST_POINTS = 36, 3000, 24
+_MOST_SETUPS, _MOST_FITTED_ROWS, _FEWEST_PER_SETUP = 36, 3000, 24
 _JUDGED = 27
 _LEAST_DEPTH_SHARE = 0.5  # of the least depth in training
 _UNKEPT = np.array([0.1, 0.1, 0.2, 0.2])  # the scatter of constraints that are not kept at all
@@ -70,7 +70,7 @@ class Bundle:
         terms, unknowns, cameras = Monomials(grid, 1, LIGHT_DEGREE), Unknowns(), {}
         for name in rows.cameras:
             nominal = Nominal.of(rows, name, grid.span, robust_dlt)
-            camera, poses = _started(nominal, terms, _MOST_POINTS // len(rows.cameras))
+            camera, poses = _started(nominal, terms, _MOST_FITTED_ROWS // len(rows.cameras))
             cameras[name], kept, scatters = camera, camera.kept, {}
             for noise, wide in zip(kept.noises, _UNKEPT, strict=True):
                 learned = Scale(wide, wide, priors.ANY_LOG_SD, high=5 * wide)
@@ -214,7 +214,7 @@ def _shift_basis(terms: Monomials, position_mm: Floats) -> Floats:
 def _started(nominal: Nominal, terms: Monomials, most_points: int) -> tuple[_Camera, Pose]:
     name, span = nominal.name, nominal.span
     picked = evenly(len(nominal.rows), _MOST_SETUPS)
-    count, parts = max(most_points // len(picked), _FEWEST_POINTS), []
+    count, parts = max(most_points // len(picked), _FEWEST_PER_SETUP), []
     for index in picked:
         rows = nominal.rows[index]
         ordered = np.lexsort(rows.position_mm.T)  # so that the order of the rows does not show

@@ -15,7 +15,7 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.learner import Changes
 from psom.rig.solver.hypotheses import linear_fits, probabilities
 
-_CHANCE = 0.01  # that all rows are off, and again that one of them is
+_CHANCE_OFF = 0.01  # that all rows are off, and again that one of them is
 _OFFSET_SD = np.array([0.02, 0.15])  # of the workspace's size: a bent tool, and another tool
 _MOST_ROWS = 12  # More outvote a single wrong one.
 
@@ -59,7 +59,7 @@ def light_offset(cameras: Sequence[Evidence], size_mm: float) -> Offset:
     others = np.tile(apart, (len(offset), 1, 1))
     fits = linear_fits(np.dstack([offset, others]), np.concatenate(residuals))
     shares = np.repeat([1 if line is None else len(every) for line in lines], len(_OFFSET_SD))
-    chances = _CHANCE / shares / len(_OFFSET_SD)
+    chances = _CHANCE_OFF / shares / len(_OFFSET_SD)
     costs = fits.costs - 2 * np.log(chances)
     best = int(costs.argmin())
     return Offset(

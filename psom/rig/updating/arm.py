@@ -22,11 +22,9 @@ from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.known_arm import along_the_view_mm, best_pose_to_photograph
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
-from psom.rig.thresholds import COARSE_SHARE, VAGUE
+from psom.rig.thresholds import COARSE_SHARE, MOST_TO_RESTORE, VAGUE
 from psom.rig.tripods.messages import moved_by, unmoved
 from psom.rig.updating import messages
-
-_MOST_PHOTOGRAPHS = 6
 
 
 class Sighting(NamedTuple):
@@ -64,7 +62,7 @@ def sightings(
     are_checked = recording.orientation is not None and joints_give_the_flange(arm, rows)
     for name in images:
         lens = fixed_camera(model, name)[1]
-        views, posed = views_of(arm, rows, name, images[name], lens, _MOST_PHOTOGRAPHS)
+        views, posed = views_of(arm, rows, name, images[name], lens, MOST_TO_RESTORE)
         views = views._replace(joints_are_checked=are_checked)
         was = known.as_seen(name, model.mount2cam(name))
         found = found_near(arm, views, was)

@@ -34,13 +34,12 @@ from psom.rig.solver.blocks import NONE, Values
 from psom.rig.solver.factors import plus_diagonal
 from psom.rig.solver.hypotheses import linear_fits, probabilities
 from psom.rig.solver.uncertainty import ROUND_ERROR
-from psom.rig.thresholds import LEAST_RIVAL_WEIGHT, RIVAL, WRONG
+from psom.rig.thresholds import LEAST_RIVAL_WEIGHT, NEGLIGIBLE, RIVAL, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
 _WHILE_TEACHING = 0.2  # of a camera's: a new target is reason enough for one look
 _AT_ONCE = 1e-4  # of its usual chance, for a change between two frames
-_NEGLIGIBLE = 1e-4  # probability
 
 
 class Assumptions(NamedTuple):
@@ -135,7 +134,7 @@ def explanations(evidence: Evidence, known: Assumptions) -> list[Explanation]:
             weigh(near)
             before, best = best, min(near, key=weighed.__getitem__)
     shares = probabilities(np.array(list(weighed.values())))
-    kept = [choice for choice, share in zip(weighed, shares, strict=True) if share > _NEGLIGIBLE]
+    kept = [choice for choice, share in zip(weighed, shares, strict=True) if share > NEGLIGIBLE]
     return [
         space.explanation(choice, *each)
         for choice, *each in zip(kept, *space.fitted(kept), strict=True)

@@ -17,7 +17,7 @@ from psom.rig.updating.looks import Looks
 
 # Of another target's shape. A few looks cannot size these, so they are a careless print's.
 _SHAPE_SD = np.array([0.01, 0.002, 0.002, 0.003, 0.003, 0.003])
-_MOST_WITNESSES, _MOST_VIEWS = 3, 3
+_CAMERAS_TRIED, _VIEWS_TRIED = 3, 3  # as the one that places a moved target
 ORIENTATIONS_FOR_A_MOUNT = 3
 
 
@@ -82,7 +82,7 @@ def with_moved_target(looks: Looks, on_wrist: bool, held: Values) -> Iterator[Va
         solved = looks.solved({**others, **starts, target: pose})
         return {name: solved[name] for name in {*held, *starts, *kept, target}}
 
-    for name in [name for name in names if looks.can_place(name)][:_MOST_WITNESSES]:
+    for name in [name for name in names if looks.can_place(name)][:_CAMERAS_TRIED]:
         alone = looks.alone(name)
         yield with_cameras(alone.solved({target: _seen_by(alone, name)})[target], name)
     sensor = looks.model.sensors[names[0]].as_fitted(looks.model.values)
@@ -99,7 +99,7 @@ def _seen_by(looks: Looks, name: str) -> Pose:
     target, candidates = term.sensor.names.target, []
     shown = np.flatnonzero(looks.frames.showing(name))
     for frame in (
-        shown[evenly(len(shown), _MOST_VIEWS)] if term.sensor.target.shows_its_turn else ()
+        shown[evenly(len(shown), _VIEWS_TRIED)] if term.sensor.target.shows_its_turn else ()
     ):
         one = looks.picked([frame])
         placed = one.placed(name)
