@@ -78,7 +78,7 @@ FROZEN_OVER_MM = 20.0  # Any camera's readings change when the flange moves this
 
 # The arm in photographs. Support is the share of its contour on an edge, beyond what chance gives.
 FEWEST_PHOTOGRAPHS, MOST_PHOTOGRAPHS = 2, 16  # to see what moves; beyond which nothing is gained
-MOST_TO_RESTORE = 6  # photographs in `adapt` and `check`, which have only a pose to find
+MOST_PHOTOGRAPHS_TO_ADAPT = 6  # also in `check`; these have only a pose to find
 SUPPORTED = 0.3  # Right poses have 0.4 to 0.85, and wrong ones up to 0.2.
 VIEW_SUPPORTED = 0.15  # A photograph with less does not show the arm where its joints put it.
 RIVAL_SUPPORT = 0.8  # of the best pose's, from which another makes it ambiguous

@@ -14,7 +14,7 @@ from psom.rig.thresholds import FEWEST_POSITIONS, FEWEST_VIEWS
 
 _PLENTY_OF_SETUPS = 6
 _STRAY_SHARE = 0.1
-_MOST_PEELED = 20  # outermost positions that are left out in search of a plane
+_MOST_OFF_THE_PLANE = 20  # outermost positions that are left out in search of a plane
 _NEED_VOLUME = (
     "and these cameras need a volume, such as a 3 x 3 x 3 grid. To work in a plane, give the u "
     "and v of one camera only."
@@ -91,7 +91,7 @@ def _off_the_plane(ledger: Ledger, share: float) -> Integers:
     rows = np.flatnonzero(ledger.seen)
     places_mm, place = np.unique(ledger.position_mm[rows], axis=0, return_inverse=True)
     kept = np.arange(len(places_mm))
-    for _ in range(int(np.clip(share * len(kept), 1, _MOST_PEELED))):
+    for _ in range(int(np.clip(share * len(kept), 1, _MOST_OFF_THE_PLANE))):
         if len(kept) <= FEWEST_POSITIONS[3] or (span := span_of(places_mm[kept])).ndim < 3:
             break
         along = span.coordinates(places_mm[kept])

@@ -130,6 +130,10 @@ class RigModel:
         """The one that those cameras see."""
         return self._sensor(on_wrist).target
 
+    def target_block(self, on_wrist: bool) -> str:
+        """The name of its pose among the `values`."""
+        return self._sensor(on_wrist).names.target
+
     def target_scale(self, on_wrist: bool = False) -> float:
         """Its real size over the stated one."""
         return self._sensor(on_wrist).scale(self.values)
@@ -137,7 +141,7 @@ class RigModel:
     def target2holder(self, on_wrist: bool = False) -> Pose:
         """From the target, at its real size, to the flange; for wrist cameras, to the base."""
         centring = Pose.shift(-self.target_scale(on_wrist) * self.target(on_wrist).centre_mm)
-        pose = self.values.get(self._sensor(on_wrist).names.target)
+        pose = self.values.get(self.target_block(on_wrist))
         return centring if pose is None else pose @ centring
 
     def points_on_holder_mm(self, points_mm: Floats, on_wrist: bool) -> Floats:

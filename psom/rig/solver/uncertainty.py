@@ -19,7 +19,7 @@ ROUND_ERROR = 0.849
 _TIMES = np.exp(np.arange(-14, 15, 2.0))
 _TIME_WEIGHTS = (np.pi * _TIMES) ** -0.5
 # Noises within this factor get no weights, so that `locate` and `complete` agree.
-_UNWEIGHTED = 1.35
+_EQUAL_NOISE_RATIO = 1.35
 
 
 class Weighting(NamedTuple):
@@ -45,7 +45,7 @@ def weighting(
     sigma = {}
     for name, variances in weighed.items():
         sigma[name] = np.sqrt(np.append([variances[:2].mean()] * 2, variances[2:]) / usual)
-    if all(1 / _UNWEIGHTED < each[0] < _UNWEIGHTED for each in sigma.values()):
+    if all(1 / _EQUAL_NOISE_RATIO < each[0] < _EQUAL_NOISE_RATIO for each in sigma.values()):
         sigma = {name: np.append([1, 1], each[2:]) for name, each in sigma.items() if len(each) > 2}
     return Weighting(float(np.sqrt(noise_px2 + model_px2)), float(np.sqrt(model_px2)), sigma)
 

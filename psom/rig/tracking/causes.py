@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
@@ -26,6 +25,7 @@ from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
 from psom.rig.updating.looks import Looks
 from psom.rig.updating.restoring import Account, account_of
+from psom.rig.updating.targets import target_move
 
 _VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
 # A follower takes its target as exact. So both are placed first, to this many times the error.
@@ -64,9 +64,7 @@ class Cause(NamedTuple):
         model, best = self.account.looks.model, self.account.best
         if not model.is_oriented:
             return math.hypot(*best.offset_mm)
-        keys = [model.sensors[model.names_on(each)[0]].names.target for each in best.targets]
-        moves = [Displacement.of_target(model.values[key], best.values[key]) for key in keys]
-        return max((move.mm for move in moves), default=0.0)
+        return max((target_move(model, each, best.values).mm for each in best.targets), default=0.0)
 
 
 def cause_of(

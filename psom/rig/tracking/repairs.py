@@ -11,7 +11,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.model.changes import SLIPPED
@@ -30,16 +29,18 @@ from psom.rig.tracking.statuses import UNSEEN_FRAMES, Judge
 from psom.rig.updating import messages
 from psom.rig.updating.evidence import moved_cameras
 from psom.rig.updating.explanations import Assumptions
+from psom.rig.updating.targets import target_move
 from psom.wording import length_text
 
 _RECENT_FRAMES = 900
 _TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is weighed again
 _WANDERINGS = 4  # frames in which every camera saw the target move while the robot's pose did not
-# A review weighs this much work. One that has ruled out a move of the target holds for longer.
+# A review tests at least so many seconds and frames. If it rules out a move of the target, the next
+# one waits _CLEARED_S.
 _REVIEW_S, _REVIEW_FRAMES, _CLEARED_S = 4.0, 8, 20.0
 _POLL_S = _REVIEW_S / 10
 _AFTER_A_KNOCK_S = 1.5  # A collision may have moved the target too, which the next motion shows.
-_USUAL_SLIP_MM = math.sqrt(3) * SLIPPED.shift
+_USUAL_SLIP_MM = math.sqrt(3) * SLIPPED.shift  # over its three axes
 _CHASING = 0.3  # of a camera's steps after a knock count as drift; the rest may follow a target
 
 
@@ -51,10 +52,6 @@ class Repairs:
         notes: each move of the target that was found, up to the last hundred.
         two_causes: while the frames fit a move of the target and one of the cameras alike.
         is_stale: whether the robot's log is stuck.
-        unchecked_mm: what each camera adds to the expected error while no review has ruled out
-            that its latest steps followed the target.
-        remount_mm: what each adds for good, after it and the target were both placed anew. The
-            filters take the target's place as exact, and so cannot count its error.
     """
 
     def __init__(
@@ -67,8 +64,8 @@ class Repairs:
         self._light_offset_mm, self._untested, self._test_at = np.zeros(3), 0, 0.0
         self._reviewed = {name: each.pose for name, each in followers.items()}
         self._review_s, self._was_moved, self._after_a_knock = -math.inf, False, False
-        self.unchecked_mm, self._harm_mm, self._counted_s = 0.0, 0.0, -math.inf
-        self._checked, self.remount_mm = dict[str, Pose](), 0.0
+        self._unchecked_mm, self._harm_mm, self._counted_s = 0.0, 0.0, -math.inf
+        self._checked, self._remount_mm = dict[str, Pose](), 0.0
         self._is_provisional = False  # The filters go by a place of the target that is in doubt.
 
     @property
@@ -76,6 +73,15 @@ class Repairs:
         """If it does harm. A light at known positions has no place on the tool to follow."""
         slip_mm = math.hypot(*self._light_offset_mm) if self.notes else 0.0
         return slip_mm if slip_mm > HARMFUL_SIGMAS * self._judge.floor_mm else 0.0
+
+    @property
+    def by_the_target_mm(self) -> float:
+        """What each camera adds to the expected error, since the filters take the target as exact.
+
+        One part lasts until a review rules out that the camera's latest steps followed the target.
+        The other stays, once a camera and the target were both placed anew.
+        """
+        return math.hypot(self._unchecked_mm, self._remount_mm)
 
     def see(self, frame: Frame, now_s: float) -> None:
         followers = self._followers
@@ -122,11 +128,11 @@ class Repairs:
         beyond_mm2 = (
             LEAST_RIVAL_WEIGHT * total_mm**2 - (1 - LEAST_RIVAL_WEIGHT) * self._judge.floor_mm**2
         )
-        self.unchecked_mm = math.sqrt(max(beyond_mm2, 0) / (len(steps_mm) or 1))
+        self._unchecked_mm = math.sqrt(max(beyond_mm2, 0) / (len(steps_mm) or 1))
         self._counted_s = now_s
 
     def _reset_unchecked_mm(self) -> None:
-        self.unchecked_mm, self._harm_mm = 0.0, 0.0
+        self._unchecked_mm, self._harm_mm = 0.0, 0.0
         self._checked.clear()
 
     def _start_afresh(self) -> None:
@@ -221,14 +227,14 @@ class Repairs:
         if blamed or self._is_provisional:
             self._adopt(cause, before)
             return
-        self._harm_mm = min(self._harm_mm, cause.harm_mm) if gradual else cause.harm_mm
-        self._harm_mm = max(self._harm_mm, cause.slip_mm)
+        rival_mm = min(self._harm_mm, cause.harm_mm) if gradual else cause.harm_mm
+        self._harm_mm = max(rival_mm, cause.slip_mm)  # The slip is likely, but not yet adopted.
         if is_cleared := cause.chance_that_the_target_moved < RIVAL:
             self._reset_unchecked_mm()
         # Unless single cameras explain it, the next review starts from the same trusted poses.
         for name in () if cause.doubt or best.targets else moved_cameras(best.cameras):
             peers[name].trust()
-            self._review_s = now_s + _CLEARED_S * is_cleared
+            self._review_s = now_s + _CLEARED_S if is_cleared else now_s
         self._start_afresh()
 
     def _peers(self, names: Collection[str]) -> dict[str, Follower]:
@@ -280,13 +286,13 @@ class Repairs:
         if self._is_provisional:
             return
         for on_wrist in best.targets if old.is_oriented else ():
-            key = old.sensors[old.names_on(on_wrist)[0]].names.target
+            key = old.target_block(on_wrist)
             self.model = self.model.moved({key: found.values[key]}, {})
-            move = Displacement.of_target(old.values[key], found.values[key])
+            move = target_move(old, on_wrist, found.values)
             self.notes.append(messages.target_moved(old, on_wrist, move))
         if old.is_oriented and best.targets and account.moved:
             share = max(cause.loss**2 - 1, 0) / len(self._followers)
-            self.remount_mm = self._judge.floor_mm * math.sqrt(share)
+            self._remount_mm = self._judge.floor_mm * math.sqrt(share)
         if not old.is_oriented:
             text = f"The light has slipped by {length_text(math.hypot(*best.offset_mm))}."
             self._light_offset_mm = offset_mm

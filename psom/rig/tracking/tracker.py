@@ -312,9 +312,7 @@ class Tracker:
     def _judged(self, now_s: float) -> Tracked:
         judge, repairs = self._judge, self._repairs
         self._reasons = reasons = judge.reasons(now_s, self._logged, repairs.is_stale)
-        self._added_mm = added_mm = judge.added_mm(
-            math.hypot(repairs.unchecked_mm, repairs.remount_mm)
-        )
+        self._added_mm = added_mm = judge.added_mm(repairs.by_the_target_mm)
         expected_mm = math.hypot(judge.floor_mm, *{**self._unsettled_mm, **added_mm}.values())
         if reasons:
             moved = tuple(name for name, reason in reasons.items() if reason is MOVED)

@@ -37,7 +37,7 @@ from psom.rig.tripods.observations import (
 
 _SAME_POINT = 0.1  # of the workspace's size
 _UNMOVED_SIGMAS = 1.8
-_EARLIER_FITS_BETTER = 0.8  # of a variance
+_KNOWN_BETTER = 0.8  # the earlier calibration's variance over the new one's, at most
 _TELLING = 2.0  # times the noise: rows that fix a camera less well could hide a move
 # A result is vague beyond so many times the error that the same cameras would have if their places
 # were known: the first for a learner with no error of its own, and at least the second.
@@ -282,7 +282,7 @@ def _was_known_better(learner: Learner, before: Calibration, name: str, placemen
         _variances(each)[:2].mean() for each in (before.placements[name], placement)
     )
     usual_px2 = total_error(learner.cameras[name])[0] ** 2
-    return bool(earlier_px2 < _EARLIER_FITS_BETTER * now_px2 and now_px2 <= _TELLING**2 * usual_px2)
+    return bool(earlier_px2 < _KNOWN_BETTER * now_px2 and now_px2 <= _TELLING**2 * usual_px2)
 
 
 def _unmoved(learner: Learner, before: Calibration, name: str, seen: Seen) -> bool:

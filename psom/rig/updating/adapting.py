@@ -38,7 +38,7 @@ from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
 from psom.rig.updating.looks import Looks, lags_ms
 from psom.rig.updating.restoring import Account, account_of
-from psom.rig.updating.targets import with_other_targets
+from psom.rig.updating.targets import target_move, with_other_targets
 
 if TYPE_CHECKING:
     from psom.rig.arm.inputs import Images
@@ -188,9 +188,7 @@ def _restored(
         for name in dict.fromkeys([*moved, *drifts_mm])
     }
     target_moves = {
-        on_wrist: Displacement.of_target(
-            *(m.values[m.sensors[m.names_on(on_wrist)[0]].names.target] for m in (earlier, model))
-        )
+        on_wrist: target_move(earlier, on_wrist, model.values)
         for on_wrist in account.best.targets
         if model.is_oriented and on_wrist not in renewed
     }
@@ -266,7 +264,7 @@ def _accounted(
     best = account.best
     if knocks and (knocks > 1 or best.lenses or {*best.targets} - {*known.renewed}):
         doubts.append(messages.misfit(looks.names))
-    return account.averaged(known.vouched or bool(known.placed)), notes, doubts
+    return account.averaged(known), notes, doubts
 
 
 def _is_wild(account: Account) -> bool:

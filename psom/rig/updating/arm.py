@@ -22,7 +22,7 @@ from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.known_arm import along_the_view_mm, best_pose_to_photograph
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
-from psom.rig.thresholds import COARSE_SHARE, MOST_TO_RESTORE, VAGUE
+from psom.rig.thresholds import COARSE_SHARE, MOST_PHOTOGRAPHS_TO_ADAPT, VAGUE
 from psom.rig.tripods.messages import moved_by, unmoved
 from psom.rig.updating import messages
 
@@ -62,7 +62,7 @@ def sightings(
     are_checked = recording.orientation is not None and joints_give_the_flange(arm, rows)
     for name in images:
         lens = fixed_camera(model, name)[1]
-        views, posed = views_of(arm, rows, name, images[name], lens, MOST_TO_RESTORE)
+        views, posed = views_of(arm, rows, name, images[name], lens, MOST_PHOTOGRAPHS_TO_ADAPT)
         views = views._replace(joints_are_checked=are_checked)
         was = known.as_seen(name, model.mount2cam(name))
         found = found_near(arm, views, was)

@@ -231,7 +231,7 @@ class _Space:
         for name in looks.names:
             designs["camera", name] = evidence.along(looks.pose_of(name))
         for on_wrist in self._mounts:
-            target = model.sensors[looks.names_on(on_wrist)[0]].names.target
+            target = model.target_block(on_wrist)
             offset = np.pad(evidence.whitened[:, size : size + 3], [(0, 0), (3, 0)])
             designs["target", on_wrist] = evidence.along(target) if model.is_oriented else offset
         for name in (name for name in looks.names if name in model.cameras):
@@ -246,7 +246,7 @@ class _Space:
         rows = np.concatenate([*designs.values(), evidence.whitened[:, -1:]], axis=1)
         self._rows = np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
         poses = [looks.pose_of(name) for name in looks.names]
-        poses += [self._target(on_wrist) for on_wrist in self._mounts if model.is_oriented]
+        poses += [model.target_block(on_wrist) for on_wrist in self._mounts if model.is_oriented]
         self._poses = poses
         self._drifts = np.vstack([evidence.drift_gain(name) for name in looks.names]) @ rows
         self._linearised = Pose.stack([evidence.values[key] for key in poses])
@@ -332,10 +332,6 @@ class _Space:
             cost,
         )
 
-    def _target(self, on_wrist: bool) -> str:
-        looks = self._evidence.looks
-        return looks.model.sensors[looks.names_on(on_wrist)[0]].names.target
-
     def _thing(
         self,
         kind: str,
@@ -373,7 +369,7 @@ class _Space:
             options = options[-1:] if on_wrist in known.renewed else options
             if known.vouched and on_wrist not in known.renewed:
                 options = _rarer(options, _VOUCHED)
-            was = evidence.offset(self._target(on_wrist)) if model.is_oriented else None
+            was = evidence.offset(model.target_block(on_wrist)) if model.is_oriented else None
             yield self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
         # With another target, the cameras' agreement is all that there is to go by.
         fixed = looks.names_on(False) if False not in known.renewed and not known.placed else []

@@ -19,7 +19,7 @@ from psom.rig.updating.evidence import moved_cameras
 from psom.rig.updating.explanations import Explanation, Rival
 from psom.rig.updating.looks import Looks
 from psom.rig.updating.restoring import Account
-from psom.rig.updating.targets import ORIENTATIONS_FOR_A_MOUNT
+from psom.rig.updating.targets import ORIENTATIONS_FOR_A_MOUNT, target_move
 from psom.wording import length_text, listed, number_text, point_text
 
 _WHERE = "on the tool", "in the room"
@@ -160,7 +160,7 @@ def misplaced_light(length_mm: float, names: Sequence[str]) -> Finding:
 def unchecked(looks: Looks, on_wrist: bool, target: Pose) -> Finding:
     """`target` is where it would be if a camera had not moved."""
     model, names = looks.model, looks.names_on(on_wrist)
-    move = Displacement.of_target(model.values[model.sensors[names[0]].names.target], target)
+    move = Displacement.of_target(model.values[model.target_block(on_wrist)], target)
     return Finding(
         Code.UNCHECKED,
         f"Nothing checks that the target is where it was. Either {_named(names)} moved, or the "
@@ -217,8 +217,7 @@ def _cause(looks: Looks, explanation: Explanation, renewed: Collection[bool]) ->
             known = not moved_cameras(explanation.cameras)
             causes.append(f"the light is {f'{shown} ' * known}off its stated place")
             continue
-        block = model.sensors[model.names_on(on_wrist)[0]].names.target
-        move = Displacement.of_target(model.values[block], explanation.values[block])
+        move = target_move(model, on_wrist, explanation.values)
         known = STILL in [explanation.cameras[name] for name in looks.names_on(on_wrist)]
         causes.append(
             f"the target was remounted or moved {_WHERE[on_wrist]}{f' by {move}' * known}"

@@ -65,19 +65,21 @@ class Account(NamedTuple):
     def model(self) -> RigModel:
         return self.looks.model.believing(self.updated.belief)
 
-    def averaged(self, is_vouched_for: bool) -> "Account":
+    def averaged(self, known: Assumptions) -> "Account":
         """If anything checks the targets, what the looks leave undecided counts as error."""
-        looks = self.looks
-        is_checked = all(map(self._is_checked_by_a_still_camera, looks.model.mounts))
-        if looks.model.is_oriented:
-            is_checked = is_checked or is_vouched_for or looks.has_orientations(2)
-        elif self.best.targets:  # No model can follow a light that is off its place.
-            return self
-        if not (self.others and is_checked):
+        if not (self.others and self._are_targets_checked(known)):
             return self
         added = undecided_covariance(self.best, self.others)
         belief = self.updated.belief.widened(self.best.values, added)
         return self._replace(updated=self.updated._replace(belief=belief))
+
+    def _are_targets_checked(self, known: Assumptions) -> bool:
+        """By still cameras, by the user's word, by images of the arm, or by tilting."""
+        looks = self.looks
+        by_cameras = all(map(self._is_checked_by_a_still_camera, looks.model.mounts))
+        if not looks.model.is_oriented:  # No model can follow a light that is off its place.
+            return by_cameras and not self.best.targets
+        return by_cameras or known.vouched or bool(known.placed) or looks.has_orientations(2)
 
     def _is_checked_by_a_still_camera(self, on_wrist: bool) -> bool:
         """Whether an unmoved camera checks that target. It takes two cameras to show a slip."""
@@ -100,22 +102,11 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
         looks = _with_lags(looks, values)
     bumps = [] if known.steady else _bumps(looks)
     evidence = Evidence.of(looks, values, bumps)
-    best, unchecked = Explanation(evidence.camera_changes(known.camera_changes), values=placed), {}
-    search = several or bool(known.renewed or known.placed)
-    for on_wrist in () if search else model.mounts:
-        changes = {best.cameras[name] for name in looks.names_on(on_wrist)}
-        if known.vouched:  # These estimates lean on the size of the move, which may be larger.
-            search |= bool({TOUCHED, SHIFTED, KNOCKED} & changes)
-        elif changes - {STILL}:
-            # In one view, a slip along one camera's line of sight looks like a small move of
-            # another. So only large moves of all cameras are left unchecked without a search.
-            all_far = model.is_oriented and not {STILL, TOUCHED, SHIFTED} & changes
-            if all_far and (target := _lone_target(looks, on_wrist, placed)) is not None:
-                unchecked[on_wrist] = target
-            else:
-                search = True
-    others = []
-    if search:
+    best = Explanation(evidence.camera_changes(known.camera_changes), values=placed)
+    others, unchecked = [], None
+    if not (several or known.renewed or known.placed):
+        unchecked = _unchecked_by_one_look(looks, best, known.vouched)
+    if unchecked is None:
         others, unchecked = _searched(evidence, known, {key: values[key] for key in placed}), {}
         best = min(others, key=lambda each: each.cost)
     followed = best
@@ -123,6 +114,27 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
         followed = best._replace(targets={})
     account = Account(looks, best, _updated(evidence, followed, known), others, unchecked, [])
     return account._replace(ambiguous=[name for name in ambiguous if name in account.moved])
+
+
+def _unchecked_by_one_look(
+    looks: Looks, moves: Explanation, vouched: bool
+) -> dict[bool, Pose] | None:
+    """`Account.unchecked` if the cameras' own `moves` will do, and None if it takes the search."""
+    unchecked = {}
+    for on_wrist in looks.model.mounts:
+        changes = {moves.cameras[name] for name in looks.names_on(on_wrist)}
+        # A small move is fitted under the prior for its size, so larger ones must be weighed too.
+        if vouched and {TOUCHED, SHIFTED, KNOCKED} & changes:
+            return None
+        if vouched or changes <= {STILL}:
+            continue
+        # In one view, a slip along one camera's line of sight looks like a small move of another.
+        if not looks.model.is_oriented or {STILL, TOUCHED, SHIFTED} & changes:
+            return None
+        if (target := _lone_target(looks, on_wrist, moves.values)) is None:
+            return None
+        unchecked[on_wrist] = target
+    return unchecked
 
 
 def _likelier(looks: Looks, name: str, poses: Pose) -> tuple[Pose, bool]:
@@ -172,7 +184,7 @@ def _lone_target(looks: Looks, on_wrist: bool, placed: Values) -> Pose | None:
     )
     if (np.abs(poses[:, None].twist_from(poses)) < _AGREEING).all(axis=-1).sum() > len(names):
         return None
-    was = looks.model.values[looks.model.sensors[names[0]].names.target]
+    was = looks.model.values[looks.model.target_block(on_wrist)]
     return poses[int(lengths_of(poses.translation_mm - was.translation_mm).argmin())]
 
 

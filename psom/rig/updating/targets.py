@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from psom.rig.bundle.starts import Start
+from psom.rig.calibration import Displacement
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
+from psom.rig.model.rig_model import RigModel
 from psom.rig.model.targets import Board
 from psom.rig.recording import Recording
 from psom.rig.solver.blocks import Values
@@ -17,7 +19,7 @@ from psom.rig.updating.looks import Looks
 
 # Of another target's shape. A few looks cannot size these, so they are a careless print's.
 _SHAPE_SD = np.array([0.01, 0.002, 0.002, 0.003, 0.003, 0.003])
-_CAMERAS_TRIED, _VIEWS_TRIED = 3, 3  # as the one that places a moved target
+_CAMERAS_TRIED, _VIEWS_TRIED = 3, 3  # as starts for the pose of a moved target
 ORIENTATIONS_FOR_A_MOUNT = 3
 
 
@@ -50,6 +52,12 @@ def with_other_targets(looks: Looks, observations: Recording) -> tuple[Looks, li
     return Looks(model, frames) if renewed else looks, renewed
 
 
+def target_move(model: RigModel, on_wrist: bool, values: Values) -> Displacement:
+    """From where the model has that target to where these values put it."""
+    block = model.target_block(on_wrist)
+    return Displacement.of_target(model.values[block], values[block])
+
+
 def target_if_still(looks: Looks, name: str, placed: Pose) -> Pose:
     """The target's pose if this camera has not moved, from the camera's if the target has not.
 
@@ -67,7 +75,7 @@ def with_moved_target(looks: Looks, on_wrist: bool, held: Values) -> Iterator[Va
     Each camera in turn is taken to be still. With enough orientations, none need be.
     """
     names = looks.names_on(on_wrist)
-    target = looks.model.sensors[names[0]].names.target
+    target = looks.model.target_block(on_wrist)
 
     def with_cameras(pose: Pose, still: str | None) -> Values:
         starts = {looks.pose_of(n): looks.placed(n, {target: pose})[0] for n in names if n != still}
