@@ -15,6 +15,7 @@ COMMANDS = (
     "reproduce", "sweep", "pick", "gui", "animate", "record", "board", "plan", "unpack", "detect",
     "fit", "adapt", "locate", "project", "check", "track", "export", "study", "benchmark",
 )  # fmt: skip
+_OFTEN_SHORT = "adapt", "locate", "project", "check", "export"
 
 app = typer.Typer(
     help="Recalibrate a robot's cameras from one observation, with hierarchical PSOMs.",
@@ -36,11 +37,15 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in _OFTEN_SHORT:
+        from psom.core.kernel.jit import short_job
+
+        context.with_resource(short_job())
 
 
 for name in COMMANDS:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -81,6 +80,8 @@ def _thread_count() -> int:
     Asking it would start its threading layer, which fixes the start method of `multiprocessing`
     and kills parallel code in forked children. So it is asked only if the caller has started that.
     """
+    import numba
+
     try:
         numba.threading_layer()
     except ValueError:

@@ -20,6 +20,7 @@ _FEWEST_SEEDS = 48
 _SEEDS_PER_GAP = 3
 _SMOOTH_BEND = 0.25
 _LEAST_STRETCH = 0.3
+_ROUNDING = 1e-13
 
 
 class SeedGrid(NamedTuple):
@@ -99,32 +100,36 @@ def _thinned(axes: list[Floats], values: Floats, weights: Floats) -> tuple[list[
 def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: Survey) -> Shortcut:
     """An affine start and a residual below which a match has no rival, if the map cannot fold.
 
-    Let Q R be the map's affine fit. If the symmetric part of Q' J R^-1 has eigenvalues of at least
-    m > 0 at all seeds, the map is monotone and so one-to-one. With curvature k, the cost is then
-    convex around any match whose residual is well below m^2 / k.
+    Let Q R be the map's affine fit, with Q orthonormal. If the symmetric part of Q' J R^-1 has
+    eigenvalues of at least m > 0 at all seeds, the map is monotone and so one-to-one. With
+    curvature k, the cost is then convex around any match whose residual is well below m^2 / k.
     """
     grid, values = surveyed.grid, surveyed.values * weights
     ndim, centre, mean = len(grid.shape), grid.points.mean(axis=0), values.mean(axis=0)
-    slope = np.linalg.lstsq(grid.points - centre, values - mean)[0].T
-    if np.linalg.matrix_rank(slope) < ndim:
+    offsets = grid.points - centre  # On a grid, its columns are orthogonal.
+    slope = values.T @ offsets / np.vecdot(offsets.T, offsets.T)
+    directions, lengths, axes = np.linalg.svd(slope, full_matrices=False)
+    if not lengths[-1] > _ROUNDING * lengths[0]:
         return NO_SHORTCUT
-    directions, stretch = np.linalg.qr(slope)
-    unstretch = np.linalg.inv(stretch)
+    stretch, unstretch = lengths[:, None] * axes, axes.T / lengths
     jacobians = table.joined(grid.coordinates, inputs, slopes=True)
-    jacobians = jacobians * weights[:, None] * table.grid.box[:, 1] @ unstretch
+    jacobians = jacobians.reshape(-1, ndim) @ (table.grid.box[:, 1:] * unstretch)
+    jacobians = jacobians.reshape(len(values), -1, ndim) * weights[:, None]
     turned = directions.T @ jacobians
-    least = np.linalg.eigvalsh(turned + turned.transpose(0, 2, 1)).min() / 2
-    if least < _LEAST_STRETCH:
+    if (least := _least_eigenvalue(turned + turned.mT) / 2) < _LEAST_STRETCH:
         return NO_SHORTCUT
-    jacobians = jacobians.reshape(*grid.shape, -1)
-    points = (grid.points @ stretch.T).reshape(*grid.shape, ndim)
-    curvature = max(
-        np.max(
-            np.linalg.norm(np.diff(jacobians, axis=axis), axis=-1)
-            / np.linalg.norm(np.diff(points, axis=axis), axis=-1)
-        )
-        for axis in range(ndim)
-    )
+    jacobians, curvature = jacobians.reshape(*grid.shape, -1), 0.0
+    for axis, along in enumerate(grid.points.T.reshape(ndim, *grid.shape)):
+        changes = np.diff(jacobians, axis=axis)
+        squares = np.einsum("...i,...i", changes, changes) / np.diff(along, axis=axis) ** 2
+        curvature = max(curvature, math.sqrt(squares.max()) / math.hypot(*stretch[:, axis]))
     inverse = unstretch @ directions.T
     start = np.ascontiguousarray(np.column_stack([inverse * weights, centre - inverse @ mean]))
     return Shortcut(start, float(least**2 / (4 * max(curvature, 1e-300))))
+
+
+def _least_eigenvalue(symmetric: Floats) -> float:
+    """Of all matrices (n, k, k). Gershgorin's discs rule out most of them at little cost."""
+    diagonals = symmetric.diagonal(0, 1, 2)
+    lowest = 2 * diagonals - np.abs(symmetric) @ np.ones(diagonals.shape[1])
+    return float(np.linalg.eigvalsh(symmetric[(lowest <= diagonals.min()).any(axis=1)]).min())

@@ -18,6 +18,21 @@ with event.install_recorder("numba:compile") as compiling:
     print(double(21), "compiled" if compiling.buffer else "loaded")
 """
 
+SHORT_JOB = """
+import math, sys
+import numpy as np
+from psom.core.kernel.jit import entry_point, interpretable, short_job
+
+@entry_point
+@interpretable("values", us_per_value=1000)
+def root(values):
+    return math.sqrt(values[0])
+
+with short_job():
+    print(root(np.array([4.0])), "numba" in sys.modules)
+    print(root(np.full(int(sys.argv[1]), float(sys.argv[2]))), "numba" in sys.modules)
+"""
+
 CALLER = """
 import multiprocessing, numba, numpy as np
 from psom import PSOM, Lattice
@@ -39,11 +54,13 @@ child.join()
 """
 
 
-def run(folder, script, **variables):
+def run(folder, script, *arguments, **variables):
     path = folder / "script.py"
     if not path.exists():
         path.write_text(script)
-    return subprocess.check_output([sys.executable, path], env=os.environ | variables, text=True)
+    return subprocess.check_output(
+        [sys.executable, path, *arguments], env=os.environ | variables, text=True
+    )
 
 
 def test_a_damaged_cache_is_compiled_anew(tmp_path):
@@ -56,6 +73,16 @@ def test_a_damaged_cache_is_compiled_anew(tmp_path):
         path.write_bytes(path.read_bytes()[:kept_bytes])
         assert outcome() == ["42", "compiled"]
     assert outcome() == ["42", "loaded"]
+
+
+@pytest.mark.parametrize(
+    ("size", "value", "printed"),
+    [("9", "9", "3.0 False"), ("999", "9", "3.0 True"), ("1", "-1", "nan True")],
+)
+def test_a_short_job_starts_numba_only_for_much_work_or_where_python_raises(
+    tmp_path, size, value, printed
+):
+    assert run(tmp_path, SHORT_JOB, size, value).splitlines() == ["2.0 False", printed]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")

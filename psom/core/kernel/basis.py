@@ -5,7 +5,16 @@ The polynomials stay in product form, which keeps full precision at high degree.
 
 from psom.arrays import Floats
 from psom.core.kernel.jit import compiled
-from psom.core.kernel.lanes import LANES, Lanes, Rows, gather, load, put, splat, store, where
+from psom.core.kernel.lanes import (
+    Lanes,
+    Rows,
+    gather,
+    load,
+    load_column,
+    splat,
+    store,
+    where,
+)
 from psom.core.kernel.layout import Grid, Stencil
 
 
@@ -13,9 +22,7 @@ from psom.core.kernel.layout import Grid, Stencil
 def read_point(grid: Grid, rows: Floats, block: int, column: int, stencil: Stencil) -> None:
     """Scale the coordinates at `rows[block:, column:]` into the stencil's point."""
     for axis in range(len(grid.shape)):
-        for lane in range(LANES):
-            put(stencil.point, axis, lane, rows[min(block + lane, len(rows) - 1), column + axis])
-        offset = load(stencil.point, axis) - grid.box[axis, 0]
+        offset = load_column(rows, block, column + axis) - grid.box[axis, 0]
         store(stencil.point, axis, offset / grid.box[axis, 1])
 
 

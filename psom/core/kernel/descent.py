@@ -6,7 +6,7 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.core.kernel.basis import place
-from psom.core.kernel.jit import ONE, YES, compiled
+from psom.core.kernel.jit import compiled
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -79,11 +79,11 @@ def _linearise(grid: Grid, table: Floats, inputs: Inputs, stencil: Stencil, work
     """Fill `work.tangent` at the stencil's point, and return the cost there."""
     pitch, cost = len(grid.shape) + 1, splat(0.0)
     place(grid, stencil)
-    count = LANES * ONE
+    count = LANES
     for index in range(len(inputs.variables)):
         values = after(work.values, inputs.variables[index, BEGIN] * pitch)
-        strides = ONE, pitch * count, count
-        contract(grid, table, inputs.variables[index], stencil, count, YES, values, strides)
+        strides = 1, pitch * count, count
+        contract(grid, table, inputs.variables[index], stencil, count, True, values, strides)
     for index in range(len(inputs.weights)):
         target, values = load(work.target, index), after(work.values, index * pitch)
         weight = where(target <= np.inf, inputs.weights[index], 0.0)

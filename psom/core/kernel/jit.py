@@ -1,11 +1,15 @@
-"""How the kernel's functions are compiled and cached.
+"""How kernels are run: compiled and cached, or for a short job as the plain Python that they are.
 
-Numba is imported only when it is needed, as that is a fifth of a short command that never runs it.
+Numba is imported only when a kernel needs it. Starting it is half of a short command, and compiling
+takes seconds.
 """
 
+import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,24 +19,42 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Callers own all memory, so reference counts, which threads would fight over, are switched off.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SHORT_JOB_US = 250_000.0  # half of what it takes to start numba and load its cache
 
-# Numba would compile a function anew for each literal that it is called with.
-YES, NO = cast(bool, np.True_), cast(bool, np.False_)
-ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
+_callees: set[Callable[..., Any]] = set()
+_python_costs: dict[Callable[..., Any], tuple[int, float]] = {}
+_python_us_left = 0.0
 
 
 def compiled(function: Function) -> Function:
-    """Compile a function into the compiled functions that call it."""
-    from numba import njit
+    """Let kernels call a function, which is then compiled into them. Python calls it as it is."""
+    _callees.add(function)
+    return function
 
-    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+def interpretable(argument: str, us_per_value: float) -> Callable[[Function], Function]:
+    """Let a `short_job` run an entry point as Python. It must not change its inputs.
+
+    That takes about so long for each value in this argument. The time is estimated and not
+    measured, so that a job always runs the same way, and gives the same last digits.
+    """
+
+    def declare(function: Function) -> Function:
+        _python_costs[function] = function.__code__.co_varnames.index(argument), us_per_value
+        return function
+
+    return declare
 
 
-def inlined(function: Function) -> Function:
-    """As `compiled`, for a large function with one caller, so that LLVM works through it once."""
-    from numba import njit
-
-    return njit(inline="always", **_OPTIONS)(function)
+@contextmanager
+def short_job() -> Iterator[None]:
+    """Interpret kernels until that would take too long. It suits a process that ends soon."""
+    global _python_us_left
+    _python_us_left = _SHORT_JOB_US
+    try:
+        yield
+    finally:
+        _python_us_left = 0.0
 
 
 def entry_point(function: Function) -> Function:
@@ -45,6 +67,10 @@ def entry_point(function: Function) -> Function:
 
     def call(*arguments: Any) -> Any:
         nonlocal dispatcher, machine_code  # The machine code lives as long as its dispatcher.
+        if _python_us_left and _charged(function, arguments):
+            # Python's `math` raises where machine code gives NaN, so such a call is compiled.
+            with np.errstate(all="ignore"), suppress(ArithmeticError, ValueError):
+                return function(*arguments)
         if machine_code is None:
             from numba import config
             from numba.core.compiler_lock import global_compiler_lock
@@ -61,13 +87,23 @@ def entry_point(function: Function) -> Function:
     return cast(Function, call)
 
 
+def _charged(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+    """Take a call's time off the short job's. False if too little is left, which ends that job."""
+    global _python_us_left
+    index, us_per_value = _python_costs.get(function, (0, math.inf))
+    cost_us = us_per_value * (1 + getattr(arguments[index], "size", 0))
+    _python_us_left = max(_python_us_left - cost_us, 0.0)
+    return _python_us_left > 0
+
+
 def _dispatcher(function: Function, signature: tuple[Any, ...]) -> Any:
     """One that has the signature loaded from numba's cache, or else compiles it."""
     from numba import njit
     from numba.core.errors import NumbaError
 
+    import_module("psom.core.kernel.lowering")
     # Numba watches only the function's own file; the name makes an edit to any callee count.
-    files = {*Path(__file__).parent.glob("*.py"), *_source_files(function)}
+    files = {*Path(__file__).parent.glob("*.py"), *_taught(function)}
     sources = b"".join(path.read_bytes() for path in sorted(files))
     function.__qualname__ = f"{function.__name__}_{zlib.crc32(sources):08x}"
     try:
@@ -85,12 +121,14 @@ def _dispatcher(function: Function, signature: tuple[Any, ...]) -> Any:
 
 
 @cache
-def _source_files(function: Callable[..., Any]) -> frozenset[Path]:
-    """Those of a function, and of all the compiled functions that it calls."""
-    from numba.extending import is_jitted
+def _taught(function: Callable[..., Any]) -> frozenset[Path]:
+    """Teach numba a function and all that it calls. Returns their source files."""
+    from numba.extending import register_jitable
 
-    named: list[Any] = [function.__globals__.get(name) for name in function.__code__.co_names]
-    callees = (_source_files(each.py_func) for each in named if is_jitted(each))
+    if function in _callees:
+        register_jitable(forceinline=True, **_OPTIONS)(function)
+    named = [function.__globals__.get(name) for name in function.__code__.co_names]
+    callees = (_taught(each) for each in named if callable(each) and each in _callees)
     return frozenset([Path(function.__code__.co_filename)]).union(*callees)
 
 

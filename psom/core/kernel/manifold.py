@@ -6,7 +6,7 @@ or, `across`, many components of one query, whichever wastes fewer of them.
 
 from psom.arrays import Floats, Integers
 from psom.core.kernel.basis import place, read_point
-from psom.core.kernel.jit import NO, ONE, YES, ZERO, compiled, entry_point
+from psom.core.kernel.jit import compiled, entry_point, interpretable
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -105,13 +105,13 @@ def contract(
     cost_across = -(-size // LANES) * work + slots * size * (per_component > 1)
     if not grid.local and cost_along <= cost_across * count_lanes(load(stencil.busy, 0) > 0.0):
         for index in range(size):
-            _contract(grid, skip(weights, index), pitch, stencil, count, slopes, NO)
+            _contract(grid, skip(weights, index), pitch, stencil, count, slopes, False)
             _copy(stencil.sums, slots, count, skip(out, index * per_component), per_slot, per_query)
         return
     for lane in range(count):
         corner = skip(weights, int(get(stencil.corner, 0, lane)) * pitch)
         for index in range(0, size if get(stencil.busy, 0, lane) else 0, LANES):
-            _contract(grid, skip(corner, index), pitch, stencil, lane, slopes, YES)
+            _contract(grid, skip(corner, index), pitch, stencil, lane, slopes, True)
             to = skip(out, lane * per_query + index * per_component)
             _copy(stencil.sums, slots, min(LANES, size - index), to, per_slot, per_component)
 
@@ -135,14 +135,15 @@ def write_values(
     for index in range(len(wanted)):
         size = wanted[index, SIZE]
         block = as_rows(out, (total * wanted[index, BEGIN] + query * size) * slots)
-        strides = size * slots, slots, ONE
+        strides = size * slots, slots, 1
         if slopes:  # Two copies, so that plain values pay nothing for derivatives.
-            contract(grid, table, wanted[index], stencil, count, YES, block, strides)
+            contract(grid, table, wanted[index], stencil, count, True, block, strides)
         else:
-            contract(grid, table, wanted[index], stencil, count, NO, block, strides)
+            contract(grid, table, wanted[index], stencil, count, False, block, strides)
 
 
 @entry_point
+@interpretable("out", us_per_value=15)
 def evaluate(
     grid: Grid,
     table: Floats,
@@ -163,5 +164,5 @@ def evaluate(
     stencil, _ = take_stencil(grid, memory)
     for block in range(0, len(coordinates), LANES):
         count = min(LANES, len(coordinates) - block)
-        read_point(grid, coordinates, block, ZERO, stencil)
+        read_point(grid, coordinates, block, 0, stencil)
         write_values(grid, table, wanted, stencil, out, first + block, count, total, slopes)

@@ -12,7 +12,7 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.core.kernel.basis import read_point
 from psom.core.kernel.descent import Descent, Inputs, descend, descent_rows, take_descent
-from psom.core.kernel.jit import NO, compiled, entry_point, inlined
+from psom.core.kernel.jit import compiled, entry_point, interpretable
 from psom.core.kernel.lanes import LANES, Rows, after, any_lane, get, load, put, splat, store, where
 from psom.core.kernel.layout import Grid, Stencil, take_stencil
 from psom.core.kernel.manifold import write_values
@@ -59,6 +59,7 @@ def search_rows(seeds: Seeds) -> int:
 
 
 @entry_point
+@interpretable("queries", us_per_value=300)
 def complete(
     problem: Problem,
     queries: Floats,
@@ -93,10 +94,10 @@ def complete(
             finish(grid, inputs, found, first + block + lane, doubted, stencil.point, lane)
         if len(wanted):
             query, total = first + block, len(found.residual)
-            write_values(grid, problem.table, wanted, stencil, out, query, count, total, NO)
+            write_values(grid, problem.table, wanted, stencil, out, query, count, total, False)
 
 
-@inlined
+@compiled
 def _search(
     problem: Problem,
     queries: Floats,

@@ -10,7 +10,7 @@ import numpy as np
 
 from psom.arrays import Floats, Integers
 from psom.core.kernel.descent import Descent
-from psom.core.kernel.jit import compiled, entry_point
+from psom.core.kernel.jit import compiled, entry_point, interpretable
 from psom.core.kernel.lanes import (
     LANES,
     Rows,
@@ -40,6 +40,7 @@ class Seeds(NamedTuple):
 
 
 @entry_point
+@interpretable("values", us_per_value=15)
 def pack(
     values: Floats, points: Floats, weights: Floats, shape: Integers, packed: Floats
 ) -> tuple[float, bool]:

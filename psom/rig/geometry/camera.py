@@ -5,9 +5,8 @@ top-left pixel. `projection` has the formulas.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +15,14 @@ from psom.arrays import Floats
 from psom.core.kernel.jit import entry_point
 from psom.rig.geometry.lens_models import BROWN, FISHEYE, OPTICS_SIZE, LensModel
 from psom.rig.geometry.poses import Pose, unit
+from psom.rig.geometry.projection import project_into
 
 _LEAST_ZOOM = 0.02
 _MOST_LOG = 20.0  # of a gain; a fit to nonsense could overflow
 _UNDISTORT_STEPS = 8
 _WIDEST_DEG = 89.0
 _AT_REST = Pose.shift(np.zeros((1, 3)))
+_project = entry_point(project_into)
 
 
 class Lens(NamedTuple):
@@ -132,7 +133,7 @@ class Optics(NamedTuple):
         """
         shape = len(world2cam), points_mm.shape[-2], self.size
         readings, jacobian = np.empty(shape), np.zeros((*shape, width))
-        _kernel()(
+        _project(
             self.packed,
             np.ascontiguousarray(world2cam.rotation, dtype=np.float64),
             np.ascontiguousarray(world2cam.translation_mm, dtype=np.float64),
@@ -204,11 +205,3 @@ def widest_radius(lens: Lens) -> float:
 def _on_unit_plane(ideal: Floats) -> Floats:
     flat = ideal.reshape(-1, 2)
     return np.column_stack([flat, np.ones(len(flat))])
-
-
-@cache
-def _kernel() -> Callable[..., None]:
-    """It needs numba, whose import would be a fifth of a command that only passes a lens on."""
-    from psom.rig.geometry.projection import project_into
-
-    return entry_point(project_into)

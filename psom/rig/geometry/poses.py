@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import entry_point
+from psom.core.kernel.jit import entry_point, interpretable
 
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)
 _EYE = np.eye(3)
@@ -106,6 +106,7 @@ def exp(rotation_vector: Floats) -> Floats:
 
 
 @entry_point
+@interpretable("vectors", us_per_value=5)
 def _exp(vectors: Floats, rotations: Floats) -> None:
     for n in range(len(vectors)):
         half = math.sqrt(vectors[n, 0] ** 2 + vectors[n, 1] ** 2 + vectors[n, 2] ** 2 + 1e-300) / 2

@@ -11,7 +11,7 @@ where g = (1 + k1 r² + k2 r⁴ + k3 r⁶) / (1 + k4 r² + k5 r⁴ + k6 r⁶) fo
 from typing import Any
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import compiled
+from psom.core.kernel.jit import compiled, interpretable
 from psom.core.kernel.lanes import sqrt
 from psom.core.kernel.trigonometry import atan
 from psom.rig.geometry.lens_models import LENS_SIZE, OPTICS_SIZE
@@ -63,6 +63,8 @@ def per_optics_at(optics: Floats, axis: int, x: Any, y: Any, centred: Any, facto
     return zoom, zero, zero + 1.0, zero, radial, k2, mixed, square, k2 * s
 
 
+@compiled
+@interpretable("readings", us_per_value=12)
 def project_into(
     optics: Floats,
     rotation: Floats,

@@ -5,12 +5,12 @@ The result stays in lanes, (blocks, FLANGE_ROWS, LANES), as the other kernels re
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import compiled, entry_point
+from psom.core.kernel.jit import compiled, entry_point, interpretable
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -20,13 +20,14 @@ from psom.core.kernel.lanes import (
     any_lane,
     as_rows,
     load,
+    load_column,
     splat,
     store,
     where,
 )
 from psom.core.kernel.trigonometry import sin_cos
 from psom.errors import InputError
-from psom.rig.locating.layout import Records, polynomial, powers_at, uncorrected_variance
+from psom.rig.locating.layout import Records, polynomial, powers_at
 from psom.rig.locating.vectors import (
     Matrix,
     Vector,
@@ -36,6 +37,7 @@ from psom.rig.locating.vectors import (
     dot,
     either,
     is_finite,
+    load_columns,
     load_vector,
     matrix,
     minus,
@@ -47,6 +49,7 @@ from psom.rig.locating.vectors import (
     vector,
     zeros,
 )
+from psom.rig.model.correction import uncorrected_variance
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.rig_model import RigModel
 
@@ -54,7 +57,7 @@ from psom.rig.model.rig_model import RigModel
 TRANSLATION, KEPT_SHARE, SHIFT_VARIANCE, TURN_VARIANCE, FLANGE_ROWS = 9, 12, 13, 14, 15
 
 # The polynomials: the twist without joints, and its smooth part alone.
-_TURN, _SHIFT, _SMOOTH_TURN, _SMOOTH_SHIFT = cast(list[int], np.arange(4))  # no literals; see `jit`
+_TURN, _SHIFT, _SMOOTH_TURN, _SMOOTH_SHIFT = range(4)
 # A link of the chain, and its learned error as a twist.
 _LINK = np.dtype(
     [
@@ -76,7 +79,7 @@ def flange_function(model: RigModel, mount: Records) -> Callable[[Floats, Floats
     robot, coefficients = model.robot, model.values[ROBOT_ERROR]
     twists = robot.power_basis @ np.array([coefficients, robot.without_links(coefficients)]).T
     polynomials = twists.reshape(-1, 2, 3, 2).transpose(3, 1, 0, 2).reshape(4, -1, 3).copy()
-    links = np.zeros(robot.link_count, _LINK)
+    links = np.zeros(robot.link_count, (np.record, _LINK))
     if robot.chain is not None:
         links["rotation"], links["translation"], links["coupling"][1:] = robot.chain
         errors = coefficients[-6 * len(links) :].reshape(-1, 2, 3)
@@ -166,6 +169,7 @@ def _left_variance(sizes: Floats, with_joints: Mask, share: Lanes, beyond_mm2: L
 
 
 @entry_point
+@interpretable("out", us_per_value=5)
 def _real_flanges(
     mounts: Records,
     polynomials: Floats,
@@ -179,11 +183,10 @@ def _real_flanges(
     mount: Any = mounts[0]
     scratch, has_joints = aligned_rows(memory), len(links) == joints_deg.shape[1] + 1
     for first in range(0, len(position_mm), LANES):
-        read_block(quaternion, first, scratch)
-        xyzw = after(scratch, quaternion.shape[1] - 4)
-        rotation = _rotation(load_vector(xyzw), load(xyzw, 3))
-        read_block(position_mm, first, scratch)
-        anchor = plus(load_vector(scratch), product(rotation, vector(mount.anchor)))
+        w = quaternion.shape[1] - 1
+        axis = load_columns(quaternion, first, w - 3)
+        rotation = _rotation(axis, load_column(quaternion, first, w))
+        anchor = plus(load_columns(position_mm, first, 0), product(rotation, vector(mount.anchor)))
 
         share, beyond_mm2 = powers_at(mount, anchor, scratch)
         usual = matrix(mount.usual)
@@ -210,8 +213,8 @@ def _real_flanges(
         half_turn = times(0.5 + dot(turn, turn) * (1 / 24), turn)
         rotation = _composed(_rotation(half_turn, splat(1.0)), rotation)
         rows = as_rows(out, first * FLANGE_ROWS)
-        for axis in range(3):
-            store_vector(after(rows, 3 * axis), rotation[axis])
+        for row in range(3):
+            store_vector(after(rows, 3 * row), rotation[row])
         origin = minus(plus(anchor, shift), product(rotation, vector(mount.anchor)))
         store_vector(after(rows, TRANSLATION), origin)
         store(rows, KEPT_SHARE, share)

@@ -23,12 +23,12 @@ from psom.rig.locating.vectors import (
     vector,
     zeros,
 )
-from psom.rig.model import correction
+from psom.rig.model.correction import held, kept_share, saturated, uncorrected_variance
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor
 
-Records = np.typing.NDArray[np.void]
+Records = np.typing.NDArray[np.record]
 
 MOUNT = np.dtype(
     [
@@ -49,9 +49,9 @@ MOUNT = np.dtype(
         ("turn_size", float, (2, 2)),
         ("may_be_mirrored", float),  # 1 or 0; see `Mount`
         ("settled_mm2", float),
-        # The box in which the target was seen, along the same axes; see `uncertainty.as_seen`.
-        ("seen_middle", float, 3),
-        ("seen_units_per_mm", float, 3),
+        # The projective map that takes the region where the target was seen to the cube from -1 to
+        # 1, and a table over that; see `uncertainty.as_seen`.
+        ("to_seen", float, (4, 4)),
         ("tabled_readings", float),
         ("tabled_on_plane", int),
         ("cameras_over_noise", float, (3, 3, 3)),
@@ -85,10 +85,6 @@ SENSOR = np.dtype(
     ]
 )
 
-_held, _kept_share = compiled(correction.held), compiled(correction.kept_share)
-_saturated = compiled(correction.saturated)
-uncorrected_variance = compiled(correction.uncorrected_variance)
-
 
 class Packed(NamedTuple):
     """The first arguments of the kernels.
@@ -109,7 +105,7 @@ class Packed(NamedTuple):
 def packed(model: RigModel, on_wrist: bool) -> Packed:
     """Without what depends on the calibration's accuracy: weights, limits and shares."""
     names, robot, sizes = model.names_on(on_wrist), model.robot, model.correction_sizes
-    mounts, box = np.zeros(1, MOUNT), robot.terms.box
+    mounts, box = np.zeros(1, (np.record, MOUNT)), robot.terms.box
     mount = mounts[0]
     mount["middle"], mount["axes"], mount["reach"] = box.middle_mm, box.axes, box.reach_mm
     mount["units_per_mm"], mount["fade_mm"] = box.units_per_mm, box.fade_mm
@@ -123,7 +119,7 @@ def packed(model: RigModel, on_wrist: bool) -> Packed:
     polynomials = np.zeros((1 + len(names) * bool(sizes.image), len(as_powers), 3))
     polynomials[0] = robot.power_basis[:-3, 3:] @ model.values[ROBOT_ERROR]
     mount["shifts"] = polynomials[0].any()
-    sensors, columns, units = np.zeros(len(names), SENSOR), list[int](), list[float]()
+    sensors, columns, units = np.zeros(len(names), (np.record, SENSOR)), list[int](), list[float]()
     for index, name in enumerate(names):
         own_columns, own_units = _pack_sensor(model, name, sensors[index])
         sensors[index]["first_parameter"] = len(columns)
@@ -175,12 +171,12 @@ def powers_at(mount: Any, position: Vector, out: Rows) -> tuple[Lanes, Lanes]:
     """The faded powers of a position, as `CorrectionTerms` has them. Returns its `fading`."""
     along = product(matrix(mount.axes), minus(position, vector(mount.middle)))
     reach, per_mm = mount.reach, mount.units_per_mm
-    held = _held(along[0], reach[0]), _held(along[1], reach[1]), _held(along[2], reach[2])
-    beyond_mm2 = dot(minus(along, held), minus(along, held))
-    x, y, z = held[0] * per_mm[0], held[1] * per_mm[1], held[2] * per_mm[2]
+    near = held(along[0], reach[0]), held(along[1], reach[1]), held(along[2], reach[2])
+    beyond_mm2 = dot(minus(along, near), minus(along, near))
+    x, y, z = near[0] * per_mm[0], near[1] * per_mm[1], near[2] * per_mm[2]
     if mount.saturating:
-        x, y, z = _saturated(x), _saturated(y), _saturated(z)
-    share, row = _kept_share(beyond_mm2, mount.fade_mm), 0
+        x, y, z = saturated(x), saturated(y), saturated(z)
+    share, row = kept_share(beyond_mm2, mount.fade_mm), 0
     of_x = share
     for i in range(mount.degree + 1):
         of_xy = of_x

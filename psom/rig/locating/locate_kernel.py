@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from psom.arrays import Floats, Integers
-from psom.core.kernel.jit import NO, YES, ZERO, compiled, entry_point
+from psom.core.kernel.jit import compiled, entry_point, interpretable
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -40,7 +40,6 @@ from psom.rig.locating.layout import (
     polynomial,
     powers_at,
     shift_variance,
-    uncorrected_variance,
 )
 from psom.rig.locating.psom_kernel import EXPECTED, JOINTS, RESIDUAL, Codes, mapped_inside
 from psom.rig.locating.statuses import DISAGREE, MISSING, NO_SOLUTION, UNCERTAIN, largest_residual
@@ -76,6 +75,7 @@ from psom.rig.locating.vectors import (
     write_block,
     zeros,
 )
+from psom.rig.model.correction import uncorrected_variance
 from psom.rig.solver.uncertainty import ROUND_ERROR
 
 # An output of so few columns gets the position alone; or, for `Mount`, the squared mean errors from
@@ -88,8 +88,6 @@ _FISHEYE_START_RAD = 1.5
 # A sensor's rows of scratch: its ray, its image error, and for each reading an equation. That is a
 # vector, a value and a weight, where the weight is zero for a blank.
 _RAY, _IMAGE_ERROR, _EQUATIONS, _VALUE, _WEIGHT, _EQUATION_ROWS, _SENSOR_ROWS = 0, 2, 5, 3, 4, 5, 20
-
-_largest_residual = compiled(largest_residual)
 
 
 def scratch_size(model: Packed, joints: int, width: int) -> int:
@@ -151,7 +149,7 @@ def _store_equations(
         axes = (gain, zero, zero), (zero, gain, zero), (zero, zero, gain)
         for axis in range(3):
             _store_equation(sensor, axis, axes[axis], read[axis], known, out)
-        return where(known, 3.0, zero), NO
+        return where(known, 3.0, zero), False
     given = is_finite(read[0]), is_finite(read[1])
     count, blank = where(given[0], 1.0, zero) + where(given[1], 1.0, zero), (zero, zero)
     halved = any_lane((count > 0.5) & (count < 1.5))
@@ -287,6 +285,7 @@ def _variances(
 
 
 @entry_point
+@interpretable("readings", us_per_value=80)
 def locate_rows(
     mounts: Records,
     sensors: Records,
@@ -330,7 +329,7 @@ def locate_rows(
         at, shift, fading = vector(sensors[0].pivot), zeros(), (splat(1.0), splat(0.0))
         for index in range(len(sensors)):
             store_vector(after(state, _SENSOR_ROWS * index + _IMAGE_ERROR), zeros())
-        step, unsettled_equations = 0, YES
+        step, unsettled_equations = 0, True
         while True:
             near = plus(at, shift)
             if unsettled_equations:
@@ -357,7 +356,7 @@ def locate_rows(
             at = either(moving, position, at)
             if not mount.on_wrist:
                 fading = powers_at(mount, at, powers)
-                shift = polynomial(polynomials, ZERO, powers) if mount.shifts else shift
+                shift = polynomial(polynomials, 0, powers) if mount.shifts else shift
                 for index in range(len(polynomials) - 1):
                     error = polynomial(polynomials, 1 + index, powers)
                     store_vector(after(state, _SENSOR_ROWS * index + _IMAGE_ERROR), error)
@@ -388,7 +387,8 @@ def locate_rows(
         noise_mm2 = to_mean * trace(noise)
         cameras_mm2 = over_noise * noise_mm2
         if exactly:
-            exact = cameras_variance(half_covariance, spare, ZERO, len(half_covariance))
+            by_axis = noise[0][0], noise[1][1], noise[2][2]
+            exact = cameras_variance(half_covariance, spare, 0, len(half_covariance), by_axis)
             cameras_mm2 = where(tabled, cameras_mm2, to_mean * exact)
         if out.shape[1] == VARIANCES_ONLY:
             store(results, 0, where(solved, noise_mm2, np.nan))
@@ -404,7 +404,7 @@ def locate_rows(
         # share shows only against a plane.
         unsure = (total_mm2 if on_plane else own_mm2) / (noise_mm2 * mount.usual_over_noise)
         judged = where(solved, squares / larger(unsure, 1.0), np.inf)
-        largest_px = _largest_residual(mount.noise_px, freedom)
+        largest_px = largest_residual(mount.noise_px, freedom)
         agree = (freedom < 0.5) | (judged <= largest_px * largest_px)
 
         certain = expected_mm <= mount.largest_error_mm

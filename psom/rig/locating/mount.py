@@ -12,6 +12,7 @@ from psom.arrays import Floats, Integers
 from psom.core.kernel.lanes import LANES
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import unit
+from psom.rig.geometry.workspace import bounds_of
 from psom.rig.locating import locate_kernel, project_kernel
 from psom.rig.locating.flange_kernel import FLANGE_ROWS, KEPT_SHARE, flange_function
 from psom.rig.locating.layout import packed
@@ -33,7 +34,7 @@ LIKE = "like"
 _EXTRAPOLATING = 1.5
 # Times the largest at the probes, which are a sample and seldom lie in the corners.
 _COVERED = 1.5
-_MARGIN = 1.1  # Noise alone carries points on the seen box's faces outside.
+_MARGIN = 1.1  # Noise alone carries points on the seen region's faces outside.
 _THINNEST = 0.01  # of its length: what counts as on a plane
 _GRID = np.array(list(product((-1.0, 0.0, 1.0), repeat=3)))
 _TO_POWERS = np.linalg.inv(np.prod(_GRID[:, None] ** (1 - _GRID), axis=-1))  # highest first
@@ -79,7 +80,7 @@ class Mount:
         )
         mount["accepted"] = DOUBTED if calibration.doubts else OK
         self._set_weights_and_tolerances(accuracy)
-        self._set_expected_errors(accuracy.expected_mm, probes_mm, box)
+        self._set_expected_errors(accuracy.expected_mm, probes_mm)
 
     @staticmethod
     def of(calibration: Calibration, on_wrist: bool) -> "Mount":
@@ -128,14 +129,15 @@ class Mount:
         mm_per_px = accuracy.expected_mm / accuracy.noise_px
         mount["settled_mm2"] = _settled_mm(self.model, mm_per_px) ** 2
 
-    def _set_expected_errors(self, expected_mm: float, probes_mm: Floats, seen: Box) -> None:
-        """From one run of the kernel, at a grid across the seen box and at the probes."""
-        box = seen._replace(half_mm=_MARGIN * seen.half_mm)
-        variances = self._variances(np.vstack([box.positions(_GRID), probes_mm]))
+    def _set_expected_errors(self, expected_mm: float, probes_mm: Floats) -> None:
+        """From one run of the kernel, at a grid across the seen region and at the probes."""
+        self.packed.mount[0]["to_seen"] = to_seen = _to_seen(self.model, self.on_wrist)
+        nodes_mm = _mapped(np.asarray(np.linalg.inv(to_seen)), _GRID * [1, 1, not len(self.plane)])
+        variances = self._variances(np.vstack([nodes_mm, probes_mm]))
         at_probes = variances[:, len(_GRID) :]
         at_probes = at_probes[:, at_probes[0] > 0] if (at_probes[0] > 0).any() else np.ones((2, 1))
         self._match(expected_mm, *at_probes)
-        self._tabulate(box, probes_mm, variances[1] / variances[0])
+        self._tabulate(_mapped(to_seen, probes_mm), variances[1] / variances[0])
 
     def _variances(self, points_mm: Floats) -> Floats:
         """(2, points): the squared mean error from the noise, and from the cameras uncorrected.
@@ -176,18 +178,42 @@ class Mount:
         mount["largest_noise_mm"] = largest_mm = largest_error_mm(usual_mm, noise_mm2.max() ** 0.5)
         mount["largest_error_mm"] = _EXTRAPOLATING * largest_mm
 
-    def _tabulate(self, box: Box, probes_mm: Floats, ratios: Floats) -> None:
+    def _tabulate(self, unit_probes: Floats, ratios: Floats) -> None:
         """For `uncertainty.as_seen`, from the cameras' share at _GRID and then at the probes."""
         mount, (at_nodes, at_probes) = self.packed.mount[0], np.split(ratios, [len(_GRID)])
-        per_mm = 1 / np.maximum(box.half_mm, _THINNEST * box.half_mm.max() + 1e-9)
-        mount["seen_middle"], mount["seen_units_per_mm"] = box.middle_mm, per_mm
         mount["cameras_over_noise"] = terms = (_TO_POWERS @ np.sqrt(at_nodes)).reshape(3, 3, 3)
-        unit = (probes_mm - box.middle_mm) @ box.axes.T * per_mm
-        x, y, z = unit.T[..., None] ** [2, 1, 0]
+        x, y, z = unit_probes.T[..., None] ** [2, 1, 0]
         tabled = np.einsum("ijk,ni,nj,nk->n", terms, x, y, z) ** 2
         if np.abs(np.sqrt((1 + tabled) / (1 + at_probes)) - 1).max() < _FAITHFUL:
             mount["tabled_readings"] = sum(self.sizes.values())
             mount["tabled_on_plane"] = self._on_a_plane
+
+
+def _to_seen(model: RigModel, on_wrist: bool) -> Floats:
+    """(4, 4): the projective map from where the target was seen to the cube from -1 to 1.
+
+    That region is a box. For a wrist camera it is a frustum, as the target comes so near that the
+    corners of a box would lie far outside the image.
+    """
+    seen, name = model.coverage[on_wrist], model.names_on(on_wrist)[0]
+    to_region = np.eye(4)
+    if on_wrist and name in model.cameras and len(model.wrist) == 1:
+        mount2cam = model.mount2cam(name)
+        to_region[:3, :3], to_region[:3, 3] = mount2cam.rotation, mount2cam.translation_mm
+        to_region = to_region[[0, 1, 3, 2]]  # to x / z, y / z and 1 / z
+        low, high = bounds_of(_mapped(to_region, seen.all_mm))
+        middle, half = (low + high) / 2, _MARGIN * (high - low) / 2 + 1e-12
+    else:
+        to_region[:3, :3], half = seen.box.axes, _MARGIN * seen.box.half_mm
+        middle = seen.box.axes @ seen.box.middle_mm
+        half = np.maximum(half, _THINNEST * half.max() + 1e-9)
+    to_region[:3] = (to_region[:3] - middle[:, None] * to_region[3]) / half[:, None]
+    return to_region
+
+
+def _mapped(projective: Floats, points: Floats) -> Floats:
+    homogeneous = points @ projective[:, :3].T + projective[:, 3]
+    return homogeneous[:, :3] / homogeneous[:, 3:]
 
 
 def _any_below(centres_mm: Floats, plane: Box) -> bool:

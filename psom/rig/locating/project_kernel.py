@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import ZERO, compiled, entry_point
+from psom.core.kernel.jit import compiled, entry_point, interpretable
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -28,7 +28,6 @@ from psom.rig.locating.layout import (
     polynomial,
     powers_at,
     shift_variance,
-    uncorrected_variance,
 )
 from psom.rig.locating.psom_kernel import Codes
 from psom.rig.locating.statuses import MISSING, NO_SOLUTION, UNCERTAIN
@@ -55,6 +54,7 @@ from psom.rig.locating.vectors import (
     times,
     vector,
 )
+from psom.rig.model.correction import uncorrected_variance
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.uncertainty import ROUND_ERROR
 
@@ -82,7 +82,7 @@ def _on_holder(target: Floats, point: Vector, powers: Rows) -> Vector:
     store(powers, 0, splat(1.0))
     store_vector(after(powers, 1), point)
     store_vector(after(powers, 4), (x * x, y * y, x * y))
-    return polynomial(target, ZERO, powers)
+    return polynomial(target, 0, powers)
 
 
 @compiled
@@ -123,13 +123,13 @@ def _variance_mm2(
     for axis in range(3):
         faded = uncorrected_variance(sensor.image_error_size[axis], fading[0], fading[1])
         faded_mm2 += faded * dot(gains[axis], gains[axis])
-    first = sensor.first_parameter
-    return cameras_variance(
-        half_covariance, sensitivities, first, first + sensor.parameters
-    ), faded_mm2
+    first, by_axis = sensor.first_parameter, (per_u * per_u, per_v * per_v, per_depth)
+    end = first + sensor.parameters
+    return cameras_variance(half_covariance, sensitivities, first, end, by_axis), faded_mm2
 
 
 @entry_point
+@interpretable("points_mm", us_per_value=40)
 def project_rows(
     mounts: Records,
     sensors: Any,
@@ -144,8 +144,8 @@ def project_rows(
 ) -> None:
     """`out` (rows, sensors, 2 or 3) gets the readings. With `flanges`, the points are the target's.
 
-    Outside the box where the target was seen, a row is judged by the least certain camera that has
-    it in its image, or if none has, of all.
+    Outside the region where the target was seen, a row is judged by the least certain camera that
+    has it in its image, or if none has, of all.
     """
     mount: Any = mounts[0]
     readings = aligned_rows(memory)
@@ -165,7 +165,7 @@ def project_rows(
             recorded = (share > _ALL_KEPT) & as_seen(mount, real)[0]
         else:
             fading = powers_at(mount, point, powers)
-            real = plus(point, polynomial(polynomials, ZERO, powers)) if mount.shifts else point
+            real = plus(point, polynomial(polynomials, 0, powers)) if mount.shifts else point
             share = fading[0]
             shared_mm2 = shift_variance(mount, point, fading)
             recorded = as_seen(mount, point)[0]

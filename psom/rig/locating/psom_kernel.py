@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import NO, YES, compiled, entry_point
+from psom.core.kernel.jit import compiled, entry_point, interpretable
 from psom.core.kernel.lanes import (
     LANES,
     Lanes,
@@ -145,11 +145,12 @@ def mapped_inside(model: Floats, position_mm: Rows, point: Rows, out: Rows) -> M
     """
     at = _affine(model, HEAD, position_mm, 3, 1, point)
     x, y, z = load_vector(point)
-    _polynomial(model, at, x, y, z, out, NO)
+    _polynomial(model, at, x, y, z, out, False)
     return _within_reach(model, x, y, z)
 
 
 @entry_point
+@interpretable("readings", us_per_value=100)
 def locate_rows(
     model: Floats, readings: Floats, out: Floats, codes: Codes, memory: Floats
 ) -> tuple[int, float]:
@@ -167,10 +168,10 @@ def locate_rows(
     for first in range(0, len(readings), LANES):
         count = read_block(readings, first, seen)
         at = _affine(model, HEAD + size, seen, size, 1, point)
-        start = _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), point, NO)
+        start = _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), point, False)
         x, y, z = load_vector(point)
         for _ in range(_MOST_STEPS):
-            at = _polynomial(model, start, x, y, z, values, YES)
+            at = _polynomial(model, start, x, y, z, values, True)
             normal = zeros(), zeros(), (splat(0.0), splat(0.0), splat(model[FLAT]))
             pull, cost = zeros(), splat(0.0)
             for index in range(size):
@@ -185,7 +186,7 @@ def locate_rows(
             inside, moving = _within_reach(model, x, y, z), dot(step, step) > _LAST_STEP**2
             if not any_lane(moving & inside):
                 break
-        at, variance = _polynomial(model, at, x, y, z, position, YES), splat(0.0)
+        at, variance = _polynomial(model, at, x, y, z, position, True), splat(0.0)
         for axis in range(3):
             slope = load_vector(after(position, 4 * axis + 1))
             variance += dot(slope, product(covariance, slope))
@@ -193,7 +194,7 @@ def locate_rows(
         store(results, 1, variance)
         if joints:
             at = _affine(model, at, position, 3, 4, point)
-            _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), values, NO)
+            _polynomial(model, at, load(point, 0), load(point, 1), load(point, 2), values, False)
         for lane in range(count):
             row, square = first + lane, abs(get(results, 0, lane))
             for axis in range(3):
@@ -213,6 +214,7 @@ def locate_rows(
 
 
 @entry_point
+@interpretable("position_mm", us_per_value=15)
 def project_rows(
     model: Floats, position_mm: Floats, out: Floats, codes: Codes, memory: Floats
 ) -> int:

@@ -34,14 +34,13 @@ from psom.rig.locating.statuses import (
     made,
 )
 from psom.rig.locating.threads import ONE_CALL_ROWS, over_chunks
-from psom.rig.model.joint_map import joints_at
+from psom.rig.model.joint_map import joints_at, unit_coordinates
 from psom.rig.recording import JOINTS, POSE_SIZE, POSITION
 from psom.rig.solver.uncertainty import expected_error, mm_per_reading
 
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
 _OFF_THE_PLANE = 0.01  # of that size
 _START_DEGREE = 3
-_EXACT = 1e-9
 
 
 class PsomLocator:
@@ -192,7 +191,7 @@ class PsomLocator:
 
     def _sigma(self, names: tuple[str, ...]) -> Floats:
         sigma, weights = self._calibration.sigma, self._calibration.weights
-        return np.concatenate([np.resize(sigma.get(n, 1.0), weights[n].shape[-1]) for n in names])
+        return np.concatenate([np.full(weights[n].shape[-1], sigma.get(n, 1.0)) for n in names])
 
     @cached_property
     def _mm_per_px(self) -> float:
@@ -208,16 +207,16 @@ class PsomLocator:
         """
         calibration, lattice = self._calibration, self._calibration.lattice
         names, sd = list(calibration.camera_names), self._sigma(calibration.camera_names)
-        probes, expected_mm = probes_in(lattice.bounds), calibration.expected_mm
-        nodes = lattice.grid().reshape(-1, lattice.ndim)
-        gains = self._gains(np.vstack([probes, nodes]), names, sd)
-        at_probes, at_nodes = np.split(_rms_error(gains), [len(probes)])
+        (sites, probes), expected_mm = _probes_and_nodes(lattice), calibration.expected_mm
+        gains = self._gains(sites, names, sd)
+        errors = _rms_error(gains)
         if np.isnan(expected_mm):
             noise = np.full(len(sd), calibration.noise_px)
-            expected_mm = expected_error(gains[: len(probes)], noise)
-        gain = float(expected_mm / at_probes.mean())
+            expected_mm = expected_error(gains[:probes], noise)
+        gain = float(expected_mm / errors[:probes].mean())
         # A lone camera's error lies across its line of sight. A level adds the error along it.
-        worst_mm = gain * np.quantile(at_nodes, 0.9)
+        at_nodes = np.sort(errors[probes:])
+        worst_mm = gain * np.interp(0.9 * (len(at_nodes) - 1), range(len(at_nodes)), at_nodes)
         return gain, largest_error_mm(expected_mm, worst_mm if len(sd) >= lattice.ndim else np.inf)
 
     @property
@@ -282,8 +281,8 @@ class PsomLocator:
         seen = self._calibration.evaluate(low + (high - low) * (unit + 1) / 2, self._names)
         rough = np.hstack(list(seen.values())) @ start[:, :-1].T + start[:, -1]
         design = np.ones((1, len(unit)))
-        for along in rough.T:
-            design = (design[:, None] * polyvander(along, _START_DEGREE).T).reshape(-1, len(unit))
+        for powers in polyvander(rough.T, _START_DEGREE).mT:
+            design = (design[:, None] * powers).reshape(-1, len(unit))
         terms = np.linalg.solve(design @ design.T, design @ unit) @ np.eye(lattice.ndim, 3)
         return terms.T.reshape(3, _START_DEGREE + 1, _START_DEGREE + 1, -1)
 
@@ -326,9 +325,16 @@ def _packed_joints(skill: PSOM) -> Floats | None:
     return _packed_map(skill, skill.weights[JOINTS], OK)
 
 
+@lru_cache(maxsize=8)  # Adapted calibrations share their lattice too.
+def _probes_and_nodes(lattice: Lattice) -> tuple[Floats, int]:
+    """Their coordinates, and how many of those are the probes'."""
+    probes = probes_in(lattice.bounds)
+    return np.vstack([probes, lattice.grid().reshape(-1, lattice.ndim)]), len(probes)
+
+
 @cache
 def _unit_samples(ndim: int) -> Floats:
-    return Lattice.chebyshev([_START_DEGREE + 3] * ndim).grid().reshape(-1, ndim)
+    return Lattice.chebyshev([_START_DEGREE + 2] * ndim).grid().reshape(-1, ndim)
 
 
 def _head(accepted: int) -> Floats:
@@ -339,8 +345,8 @@ def _head(accepted: int) -> Floats:
 
 def _packed_map(skill: PSOM, values: Floats, accepted: int) -> Floats | None:
     """Values at a PSOM's nodes for `kernel.mapped_inside`, if it is one polynomial over a box."""
-    lattice, to_lattice = skill.lattice, _unit_coordinates(skill)
-    if to_lattice is None or lattice.ndim < 2:
+    lattice, to_lattice = skill.lattice, unit_coordinates(skill)
+    if to_lattice is None or lattice.ndim < 2 or lattice.window != lattice.shape:
         return None
     if lattice.ndim == 2:
         nodes_mm, normal = skill.weights[POSITION].reshape(-1, 3), np.cross(*to_lattice[:, :3])
@@ -349,20 +355,3 @@ def _packed_map(skill: PSOM, values: Floats, accepted: int) -> Floats | None:
         to_lattice = np.vstack([to_lattice, np.append(normal, -normal @ nodes_mm[0])])
     polynomial = kernel.packed_psom(lattice, values)
     return np.concatenate([_head(accepted), kernel.packed_affine(to_lattice), polynomial])
-
-
-def _unit_coordinates(skill: PSOM) -> Floats | None:
-    """The affine map (ndim, 4) from positions to coordinates in -1 to 1, if there is one."""
-    lattice, nodes_mm = skill.lattice, skill.weights[POSITION].reshape(-1, 3)
-    unit = (2 * lattice.grid() - lattice.bounds.sum(axis=1)) / np.ptp(lattice.bounds, axis=1)
-    design = np.column_stack([unit.reshape(len(nodes_mm), -1), np.ones(len(nodes_mm))])
-    affine = np.linalg.lstsq(design, nodes_mm)[0]
-    exact = np.abs(design @ affine - nodes_mm).max() <= _EXACT * np.abs(nodes_mm).max()
-    if (
-        not exact
-        or lattice.window != lattice.shape
-        or np.linalg.matrix_rank(affine[:-1]) < lattice.ndim
-    ):
-        return None
-    inverse = np.linalg.pinv(affine[:-1]).T
-    return np.column_stack([inverse, -inverse @ affine[-1]])

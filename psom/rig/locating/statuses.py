@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psom.arrays import Floats
+from psom.core.kernel.jit import compiled
 from psom.core.kernel.lanes import larger, sqrt
 
 STATUSES = (
@@ -48,8 +49,9 @@ def largest_error_mm(usual_mm: float, worst_mm: float) -> float:
     return max(_UNCERTAIN * usual_mm, min(worst_mm, _UNCERTAIN**2 * usual_mm))
 
 
+@compiled
 def largest_residual(noise_px: float, freedom: Any) -> Any:
-    """Beyond it the cameras disagree. It takes NumPy arrays, and is also compiled."""
+    """Beyond it the cameras disagree. It takes NumPy arrays too."""
     return noise_px * (_ROW_SIGMAS - 1.0 + sqrt(larger(freedom, 1.0)))
 
 

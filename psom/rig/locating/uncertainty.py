@@ -10,8 +10,8 @@ the point and J takes the cameras' parameters θ to readings. So its variance ha
 - What all cameras share: the robot's repeatability, the tool's lever, and whatever correction has
   faded at this point.
 
-The cameras' part costs more than all the rest of `locate`. So within the box where the target was
-seen, it is interpolated between its exact values at 3 x 3 x 3 nodes, if that is faithful.
+The cameras' part costs more than all the rest of `locate`. So where the target was seen,
+it is interpolated between its exact values at 3 x 3 x 3 nodes, if that is faithful.
 
 `Mount` sets that share and the shared part so that the rows' mean over the recorded points is the
 calibration's `expected_mm`, which comes from the whole covariance.
@@ -21,7 +21,18 @@ from typing import Any
 
 from psom.arrays import Floats
 from psom.core.kernel.jit import compiled
-from psom.core.kernel.lanes import Lanes, Mask, Rows, after, load, smaller, splat
+from psom.core.kernel.lanes import (
+    Lanes,
+    Mask,
+    Rows,
+    after,
+    any_lane,
+    as_rows,
+    get,
+    load,
+    smaller,
+    splat,
+)
 from psom.rig.geometry.lens_models import LENS_SIZE
 from psom.rig.geometry.projection import distort, per_optics_at
 from psom.rig.locating.flange_kernel import KEPT_SHARE, SHIFT_VARIANCE, TURN_VARIANCE
@@ -34,6 +45,7 @@ from psom.rig.locating.vectors import (
     load_vector,
     matrix,
     minus,
+    plus,
     plus_times,
     product,
     store_vector,
@@ -42,6 +54,8 @@ from psom.rig.locating.vectors import (
     vector,
     zeros,
 )
+
+_NO_VARIANCE = 1e-20  # of the total: only rounding
 
 
 @compiled
@@ -93,33 +107,42 @@ def store_sensitivities(sensor: Any, point: Vector, gains: Matrix, out: Rows) ->
 
 
 @compiled
-def cameras_variance(half: Floats, sensitivities: Rows, first: int, end: int) -> Lanes:
+def cameras_variance(
+    half: Floats, sensitivities: Rows, first: int, end: int, noise: Vector
+) -> Lanes:
     """The trace of G J C J' G', over a range of the parameters, from `Packed.half_covariance`.
 
-    It takes four rows of C at a time, as loading costs more than multiplying.
+    `noise` is the point's variance along each axis. An axis without any, as across a level, has no
+    gains and is skipped. It takes four rows of C at a time, as loading costs more than multiplying.
     """
-    total = splat(0.0)
+    total, size, least = splat(0.0), len(half), _NO_VARIANCE * (noise[0] + noise[1] + noise[2])
     for axis in range(3):
         along = after(sensitivities, axis)
-        for last in range(end - 1, first - 1, -4):
-            rows = last, max(last - 1, first), max(last - 2, first), max(last - 3, first)
+        for last in range(end - 1, first - 1 if any_lane(noise[axis] > least) else end, -4):
+            of_a, of_b = as_rows(half, size * last), as_rows(half, size * max(last - 1, first))
+            of_c = as_rows(half, size * max(last - 2, first))
+            of_d = as_rows(half, size * max(last - 3, first))
             a, b, c, d = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
             for column in range(first, last + 1):
                 each = load(along, 3 * column)
-                a, b = a + half[rows[0], column] * each, b + half[rows[1], column] * each
-                c, d = c + half[rows[2], column] * each, d + half[rows[3], column] * each
-            for index in range(min(4, last + 1 - first)):
-                total += (a, b, c, d)[index] * load(along, 3 * (last - index))
+                a, b = a + get(of_a, 0, column) * each, b + get(of_b, 0, column) * each
+                c, d = c + get(of_c, 0, column) * each, d + get(of_d, 0, column) * each
+            total += a * load(along, 3 * last)
+            if last - 1 >= first:
+                total += b * load(along, 3 * (last - 1))
+            if last - 2 >= first:
+                total += c * load(along, 3 * (last - 2))
+            if last - 3 >= first:
+                total += d * load(along, 3 * (last - 3))
     return 2.0 * total
 
 
 @compiled
 def as_seen(mount: Any, point: Vector) -> tuple[Mask, Lanes]:
-    """Whether a point is in the seen box, and there the cameras' variance over the noise's."""
-    along = product(matrix(mount.axes), minus(point, vector(mount.seen_middle)))
-    per_mm, ratio = mount.seen_units_per_mm, splat(0.0)
-    x, y, z = along[0] * per_mm[0], along[1] * per_mm[1], along[2] * per_mm[2]
-    terms = mount.cameras_over_noise
+    """Whether a point is in the seen region, and there the cameras' variance over the noise's."""
+    to_seen, terms, ratio = mount.to_seen, mount.cameras_over_noise, splat(0.0)
+    scale = 1.0 / (dot(vector(to_seen[3]), point) + to_seen[3, 3])
+    x, y, z = times(scale, plus(product(matrix(to_seen), point), vector(to_seen[:, 3])))
     for i in range(3):
         plane = splat(0.0)
         for j in range(3):

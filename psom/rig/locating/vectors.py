@@ -10,11 +10,11 @@ from psom.core.kernel.lanes import (
     Mask,
     Rows,
     as_rows,
-    get,
     load,
-    put,
+    load_column,
     splat,
     store,
+    store_column,
     where,
 )
 
@@ -31,22 +31,23 @@ def aligned_rows(memory: Floats) -> Rows:
 @compiled
 def read_block(table: Floats, first: int, out: Rows) -> int:
     """A table's rows from `first` on as lanes, with the last repeated. Returns how many."""
-    count = min(LANES, len(table) - first)
     for index in range(table.shape[1]):
-        store(out, index, splat(table[first + count - 1, index]))
-    for lane in range(count - 1):
-        for index in range(table.shape[1]):
-            put(out, index, lane, table[first + lane, index])
-    return count
+        store(out, index, load_column(table, first, index))
+    return min(LANES, len(table) - first)
+
+
+@compiled
+def load_columns(table: Floats, first: int, column: int) -> Vector:
+    """Three in a row, each as `load_column`."""
+    x, y = load_column(table, first, column), load_column(table, first, column + 1)
+    return x, y, load_column(table, first, column + 2)
 
 
 @compiled
 def write_block(rows: Rows, first: int, table: Floats) -> None:
     """The reverse of `read_block`."""
-    count = min(LANES, len(table) - first)
     for index in range(table.shape[1]):
-        for lane in range(count):
-            table[first + lane, index] = get(rows, index, lane)
+        store_column(table, first, index, load(rows, index))
 
 
 @compiled

@@ -4,7 +4,7 @@ A polynomial that is small across the recorded box can reach centimetres just be
 outside the box each term is held at its last value, and from there it fades to zero, its prior.
 What is then left uncorrected counts towards the expected error.
 
-The plain functions here take NumPy arrays, and are also compiled for `locate` and `project`.
+The compiled functions here take NumPy arrays, and lanes in `locate` and `project`.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats, Integers
+from psom.core.kernel.jit import compiled
 from psom.core.kernel.lanes import larger, smaller
 from psom.rig.geometry.polynomials import Monomials
 from psom.rig.geometry.workspace import RobotGrid
@@ -25,22 +26,26 @@ _REACH = 1.2  # half widths of the box, up to which the polynomial is taken as i
 _FADE_MM = 140.0
 
 
+@compiled
 def held(along_mm: Any, reach_mm: Any) -> Any:
     return smaller(larger(along_mm, -reach_mm), reach_mm)
 
 
+@compiled
 def kept_share(beyond_mm2: Any, fade_mm: float) -> Any:
     """How much of a correction is left at this squared distance beyond the polynomial's reach."""
     ratio = beyond_mm2 * (1 / fade_mm**2)
     return 1.0 / (1.0 + ratio * ratio)
 
 
+@compiled
 def saturated(unit: Any) -> Any:
     """2 tanh(x / 2) by Padé's approximant, which within the reach is right to 1e-9."""
     square = 0.25 * unit * unit
     return unit * (945.0 + square * (105.0 + square)) / (945.0 + square * (420.0 + 15.0 * square))
 
 
+@compiled
 def uncorrected_variance(size: Any, share: Any, beyond_mm2: Any) -> Any:
     """Of an error whose correction has faded to this share; `size` is from `size_of`.
 

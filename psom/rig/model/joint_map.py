@@ -1,5 +1,7 @@
 """Joint angles as a smooth function of position."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from psom.arrays import Floats
@@ -14,6 +16,7 @@ TURN_DEG = 360.0
 
 _BEND = 0.5  # the prior weight of each joint's sine and cosine; 0.03 to 1 give much the same
 _MOST_POSES = 350
+_EXACT = 1e-9
 _RIDGES = 10.0 ** np.arange(-13, -3)
 
 
@@ -65,7 +68,29 @@ def _richest_shape(grid: RobotGrid, position_mm: Floats) -> list[int]:
 
 def joints_at(joints: PSOM, position_mm: Floats) -> Floats:
     """Joint angles (..., J) in degrees at positions (..., 3), from a `joint_map`."""
-    return joints.complete({POSITION: position_mm}, want=[JOINTS])[JOINTS]
+    return joints.evaluate(coordinates_at(joints, position_mm), [JOINTS])[JOINTS]
+
+
+def coordinates_at(skill: PSOM, position_mm: Floats) -> Floats:
+    """Those of the best match. Where the nodes fill a box, that takes no search."""
+    if (affine := unit_coordinates(skill)) is None:
+        return skill.complete({POSITION: position_mm}, want=()).coordinates
+    unit, (low, high) = position_mm @ affine[:, :3].T + affine[:, 3], skill.lattice.bounds.T
+    return (low + high + (high - low) * unit) / 2
+
+
+@lru_cache(maxsize=8)
+def unit_coordinates(skill: PSOM) -> Floats | None:
+    """The affine map (ndim, 4) from positions to coordinates in -1 to 1, if there is one."""
+    lattice, nodes_mm = skill.lattice, skill.weights[POSITION].reshape(-1, 3)
+    unit = (2 * lattice.grid() - lattice.bounds.sum(axis=1)) / np.ptp(lattice.bounds, axis=1)
+    design = np.column_stack([unit.reshape(len(nodes_mm), -1), np.ones(len(nodes_mm))])
+    affine = np.linalg.lstsq(design, nodes_mm)[0]
+    exact = np.abs(design @ affine - nodes_mm).max() <= _EXACT * np.abs(nodes_mm).max()
+    if not exact or np.linalg.matrix_rank(affine[:-1]) < lattice.ndim:
+        return None
+    inverse = np.linalg.pinv(affine[:-1]).T
+    return np.column_stack([inverse, -inverse @ affine[-1]])
 
 
 def joint_error_mm(recording: Recording, joints: PSOM | None) -> float:

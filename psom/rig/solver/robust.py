@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Flags, Floats
+from psom.core.kernel.jit import compiled
 from psom.rig.thresholds import CHANCE_SIGMAS, NOISE_DOUBT, OUTLIER_SIGMAS
 
 MEDIAN_LENGTH = {1: 0.674, 2: 1.177, 3: 1.538}  # of a unit Gaussian, by its dimension
 
 
+@compiled
 def loss(squares: Floats, sigmas: float = OUTLIER_SIGMAS) -> tuple[Floats, Floats]:
     """The arctangent loss of squared lengths, and its slope: the weight for reweighted steps.
 

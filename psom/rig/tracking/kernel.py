@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from psom.arrays import Floats
-from psom.core.kernel.jit import ONE, compiled, entry_point
+from psom.core.kernel.jit import compiled, entry_point
 from psom.rig.geometry.projection import project_into
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
-from psom.rig.solver import robust
+from psom.rig.solver.robust import loss
 from psom.rig.thresholds import LEVER_MM, OUTLIER_SIGMAS
 
 # Where each part of the state starts, after the pose. SHUTTER is the lag for each focal length down
@@ -105,8 +105,6 @@ STATE = np.dtype(
     + [(name, np.int64) for name in ("size", "on_wrist", "best", "rank", "missed")],
     align=True,
 )
-
-_project, _loss = compiled(project_into), compiled(robust.loss)
 
 
 @compiled
@@ -201,7 +199,7 @@ def _flange_at(s: Any, path: Floats, time_s: float) -> bool:
         first = min(low, len(path) - 2)
         sag_mm = abs((time_s - path[first, 0]) * (time_s - path[first + 1, 0])) * _BRISK_MM_S2 / 2
         if sag_mm < s["vague_mm"] or s["jitter"] > _SMOOTH_STAMPS_S:
-            _interpolate(s, path, time_s, low, 2 * ONE)
+            _interpolate(s, path, time_s, low, 2)
             s["vague_mm"] = sag_mm
     if high == len(path) or time_s < path[0, 0]:
         return -_STEP_S < time_s - path[low, 0] < _AHEAD_S
@@ -268,7 +266,7 @@ def _residuals(s: Any, points: Floats, readings: Floats, work: Floats) -> int:
         else:
             for i in range(3):
                 s["point"][0, 0, i] = points[n, i]
-            _project(
+            project_into(
                 s["optics"], s["rotation"], s["shift"], s["point"], s["reading"], s["per_pose"]
             )
         for i in range(size):
@@ -295,7 +293,7 @@ def _compress(s: Any, work: Floats, seen: int) -> float:
                 normal[i, j] = 0.0
         total = 0.0
         for n in range(0, seen * size, size):
-            weight = _loss(work[n, 7] / variance, OUTLIER_SIGMAS)[1] if attempt else 1.0
+            weight = loss(work[n, 7] / variance, OUTLIER_SIGMAS)[1] if attempt else 1.0
             total += weight * size
             for row in range(n, n + size):
                 for i in range(7):

@@ -18,7 +18,7 @@ from psom.rig.locating import locate, project
 from psom.rig.locating.statuses import DOUBTED, OK
 from psom.rig.model.changes import STILL, TOUCHED
 from psom.rig.model.expected_error import error_per_step, point_errors_mm
-from psom.rig.model.joint_map import TURN_DEG
+from psom.rig.model.joint_map import TURN_DEG, coordinates_at
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
 from psom.rig.solver.robust import gross, lengths_of, median
 from psom.rig.solver.uncertainty import ROUND_ERROR
@@ -319,7 +319,7 @@ def _joints_mm(
     if not (known := np.isfinite(errors_deg).all(axis=1)).any():
         return np.nan
     joints = calibration.joint_map or calibration
-    at = joints.complete({POSITION: observations.position_mm[known]}, want=()).coordinates
+    at = coordinates_at(joints, observations.position_mm[known])
     jacobians = joints.jacobian(np.clip(np.nan_to_num(at), *joints.lattice.bounds.T))
     shift_mm = jacobians[POSITION] @ np.linalg.pinv(jacobians[JOINTS]) @ errors_deg[known, :, None]
     return float(np.linalg.norm(shift_mm, axis=(1, 2)).mean())

@@ -189,6 +189,7 @@ def test_locate_leaves_slow_imports_alone(folder):
     done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
     slow = {
+        "numba",
         "scipy.optimize",
         "scipy.spatial",
         "matplotlib",

@@ -24,7 +24,9 @@ from picking_cells import STOCK_URDF_MM, PickingCell
 from scipy.spatial.transform import Rotation
 
 from psom import InputError, load, rig, save
+from psom.core.kernel.jit import short_job
 from psom.rig.geometry.camera import widest_radius
+from psom.rig.locating.mount import Mount
 from psom.rig.model.frames import Frames
 from psom.rig.solver.uncertainty import mean_length, mm_per_reading
 
@@ -149,6 +151,37 @@ def test_a_row_gets_the_same_answer_alone_in_a_batch_and_among_threads(kind):
         np.testing.assert_allclose(found.expected_mm, whole.expected_mm[rows], rtol=1e-5)
     assert located(many).verdict.checked == whole.verdict.checked * 1081 + 3 * (kind == "stereo")
     assert located(slice(0)).position_mm.shape == (0, 3)
+
+
+@pytest.mark.parametrize("kind", ["stereo", "level", "wrist depth", "wrist level"])
+def test_a_short_job_in_plain_python_gives_what_the_machine_code_does(kind):
+    cell, model = with_links(kind)
+    parts, poses = cell.parts(19, height_mm=200), cell.record(1)
+    for seen in parts.pixels.values():
+        seen[5], seen[6], seen[7, 0] = np.nan, seen[6] + 1e5, np.inf
+
+    def answers():
+        found, seen = rig.locate(model, parts.pixels, **parts.seen), rig.project(model, poses)
+        return found.code, found.position_mm, found.expected_mm, seen.code, *seen.pixels.values()
+
+    compiled = answers()
+    with short_job():
+        interpreted = answers()
+    for one, other in zip(compiled, interpreted, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-7)
+
+
+def test_a_wrist_cameras_errors_are_tabled_over_its_frustum_and_near_the_exact_ones():
+    cell, model = with_links("wrist depth")
+    rows, exact = cell.record(10), model.amended()
+    robot = {
+        "flange": np.hstack([rows.position_mm, rows.orientation]),
+        "joints_deg": rows.joints_deg,
+    }
+    Mount.of(exact, on_wrist=True).packed.mount["tabled_readings"] = 0
+    tabled_mm, exact_mm = (rig.locate(m, rows.pixels, **robot).expected_mm for m in (model, exact))
+    assert np.mean(tabled_mm != exact_mm) > 0.5
+    np.testing.assert_allclose(tabled_mm, exact_mm, rtol=0.1)
 
 
 def test_one_flange_pose_serves_many_rows_and_a_blank_one_is_missing():
