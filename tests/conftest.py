@@ -12,7 +12,14 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """The workers start after this. They fill the cores, so BLAS threads would only fight."""
+    """The workers start after this. They fill the cores, so more threads or processes only fight.
+
+    Tests that are about several processes ask for them. The C library is told to keep freed memory,
+    as asking the system for it again took a twentieth of the time.
+    """
+    os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
+    os.environ.setdefault("MALLOC_TOP_PAD_", str(2**26))
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
     for library in ("OPENBLAS", "MKL", "OMP"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 

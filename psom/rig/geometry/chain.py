@@ -111,9 +111,11 @@ def _square_arm(flange2base: Floats, turns: Floats) -> Floats:
     spins = _SQUARE[:, None] @ turns.swapaxes(0, 1)[1:, None] @ _SQUARE[:, None].mT
     choices = [spins[0, :1], spins[1, :3], *spins[2:]]  # The rest are these in other axes.
     between = np.eye(3)[None, None]
-    for spin in choices:
+    for spin in choices[:-1]:
         between = (spin[:, :1].mT @ between[:, None] @ spin[:, 1:4]).reshape(-1, 3, 3, 3)
-    cosines = np.einsum("knii->kn", between) - np.sum(flange2base[0] * flange2base[1:4], (1, 2))
+    last = choices[-1][:, :1] @ choices[-1][:, 1:4].mT  # Only the product's trace is needed.
+    traces = np.einsum("knij,lnij->kln", between, last).reshape(-1, 3)
+    cosines = traces - np.sum(flange2base[0] * flange2base[1:4], (1, 2))
     axes = np.array(np.unravel_index(np.abs(cosines).sum(1).argmin(), [len(c) for c in choices]))
     arm = reduce(np.matmul, spins[np.arange(len(axes)), axes])
     left, _, right = np.linalg.svd(np.einsum("nij,nkl->ikjl", flange2base, arm).reshape(9, 9))

@@ -12,6 +12,7 @@ from psom.core.kernel.jit import entry_point, interpretable
 
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)
 _EYE = np.eye(3)
+_TO_SINES, _TO_HALF_TRACE = _CROSS.T / 2, _EYE.reshape(9, 1) / 2  # from a rotation's entries
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,7 +41,7 @@ class Pose:
     @classmethod
     def stack(cls, poses: "list[Pose]") -> "Pose":
         rotations, translations = zip(*((p.rotation, p.translation_mm) for p in poses), strict=True)
-        return cls(np.stack(rotations), np.stack(translations))
+        return cls(np.array(rotations), np.array(translations))
 
     def __len__(self) -> int:
         return len(self.translation_mm)
@@ -56,6 +57,8 @@ class Pose:
 
     def apply(self, point_mm: Floats) -> Floats:
         """One point (..., 3) for each pose; the batches broadcast."""
+        if self.rotation.ndim == 2:  # One product serves all points.
+            return point_mm @ self.rotation.T + self.translation_mm
         return (self.rotation @ point_mm[..., None])[..., 0] + self.translation_mm
 
     def inverse(self) -> "Pose":
@@ -124,11 +127,11 @@ def _exp(vectors: Floats, rotations: Floats) -> None:
 
 def log(rotation: Floats) -> Floats:
     """The rotation vector (..., 3), of length up to pi."""
-    cosine = (np.trace(rotation, axis1=-2, axis2=-1)[..., None] - 1) / 2
-    vector = (rotation - rotation.mT)[..., [2, 0, 1], [1, 2, 0]] / 2
+    entries = rotation.reshape(*rotation.shape[:-2], 9)
+    vector, cosine = entries @ _TO_SINES, entries @ _TO_HALF_TRACE - 0.5
     if halved := bool((cosine < -0.9).any()):  # Near half a turn, the sine loses the axis.
         vector, cosine = np.split(quaternion_of(rotation), [3], axis=-1)
-    sine = np.sqrt((vector * vector).sum(axis=-1, keepdims=True) + 1e-300)
+    sine = np.sqrt(np.vecdot(vector, vector)[..., None] + 1e-300)
     return vector * ((1 + halved) * np.arctan2(sine, cosine) / sine)
 
 
@@ -150,7 +153,7 @@ def skew(vectors: Floats) -> Floats:
 
 
 def unit(vectors: Floats) -> Floats:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return vectors / np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors)), 1e-12)[..., None]
 
 
 def nearest_rotation(matrices: Floats) -> Floats:

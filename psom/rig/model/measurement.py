@@ -18,7 +18,7 @@ from psom.arrays import Floats, Integers
 from psom.rig.geometry.poses import Pose, skew, transport
 from psom.rig.model.frames import Frames
 from psom.rig.model.sensors import SHAPE, VIEW, Sensor
-from psom.rig.model.targets import shape_factors
+from psom.rig.model.targets import SHAPE_SIZE, shape_factors
 from psom.rig.solver.blocks import NONE, Linearisation, Noises, Rows, Values
 from psom.rig.solver.factors import square_root_rows
 from psom.rig.solver.robust import loss
@@ -190,8 +190,13 @@ class Sightings:
         if names.shape in free and sensor.target.has_points:
             per_point = jacobian[..., 3:6].reshape(len(views), -1, 3) @ views.rotation
             moves_mm = sensor.scale(values) * self._shape_basis
-            moves_mm[..., 0] = points_mm
-            np.matmul(per_point.reshape(*jacobian.shape[:3], 3), moves_mm, out=jacobian[..., SHAPE])
+            moves_mm[..., 0] = points_mm[: len(moves_mm)]
+            # One product for each point, over all the frames that share it.
+            sets, points = moves_mm.shape[:2]
+            by_point = per_point.reshape(sets, -1, points, sensor.size * 3).swapaxes(1, 2)
+            per_shape = by_point.reshape(sets, points, -1, 3) @ moves_mm
+            per_shape = per_shape.reshape(sets, points, -1, sensor.size, SHAPE_SIZE).swapaxes(1, 2)
+            jacobian[..., SHAPE] = per_shape.reshape(*jacobian.shape[:3], -1)
         return residuals, jacobian
 
     def _along(self, rows: Floats, chain: Chain, free: Collection[str]) -> dict[str, Floats]:
@@ -213,11 +218,16 @@ class Sightings:
         if (shape := values.get(self.sensor.names.shape)) is None:
             return self.frames.points_mm - self.sensor.target.centre_mm
         flat = self._shape_basis.reshape(-1, len(shape)) @ shape_factors(shape)
-        return flat.reshape(self.frames.points_mm.shape)
+        points_mm = np.empty(self.frames.points_mm.shape)
+        points_mm[:] = flat.reshape(self._shape_basis.shape[:-1])
+        return points_mm
 
     @cached_property
     def _shape_basis(self) -> Floats:
-        return self.sensor.target.shape_basis(self.frames.points_mm)
+        """(frames, points, 3, k), or only one frame's if all have the same points."""
+        points_mm = self.frames.points_mm
+        shared = (points_mm == points_mm[:1]).all()
+        return self.sensor.target.shape_basis(points_mm[:1] if shared else points_mm)
 
     def _image_error(self, values: Values) -> Floats | float:
         coefficients = values.get(self.sensor.names.image_error)

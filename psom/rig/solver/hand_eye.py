@@ -117,17 +117,24 @@ def _best_rotation(square: Floats, cross: Floats, agreement: Floats) -> tuple[Fl
 def from_rays(holder2mount: Pose, rays: Floats) -> HandEye:
     """One problem, for a single point of which only the direction (frames, 3) is seen."""
     motion = np.concatenate([holder2mount.rotation, holder2mount.translation_mm[..., None]], 2)
-    frames, across = len(rays), _EYE - rays[:, :, None] * rays[:, None]
+    # With L = [I, rotation @ motion], a frame's rows are L less its part along the ray.
+    frames, summed = len(rays), motion.sum(axis=0)
+    per_entry = np.einsum("ni,njk->ijnk", rays, motion).reshape(9, -1)
+    fixed = np.diag(np.repeat([frames * (1 + _RIDGE), frames * _RIDGE, 0], [3, 3, 1]))
+    fixed[3:, 3:] += np.einsum("nij,nik->jk", motion, motion)
 
     def solved(rotations: Floats) -> tuple[Floats, Floats]:
         """Per rotation, the camera's shift and the point; and each frame's misfit."""
-        turned = rotations[:, None] @ motion
-        local = np.concatenate([np.broadcast_to(_EYE, (*turned.shape[:2], 3, 3)), turned], axis=3)
-        rows = (across @ local).reshape(len(rotations), 3 * frames, 7)
-        gram = rows.mT @ rows
-        unknown = np.linalg.solve(gram[:, :6, :6] + _RIDGE * frames * np.eye(6), -gram[:, :6, 6:])
-        seen = unit((local[..., :6] @ unknown[:, None])[..., 0] + local[..., 6])
-        return unknown[..., 0], lengths_of(seen - rays)
+        along = np.empty((len(rotations), frames, 7))
+        along[..., :3] = rays
+        along[..., 3:] = (rotations.reshape(-1, 9) @ per_entry).reshape(-1, frames, 4)
+        gram, mixed = fixed - along.mT @ along, rotations @ summed
+        gram[:, :3, 3:] += mixed
+        gram[:, 3:, :3] += mixed.mT
+        unknown = np.asarray(np.linalg.solve(gram[:, :6, :6], -gram[:, :6, 6:]))[..., 0]
+        on_mount_mm = np.tensordot(unknown[:, 3:], motion[..., :3], (1, 2)) + motion[..., 3]
+        seen = unit(on_mount_mm @ rotations.mT + unknown[:, None, :3])
+        return unknown, lengths_of(seen - rays)
 
     def costs(rotations: Floats) -> Floats:
         return np.sqrt(solved(rotations[0])[1]).sum(axis=1)[None]

@@ -163,8 +163,8 @@ def test_one_bad_row_is_set_aside_and_named_by_its_own_line(run_psom, tmp_path, 
     table = [cells[table[0].index("time_s") :] for cells in table]
     table[199] = spoil(table[199])
     (tmp_path / "log.csv").write_text(text := "\n".join(map(",".join, table)))
-    for log in ("log.csv", "-"):
-        done = run_psom("track", "model.npz", log, "-o", "new.npz", cwd=tmp_path, input=text)
+    for log, options in ("log.csv", {}), ("-", {"input": text}):
+        done = run_psom("track", "model.npz", log, "-o", "new.npz", cwd=tmp_path, **options)
         assert (done.returncode, len(rows_of(done.stdout))) == (0, 239)
         assert "line 200" in done.stderr and done.stderr.count("set aside") == 1
 

@@ -34,7 +34,8 @@ def run_in_full(folder, text, **options):
     return run_sweep(load_sweep(folder / "sweep.toml"), folder, **{"processes": 1} | options)
 
 
-run = short_retests()(run_in_full)
+# Only `grid` looks at a PDF, and embedding its font takes longer than drawing it.
+run = patch.object(exhibit, "KINDS", ("svg",))(short_retests()(run_in_full))
 
 
 def rows(folder, method="meta"):
