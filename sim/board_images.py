@@ -55,21 +55,21 @@ def _paint(image: Colours, depth_mm: Floats, lens: Lens, board: Board, print2cam
     to_print = np.linalg.pinv(
         np.column_stack([print2cam.rotation[:, :2], print2cam.translation_mm])
     )
-    traced = _rays(lens, depth_mm.shape) @ to_print.T
-    inside = (traced[..., :2] >= 0) & (traced[..., :2] <= board.size_mm * traced[..., 2:])
-    inside = inside[..., 0] & inside[..., 1] & (traced[..., 2] * depth_mm > 1)
+    x, y, w = traced = np.tensordot(to_print, _rays(lens, depth_mm.shape), 1)
+    width_mm, height_mm = board.size_mm
+    inside = (x >= 0) & (y >= 0) & (x <= width_mm * w) & (y <= height_mm * w) & (w * depth_mm > 1)
     if not inside.any():
         return
     box = ndimage.find_objects(inside.astype(np.uint8))[0]
-    traced, inside = traced[box], inside[box]
+    traced, inside = traced[:, *box], inside[box]
     if print2cam.rotation[:, 2] @ print2cam.translation_mm < 0 or min(inside.shape) < 2:
         image[box][inside] = _BACK
         return
-    per_row, per_column = np.gradient(traced, axis=(0, 1))
+    per_row, per_column = np.gradient(traced, axis=(1, 2))
     shade = np.zeros(inside.shape)
     for down, across in _SUBPIXELS:
         at = traced + down * per_row + across * per_column
-        shade += print_shades(board, at[..., :2] / np.maximum(at[..., 2:], 1e-12))
+        shade += print_shades(board, np.moveaxis(at[:2] / np.maximum(at[2], 1e-12), 0, -1))
     shade = ndimage.gaussian_filter(shade / len(_SUBPIXELS), _BLUR_PX)
     image[box][inside] = np.rint(255 * shade[inside, None])
 
@@ -82,7 +82,6 @@ def _drawing(board: Board) -> tuple[Floats, float]:
 
 @lru_cache(maxsize=3)
 def _rays(lens: Lens, shape: tuple[int, ...]) -> Floats:
-    """(rows, columns, 3): each pixel's point on the plane z = 1."""
-    return np.dstack(
-        [rays(lens, np.moveaxis(np.indices(shape, float)[::-1], 0, -1)), np.ones(shape)]
-    )
+    """(3, rows, columns): each pixel's point on the plane z = 1."""
+    ideal = rays(lens, np.moveaxis(np.indices(shape, float)[::-1], 0, -1))
+    return np.array([ideal[..., 0], ideal[..., 1], np.ones(shape)])

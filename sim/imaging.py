@@ -42,9 +42,8 @@ class Shot(NamedTuple):
 
     def colours(self, lighting: Lighting) -> Colours:
         """(rows, columns, 3), with the backdrop where the renderer leaves white."""
-        rgb = self.rgba[..., :3].copy()
-        rgb[self.is_empty()] = lighting.backdrop
-        return rgb
+        empty, backdrop = self.is_empty(), np.array(lighting.backdrop, np.uint8)
+        return np.dstack([np.where(empty, backdrop[n], self.rgba[..., n]) for n in range(3)])
 
     def is_empty(self) -> NDArray[np.bool_]:
         return self.depth > 1 - 1e-6

@@ -1,6 +1,6 @@
 import re
-import subprocess
-import sys
+import runpy
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -18,10 +18,8 @@ def name_of(path):
 
 
 def run_python(script, folder):
-    done = subprocess.run(
-        [sys.executable, script], cwd=folder, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stderr
+    with chdir(folder):
+        runpy.run_path(str(script), run_name="__main__")
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=name_of)

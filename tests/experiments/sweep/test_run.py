@@ -236,7 +236,8 @@ def test_a_worker_with_other_code_is_refused():
 def test_the_search_finds_a_known_optimum_at_the_edge_of_the_feasible(tmp_path):
     # The noise floor falls with the focal length, until the light leaves the frame.
     text = "methods = 'noise_floor'\nsearch.budget = 60\nsearch.cameras.focal_px = [400, 1400]"
-    ranking = run_in_full(tmp_path, text)
+    with patch.object(retest, "_RENDERED_SETUPS", 8):
+        ranking = run_in_full(tmp_path, text)
     tried = [row for row in rows(tmp_path, "noise_floor") if row["origin"] == "search"]
     focal_px = np.array([float(row["cameras.focal_px"]) for row in tried])
     feasible = np.array([row["status"] == "ok" for row in tried])

@@ -12,6 +12,13 @@ needs_xvfb = pytest.mark.skipif(
 )
 
 
+@pytest.fixture
+def analytic(tmp_path):
+    """The options for a cell whose detections are not rendered, which starts far sooner."""
+    (tmp_path / "cell.toml").write_text('detection.source = "analytic"')
+    return "--config", tmp_path / "cell.toml"
+
+
 def miss_mm(line):
     return float(line.split()[2])
 
@@ -66,8 +73,8 @@ def test_drag_miss_observe_recover(simulate):
 
 @needs_xvfb
 @pytest.mark.usefixtures("with_pybullet")
-def test_a_right_click_knocks_a_camera_at_work_and_s_changes_the_story(simulate):
-    with open_desk("--story", "board") as desk:
+def test_a_right_click_knocks_a_camera_at_work_and_s_changes_the_story(simulate, analytic):
+    with open_desk("--story", "board", *analytic) as desk:
         layout = lay_out(PANEL_PX)
         desk.click_panel(layout.cells(layout.steps, 5)[3].center)
         head_mm = simulate().grids["left"].centre_mm((0, 0))
@@ -87,9 +94,8 @@ def test_a_right_click_knocks_a_camera_at_work_and_s_changes_the_story(simulate)
 @needs_xvfb
 @pytest.mark.parametrize("how", ["Ctrl-C", "closing PyBullet's window"])
 @pytest.mark.usefixtures("with_pybullet")
-def test_it_ends_cleanly(how, tmp_path):
-    (tmp_path / "cell.toml").write_text('detection.source = "analytic"')
-    with open_desk("--config", tmp_path / "cell.toml") as desk:
+def test_it_ends_cleanly(how, analytic):
+    with open_desk(*analytic) as desk:
         if how == "Ctrl-C":
             os.killpg(desk.process.pid, signal.SIGINT)  # A terminal signals the whole group.
         else:
