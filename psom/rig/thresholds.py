@@ -56,6 +56,7 @@ WRONG = 2.5  # times the expected error: the robot itself misses by less nearly 
 # A possible error that is not ruled out adds at least this share of its square to the expected
 # error's. If it proves real, it is then within WRONG times the expected error.
 LEAST_RIVAL_WEIGHT = 2 / WRONG**2
+UNLUCKY_SIGMAS = 2.81  # Once in 200 is so far off. Even then a restored model must not be wrong.
 VAGUE = 6.0  # times a model's earlier error, beyond which a restored one is of little use
 FINE_SHARE = 0.005  # of the workspace's size: an error that is small whatever it was before
 MOST_REFOCUS = 0.05  # of a focal length, in `adapt`; a zoomed lens needs a new fit

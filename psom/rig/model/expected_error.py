@@ -19,10 +19,12 @@ from psom.rig.solver.robust import lengths_of
 from psom.rig.solver.uncertainty import (
     by_camera,
     expected_error,
+    largest_eigenvalue,
     mean_length,
     mm_per_reading,
     weighting,
 )
+from psom.rig.thresholds import UNLUCKY_SIGMAS
 
 
 class Accuracy(NamedTuple):
@@ -60,6 +62,17 @@ def accuracy(
 
 def accuracy_of(model: RigModel, on_wrist: bool, bias: Floats | None = None) -> Accuracy:
     """`bias` (probes, readings) is by how much whatever answers differs from the model."""
+    return accuracy_and_bad_luck(model, on_wrist, bias)[0]
+
+
+def accuracy_and_bad_luck(
+    model: RigModel, on_wrist: bool, bias: Floats | None = None
+) -> tuple[Accuracy, float]:
+    """Also the mean error in mm if the fit is off by UNLUCKY_SIGMAS in its most harmful way.
+
+    Noise averages out over the workspace, but a pose that few looks hardly fix in one direction is
+    off at all points at once. Such an error exceeds 2.5 times its mean in one case of twenty.
+    """
     seen, belief, names = model.coverage[on_wrist], model.belief, model.names_on(on_wrist)
     noise, first = {name: model.position_noise(name) for name in names}, 0
     shape = len(seen.probes_mm), sum(map(len, noise.values()))
@@ -77,10 +90,14 @@ def accuracy_of(model: RigModel, on_wrist: bool, bias: Floats | None = None) -> 
     covariance = spread @ jacobian.mT
     if bias is not None:
         covariance += bias[:, None] * bias[..., None]
-    result = accuracy(
-        noise, per_mm @ model.free_axes, covariance, per_mm @ seen.own_mm2 @ per_mm.mT
-    )
-    return result._replace(expected_mm=max(result.expected_mm**2 + model.offset_mm2, 0) ** 0.5)
+    free, own_mm2 = per_mm @ model.free_axes, per_mm @ seen.own_mm2 @ per_mm.mT
+    result = accuracy(noise, free, covariance, own_mm2)
+    expected_mm2 = max(result.expected_mm**2 + model.offset_mm2, 0)
+    gains = mm_per_reading(free, np.concatenate(list(noise.values())))
+    left, right = ((gains @ each).reshape(-1, each.shape[-1]) for each in (spread, jacobian))
+    worst_mm2 = largest_eigenvalue(left @ right.T) / len(gains)
+    unlucky_mm2 = expected_mm2 + (UNLUCKY_SIGMAS**2 - 2 / np.pi) * worst_mm2
+    return result._replace(expected_mm=expected_mm2**0.5), unlucky_mm2**0.5
 
 
 def floor_mm(model: RigModel, on_wrist: bool) -> float:

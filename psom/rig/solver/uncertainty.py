@@ -4,6 +4,7 @@
 errors: the noise, and what the fit's posterior leaves open. Nothing here is tuned to an outcome.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _TIMES = np.exp(np.arange(-14, 15, 2.0))
 _TIME_WEIGHTS = (np.pi * _TIMES) ** -0.5
 # Noises within this factor get no weights, so that `locate` and `complete` agree.
 _EQUAL_NOISE_RATIO = 1.35
+_POWER_STEPS = 4
 
 
 class Weighting(NamedTuple):
@@ -95,6 +97,14 @@ def mean_length(covariance: Floats) -> float:
     total = variances.sum(axis=-1, keepdims=True)
     determinants = np.prod(1 + 2 * _TIMES[:, None] * (variances / total)[..., None, :], axis=-1)
     return float(np.mean(np.sqrt(total[..., 0]) * ((1 - determinants**-0.5) @ _TIME_WEIGHTS)))
+
+
+def largest_eigenvalue(covariance: Floats) -> float:
+    """By the power method. It is close where one stands out, and else somewhat too small."""
+    vector = covariance[covariance.diagonal().argmax()]
+    for _ in range(_POWER_STEPS):
+        vector = covariance @ (vector / (math.sqrt(vector @ vector) or 1.0))
+    return math.sqrt(vector @ vector)
 
 
 def information_gain(metric: Floats, seen: Floats) -> Floats:

@@ -227,6 +227,10 @@ class Repairs:
         if blamed or self._is_provisional:
             self._adopt(cause, before)
             return
+        if sudden and self._harm_mm and (span_s := now_s - self._recent[0].time_s) < _REVIEW_S:
+            # So short a motion may show a slip, but has too few orientations to rule one out.
+            self._after_a_knock, self._test_at = True, self._untested * _REVIEW_S / span_s
+            return
         rival_mm = min(self._harm_mm, cause.harm_mm) if gradual else cause.harm_mm
         self._harm_mm = max(rival_mm, cause.slip_mm)  # The slip is likely, but not yet adopted.
         if is_cleared := cause.chance_that_the_target_moved < RIVAL:

@@ -17,7 +17,12 @@ from psom.rig.findings import Code, Finding, lost_cameras, unsettled
 from psom.rig.fitting.screening import steadied
 from psom.rig.geometry.resection import is_seen
 from psom.rig.model.changes import KNOCKED, TARGET_CHANGES, TOUCHED
-from psom.rig.model.expected_error import accuracy_of, drift_covariances, step_errors_mm
+from psom.rig.model.expected_error import (
+    accuracy_and_bad_luck,
+    accuracy_of,
+    drift_covariances,
+    step_errors_mm,
+)
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.next_look import best_look
 from psom.rig.recording import Recording, as_recording
@@ -165,19 +170,21 @@ def _restored(
         advised = best_look(looks.model, [name], looks.frames.flange2base)
         raise InputError(messages.too_few_points(rows.source, looks, name, advised))
 
-    accuracies = [accuracy_of(model, on_wrist) for on_wrist in model.mounts]
-    expected_mm = accuracies[0].expected_mm
-    doubts += _doubts(
-        account, renewed, {w: a.expected_mm for w, a in zip(model.mounts, accuracies, strict=True)}
-    )
-    if (
-        moved
-        and not expected_mm <= VAGUE * before.expected_mm
-        and not expected_mm <= FINE_SHARE * before.extent_mm.max()
-    ):
-        doubts.append(messages.vague(moved, expected_mm))
-    if (miss_mm := _unlocated_mm(account)) > WRONG * expected_mm:
-        accuracies[0] = accuracies[0]._replace(expected_mm=float(np.hypot(expected_mm, miss_mm)))
+    accuracies, vague = {}, []
+    earlier_mm = max(before.accuracy(on_wrist).expected_mm for on_wrist in model.mounts)
+    useful_mm = np.fmax(VAGUE * earlier_mm, FINE_SHARE * before.extent_mm.max())
+    for on_wrist in model.mounts:
+        usual, unlucky_mm = accuracy_and_bad_luck(model, on_wrist)
+        expected_mm = max(usual.expected_mm, unlucky_mm / WRONG)
+        accuracies[on_wrist] = usual._replace(expected_mm=expected_mm)
+        names = [name for name in moved if name in model.names_on(on_wrist)]
+        if names and not usual.expected_mm <= useful_mm:
+            vague.append(messages.vague(names, expected_mm))
+    doubts += _doubts(account, renewed, {w: each.expected_mm for w, each in accuracies.items()})
+    doubts += vague
+    first, *beside = accuracies.values()
+    if (miss_mm := _unlocated_mm(account)) > WRONG * first.expected_mm:
+        first = first._replace(expected_mm=float(np.hypot(first.expected_mm, miss_mm)))
         notes.append(messages.works_elsewhere(miss_mm))
 
     if _untilted(account) and not (vouched or account.best.targets):
@@ -204,8 +211,8 @@ def _restored(
     return before.with_model(
         model,
         earlier,
-        **accuracies[0]._asdict(),
-        wrist_accuracy=accuracies[1] if len(accuracies) > 1 else None,
+        **first._asdict(),
+        wrist_accuracy=next(iter(beside), None),
         observations=rows,
         next_pose=next_pose if before.hand_eye else None,
         next_mm=lambda: next_pose()[:3] if doubts or before.hand_eye else None,

@@ -197,10 +197,13 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
         sizes = [each.shift for mount, each in other.targets.items() if mount not in best.targets]
         alike = other.bump == best.bump and other.lenses.keys() == best.lenses.keys()
         shares[index] *= alike and max(sizes, default=0) <= SLIPPED.shift
-    rivals = np.array([other.account != best.account for other in others])
-    if RIVAL < (together := shares[rivals].sum()) < LEAST_RIVAL_WEIGHT:
-        shares[rivals] *= LEAST_RIVAL_WEIGHT / together
-    for share, other in zip(shares, others, strict=True):
+    weights = shares.copy()
+    for on_wrist in False, True:  # Each mount has an expected error of its own.
+        rivals = np.array([_is_a_rival_for(on_wrist, best, other) for other in others])
+        # From half of what makes a doubt, as larger changes and the other mount add to that.
+        if RIVAL / 2 < (together := shares[rivals].sum()) < LEAST_RIVAL_WEIGHT:
+            weights = np.maximum(weights, rivals * shares * LEAST_RIVAL_WEIGHT / together)
+    for share, other in zip(weights, others, strict=True):
         steps = Pose.stack([other.values[key] for key in best.values]).twist_from(chosen)
         spread = np.column_stack([other.spread, steps.ravel()])
         added += share * (spread @ spread.T - best.spread @ best.spread.T)
@@ -210,6 +213,11 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
     variances, axes = np.linalg.eigh(np.linalg.solve(units, np.linalg.solve(units, added).T))
     factor = units @ axes * np.sqrt(variances.clip(0))
     return factor @ factor.T
+
+
+def _is_a_rival_for(on_wrist: bool, best: Explanation, other: Explanation) -> bool:
+    """Unless it differs from the best only in the other mount's target."""
+    return other.account != best.account and {*other.targets} ^ {*best.targets} != {not on_wrist}
 
 
 def _rarer(changes: Sequence[Change], by: float) -> list[Change]:
