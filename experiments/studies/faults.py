@@ -38,7 +38,7 @@ from psom.experiments.studies.output import published
 EVERY_RIG: dict[str, Rig] = {**RIGS, **FLANGE_RIGS}
 EVERY_FAULT = tuple({**FAULTS, **FLANGE_FAULTS})
 WRONG_FACTOR = 2.5
-SEEDS = range(20, 22)  # No threshold was tuned on these.
+SEEDS, FURTHER_SEEDS = range(20, 22), range(22, 32)  # No threshold was tuned on these.
 RUNS, FITS = 25, 5
 
 
@@ -104,7 +104,19 @@ Cells = dict[tuple[str, str], Cell]
 
 
 def run(out: Path) -> str:
-    return published(table(study(workers=-1, most_fits=FITS)), out / "faults.csv")
+    cells = study(workers=-1, most_fits=FITS)
+    return published(table(followed_up(cells, FURTHER_SEEDS, workers=-1)), out / "faults.csv")
+
+
+def followed_up(cells: Cells, seeds: Iterable[int], workers: int = 1) -> Cells:
+    """With the runs of these seeds too, wherever anything failed. Fifty runs cannot show 2%."""
+    failed = [key for key, cell in cells.items() if cell.silently_wrong or cell.false_alarms]
+    cells, seeds = dict(cells), list(seeds)
+    for name in dict.fromkeys(name for name, _ in failed):
+        faults = [fault for own, fault in failed if own == name]
+        for key, more in study([name], faults, seeds, RUNS, workers, FITS).items():
+            cells[key] = Cell([*cells[key].outcomes, *more.outcomes], more.harmless)
+    return cells
 
 
 def study(

@@ -62,42 +62,48 @@ def accuracy(
 
 def accuracy_of(model: RigModel, on_wrist: bool, bias: Floats | None = None) -> Accuracy:
     """`bias` (probes, readings) is by how much whatever answers differs from the model."""
-    return accuracy_and_bad_luck(model, on_wrist, bias)[0]
+    return AtProbes(model, on_wrist).accuracy(bias)
 
 
-def accuracy_and_bad_luck(
-    model: RigModel, on_wrist: bool, bias: Floats | None = None
-) -> tuple[Accuracy, float]:
-    """Also the mean error in mm if the fit is off by UNLUCKY_SIGMAS in its most harmful way.
+class AtProbes:
+    """How the readings of one mount's cameras depend on all fitted values, at its probes."""
 
-    Noise averages out over the workspace, but a pose that few looks hardly fix in one direction is
-    off at all points at once. Such an error exceeds 2.5 times its mean in one case of twenty.
-    """
-    seen, belief, names = model.coverage[on_wrist], model.belief, model.names_on(on_wrist)
-    noise, first = {name: model.position_noise(name) for name in names}, 0
-    shape = len(seen.probes_mm), sum(map(len, noise.values()))
-    per_mm, jacobian = np.empty((*shape, 3)), np.zeros((*shape, len(belief.covariance)))
-    for name in names:
-        sensor, own = model.sensors[name], slice(first, first := first + len(noise[name]))
-        _, per_mm[:, own], per_block = sensor.of_points(model.values, seen.probes_mm)
-        if sensor.names.image_error in belief.means:
-            terms = model.robot.terms.at(seen.probes_mm)
-            per_block[sensor.names.image_error] = per_image_error(terms, sensor.size)
-        for block, per_value in per_block.items():
-            jacobian[:, own, belief.columns[block]] = per_value
-    jacobian[..., belief.columns[ROBOT_ERROR]] = per_mm @ seen.per_robot
-    spread = (jacobian.reshape(-1, len(belief.covariance)) @ belief.covariance).reshape(*shape, -1)
-    covariance = spread @ jacobian.mT
-    if bias is not None:
-        covariance += bias[:, None] * bias[..., None]
-    free, own_mm2 = per_mm @ model.free_axes, per_mm @ seen.own_mm2 @ per_mm.mT
-    result = accuracy(noise, free, covariance, own_mm2)
-    expected_mm2 = max(result.expected_mm**2 + model.offset_mm2, 0)
-    gains = mm_per_reading(free, np.concatenate(list(noise.values())))
-    left, right = ((gains @ each).reshape(-1, each.shape[-1]) for each in (spread, jacobian))
-    worst_mm2 = largest_eigenvalue(left @ right.T) / len(gains)
-    unlucky_mm2 = expected_mm2 + (UNLUCKY_SIGMAS**2 - 2 / np.pi) * worst_mm2
-    return result._replace(expected_mm=expected_mm2**0.5), unlucky_mm2**0.5
+    def __init__(self, model: RigModel, on_wrist: bool) -> None:
+        seen, belief, names = model.coverage[on_wrist], model.belief, model.names_on(on_wrist)
+        noise, first = {name: model.position_noise(name) for name in names}, 0
+        shape = len(seen.probes_mm), sum(map(len, noise.values()))
+        per_mm, jacobian = np.empty((*shape, 3)), np.zeros((*shape, len(belief.covariance)))
+        for name in names:
+            sensor, own = model.sensors[name], slice(first, first := first + len(noise[name]))
+            _, per_mm[:, own], per_block = sensor.of_points(model.values, seen.probes_mm)
+            if sensor.names.image_error in belief.means:
+                terms = model.robot.terms.at(seen.probes_mm)
+                per_block[sensor.names.image_error] = per_image_error(terms, sensor.size)
+            for block, per_value in per_block.items():
+                jacobian[:, own, belief.columns[block]] = per_value
+        jacobian[..., belief.columns[ROBOT_ERROR]] = per_mm @ seen.per_robot
+        spread = jacobian.reshape(-1, len(belief.covariance)) @ belief.covariance
+        self._jacobian, self._spread = jacobian, spread.reshape(jacobian.shape)
+        self._noise, self._offset_mm2 = noise, model.offset_mm2
+        self._per_mm, self._own = per_mm @ model.free_axes, per_mm @ seen.own_mm2 @ per_mm.mT
+
+    def accuracy(self, bias: Floats | None = None) -> Accuracy:
+        covariance = self._spread @ self._jacobian.mT
+        if bias is not None:
+            covariance += bias[:, None] * bias[..., None]
+        result = accuracy(self._noise, self._per_mm, covariance, self._own)
+        return result._replace(expected_mm=max(result.expected_mm**2 + self._offset_mm2, 0) ** 0.5)
+
+    def unlucky_mm(self, expected_mm: float) -> float:
+        """The mean error if the fit is off by UNLUCKY_SIGMAS in its most harmful direction.
+
+        Noise averages out over the workspace, but a pose that few looks hardly fix in one direction
+        is off at all points at once. Such an error exceeds 2.5 times its mean once in twenty.
+        """
+        gains = mm_per_reading(self._per_mm, np.concatenate(list(self._noise.values())))
+        left, right = (np.concatenate(gains @ each) for each in (self._spread, self._jacobian))
+        worst_mm2 = largest_eigenvalue(left @ right.T) / len(gains)
+        return float(expected_mm**2 + (UNLUCKY_SIGMAS**2 - 2 / np.pi) * worst_mm2) ** 0.5
 
 
 def floor_mm(model: RigModel, on_wrist: bool) -> float:

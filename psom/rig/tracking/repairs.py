@@ -33,7 +33,8 @@ from psom.rig.updating.targets import target_move
 from psom.wording import length_text
 
 _RECENT_FRAMES = 900
-_TEST_AGAIN = 1.3  # times as many frames since a move, at which its cause is weighed again
+# The cause of a move is weighed again with this many times as many frames, or with so many more.
+_TEST_AGAIN, _MOST_UNTESTED = 1.3, 45
 _WANDERINGS = 4  # frames in which every camera saw the target move while the robot's pose did not
 # A review tests at least so many seconds and frames. If it rules out a move of the target, the next
 # one waits _CLEARED_S.
@@ -254,7 +255,7 @@ class Repairs:
         known: Assumptions,
         drift_mm: float = 0.0,
     ) -> Cause | None:
-        self._test_at = min(_TEST_AGAIN * self._untested, self._untested + _RECENT_FRAMES / 10)
+        self._test_at = min(_TEST_AGAIN * self._untested, self._untested + _MOST_UNTESTED)
         frames, offset_mm = list(self._recent), self._light_offset_mm
         return cause_of(self.model, peers, before, frames, known, offset_mm, drift_mm)
 

@@ -18,7 +18,7 @@ from psom.rig.fitting.screening import steadied
 from psom.rig.geometry.resection import is_seen
 from psom.rig.model.changes import KNOCKED, TARGET_CHANGES, TOUCHED
 from psom.rig.model.expected_error import (
-    accuracy_and_bad_luck,
+    AtProbes,
     accuracy_of,
     drift_covariances,
     step_errors_mm,
@@ -174,8 +174,8 @@ def _restored(
     earlier_mm = max(before.accuracy(on_wrist).expected_mm for on_wrist in model.mounts)
     useful_mm = np.fmax(VAGUE * earlier_mm, FINE_SHARE * before.extent_mm.max())
     for on_wrist in model.mounts:
-        usual, unlucky_mm = accuracy_and_bad_luck(model, on_wrist)
-        expected_mm = max(usual.expected_mm, unlucky_mm / WRONG)
+        usual = (probed := AtProbes(model, on_wrist)).accuracy()
+        expected_mm = max(usual.expected_mm, probed.unlucky_mm(usual.expected_mm) / WRONG)
         accuracies[on_wrist] = usual._replace(expected_mm=expected_mm)
         names = [name for name in moved if name in model.names_on(on_wrist)]
         if names and not usual.expected_mm <= useful_mm:

@@ -5,7 +5,7 @@ import pytest
 
 from psom import rig
 from psom.errors import InputError
-from psom.experiments.studies.faults import Cell, Outcome, study, table
+from psom.experiments.studies.faults import FITS, Cell, Outcome, followed_up, study, table
 from psom.experiments.studies.faults_list import FAULTS
 from psom.experiments.studies.faults_rigs import RIGS, stream
 from psom.experiments.studies.faults_world import bought
@@ -26,6 +26,11 @@ def test_runs_are_counted_by_what_was_true_and_what_was_said():
     assert cell.expected_over_real == pytest.approx(3 / 6.1)
     assert (cell.false_alarms, Cell(RUNS, harmless=True).false_alarms) == (0, 2)
     assert Cell([Outcome(1.0, np.nan)], harmless=True).silently_wrong == 1
+
+
+def test_only_combinations_with_a_failure_get_further_runs():
+    cells = {("two, one", "none"): Cell(RUNS, True), ("two, one", "blanks"): Cell(RUNS[:2], True)}
+    assert [cell.runs for cell in followed_up(cells, [0]).values()] == [len(RUNS) + FITS, 2]
 
 
 @pytest.mark.parametrize("name", RIGS)

@@ -48,6 +48,12 @@ def test_a_slip_that_one_look_cannot_rule_out_counts_in_the_expected_error():
     assert 0.8 < cell.expected_over_real < 1.5
 
 
+def test_half_a_board_leaves_a_pose_that_may_be_unlucky_and_the_expected_error_says_so():
+    (cell,) = study(["board, mixed"], ["half-hidden look"], [2, 4], 25).values()
+    assert max(cell.silently_wrong, cell.false_alarms) <= 0.02 * cell.runs
+    assert cell.expected_over_real < 1.3
+
+
 def test_a_lone_camera_that_projects_5_px_off_is_caught(monkeypatch):
     project = rig.project
 

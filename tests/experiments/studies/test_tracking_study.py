@@ -29,8 +29,9 @@ def test_no_frame_is_ok_and_wrong_while_the_target_moves(rig, case):
         ("pose sensor", "both at once", 9),
         ("pose sensor", "both at once", 14),
         ("light on flange", "the target creeps", 6),
+        ("pose sensor", "both at once", 34),
     ],
-    ids=["placed together", "a likely slip", "a review that clears nothing"],
+    ids=["placed together", "a likely slip", "a review that clears nothing", "a short review"],
 )
 def test_what_is_not_known_of_the_target_counts_in_the_expected_error(rig, case, seed):
     run = tracked(rig, CASES[case], seed)
