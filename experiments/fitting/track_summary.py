@@ -20,7 +20,7 @@ def summary(tracker: Tracker, history: History) -> list[str]:
     lags_ms = tracker.lag_ms
     for name, drift in tracker.drift.items():
         lag = f", and lags by {lags_ms[name]:z.1f} ms" if name in lags_ms else ""
-        found = f"is {drift.deg:.2f}° and {drift.mm:.1f} mm from where it began{lag}"
+        found = f"is {drift} from where it began{lag}"
         found = found if name in tracker.followed else "saw nothing, and is as it was"
         lines.append(f"Camera {name!r} {found}.")
     for camera, noticed, repaired, size in history.knocks[:_LISTED_KNOCKS]:

@@ -13,6 +13,7 @@ Names = str | Iterable[str] | None
 # The concrete types come first, as they are recognised several times faster.
 _MAPPINGS = (dict, Mapping)
 _COLLECTIONS = (list, tuple, dict, Iterable)
+_LONGEST_QUOTE = 80
 
 
 def require(what: str, value: object, kind: type) -> None:
@@ -23,6 +24,12 @@ def require(what: str, value: object, kind: type) -> None:
 def require_mapping(what: str, value: object, example: str = "{'name': values}") -> None:
     if not isinstance(value, _MAPPINGS):
         raise InputError(f"{what} must be a mapping, as in {example}, not {type(value).__name__}.")
+
+
+def quoted(value: object) -> str:
+    """A wrong argument for a message: its type, if it would take more than a short line."""
+    text = repr(value)
+    return text if len(text) <= _LONGEST_QUOTE and "\n" not in text else type(value).__name__
 
 
 def real_array(what: str, values: ArrayLike) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
-from psom.core.arguments import real_array, require, require_mapping
+from psom.core.arguments import quoted, real_array, require, require_mapping
 from psom.core.batches import Batch
 from psom.core.lattice import Lattice
 from psom.errors import InputError
@@ -28,7 +28,7 @@ def fit_weights(
     if math.prod(lattice.shape) > MAX_FITTED_NODES:
         raise InputError(f"Fitting {lattice} is past the limit of {MAX_FITTED_NODES:,} nodes.")
     if real_array("Smoothing", smoothing).ndim or not 0 <= smoothing < math.inf:
-        raise InputError(f"Smoothing must be zero or a positive number, not {smoothing}.")
+        raise InputError(f"Smoothing must be zero or a positive number, not {quoted(smoothing)}.")
     batch = Batch.of_coordinates(coordinates, lattice.ndim)
     points = batch.rows(0, batch.count)
     if not np.isfinite(points).all():

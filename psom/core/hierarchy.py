@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats
-from psom.core.arguments import name_tuple, require, require_mapping
+from psom.core.arguments import name_tuple, quoted, require, require_mapping
 from psom.core.batches import Batch
 from psom.core.completion import Completion
 from psom.core.lattice import Lattice
@@ -184,7 +184,7 @@ class Hierarchy:
         match is `inside`. One that is more than `reach` widths of the lattice outside is refused.
         """
         if not (isinstance(reach, Real) and reach >= 0):
-            raise InputError(f"`reach` must be zero or a positive number, not {reach!r}.")
+            raise InputError(f"`reach` must be zero or a positive number, not {quoted(reach)}.")
         weights: dict[str, Floats] = {}
         extrapolated: list[str] = []
         for label, context in self.contexts(observations, sigma).items():

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psom.arrays import Floats, frozen
-from psom.core.arguments import real_array
+from psom.core.arguments import quoted, real_array
 from psom.core.batches import Batch
 from psom.core.kernel.layout import Grid, make_grid
 from psom.core.table import WeightTable
@@ -47,7 +47,7 @@ class Lattice:
         bounds: ArrayLike | None = None,
     ) -> None:
         if not np.iterable(nodes_per_axis):
-            raise InputError(f"Give a list of nodes for each axis, not {nodes_per_axis!r}.")
+            raise InputError(f"Give a list of nodes for each axis, not {quoted(nodes_per_axis)}.")
         nodes = tuple(frozen(real_array("The nodes", axis)) for axis in nodes_per_axis)
         for index, axis in enumerate(nodes):
             if axis.ndim != 1 or not np.isfinite(axis).all() or (axis[1:] <= axis[:-1]).any():
@@ -147,9 +147,13 @@ class Lattice:
 
 def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if real_array("The shape", shape).ndim != 1 or not 1 <= len(shape) <= MAX_AXES:
-        raise InputError(f"A lattice has 1 to {MAX_AXES} axes, as in (3, 3, 3), not {shape}.")
+        raise InputError(
+            f"A lattice has 1 to {MAX_AXES} axes, as in (3, 3, 3), not {quoted(shape)}."
+        )
     if any(not 2 <= count < math.inf or count % 1 for count in shape):
-        raise InputError(f"Each axis needs a whole number of nodes, at least 2, not {shape}.")
+        raise InputError(
+            f"Each axis needs a whole number of nodes, at least 2, not {quoted(shape)}."
+        )
     counts = tuple(map(int, shape))
     if math.prod(counts) > MAX_NODES:
         raise InputError(f"A lattice of shape {counts} is past the limit of {MAX_NODES:,} nodes.")
@@ -159,7 +163,9 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 def _widths(window: Window, shape: tuple[int, ...]) -> tuple[int, ...]:
     asked = np.atleast_1d(shape if window is None else real_array("The window", window))
     if asked.shape not in {(1,), (len(shape),)} or (asked < 2).any() or (asked % 1).any():
-        raise InputError(f"A window is 2 or more nodes, for all axes or for each, not {window}.")
+        raise InputError(
+            f"A window is 2 or more nodes, for all axes or for each, not {quoted(window)}."
+        )
     widths = tuple(map(int, np.minimum(asked, shape)))
     if max(widths) > MAX_POLYNOMIAL_NODES:
         raise InputError(

@@ -1,6 +1,7 @@
 """The model file: one NPZ archive of numeric arrays, and JSON metadata that refers to them."""
 
 import json
+import textwrap
 import zipfile
 import zlib
 from pathlib import Path
@@ -75,7 +76,8 @@ def read_state(path: PathLike) -> tuple[str, int, dict[str, Any]]:
 
 
 def damaged(path: PathLike, cause: Exception) -> InputError:
-    return InputError(f"{path} is damaged and cannot be read as a model ({cause}).")
+    detail = textwrap.shorten(str(cause), 100, placeholder=" ...")  # It may quote the file's bytes.
+    return InputError(f"{path} is damaged and cannot be read as a model ({detail}).")
 
 
 def _check_size(path: PathLike, size_bytes: int) -> None:

@@ -60,7 +60,10 @@ class Displacement(NamedTuple):
         return cls(math.degrees(2 * math.asin(min(chord / 8**0.5, 1))), shift_mm)
 
     def __str__(self) -> str:
-        return f"{self.deg:.{0 if self.deg > 10 else 2}f}° and {length_text(self.mm)}"
+        """Without a part that would be printed as zero."""
+        turn = [f"{self.deg:.{0 if self.deg > 10 else 2}f}°"] * (round(self.deg, 2) > 0)
+        shift = [length_text(self.mm)] * (round(self.mm, 3) > 0)
+        return " and ".join(turn + shift) or "less than 0.01° and 0.001 mm"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

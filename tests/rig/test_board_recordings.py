@@ -109,7 +109,7 @@ def test_numbered_images_find_their_poses_when_one_is_lost(tmp_path):
     with pytest.raises(InputError, match="3 poses, but the images make 2 rows"):
         rig.detect([tmp_path], board=CHARUCO, poses=robot)
     unnumbered = (tmp_path / "a/1.bmp").rename(tmp_path / "look.bmp")
-    with pytest.raises(InputError, match="3 poses, but the images make 1 rows"):
+    with pytest.raises(InputError, match="3 poses, but the images make 1 row"):
         rig.detect([unnumbered], board=CHARUCO, poses=robot.replace(frame=[0, 1, 2]))
 
 

@@ -28,7 +28,7 @@ from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
 from psom.rig.io.tables.pairing import frame_keys, is_path, pair
 from psom.rig.io.tables.recordings import MAX_RECORDING_ROWS, read_recording, recording_columns
 from psom.rig.recording import Recording
-from psom.wording import size_text
+from psom.wording import counted, size_text
 
 OK, NO_IMAGE, NO_BOARD, UNSETTLED = "ok", "no image", "no board", "symmetry unsettled"
 
@@ -369,7 +369,8 @@ def _posed(seen: Recording, log: Recording, is_numbered: bool, is_film: bool) ->
     if len(log) != len(seen):
         hint = " A video is paired by time: give the poses a time_s column." if is_film else ""
         raise InputError(
-            f"{log.source} has {len(log)} poses, but the images make {len(seen)} rows.{hint}"
+            f"{log.source} has {counted(len(log), 'pose')}, but the images make "
+            f"{counted(len(seen), 'row')}.{hint}"
         )
     time_s = log.time_s if seen.time_s is None else seen.time_s
     frame = log.frame if seen.frame is None else seen.frame

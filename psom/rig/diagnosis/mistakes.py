@@ -158,7 +158,7 @@ def _quaternion_order(case: Case) -> Iterator[Mistake]:
     ):
         turned = Pose.from_quaternion(xyzw[case.frames.rows[:, 0]][:, order], position_mm)
         cause = f"the quaternion has {first} first"
-        advice = f"Name the columns that are now qx,qy,qz,qw {columns}"
+        advice = f"Rename the columns qx,qy,qz,qw to {columns}"
         yield Mistake(Code.QUATERNION_ORDER, cause, case.at_poses(turned), f"{advice}.")
         both = f"{cause}, and {mount}", case.at_poses(turned.inverse()), f"{advice}, and {remedy}."
         yield Mistake(Code.QUATERNION_ORDER, *both)

@@ -34,7 +34,8 @@ def report_lags(ledger: Ledger, fit: Adjustment) -> dict[str, float]:
         noise_mm, shown = fit.noise_mm(name), shift_mm > CHANCE_SIGMAS * sd_mm
         if stamped and sd_s < KNOWN_LAG_S:
             lags_ms[name] = 1e3 * lag_s
-            text = f"Camera {name!r} lags the robot by {1e3 * lag_s:.1f} ± {1e3 * sd_s:.1f} ms."
+            sd_ms = max(1e3 * sd_s, 0.1)  # the last digit that is printed
+            text = f"Camera {name!r} lags the robot by {1e3 * lag_s:z.1f} ± {sd_ms:.1f} ms."
             ledger.note(Code.LAG, text, name)
         if stamped and sd_mm > HARMFUL_SIGMAS * noise_mm:
             text = (

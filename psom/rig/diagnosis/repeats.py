@@ -17,7 +17,10 @@ def refuse_copied_cameras(source: str, readings: Mapping[str, Floats]) -> None:
     for (first, one), (second, other) in combinations(readings.items(), 2):
         same = one[..., 0] == other[..., 0]
         if same.any() and np.array_equal(one[..., :2], other[..., :2], equal_nan=True):
-            cause = f"cameras {first!r} and {second!r} hold the same pixels."
+            cause = (
+                f"cameras {first!r} and {second!r} hold the same pixels. Were one camera's columns "
+                "copied into the other's?"
+            )
             raise RefusalError(Code.COPIED_COLUMNS, f"{source}: {cause}")
 
 

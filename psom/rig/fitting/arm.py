@@ -284,7 +284,7 @@ def _about_the_joints(nominal: Arm, fitted: Arm) -> list[Finding]:
         if abs(deg) > _NOTABLE_ZERO_DEG
     ]
     text = (
-        f"The arm stands otherwise than its joints say, by about {off and listed(off)}. The "
+        f"The real joints differ from the recorded ones by about {off and listed(off)}. The "
         "expected error counts that. A board's recording with joints would correct it."
     )
     return [Finding(Code.JOINTS, text)] if off else []

@@ -150,7 +150,8 @@ def _refuse_unplaced_depths(mount: Mount, camera: str, depths_mm: Any) -> None:
     if model.sizes[camera] == 2 and sd_mm > _KNOWN_DISTANCE * model.values[pose].translation_mm[2]:
         raise InputError(
             f"The recording had no depths, and shows how far away {camera!r} stands only to "
-            f"{length_text(sd_mm)}. Fit again with depths, with its lens, or over more levels."
+            f"within {length_text(sd_mm)}. Fit again with depths, with its lens, or over more "
+            "levels."
         )
 
 

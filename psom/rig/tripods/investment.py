@@ -130,7 +130,10 @@ def _described(method: str, learner: Learner, setups: int) -> Investment:
             text = f"Camera {name!r} never moved in training, so leave it where it is."
             notes.append(Finding(Code.ADVICE, text, [name]))
         elif setups < FEWEST_SETUPS or np.isnan(scatter).all():
-            text = f"So few set-ups cannot show what stays fixed when camera {name!r} moves."
+            text = (
+                f"So few set-ups cannot show what stays fixed when camera {name!r} moves. Record "
+                "more; nine are usual."
+            )
             notes.append(Finding(Code.TOO_FEW_POSES, text, [name]))
         else:
             notes.append(messages.what_to_keep(name, keep[name]))

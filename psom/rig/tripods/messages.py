@@ -47,7 +47,7 @@ def doubt(name: str, estimate: Estimate, lines: Integers, checking: int) -> Find
 def vague(name: str, expected_mm: float) -> Finding:
     text = (
         f"What was observed cannot tell the places of camera {name!r} apart well enough: expect "
-        f"errors of {expected_mm:.1f} mm."
+        f"errors of {length_text(expected_mm)}. Observe points that lie farther apart."
     )
     return Finding(Code.VAGUE, text, [name])
 
@@ -56,15 +56,15 @@ def misplaced_light(length_mm: float, line: int | None, names: Sequence[str]) ->
     if line is not None:
         text = (
             f"The light seems to have been {length_text(length_mm)} off the position in row "
-            f"{line}: no camera needs to have changed then. Observe that point again in place of "
-            "that row."
+            f"{line}, which explains the rows without any moved camera. Observe that point again "
+            "in place of that row."
         )
         return Finding(Code.TARGET_MOVED, text, names, [line])
     text = (
-        f"The light seems to be {length_text(length_mm)} off its stated place in every row: no "
-        "camera needs to have changed then. Check the tool, and the robot's frame. If the cameras "
-        "or the robot's base really slid without turning, aim the cameras again, or record and "
-        "fit again."
+        f"The light seems to be {length_text(length_mm)} off its stated place in every row, which "
+        "explains them without any moved camera. Check the tool, and the robot's frame. If the "
+        "cameras or the robot's base really slid without turning, aim the cameras again, or record "
+        "and fit again."
     )
     return Finding(Code.TARGET_MOVED, text, names)
 

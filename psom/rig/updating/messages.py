@@ -62,9 +62,11 @@ def photograph_advice(model: RigModel, pose: Floats, purpose: str) -> Finding:
 
 def too_few_points(source: str, looks: Looks, name: str, advised: Floats) -> str:
     fewer = " To adapt from fewer, record a board, or the several set-ups that `psom plan` lists."
+    count = looks.frames.seen(name).sum()
+    saw = f"{count}, nearly on one line" if count >= FEWEST_POINTS else f"{count}"
     return (
         f"{source}: camera {name!r} has moved, and it takes {FEWEST_POINTS} points, not all on one "
-        f"line, to place it. It saw {looks.frames.seen(name).sum()}. "
+        f"line, to place it. It saw {saw}. "
         f"{look_advice(looks.model, advised, 'next')}{fewer * (not looks.model.is_oriented)}"
     )
 

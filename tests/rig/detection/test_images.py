@@ -191,4 +191,4 @@ def test_the_command_gives_blanks_their_reasons(run_psom, tmp_path):
     (tmp_path / "poses.csv").write_text("x_mm,y_mm,z_mm\n1,2,3\n")
     ran = run_psom("detect", ".", "--camera", "left", "--poses", "poses.csv", cwd=tmp_path)
     assert (ran.returncode, ran.stdout) == (2, "")
-    assert "1 poses, but the images make 4 rows" in ran.stderr
+    assert "1 pose, but the images make 4 rows" in ran.stderr

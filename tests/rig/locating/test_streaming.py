@@ -81,8 +81,8 @@ def test_locate_undoes_project(run, origin):
         ("left_u,left_v\n1,2\n", "no column right_u, right_v"),
         (HEADER + "1.5,2,3,4\n" * 50 + "1,2,3,x\n", "line 52, column 'right_v': 'x'"),
         (HEADER + "1.5,2,3,4\n" * 50 + "1,2,3,1e12\n", "line 52, column 'right_v'"),
-        (HEADER + "1.5,2,3,4\n" * 50 + "1,2,3\n1,2,3,4,5\n", "line 52 has 3 cells"),
-        (HEADER + "1.5,2,3,4\n" * 50 + '1,2,"3,4"\n', "line 52 has 3 cells"),
+        (HEADER + "1.5,2,3,4\n" * 50 + "1,2,3\n1,2,3,4,5\n", "line 52 has 3 fields"),
+        (HEADER + "1.5,2,3,4\n" * 50 + '1,2,"3,4"\n', "line 52 has 3 fields"),
     ],
 )
 def test_bad_input_leaves_earlier_output_alone(run, tmp_path, monkeypatch, text, message):

@@ -11,6 +11,7 @@ from psom.arrays import Integers
 from psom.errors import InputError
 from psom.rig.io.tables.header import COMMENT_MARKS, SPACES, Header, cell_reader, with_whole_vectors
 from psom.text import arrivals
+from psom.wording import counted
 
 MAX_LINE_CHARACTERS = 100_000
 QUIET = "\0"  # No text file holds it.
@@ -176,12 +177,12 @@ def _with_vectors_split(cells: list[str], header: Header, where: str) -> list[st
 
 def _ragged(cells: list[str], header: Header, where: str) -> InputError:
     if len(cells) > len(header.names):
-        hint = "Quote a cell that holds the separator; a decimal comma needs ; between cells."
+        hint = "Quote a field that holds the separator; a decimal comma needs ; between fields."
     elif header.separator == SPACES:
-        hint = "Write nan for a blank cell."
+        hint = "Write nan for a blank field."
     else:
-        hint = "A blank cell keeps its separator, and a comment starts with #."
+        hint = "A blank field keeps its separator, and a comment starts with #."
     return InputError(
-        f"{where} has {len(cells)} cell{'s' * (len(cells) > 1)} where the header has "
+        f"{where} has {counted(len(cells), 'field')} where the header has "
         f"{len(header.names)}: {' | '.join(cells)[:80]!r}. {hint}"
     )

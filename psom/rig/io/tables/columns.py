@@ -287,7 +287,7 @@ class Columns:
         how = f"Map other names with --column 'NAME={missing[0]}'"
         how += ", or with cm or m for mm." if missing[0].endswith("_mm") else "."
         for cell in filter(_VECTOR.match, self._header.sample):
-            how += f" Split a cell like {cell[:40]!r} with --column 'NAME={','.join(missing)}'."
+            how += f" Split a field like {cell[:40]!r} with --column 'NAME={','.join(missing)}'."
             break
         return self._error(f"no column {', '.join(missing)}. {self.listing()} {how}{advice}")
 

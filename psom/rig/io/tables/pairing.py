@@ -9,7 +9,7 @@ from psom.errors import InputError, note
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S, Trajectory
 from psom.rig.recording import Recording
-from psom.wording import number_text
+from psom.wording import counted, number_text
 
 LONGEST_LAG_S = 0.5  # A row so far outside the log may still show a moment within it.
 SAME_POSE_MM = 1.0  # More than the jitter of a robot that stands still.
@@ -225,14 +225,15 @@ def _in_order(seen: Recording, log: Recording) -> Integers:
     """A pose per row, or per frame where the points of a board share one."""
     if len(seen) == len(log):
         return np.arange(len(log))
-    count, unit = len(seen), "rows"
+    count, unit = len(seen), "row"
     if seen.frame is not None:
         order: dict[tuple[str, str], int] = {}
         rows = np.array([order.setdefault(key, len(order)) for key in frame_keys(seen)])
         if len(order) == len(log):
             return rows
-        count, unit = len(order), "frames"
+        count, unit = len(order), "frame"
     raise InputError(
-        f"{seen.source} has {count:,} {unit} and {log.source} has {len(log):,} rows, so they "
-        "cannot be paired in order. Give both a frame column, or both a time_s column."
+        f"{seen.source} has {counted(count, unit)} and {log.source} has "
+        f"{counted(len(log), 'row')}, so they cannot be paired in order. Give both a frame "
+        "column, or both a time_s column."
     )

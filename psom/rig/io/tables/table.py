@@ -76,7 +76,7 @@ class Table:
         values = {name: _converted(numbers, part) for name, part in variables.items()}
         block = Block(lines, values, split, self.numbers)
         for place, column in columns.items():
-            cause = f"is past the limit of {column.limit:g}"
+            cause = f"is past the limit of {column.limit:,.0f}"
             if column.limit > MAX_MAGNITUDE:
                 cause += ". For another unit, rename it to time_ms, time_us or time_ns"
             block.refuse(np.abs(numbers[place]) > column.limit, place, cause)

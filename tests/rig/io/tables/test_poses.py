@@ -152,7 +152,7 @@ def test_both_logs_may_call_their_columns_x_and_y(read):
 @pytest.mark.parametrize(
     ("seen", "log", "message"),
     [
-        ("u,v\n1,1\n", LOG, "has 1 rows and .* has 3 rows"),
+        ("u,v\n1,1\n", LOG, "has 1 row and .* has 3 rows"),
         ("frame,u,v\n4,1,1\n", LOG, "line 2: .* has no frame '4'"),
         ("frame,u,v\n1,1,1\n", LOG + "1,40,0,0\n", "lines 2 and 5 give frame '1' two poses"),
         ("u,v\n1,1\n2,2\n", f"{XYZ}\n1,2,3\n,,\n", "line 3 is blank"),
