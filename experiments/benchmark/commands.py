@@ -23,7 +23,7 @@ pixels = pl.read_csv("million.csv")
 numbers = {f"c{n}": pl.nth(n % 4) for n in range(10)}
 pixels.select(**numbers, status=pl.lit("ok")).write_csv("out.csv")
 """
-# Those that compile are also timed with an empty cache, with a limit in seconds if they have one.
+# Those that may compile are also timed with an empty cache, with a limit in seconds if they have one.
 _FIRST_RUNS = {
     "fit recording.csv -o out.npz": None,
     "fit board.csv -o out.npz": None,
@@ -47,13 +47,15 @@ def measure() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         _write_inputs()
         _write_board_and_log()
+        later_s = {}
         for line in _START_UPS:
-            (seconds,) = best_process_seconds([*PSOM, *line.split()], rounds=3)
-            yield Measurement(_called(line), seconds, "s")
+            (later_s[line],) = best_process_seconds([*PSOM, *line.split()], rounds=3)
+            yield Measurement(_called(line), later_s[line], "s")
         for number, (line, at_most) in enumerate(_FIRST_RUNS.items()):
             cache = str(Path(f"cache{number}").resolve())
             seconds = run_python([*PSOM, *line.split()], NUMBA_CACHE_DIR=cache).seconds
-            yield Measurement(f"{_called(line)}, first run", seconds, "s", at_most=at_most)
+            detail = f"{seconds / later_s[line]:.1f} times a later one"
+            yield Measurement(f"{_called(line)}, first run", seconds, "s", detail, at_most=at_most)
         ten = [*PSOM, "locate", "today.npz", "ten.csv"]
         yield _ratio("locate, ten rows, over one cached numba function", ten, ["numba_.py"], 1.5)
         (seconds,) = best_process_seconds([*PSOM, "track", "home.npz", "log.csv"], rounds=2)

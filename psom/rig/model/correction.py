@@ -61,9 +61,8 @@ def size_of(basis: Floats, belief: Gaussian, at_mm: Floats) -> Floats:
     the coefficients alone.
     """
     (mean,), varying = belief.means.values(), basis - basis.mean(axis=0)
-    variance = (varying @ mean) ** 2 + np.vecdot(
-        np.tensordot(varying, belief.covariance, 1), varying
-    )
+    spread = np.tensordot(varying, belief.covariance, 1)
+    variance = (varying @ mean) ** 2 + np.vecdot(spread, varying)
     spread_mm2 = at_mm.var(axis=0).sum() or np.inf
     return np.array([np.mean((basis @ mean) ** 2, axis=0), variance.mean(axis=0) / spread_mm2])
 
