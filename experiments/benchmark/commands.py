@@ -23,7 +23,7 @@ pixels = pl.read_csv("million.csv")
 numbers = {f"c{n}": pl.nth(n % 4) for n in range(10)}
 pixels.select(**numbers, status=pl.lit("ok")).write_csv("out.csv")
 """
-# Those that may compile are also timed with an empty cache, with a limit in seconds if they have one.
+# These are also timed with an empty cache, with a limit in seconds if they have one.
 _FIRST_RUNS = {
     "fit recording.csv -o out.npz": None,
     "fit board.csv -o out.npz": None,

@@ -115,8 +115,7 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
     jacobians = table.joined(grid.coordinates, inputs, slopes=True)
     jacobians = jacobians.reshape(-1, ndim) @ (table.grid.box[:, 1:] * unstretch)
     jacobians = jacobians.reshape(len(values), -1, ndim) * weights[:, None]
-    turned = directions.T @ jacobians
-    if (least := _least_eigenvalue(turned + turned.mT) / 2) < _LEAST_STRETCH:
+    if (least := _least_stretch(directions.T @ jacobians)) < _LEAST_STRETCH:
         return NO_SHORTCUT
     jacobians, curvature = jacobians.reshape(*grid.shape, -1), 0.0
     for axis, along in enumerate(grid.points.T.reshape(ndim, *grid.shape)):
@@ -128,8 +127,10 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
     return Shortcut(start, float(least**2 / (4 * max(curvature, 1e-300))))
 
 
-def _least_eigenvalue(symmetric: Floats) -> float:
-    """Of all matrices (n, k, k). Gershgorin's discs rule out most of them at little cost."""
-    diagonals = symmetric.diagonal(0, 1, 2)
-    lowest = 2 * diagonals - np.abs(symmetric) @ np.ones(diagonals.shape[1])
-    return float(np.linalg.eigvalsh(symmetric[(lowest <= diagonals.min()).any(axis=1)]).min())
+def _least_stretch(jacobians: Floats) -> float:
+    """A lower bound on the eigenvalues of their symmetric parts; exact unless it is ample."""
+    symmetric = (jacobians + jacobians.mT) / 2
+    discs = 2 * symmetric.diagonal(0, 1, 2) - np.abs(symmetric) @ np.ones(symmetric.shape[1])
+    if (by_gershgorin := float(discs.min())) > 1.5 * _LEAST_STRETCH:
+        return by_gershgorin
+    return float(np.linalg.eigvalsh(symmetric).min())

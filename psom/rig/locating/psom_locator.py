@@ -5,7 +5,6 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.polynomial import polyvander
 from numpy.typing import ArrayLike, NDArray
 
 from psom.arrays import Floats
@@ -281,7 +280,8 @@ class PsomLocator:
         seen = self._calibration.evaluate(low + (high - low) * (unit + 1) / 2, self._names)
         rough = np.hstack(list(seen.values())) @ start[:, :-1].T + start[:, -1]
         design = np.ones((1, len(unit)))
-        for powers in polyvander(rough.T, _START_DEGREE).mT:
+        for along in rough.T:
+            powers = np.vander(along, _START_DEGREE + 1, increasing=True).T
             design = (design[:, None] * powers).reshape(-1, len(unit))
         terms = np.linalg.solve(design @ design.T, design @ unit) @ np.eye(lattice.ndim, 3)
         return terms.T.reshape(3, _START_DEGREE + 1, _START_DEGREE + 1, -1)
