@@ -59,7 +59,7 @@ def accuracy(result: Fit) -> list[str]:
         return [
             f"Held-out error, from {observations} in a set-up left out: {held_out}.",
             f"After moving a tripod, put the light at {points}, and run `psom adapt`. With "
-            f"--aimed, the first {counted(model.observations_if_aimed, 'point')} will do.",
+            f"--aimed, {counted(model.observations_if_aimed, 'point')} will do.",
             *_about_joints(model.joint_error_mm, result.held_out_mm),
             _region("The light was seen", model.region_mm),
         ]

@@ -18,7 +18,6 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
-from psom.rig.solver.hypotheses import probabilities
 from psom.rig.thresholds import LEVER_MM
 from psom.rig.tracking.follower import Follower, Look, Placement
 from psom.rig.updating import messages
@@ -51,12 +50,6 @@ class Cause(NamedTuple):
     loss: float
     doubt: Finding | None
     harm_mm: float = 0.0
-
-    @property
-    def chance_that_the_target_moved(self) -> float:
-        others = self.account.others
-        shares = probabilities(np.array([each.cost for each in others]))
-        return float(shares @ [bool(each.targets) for each in others])
 
     @property
     def slip_mm(self) -> float:

@@ -223,7 +223,7 @@ class Repairs:
         # plain, or if it can be followed without a doubt.
         best, harmless = cause.account.best, self.model.is_oriented and cause.doubt is None
         blamed = best.targets and (
-            not gradual or harmless or cause.chance_that_the_target_moved > CERTAIN
+            not gradual or harmless or cause.account.chance_that_a_target_moved > CERTAIN
         )
         if blamed or self._is_provisional:
             self._adopt(cause, before)
@@ -234,7 +234,7 @@ class Repairs:
             return
         rival_mm = min(self._harm_mm, cause.harm_mm) if gradual else cause.harm_mm
         self._harm_mm = max(rival_mm, cause.slip_mm)  # The slip is likely, but not yet adopted.
-        if is_cleared := cause.chance_that_the_target_moved < RIVAL:
+        if is_cleared := cause.account.chance_that_a_target_moved < RIVAL:
             self._reset_unchecked_mm()
         # Unless single cameras explain it, the next review starts from the same trusted poses.
         for name in () if cause.doubt or best.targets else moved_cameras(best.cameras):
@@ -294,7 +294,7 @@ class Repairs:
             key = old.target_block(on_wrist)
             self.model = self.model.moved({key: found.values[key]}, {})
             move = target_move(old, on_wrist, found.values)
-            self.notes.append(messages.target_moved(old, on_wrist, move))
+            self.notes.append(messages.target_moved(account, on_wrist, move))
         if old.is_oriented and best.targets and account.moved:
             share = max(cause.loss**2 - 1, 0) / len(self._followers)
             self._remount_mm = self._judge.floor_mm * math.sqrt(share)

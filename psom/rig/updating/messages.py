@@ -10,6 +10,7 @@ from psom.rig.model.changes import STILL
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.pnp import FEWEST_POINTS
 from psom.rig.solver.robust import lengths_of
+from psom.rig.thresholds import CERTAIN
 from psom.rig.tripods.messages import misplaced_light as _misplaced_light
 from psom.rig.tripods.messages import moved_at as moved_at
 from psom.rig.tripods.messages import moved_by, unmoved
@@ -93,7 +94,7 @@ def changes(
         )
         yield Finding(Code.LENS_CHANGED, text, [name])
     for on_wrist, move in target_moves.items():
-        yield target_moved(model, on_wrist, move)
+        yield target_moved(account, on_wrist, move)
     for on_wrist in renewed:
         yield Finding(
             Code.OTHER_TARGET,
@@ -205,10 +206,16 @@ def either(looks: Looks, best: Explanation, rival: Rival, renewed: Collection[bo
     )
 
 
-def target_moved(model: RigModel, on_wrist: bool, move: Displacement) -> Finding:
+def target_moved(account: Account, on_wrist: bool, move: Displacement) -> Finding:
     how = "moved in the room" if on_wrist else "remounted"
-    size = move if model.target(on_wrist).shows_its_turn else length_text(move.mm)
-    return Finding(Code.TARGET_MOVED, f"The target was {how}, by {size}. Its new place was fitted.")
+    size = move if account.looks.model.target(on_wrist).shows_its_turn else length_text(move.mm)
+    text = f"The target was {how}, by {size}. Its new place was fitted."
+    if (chance := account.chance_that_a_target_moved) <= CERTAIN:
+        text = (
+            f"The target may have moved by {size}, with a probability of {chance:.0%}. Its place "
+            "was fitted again."
+        )
+    return Finding(Code.TARGET_MOVED, text)
 
 
 def _cause(looks: Looks, explanation: Explanation, renewed: Collection[bool]) -> str:

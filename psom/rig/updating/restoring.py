@@ -21,6 +21,7 @@ from psom.rig.model.changes import (
 from psom.rig.model.measurement import POSE_ERROR
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import Values
+from psom.rig.solver.hypotheses import probabilities
 from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import CERTAIN
 from psom.rig.updating.evidence import LINEAR_RAD, Bump, Evidence, Updated, moved_cameras
@@ -60,6 +61,12 @@ class Account(NamedTuple):
         """A cell that has moved as a whole has moved each fixed camera."""
         together = self.looks.names_on(False) if self.best.cell.name != STILL.name else []
         return list(dict.fromkeys([*moved_cameras(self.best.cameras), *together]))
+
+    @property
+    def chance_that_a_target_moved(self) -> float:
+        """Only after a search, which gives the `others`."""
+        shares = probabilities(np.array([each.cost for each in self.others]))
+        return float(shares @ [bool(each.targets) for each in self.others])
 
     @property
     def model(self) -> RigModel:

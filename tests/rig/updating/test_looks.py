@@ -99,6 +99,16 @@ def test_three_looks_recover_from_a_remount(moved):
     assert miss_mm(restored, cell) < 2.5 * restored.expected_mm < 12
 
 
+def test_a_slip_that_the_looks_only_suggest_is_not_stated_as_a_fact():
+    said = []
+    for slip_mm in np.arange(0, 4, 0.25):
+        cell, model = invested("stereo")
+        cell.fixed, cell.mount = cell.anywhere(), cell.mount @ pose((0, 0, 0), (slip_mm, 0, 0))
+        notes = rig.adapt(model, looks(cell, model, 3)).notes
+        said.append(next((note.split()[2] for note in notes if note.code == Code.TARGET_MOVED), ""))
+    assert list(dict.fromkeys(said)) == ["", "may", "was"]
+
+
 @pytest.mark.parametrize(("after", "doubted"), [(3, False), (1, True)])
 def test_after_a_bump_among_the_looks_the_latest_count(after, doubted):
     cell, model = invested("stereo")
@@ -134,7 +144,7 @@ def test_a_bump_between_three_looks_is_not_taken_for_a_remount():
         early.frame[:, None] == "0", early.pixels["cam"], cell.record(flanges).pixels["cam"]
     )
     restored = rig.adapt(model, early.replace(pixels={"cam": seen}))
-    assert not any("was remounted" in note for note in restored.notes)
+    assert not any(note.code == Code.TARGET_MOVED for note in restored.notes)
     assert restored.doubts or miss_mm(restored, cell) < 2
 
 
