@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 # Rotations into the base, of a print that faces +x, and of a camera that looks down or its board.
 _UPRIGHT = np.array([[0, 0, -1.0], [1, 0, 0], [0, -1, 0]])
 _DOWNWARD = np.array([[0, -1.0, 0], [-1, 0, 0], [0, 0, -1]])
-_TOOL_DOWN = np.array([[0, 0, 1.0], [0, 1, 0], [-1, 0, 0]])
+_TOOL_DOWN = np.array([[0, 0, 1.0], [0, 1, 0], [-1, 0, 0]])  # a quarter turn about y
 
 _THICKNESS_MM = 10.0
 _BRACKET_MM = 50.0  # From the wrist camera to the tool, or to the edge of the board on it.

@@ -20,7 +20,8 @@ _FEWEST_SEEDS = 48
 _SEEDS_PER_GAP = 3
 _SMOOTH_BEND = 0.25
 _LEAST_STRETCH = 0.3
-_ROUNDING = 1e-13
+_AMPLE_STRETCH = 0.45  # A cheap lower bound that is so large needs no exact value.
+_SINGULAR = 1e-13  # the least singular value over the largest
 
 
 class SeedGrid(NamedTuple):
@@ -109,7 +110,7 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
     offsets = grid.points - centre  # On a grid, its columns are orthogonal.
     slope = values.T @ offsets / np.vecdot(offsets.T, offsets.T)
     directions, lengths, axes = np.linalg.svd(slope, full_matrices=False)
-    if not lengths[-1] > _ROUNDING * lengths[0]:
+    if not lengths[-1] > _SINGULAR * lengths[0]:
         return NO_SHORTCUT
     stretch, unstretch = lengths[:, None] * axes, axes.T / lengths
     jacobians = table.joined(grid.coordinates, inputs, slopes=True)
@@ -131,6 +132,6 @@ def _least_stretch(jacobians: Floats) -> float:
     """A lower bound on the eigenvalues of their symmetric parts; exact unless it is ample."""
     symmetric = (jacobians + jacobians.mT) / 2
     discs = 2 * symmetric.diagonal(0, 1, 2) - np.abs(symmetric) @ np.ones(symmetric.shape[1])
-    if (by_gershgorin := float(discs.min())) > 1.5 * _LEAST_STRETCH:
+    if (by_gershgorin := float(discs.min())) > _AMPLE_STRETCH:
         return by_gershgorin
     return float(np.linalg.eigvalsh(symmetric).min())

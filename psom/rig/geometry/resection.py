@@ -48,7 +48,7 @@ class Dlt:
         if self.span.ndim == 3:
             sides = np.cross(self.matrix[:2, :3], self.matrix[2, :3])
         else:
-            middle_px = _apply(self.matrix, _homogeneous(self.span.origin_mm))
+            middle_px = apply_projective(self.matrix, homogeneous(self.span.origin_mm))
             sides = (
                 self.matrix[:2, :3] - np.outer(middle_px, self.matrix[2, :3])
             ) @ self.span.axes.T
@@ -57,8 +57,8 @@ class Dlt:
 
     def project(self, position_mm: Floats) -> Floats:
         """Pixels (..., 2) of positions (..., 3), or (..., 3) with the depth."""
-        points = _homogeneous(position_mm)
-        pixels = _apply(self.matrix, points)
+        points = homogeneous(position_mm)
+        pixels = apply_projective(self.matrix, points)
         if self.depth is None:
             return pixels
         return np.concatenate([pixels, (points @ self.depth)[..., None]], axis=-1)
@@ -123,7 +123,7 @@ def triangulate(dlts: Sequence[Dlt], pixels: Sequence[Floats]) -> Floats:
     equations = np.where(known[..., None], equations, 0)
     span = dlts[0].span
     slopes = equations[..., :3] @ span.axes.T
-    offsets = equations @ _homogeneous(span.origin_mm)
+    offsets = equations @ homogeneous(span.origin_mm)
     normal = slopes.mT @ slopes
     solvable = (known.sum(axis=-1) >= span.ndim) & (np.linalg.det(normal) > 0)
     normal[~solvable] = np.eye(span.ndim)
@@ -131,14 +131,15 @@ def triangulate(dlts: Sequence[Dlt], pixels: Sequence[Floats]) -> Floats:
     return np.where(solvable[..., None], span.positions(coordinates), np.nan)
 
 
-def _homogeneous(points: Floats) -> Floats:
+def homogeneous(points: Floats) -> Floats:
     return np.concatenate([points, np.ones((*points.shape[:-1], 1))], axis=-1)
 
 
-def _apply(matrix: Floats, points: Floats) -> Floats:
+def apply_projective(matrix: Floats, points: Floats) -> Floats:
+    """Homogeneous points through a projective map, as ordinary ones."""
     image = points @ matrix.mT
     with np.errstate(divide="ignore", invalid="ignore"):
-        return image[..., :2] / image[..., 2:]
+        return image[..., :-1] / image[..., -1:]
 
 
 class _Normalised:
@@ -161,7 +162,7 @@ class _Normalised:
         self.centre_px = np.median(self.pixels[:, :2], axis=0)
         offsets_px = self.pixels[:, :2] - self.centre_px
         self.size_px = float(np.median(np.linalg.norm(offsets_px, axis=1))) or 1.0
-        self.points = _homogeneous(coordinates / self.size_mm)
+        self.points = homogeneous(coordinates / self.size_mm)
         self.image = offsets_px / self.size_px
 
     def solve(self, rows: _Rows = slice(None)) -> Floats:
@@ -174,10 +175,12 @@ class _Normalised:
         target = for_u.mT @ image[..., :1] + for_v.mT @ image[..., 1:]
         ridge = 1e-11 * (1 + 1e-2 * normal) * np.eye(normal.shape[-1])
         entries = np.linalg.solve(normal + ridge, target)[..., 0]
-        return _homogeneous(entries).reshape(*entries.shape[:-1], 3, -1)
+        return homogeneous(entries).reshape(*entries.shape[:-1], 3, -1)
 
     def misses(self, matrix: Floats, rows: _Rows = slice(None)) -> Floats:
-        return np.linalg.norm(_apply(matrix, self.points[rows]) - self.image[rows], axis=-1)
+        return np.linalg.norm(
+            apply_projective(matrix, self.points[rows]) - self.image[rows], axis=-1
+        )
 
     def restored(self, matrix: Floats, kept: Flags) -> Dlt:
         """The DLT in mm and px, with the depth fitted to the kept rows."""
@@ -246,7 +249,7 @@ def poses_under(intrinsic: Floats, dlts: Sequence[Dlt], span: Span) -> Pose:
 
 def _camera_over_plane(dlt: Dlt, pixels: Floats) -> Camera:
     """A plane fixes only two intrinsics: take square pixels, centred on the points' image."""
-    span, centre_px = dlt.span, _apply(dlt.matrix, _homogeneous(dlt.span.origin_mm))
+    span, centre_px = dlt.span, apply_projective(dlt.matrix, homogeneous(dlt.span.origin_mm))
     centred = dlt.matrix - np.append(centre_px, 0)[:, None] * dlt.matrix[2]
     in_plane = centred[:, :3] @ span.axes.T
     # At the principal point the image is a foreshortened plane at the scale focal / distance.
@@ -256,7 +259,7 @@ def _camera_over_plane(dlt: Dlt, pixels: Floats) -> Camera:
     usual_px = _USUAL_FOCAL_SPREADS * np.linalg.norm(pixels.std(axis=0))
     focal_px = px_per_mm * sine_of_tilt / max(recession, 1e-12)
     if dlt.depth is not None:
-        focal_px = px_per_mm * (dlt.depth @ _homogeneous(span.origin_mm))
+        focal_px = px_per_mm * (dlt.depth @ homogeneous(span.origin_mm))
     elif sine_of_tilt < _LEAST_TILT or not 0.1 < focal_px / usual_px < 10:
         focal_px = usual_px
     distance_mm = focal_px / px_per_mm

@@ -12,6 +12,7 @@ from psom.arrays import Floats, Integers
 from psom.core.kernel.lanes import LANES
 from psom.rig.calibration import Calibration
 from psom.rig.geometry.poses import unit
+from psom.rig.geometry.resection import apply_projective, homogeneous
 from psom.rig.geometry.workspace import bounds_of
 from psom.rig.locating import locate_kernel, project_kernel
 from psom.rig.locating.flange_kernel import FLANGE_ROWS, KEPT_SHARE, flange_function
@@ -132,12 +133,14 @@ class Mount:
     def _set_expected_errors(self, expected_mm: float, probes_mm: Floats) -> None:
         """From one run of the kernel, at a grid across the seen region and at the probes."""
         self.packed.mount[0]["to_seen"] = to_seen = _to_seen(self.model, self.on_wrist)
-        nodes_mm = _mapped(np.asarray(np.linalg.inv(to_seen)), _GRID * [1, 1, not len(self.plane)])
+        nodes = homogeneous(_GRID * [1, 1, not len(self.plane)])
+        nodes_mm = apply_projective(np.asarray(np.linalg.inv(to_seen)), nodes)
         variances = self._variances(np.vstack([nodes_mm, probes_mm]))
         at_probes = variances[:, len(_GRID) :]
         at_probes = at_probes[:, at_probes[0] > 0] if (at_probes[0] > 0).any() else np.ones((2, 1))
         self._match(expected_mm, *at_probes)
-        self._tabulate(_mapped(to_seen, probes_mm), variances[1] / variances[0])
+        unit_probes = apply_projective(to_seen, homogeneous(probes_mm))
+        self._tabulate(unit_probes, variances[1] / variances[0])
 
     def _variances(self, points_mm: Floats) -> Floats:
         """(2, points): the squared mean error from the noise, and from the cameras uncorrected.
@@ -201,7 +204,7 @@ def _to_seen(model: RigModel, on_wrist: bool) -> Floats:
         mount2cam = model.mount2cam(name)
         to_region[:3, :3], to_region[:3, 3] = mount2cam.rotation, mount2cam.translation_mm
         to_region = to_region[[0, 1, 3, 2]]  # to x / z, y / z and 1 / z
-        low, high = bounds_of(_mapped(to_region, seen.all_mm))
+        low, high = bounds_of(apply_projective(to_region, homogeneous(seen.all_mm)))
         middle, half = (low + high) / 2, _MARGIN * (high - low) / 2 + 1e-12
     else:
         to_region[:3, :3], half = seen.box.axes, _MARGIN * seen.box.half_mm
@@ -209,11 +212,6 @@ def _to_seen(model: RigModel, on_wrist: bool) -> Floats:
         half = np.maximum(half, _THINNEST * half.max() + 1e-9)
     to_region[:3] = (to_region[:3] - middle[:, None] * to_region[3]) / half[:, None]
     return to_region
-
-
-def _mapped(projective: Floats, points: Floats) -> Floats:
-    homogeneous = points @ projective[:, :3].T + projective[:, 3]
-    return homogeneous[:, :3] / homogeneous[:, 3:]
 
 
 def _any_below(centres_mm: Floats, plane: Box) -> bool:

@@ -206,16 +206,15 @@ class PsomLocator:
         """
         calibration, lattice = self._calibration, self._calibration.lattice
         names, sd = list(calibration.camera_names), self._sigma(calibration.camera_names)
-        (sites, probes), expected_mm = _probes_and_nodes(lattice), calibration.expected_mm
+        (sites, probe_count), expected_mm = _probes_and_nodes(lattice), calibration.expected_mm
         gains = self._gains(sites, names, sd)
         errors = _rms_error(gains)
         if np.isnan(expected_mm):
             noise = np.full(len(sd), calibration.noise_px)
-            expected_mm = expected_error(gains[:probes], noise)
-        gain = float(expected_mm / errors[:probes].mean())
+            expected_mm = expected_error(gains[:probe_count], noise)
+        gain = float(expected_mm / errors[:probe_count].mean())
         # A lone camera's error lies across its line of sight. A level adds the error along it.
-        at_nodes = np.sort(errors[probes:])
-        worst_mm = gain * np.interp(0.9 * (len(at_nodes) - 1), range(len(at_nodes)), at_nodes)
+        worst_mm = gain * np.quantile(errors[probe_count:], 0.9)
         return gain, largest_error_mm(expected_mm, worst_mm if len(sd) >= lattice.ndim else np.inf)
 
     @property

@@ -117,8 +117,10 @@ def cameras_variance(
     """
     total, size, least = splat(0.0), len(half), _NO_VARIANCE * (noise[0] + noise[1] + noise[2])
     for axis in range(3):
+        if not any_lane(noise[axis] > least):
+            continue
         along = after(sensitivities, axis)
-        for last in range(end - 1, first - 1 if any_lane(noise[axis] > least) else end, -4):
+        for last in range(end - 1, first - 1, -4):
             of_a, of_b = as_rows(half, size * last), as_rows(half, size * max(last - 1, first))
             of_c = as_rows(half, size * max(last - 2, first))
             of_d = as_rows(half, size * max(last - 3, first))

@@ -103,6 +103,7 @@ class AtProbes:
         gains = mm_per_reading(self._per_mm, np.concatenate(list(self._noise.values())))
         left, right = (np.concatenate(gains @ each) for each in (self._spread, self._jacobian))
         worst_mm2 = largest_eigenvalue(left @ right.T) / len(gains)
+        # `expected_mm` already holds that direction's mean length, whose square is 2 / pi of this.
         return float(expected_mm**2 + (UNLUCKY_SIGMAS**2 - 2 / np.pi) * worst_mm2) ** 0.5
 
 

@@ -33,8 +33,8 @@ from psom.rig.updating.targets import target_move
 from psom.wording import length_text
 
 _RECENT_FRAMES = 900
-# The cause of a move is weighed again with this many times as many frames, or with so many more.
-_TEST_AGAIN, _MOST_UNTESTED = 1.3, 45
+_TEST_AGAIN = 1.3  # A move's cause is weighed again when the frames since grow by this factor,
+_MOST_UNTESTED = 45  # or by so many frames if that comes first.
 _WANDERINGS = 4  # frames in which every camera saw the target move while the robot's pose did not
 # A review tests at least so many seconds and frames. If it rules out a move of the target, the next
 # one waits _CLEARED_S.

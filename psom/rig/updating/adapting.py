@@ -18,6 +18,7 @@ from psom.rig.fitting.screening import steadied
 from psom.rig.geometry.resection import is_seen
 from psom.rig.model.changes import KNOCKED, TARGET_CHANGES, TOUCHED
 from psom.rig.model.expected_error import (
+    Accuracy,
     AtProbes,
     accuracy_of,
     drift_covariances,
@@ -25,6 +26,7 @@ from psom.rig.model.expected_error import (
 )
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.next_look import best_look
+from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording, as_recording
 from psom.rig.solver.robust import chance_limit, lengths_of
 from psom.rig.thresholds import (
@@ -170,16 +172,7 @@ def _restored(
         advised = best_look(looks.model, [name], looks.frames.flange2base)
         raise InputError(messages.too_few_points(rows.source, looks, name, advised))
 
-    accuracies, vague = {}, []
-    earlier_mm = max(before.accuracy(on_wrist).expected_mm for on_wrist in model.mounts)
-    useful_mm = np.fmax(VAGUE * earlier_mm, FINE_SHARE * before.extent_mm.max())
-    for on_wrist in model.mounts:
-        usual = (probed := AtProbes(model, on_wrist)).accuracy()
-        expected_mm = max(usual.expected_mm, probed.unlucky_mm(usual.expected_mm) / WRONG)
-        accuracies[on_wrist] = usual._replace(expected_mm=expected_mm)
-        names = [name for name in moved if name in model.names_on(on_wrist)]
-        if names and not usual.expected_mm <= useful_mm:
-            vague.append(messages.vague(names, expected_mm))
+    accuracies, vague = _accuracies(before, model, moved)
     doubts += _doubts(account, renewed, {w: each.expected_mm for w, each in accuracies.items()})
     doubts += vague
     first, *beside = accuracies.values()
@@ -222,6 +215,23 @@ def _restored(
         moves=moves,
         target_moves=target_moves,
     )
+
+
+def _accuracies(
+    before: Calibration, model: RigModel, moved: Collection[str]
+) -> tuple[dict[bool, Accuracy], list[Finding]]:
+    """Of each mount of the restored model, with a doubt where that is too vague to be of use."""
+    accuracies, vague = {}, []
+    earlier_mm = max(before.accuracy(on_wrist).expected_mm for on_wrist in model.mounts)
+    useful_mm = np.fmax(VAGUE * earlier_mm, FINE_SHARE * before.extent_mm.max())
+    for on_wrist in model.mounts:
+        usual = (probed := AtProbes(model, on_wrist)).accuracy()
+        expected_mm = max(usual.expected_mm, probed.unlucky_mm(usual.expected_mm) / WRONG)
+        accuracies[on_wrist] = usual._replace(expected_mm=expected_mm)
+        names = [name for name in moved if name in model.names_on(on_wrist)]
+        if names and not usual.expected_mm <= useful_mm:
+            vague.append(messages.vague(names, expected_mm))
+    return accuracies, vague
 
 
 def _accounted(

@@ -217,7 +217,8 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
 
 def _is_a_rival_for(on_wrist: bool, best: Explanation, other: Explanation) -> bool:
     """Unless it differs from the best only in the other mount's target."""
-    return other.account != best.account and {*other.targets} ^ {*best.targets} != {not on_wrist}
+    disputed_mounts = other.targets.keys() ^ best.targets.keys()
+    return other.account != best.account and disputed_mounts != {not on_wrist}
 
 
 def _rarer(changes: Sequence[Change], by: float) -> list[Change]:
