@@ -29,6 +29,7 @@ class SeedGrid(NamedTuple):
     coordinates: Floats  # (seeds, axes)
     points: Floats  # The same, in the kernel's units.
     spacing: float
+    gaps: list[Floats]  # Per axis, between neighbouring points.
 
 
 class Survey(NamedTuple):
@@ -60,7 +61,9 @@ def _seed_grid(lattice: Lattice, axes: list[Floats]) -> SeedGrid:
     centre, half_width = lattice.compiled.box.T
     shape = np.array([len(axis) for axis in axes])
     spacing = 2 / (min(map(len, axes)) - 1)
-    return SeedGrid(shape, coordinates, (coordinates - centre) / half_width, spacing)
+    along = np.meshgrid(*axes, indexing="ij", sparse=True)
+    gaps = [np.diff(each, axis=axis) / half_width[axis] for axis, each in enumerate(along)]
+    return SeedGrid(shape, coordinates, (coordinates - centre) / half_width, spacing, gaps)
 
 
 @lru_cache(maxsize=32)
@@ -113,15 +116,16 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
     if not lengths[-1] > _SINGULAR * lengths[0]:
         return NO_SHORTCUT
     stretch, unstretch = lengths[:, None] * axes, axes.T / lengths
-    jacobians = table.joined(grid.coordinates, inputs, slopes=True)
-    jacobians = jacobians.reshape(-1, ndim) @ (table.grid.box[:, 1:] * unstretch)
-    jacobians = jacobians.reshape(len(values), -1, ndim) * weights[:, None]
-    if (least := _least_stretch(directions.T @ jacobians)) < _LEAST_STRETCH:
+    # (components, axes, seeds): NumPy is quick along a long last axis.
+    jacobians = table.joined(grid.coordinates, inputs, slopes=True).transpose(1, 2, 0)
+    jacobians = (table.grid.box[:, 1:] * unstretch).T @ jacobians * weights[:, None, None]
+    projected = (directions.T @ jacobians.reshape(len(weights), -1)).reshape(ndim, ndim, -1)
+    if (least := _least_stretch(projected)) < _LEAST_STRETCH:
         return NO_SHORTCUT
-    jacobians, curvature = jacobians.reshape(*grid.shape, -1), 0.0
-    for axis, along in enumerate(grid.points.T.reshape(ndim, *grid.shape)):
-        changes = np.diff(jacobians, axis=axis)
-        squares = np.einsum("...i,...i", changes, changes) / np.diff(along, axis=axis) ** 2
+    jacobians, curvature = jacobians.reshape(-1, *grid.shape), 0.0
+    for axis, gaps in enumerate(grid.gaps):
+        changes = np.diff(jacobians, axis=1 + axis)
+        squares = (changes * changes).sum(axis=0) / gaps**2
         curvature = max(curvature, math.sqrt(squares.max()) / math.hypot(*stretch[:, axis]))
     inverse = unstretch @ directions.T
     start = np.ascontiguousarray(np.column_stack([inverse * weights, centre - inverse @ mean]))
@@ -129,9 +133,12 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
 
 
 def _least_stretch(jacobians: Floats) -> float:
-    """A lower bound on the eigenvalues of their symmetric parts; exact unless it is ample."""
-    symmetric = (jacobians + jacobians.mT) / 2
-    discs = 2 * symmetric.diagonal(0, 1, 2) - np.abs(symmetric) @ np.ones(symmetric.shape[1])
+    """A lower bound on the eigenvalues of the symmetric parts of Jacobians (axes, axes, seeds).
+
+    It is exact unless it is ample.
+    """
+    symmetric = (jacobians + jacobians.swapaxes(0, 1)) / 2
+    discs = 2 * symmetric.diagonal().T - np.abs(symmetric).sum(axis=0)
     if (by_gershgorin := float(discs.min())) > _AMPLE_STRETCH:
         return by_gershgorin
-    return float(np.linalg.eigvalsh(symmetric).min())
+    return float(np.linalg.eigvalsh(symmetric.T).min())

@@ -59,7 +59,7 @@ def packed_psom(lattice: Lattice, weights: Floats) -> Floats:
         weights = weights.reshape(len(to_powers), -1).T @ to_powers.T
     terms = weights.reshape(-1, *lattice.shape, *[1] * (3 - lattice.ndim))
     sizes = np.abs(terms).max(axis=0)
-    x, y, z = np.argwhere(sizes > _ROUNDING * sizes.max()).max(axis=0, initial=0)
+    x, y, z = map(max, np.nonzero(sizes >= _ROUNDING * sizes.max()))
     return packed_polynomial(terms[:, : x + 1, : y + 1, : z + 1])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psom.arrays import Floats
+from psom.arrays import Floats, Integers
 from psom.core.arguments import real_array
 from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
@@ -40,6 +40,7 @@ from psom.rig.solver.uncertainty import expected_error, mm_per_reading
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
 _OFF_THE_PLANE = 0.01  # of that size
 _START_DEGREE = 3
+_USUAL_NODES = 0.9  # The rest lie in corners, which may be seen far worse.
 
 
 class PsomLocator:
@@ -214,7 +215,8 @@ class PsomLocator:
             expected_mm = expected_error(gains[:probe_count], noise)
         gain = float(expected_mm / errors[:probe_count].mean())
         # A lone camera's error lies across its line of sight. A level adds the error along it.
-        worst_mm = gain * np.quantile(errors[probe_count:], 0.9)
+        at_nodes = np.sort(errors[probe_count:])
+        worst_mm = gain * at_nodes[int(_USUAL_NODES * len(at_nodes))]
         return gain, largest_error_mm(expected_mm, worst_mm if len(sd) >= lattice.ndim else np.inf)
 
     @property
@@ -278,12 +280,14 @@ class PsomLocator:
         unit, (low, high) = _unit_samples(lattice.ndim), lattice.bounds.T
         seen = self._calibration.evaluate(low + (high - low) * (unit + 1) / 2, self._names)
         rough = np.hstack(list(seen.values())) @ start[:, :-1].T + start[:, -1]
-        design = np.ones((1, len(unit)))
-        for along in rough.T:
-            powers = np.vander(along, _START_DEGREE + 1, increasing=True).T
-            design = (design[:, None] * powers).reshape(-1, len(unit))
-        terms = np.linalg.solve(design @ design.T, design @ unit) @ np.eye(lattice.ndim, 3)
-        return terms.T.reshape(3, _START_DEGREE + 1, _START_DEGREE + 1, -1)
+        powers = np.ones((_START_DEGREE + 1, 3, len(unit)))
+        for power in range(_START_DEGREE):
+            powers[power + 1, : lattice.ndim] = powers[power, : lattice.ndim] * rough.T
+        x, y, z = _start_exponents(lattice.ndim)
+        design = powers[x, 0] * powers[y, 1] * powers[z, 2]
+        terms = np.zeros((3, x.max() + 1, y.max() + 1, z.max() + 1))
+        terms[: lattice.ndim, x, y, z] = np.linalg.solve(design @ design.T, design @ unit).T
+        return terms
 
     @cached_property
     def _packed_projection(self) -> Floats | None:
@@ -334,6 +338,13 @@ def _probes_and_nodes(lattice: Lattice) -> tuple[Floats, int]:
 @cache
 def _unit_samples(ndim: int) -> Floats:
     return Lattice.chebyshev([_START_DEGREE + 2] * ndim).grid().reshape(-1, ndim)
+
+
+@cache
+def _start_exponents(ndim: int) -> Integers:
+    """(3, terms): of x, y and z."""
+    exponents = np.indices([_START_DEGREE + 1] * ndim + [1] * (3 - ndim))
+    return exponents[:, exponents.sum(axis=0) <= _START_DEGREE]
 
 
 def _head(accepted: int) -> Floats:
