@@ -15,7 +15,7 @@ COMMANDS = (
     "reproduce", "sweep", "pick", "gui", "animate", "record", "board", "plan", "unpack", "detect",
     "fit", "adapt", "locate", "project", "check", "track", "export", "study", "benchmark",
 )  # fmt: skip
-_OFTEN_SHORT = "adapt", "locate", "project", "check", "export"
+_OFTEN_SHORT = "fit", "adapt", "locate", "project", "check", "export"
 
 app = typer.Typer(
     help="Recalibrate a robot's cameras from one observation, with hierarchical PSOMs.",

@@ -22,7 +22,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SHORT_JOB_US = 250_000.0  # half of what it takes to start numba and load its cache
 
 _callees: set[Callable[..., Any]] = set()
-_python_costs: dict[Callable[..., Any], tuple[int, float]] = {}
+_python_costs: dict[Callable[..., Any], tuple[int, float, float]] = {}
 _python_us_left = 0.0
 
 
@@ -32,15 +32,18 @@ def compiled(function: Function) -> Function:
     return function
 
 
-def interpretable(argument: str, us_per_value: float) -> Callable[[Function], Function]:
+def interpretable(
+    argument: str, us_per_value: float, us_per_call: float = 0.0
+) -> Callable[[Function], Function]:
     """Let a `short_job` run an entry point as Python. It must not change its inputs.
 
-    That takes about so long for each value in this argument. The time is estimated and not
-    measured, so that a job always runs the same way, and gives the same last digits.
+    That takes about so long for each value in this argument, and for the call. The time is
+    estimated and not measured, so that a job always runs the same way, to the last digit.
     """
 
     def declare(function: Function) -> Function:
-        _python_costs[function] = function.__code__.co_varnames.index(argument), us_per_value
+        index = function.__code__.co_varnames.index(argument)
+        _python_costs[function] = index, us_per_value, us_per_call
         return function
 
     return declare
@@ -90,8 +93,8 @@ def entry_point(function: Function) -> Function:
 def _charged(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
     """Take a call's time off the short job's. False if too little is left, which ends that job."""
     global _python_us_left
-    index, us_per_value = _python_costs.get(function, (0, math.inf))
-    cost_us = us_per_value * (1 + getattr(arguments[index], "size", 0))
+    index, us_per_value, us_per_call = _python_costs.get(function, (0, 0.0, math.inf))
+    cost_us = us_per_call + us_per_value * getattr(arguments[index], "size", 0)
     _python_us_left = max(_python_us_left - cost_us, 0.0)
     return _python_us_left > 0
 

@@ -6,7 +6,8 @@ for each. Lanes are stored in `Rows`: a flat array, or once compiled a bare poin
 """
 
 import os
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
@@ -20,6 +21,14 @@ Lanes = Floats
 Mask = Flags
 Rows = Floats
 Number = TypeVar("Number", float, Lanes)  # for a formula that serves one value or lanes alike
+
+
+def independent(count: int, loops_within: int = 0) -> Iterable[Any]:
+    """`range`, for rounds that do not depend on each other and do not branch on their values.
+
+    Interpreted, it gives all indices as one array, so NumPy runs the rounds at once.
+    """
+    return [np.arange(count).reshape(-1, *[1] * loops_within)]
 
 
 def as_rows(memory: Floats, first: int) -> Rows:

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, overload, register_model, type_callable
 
 from psom.core.kernel.lanes import (
     LANES,
@@ -16,6 +16,7 @@ from psom.core.kernel.lanes import (
     count_lanes,
     gather,
     get,
+    independent,
     larger,
     load,
     load_column,
@@ -206,6 +207,8 @@ _define(splat, lambda value: _lanes, lambda builder, value: value, types.Any)
 _define(where, lambda m, a, b: _lanes, _instruction("select"), _Vector, types.Any, types.Any)
 _define(any_lane, lambda mask: types.boolean, _any_lane, _Vector)
 _define(count_lanes, lambda mask: types.int64, _count_lanes, _Vector)
+
+overload(independent, strict=False)(lambda *_: lambda count, loops_within=0: range(count))
 
 _Index = types.Integer
 _define(as_rows, lambda memory, first: _rows, _as_rows, types.Array, _Index)

@@ -1,6 +1,5 @@
 """Rigid transforms in batches, and the small steps by which a solver moves them."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.core.kernel.jit import entry_point, interpretable
+from psom.core.kernel.lanes import independent
 
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)
 _EYE = np.eye(3)
@@ -109,12 +109,12 @@ def exp(rotation_vector: Floats) -> Floats:
 
 
 @entry_point
-@interpretable("vectors", us_per_value=5)
+@interpretable("vectors", us_per_value=0.05, us_per_call=40)
 def _exp(vectors: Floats, rotations: Floats) -> None:
-    for n in range(len(vectors)):
-        half = math.sqrt(vectors[n, 0] ** 2 + vectors[n, 1] ** 2 + vectors[n, 2] ** 2 + 1e-300) / 2
-        ratio = math.sin(half) / half
-        sine, versine = ratio * math.cos(half), ratio * ratio / 2
+    for n in independent(len(vectors)):
+        half = np.sqrt(vectors[n, 0] ** 2 + vectors[n, 1] ** 2 + vectors[n, 2] ** 2 + 1e-300) / 2
+        ratio = np.sin(half) / half
+        sine, versine = ratio * np.cos(half), ratio * ratio / 2
         for i in range(3):
             j, k = (i + 1) % 3, (i + 2) % 3
             a, b, c = vectors[n, i], vectors[n, j], vectors[n, k]

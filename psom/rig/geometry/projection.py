@@ -10,9 +10,11 @@ where g = (1 + k1 r² + k2 r⁴ + k3 r⁶) / (1 + k4 r² + k5 r⁴ + k6 r⁶) fo
 
 from typing import Any
 
+import numpy as np
+
 from psom.arrays import Floats
 from psom.core.kernel.jit import compiled, interpretable
-from psom.core.kernel.lanes import sqrt
+from psom.core.kernel.lanes import independent, sqrt
 from psom.core.kernel.trigonometry import atan
 from psom.rig.geometry.lens_models import LENS_SIZE, OPTICS_SIZE
 
@@ -64,7 +66,7 @@ def per_optics_at(optics: Floats, axis: int, x: Any, y: Any, centred: Any, facto
 
 
 @compiled
-@interpretable("readings", us_per_value=12)
+@interpretable("readings", us_per_value=0.04, us_per_call=140)
 def project_into(
     optics: Floats,
     rotation: Floats,
@@ -75,17 +77,16 @@ def project_into(
 ) -> None:
     """`Optics.linearised`, for compiled callers."""
     gain, per_optics = optics[13], jacobian.shape[3] >= 6 + OPTICS_SIZE
-    for pose in range(len(readings)):
+    for pose in independent(len(readings), 1):
         own = pose if len(points) > 1 else 0
-        for n in range(readings.shape[1]):
+        for n in independent(readings.shape[1]):
             px, py, pz = points[own, n, 0], points[own, n, 1], points[own, n, 2]
             tx = rotation[pose, 0, 0] * px + rotation[pose, 0, 1] * py + rotation[pose, 0, 2] * pz
             ty = rotation[pose, 1, 0] * px + rotation[pose, 1, 1] * py + rotation[pose, 1, 2] * pz
             tz = rotation[pose, 2, 0] * px + rotation[pose, 2, 1] * py + rotation[pose, 2, 2] * pz
             x, y, z = tx + shift[pose, 0], ty + shift[pose, 1], tz + shift[pose, 2]
             # A trial pose may put a point behind the camera. Its pixel must be finite and far off.
-            nearest = 1e-3 * (abs(x) + abs(y) + abs(z)) + 1e-12
-            z = z if z > nearest else nearest
+            z = np.maximum(z, 1e-3 * (abs(x) + abs(y) + abs(z)) + 1e-12)
             x, y = x / z, y / z
             centred, slopes, factors = distort(optics, x, y)
             for axis in range(readings.shape[2]):

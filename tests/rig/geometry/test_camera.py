@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from psom.core.kernel.jit import short_job
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.lens_models import OPTICS_SIZE
 from psom.rig.geometry.poses import Pose
@@ -54,6 +55,23 @@ def test_jacobians_agree_with_finite_differences(lens):
     )
     np.testing.assert_allclose(image.per_pose, per_pose, atol=1e-5)
     np.testing.assert_allclose(start.offset_units * image.per_optics, per_offset, atol=1e-5)
+
+
+@every_lens
+def test_a_short_job_projects_as_the_machine_code_does(lens):
+    twists = np.random.default_rng(1).normal(0, [0.3] * 3 + [400] * 3, (5, 6))
+    twists[0], twists[1, 5] = 0, -2000  # no turn at all; behind the camera
+    points_mm = np.vstack([POINTS_MM, [np.nan, 0, 0]])
+
+    def images():
+        optics, poses = Optics(lens, (1.02, 5.0)), POSE.stepped(twists)
+        own_points_mm = points_mm * np.arange(1, 6)[:, None, None] / 5
+        return *optics.image(poses, points_mm, True), optics.readings(poses, own_points_mm)
+
+    with short_job():
+        interpreted = images()
+    for one, other in zip(images(), interpreted, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-9, atol=1e-9)
 
 
 @every_lens
