@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,6 +23,12 @@ def pytest_configure():
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
     for library in ("OPENBLAS", "MKL", "OMP"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+
+def pytest_sessionfinish():
+    """pytest then collects garbage five times more, which takes seconds among numba's objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

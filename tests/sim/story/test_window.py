@@ -40,8 +40,8 @@ def test_with_no_display_it_names_the_headless_command(run_psom):
 
 @needs_xvfb
 @pytest.mark.usefixtures("with_pybullet")
-def test_drag_miss_observe_recover(simulate):
-    with open_desk() as desk:
+def test_drag_miss_observe_recover(simulate, analytic):
+    with open_desk(*analytic) as desk:
         desk.point_at((100, 50))
         desk.xdotool("key", "space")
         assert miss_mm(desk.line("start")) < 6
