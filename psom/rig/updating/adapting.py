@@ -33,6 +33,7 @@ from psom.rig.thresholds import (
     FINE_SHARE,
     MOST_FARTHER,
     MOST_REFOCUS,
+    PROBABLE,
     SIGNIFICANT_SIGMAS,
     SPARE_VALUES,
     VAGUE,
@@ -269,6 +270,11 @@ def _accounted(
         count = int(later.frames.showing(name).sum())
         placed = later.spare_values(name) >= SPARE_VALUES and later.can_place(name)
         since = account_of(later, known) if placed else None
+        if since is None and account.chance_of_a_bump < PROBABLE:
+            # It can be neither followed nor relied on, so it counts as any rival does.
+            steady = account_of(account.looks, known._replace(steady=True))
+            account = steady._replace(others=account.others)
+            break
         # One last look may be a wrong one, unless the camera is known to be loose.
         if since is None or (count < 2 and name not in known.drifting and _differ(account, since)):
             doubts.append(messages.too_late(name, line, count))

@@ -39,6 +39,7 @@ from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
 _WHILE_TEACHING = 0.2  # of a camera's: a new target is reason enough for one look
+_BETWEEN_LOOKS = 0.01  # the chance that a camera moves between two of them, at most
 _AT_ONCE = 1e-4  # of its usual chance, for a change between two frames
 
 
@@ -395,9 +396,11 @@ class _Space:
     def _bump(self) -> _Thing:
         looks, sizes = self._evidence.looks, (TOUCHED, KNOCKED, SLID)
         self._bumps = [None, *(bump for bump in self._evidence.bumps for _ in sizes)]
-        options = [STILL._replace(chance=1 - CHANCE)]
+        count = len(self._evidence.bumps)
+        chance = min(CHANCE, count * _BETWEEN_LOOKS)
+        options = [STILL._replace(chance=1 - chance)]
         options += [
-            size._replace(chance=CHANCE / (len(self._bumps) - 1))
+            size._replace(chance=chance / (count * len(sizes)))
             for _ in self._evidence.bumps
             for size in sizes
         ]

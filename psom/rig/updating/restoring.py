@@ -64,9 +64,11 @@ class Account(NamedTuple):
 
     @property
     def chance_that_a_target_moved(self) -> float:
-        """Only after a search, which gives the `others`."""
-        shares = probabilities(np.array([each.cost for each in self.others]))
-        return float(shares @ [bool(each.targets) for each in self.others])
+        return self._chance_of([bool(each.targets) for each in self.others])
+
+    @property
+    def chance_of_a_bump(self) -> float:
+        return self._chance_of([each.bump is not None for each in self.others])
 
     @property
     def model(self) -> RigModel:
@@ -79,6 +81,10 @@ class Account(NamedTuple):
         added = undecided_covariance(self.best, self.others)
         belief = self.updated.belief.widened(self.best.values, added)
         return self._replace(updated=self.updated._replace(belief=belief))
+
+    def _chance_of(self, among_others: list[bool]) -> float:
+        """Only after a search, which gives the `others`."""
+        return float(probabilities(np.array([each.cost for each in self.others])) @ among_others)
 
     def _are_targets_checked(self, known: Assumptions) -> bool:
         """By still cameras, by the user's word, by images of the arm, or by tilting."""

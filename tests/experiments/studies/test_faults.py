@@ -49,6 +49,12 @@ def test_at_most_2_percent_are_silently_wrong_or_false_alarms(name):
     assert 0.6 < cells[name, "none"].expected_over_real < 1.6
 
 
+def test_a_harmless_move_that_four_points_only_hint_at_is_no_doubt():
+    """In the last run, a move after the first point is just the likeliest explanation."""
+    (cell,) = study(["depth, one"], ["always by eye"], [16], 7).values()
+    assert (cell.doubted, cell.silently_wrong) == (0, 0)
+
+
 def test_a_locate_that_is_20_mm_off_is_caught(monkeypatch):
     arguments = ["two, one"], ["none"], [0], 3
     assert study(*arguments)["two, one", "none"].silently_wrong == 0
