@@ -19,9 +19,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
     A file that is replaced keeps its permissions and its group.
     """
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"Cannot write {path}: it exists and is not a regular file.")
+    target = _regular_file(path)
     scratch = target.with_name(f".{os.urandom(6).hex()}{target.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -35,6 +33,24 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def refuse_unwritable(path: PathLike) -> None:
+    """Raise now what `replacing` would raise only after the work is done."""
+    import tempfile  # Slow to import, and short commands do not need it.
+
+    folder = next(each for each in _regular_file(path).parents if each.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _regular_file(path: PathLike) -> Path:
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it exists and is not a regular file.")
+    return target
 
 
 def _copy_access(earlier: os.stat_result, path: Path) -> None:

@@ -1,4 +1,9 @@
-"""The cell with printed boards in place of the light: one on the tool, one in the room, or both."""
+"""The cell with printed boards in place of the light: one on the tool, one in the room, or both.
+
+Rendered pixels come from the detector of `psom detect`. Only a camera's own board is drawn, and the
+geometry says which way round a symmetric one is. Analytic pixels are those of each point that is in
+frame, not hidden, and seen within 70° of square.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -297,7 +302,9 @@ class BoardCell:
 
     def refuse_too_many(self, poses: int) -> None:
         if (rows := poses * len(self.points_mm)) > MAX_ROWS:
-            raise InputError(f"{rows:,} rows of points are past the limit of {MAX_ROWS:,}.")
+            raise InputError(
+                f"{rows:,} rows of points are past the limit of {MAX_ROWS:,}. Take fewer poses."
+            )
 
     def with_noise(
         self, pixels: Mapping[str, Floats], label: str, purpose: str, faults: bool = True

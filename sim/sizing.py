@@ -1,4 +1,9 @@
-"""Fitting the default cell to another arm: its scale, the arm's base, and the tripods' distance."""
+"""Fitting the default cell to another arm: its scale, the arm's base, and the tripods' distance.
+
+The base stands at the origin, or at the nearest place from which the arm serves the default box
+with no joint below its foot. If there is none, the tool, box, tripods, board, gripper and part are
+scaled to the arm's reach. If the arm could hit a tripod, the tripods move away.
+"""
 
 import re
 from collections.abc import Callable, Collection, Mapping

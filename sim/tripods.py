@@ -107,7 +107,10 @@ class TripodGrid:
         self._landmark_ideal = self.lens.ideal(self.landmark_px)
         miss_px = np.abs(self.lens.pixels(self._landmark_ideal) - self.landmark_px).max()
         if not (miss_px < _AIM_TOLERANCE_PX and self.in_lens(self._landmark_ideal)):
-            raise InputError("With cameras.k1 and k2, no ray reaches cameras.landmark_offset_px.")
+            raise InputError(
+                "With cameras.k1 and k2, no ray reaches cameras.landmark_offset_px. Lower the "
+                "offset or the distortion."
+            )
 
     def node_places(self) -> Floats:
         """The places (nodes, 2) of the investment phase."""

@@ -22,7 +22,8 @@ def measure(area: str) -> Iterator[Measurement]:
         if error.name not in ("cv2", "rosbags"):
             raise
         raise InputError(
-            f"The area {area!r} needs OpenCV or rosbags: install psom[opencv,ros]."
+            f"The area {area!r} needs {error.name}. Install psom with its `opencv` and `ros` "
+            "extras."
         ) from error
     return module.measure()
 

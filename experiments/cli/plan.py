@@ -64,7 +64,9 @@ def plan(
     size_mm: Annotated[
         Triple | None,
         typer.Option(
-            metavar="X Y Z", help="The box's edges; one 0 makes a plane.  [default: 300 400 400]"
+            metavar="X Y Z",
+            help="The box's edges; one 0 makes a plane. With --wrist they lie along the flange's "
+            "axes.  [default: 300 400 400; with --wrist, 0.3, 0.2 and 0.4 of the distance]",
         ),
     ] = None,
     cameras: Annotated[
@@ -105,7 +107,8 @@ def plan(
     distance_mm: Annotated[
         float | None,
         typer.Option(
-            help="From the box to the tripods' areas, or from a wrist camera to the target."
+            help="From the box to the tripods' areas, or from a wrist camera to the target.  "
+            "[default: 1.95 diagonals of the box; 1.6 of the board, or 400]"
         ),
     ] = None,
     joints: Annotated[int, typer.Option(help="The number of joint columns.")] = 6,

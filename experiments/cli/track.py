@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,7 +66,7 @@ def track(
     Exits with 1 if that must not be trusted.
     """
     from psom import rig
-    from psom.files import refuse_overwriting
+    from psom.files import refuse_overwriting, refuse_unwritable
     from psom.models import save
     from psom.rig.tracking.logs import History, is_live
 
@@ -76,7 +75,7 @@ def track(
     if out is not None and report is not None and report.resolve() == out.resolve():
         raise InputError(f"{out} cannot be both the model and the report.")
     for path in filter(None, (out, report)):
-        _refuse_unwritable(path)
+        refuse_unwritable(path)
     reading = options.table_options(column, length_unit, angle_unit, pixel_origin, rotation)
     tracker = rig.Tracker(
         options.load_calibration(model), target_untouched=target_untouched, robot=robot
@@ -139,18 +138,6 @@ def _as_of_now(tracker: "Tracker", history: "History", finished: bool) -> "Calib
     )
     doubt = Finding(Code.UNFINISHED, text, tracker.followed)
     return calibration.amended(doubts=(*calibration.doubts, doubt))
-
-
-def _refuse_unwritable(path: Path) -> None:
-    """Now, and not at the end of a shift."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"Cannot write {path}: it exists and is not a regular file.")
-    try:
-        tempfile.TemporaryFile(
-            dir=next(each for each in path.resolve().parents if each.exists())
-        ).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _report(

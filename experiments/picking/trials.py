@@ -7,10 +7,10 @@ from typing import NamedTuple
 from psom import rig
 from psom.errors import InputError
 from psom.experiments.report.terminal import Reporter, quiet
-from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.board_methods import HandEye
 from psom.experiments.trials.board_trial import advised_pose, best_look
 from psom.rig.calibration import Calibration
+from psom.rig.detection.opencv import opencv
 from psom.sim.boards import BoardCell
 from psom.sim.feasibility import refuse_unbuildable
 from psom.sim.picking.physics import Result
@@ -43,8 +43,8 @@ def run_picks(
     """
     if not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"The number of trials must be from 1 to {MAX_TRIALS:,}, not {trials}.")
-    if by_arm and not has_opencv():
-        raise InputError('Restoring by the arm needs OpenCV: pip install ".[opencv]"')
+    if by_arm:
+        opencv(needed_for="restoring by the arm")
     simulation = Simulation(cell.with_projected_board(), seed)
     refuse_unbuildable(simulation)
     station = Station(simulation)

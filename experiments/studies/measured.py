@@ -1,4 +1,17 @@
-"""`psom fit` on real cameras, beside the usual methods. PSOM_DATA names the folder."""
+"""`psom fit` on real cameras, beside the usual methods. PSOM_DATA names the folder.
+
+It holds each set of docs/measured-data.md, with psom's columns:
+
+    SET/SET.csv, SET/CAMERA.yaml   the sets of flange poses, with any given lens. A wrist camera is
+                                   called `wrist`; the tracker's places are the set-ups A to D.
+    ur3e/ur3e_as_published.csv     the same rows, before two faults were repaired
+    stream/camera.csv, robot.csv   the target's stamped poses in the camera `wrist`; the robot's
+    ptv4cam/ptv4cam.csv            x_mm,y_mm,z_mm,u0,v0,u1,v1,u2,v2,u3,v3
+    ur5/ur5_handeye.csv            x_mm,y_mm,z_mm,u,v,depth_mm
+    SET/CAMERA/FRAME.jpg           the arms, with CAMERA.yaml, poses.csv and robot/robot.urdf
+    ur3e_arm/truth/                cameras.csv, each reference pose by frame; points.csv, to test at
+    med7/truth/CAMERA_mask/        the masks
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,8 +26,8 @@ from psom.core.metrics import distances
 from psom.errors import InputError
 from psom.experiments.studies import measured_arms
 from psom.experiments.studies.output import published
-from psom.experiments.trials.baselines import has_opencv
 from psom.rig.calibration import Calibration, as_calibration
+from psom.rig.detection.opencv import opencv
 from psom.rig.fitting.pipeline import fit
 from psom.rig.geometry.resection import fit_dlt, triangulate
 from psom.rig.io.tables.recordings import read_recording
@@ -44,8 +57,7 @@ class Errors(NamedTuple):
 def run(out: Path) -> str:
     if "PSOM_DATA" not in os.environ:
         raise InputError("Set PSOM_DATA to the folder of the sets in docs/measured-data.md.")
-    if not has_opencv():
-        raise InputError("The baselines need OpenCV: install psom[opencv].")
+    opencv(needed_for="this study's baselines")
     folder = Path(os.environ["PSOM_DATA"])
     tables = {
         "measured.csv": _of_positions(folder),

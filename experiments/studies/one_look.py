@@ -9,12 +9,11 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from psom.arrays import Floats
-from psom.errors import InputError
 from psom.experiments.studies.output import published
-from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.board_trial import BoardTrial
 from psom.experiments.trials.methods import Method
 from psom.experiments.trials.scoring import TO_PIXELS, TO_POSITION, Score
+from psom.rig.detection.opencv import opencv
 from psom.sim.settings import load_cell
 
 SETTING = {
@@ -55,8 +54,7 @@ class Outcome(NamedTuple):
 
 
 def run(out: Path) -> str:
-    if not has_opencv():
-        raise InputError('The study compares with PnP, which needs OpenCV: pip install ".[opencv]"')
+    opencv(needed_for="this study's baseline")
     rows: list[Any] = [_HEADER]
     for rig, board in product(RIGS, BOARDS):
         overrides = {"board.rig": rig, "board.pattern": BOARDS[board]}

@@ -13,10 +13,10 @@ from psom.errors import InputError
 from psom.experiments.fitting.outlines import sheet_of
 from psom.experiments.studies.measured_arms import Outcome
 from psom.experiments.studies.output import published
-from psom.experiments.trials.baselines import has_opencv
 from psom.experiments.trials.board_methods import HandEye
 from psom.files import replacing
 from psom.rig.calibration import Calibration
+from psom.rig.detection.opencv import opencv
 from psom.rig.geometry.camera import Camera
 from psom.rig.geometry.poses import Pose, exp, unit
 from psom.rig.solver.robust import lengths_of
@@ -35,8 +35,7 @@ _HEADER = ("arm", "case", "runs", "accepted", "median_px", "median_mm", "worst_p
 
 
 def run(out: Path) -> str:
-    if not has_opencv():
-        raise InputError('The study needs OpenCV: pip install ".[opencv]"')
+    opencv(needed_for="this study")
     cases: dict[tuple[str, str], list[Outcome]] = {}
     for arm, config in ARMS.items():
         for seed in SEEDS:

@@ -70,7 +70,7 @@ def _expanded(written: Mapping[str, Any], where: str) -> tuple[Any, ...]:
         if count < 1:
             raise InputError(f"{where} is an empty range: its count is {count:g}.")
         if count % 1 or (count == 1) != (first == last):
-            raise InputError(f"{where}: {count:g} values cannot run from {first:g} to {last:g}.")
+            raise InputError(f"{where}: a count of {count:g} cannot span {first:g} to {last:g}.")
         step = (last - first) / max(count - 1, 1)
     if count > MAX_VALUES:
         raise InputError(f"{where} has {count:,.0f} values; the limit is {MAX_VALUES:,}.")

@@ -44,7 +44,7 @@ def dask_workers(address: str, progress: Reporter) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker, wait
     except ImportError:
-        raise InputError('--dask needs Dask: pip install ".[dask]" in psom\'s folder.') from None
+        raise InputError("--dask needs Dask. Install psom with its `dask` extra.") from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

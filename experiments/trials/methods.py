@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from psom.errors import InputError, unknown_name
-from psom.experiments.trials.baselines import PNP_POINTS, has_opencv
+from psom.experiments.trials.baselines import PNP_POINTS
 from psom.experiments.trials.user_code import UserCode
 from psom.experiments.trials.user_method import MAX_OBSERVATIONS, UserClass
+from psom.rig.detection.opencv import opencv
 from psom.rig.geometry.resection import points_needed
 from psom.sim.bullet import need_pybullet
 
@@ -61,8 +62,8 @@ class Method:
         if family not in _TOLD:
             cause = unknown_name("method", name, _TOLD)
             raise InputError(f"{cause} Name one of your own as MODULE:CLASS, like mine:Affine.")
-        if family in ("pnp", "arm") and not has_opencv():
-            raise InputError(f'The method {name} needs OpenCV: pip install ".[opencv]"')
+        if family in ("pnp", "arm"):
+            opencv(needed_for=f"the method {name}")
         if family == "arm":
             need_pybullet(f"The method {name}")
         if parts["dense"] and family not in LEARNERS:

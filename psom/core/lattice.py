@@ -58,7 +58,7 @@ class Lattice:
         if box.shape != (len(shape), 2) or not (
             np.isfinite(box).all() and (np.diff(box) > 0).all()
         ):
-            raise InputError(f"Bounds must be (low, high) for each of {len(shape)} axes: {box}")
+            raise InputError(f"Bounds must be (low, high) for each axis, with low first: {box}")
         vars(self).update(nodes=nodes, window=_widths(window, shape), bounds=box, shape=shape)
 
     @classmethod

@@ -446,7 +446,8 @@ def as_calibration(model: object, source: str = "The model") -> Calibration:
         return model
     if not isinstance(model, PSOM):
         kind = getattr(model, "KIND", "")
-        raise InputError(f"{source} {_INSTEAD.get(kind, 'is no PSOM.')}")
+        other = f"is a {type(model).__name__}, and no PSOM. `psom.load` reads a model's file."
+        raise InputError(f"{source} {_INSTEAD.get(kind, other)}")
     sizes = {n: values.shape[-1] for n, values in model.weights.items() if n not in model.scalars}
     cameras = [name for name in sizes if name not in (POSITION, JOINTS) and sizes[name] in (2, 3)]
     if sizes.get(POSITION) != 3 or not cameras or model.lattice.ndim > 3:

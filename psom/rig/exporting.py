@@ -12,7 +12,7 @@ from psom.arrays import Floats
 from psom.errors import InputError, unknown_name
 from psom.files import PathLike, refuse_overwriting, replacing
 from psom.rig.bundle.stages import fit_camera
-from psom.rig.calibration import Calibration, Displacement
+from psom.rig.calibration import Calibration, Displacement, as_calibration
 from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.poses import Pose
@@ -103,6 +103,7 @@ def export(
             published to the driver's root frame.
         driver_frames: by camera, that root, unless it is called as camera_link is.
     """
+    calibration = as_calibration(calibration)
     if tf_static is None and (optical_frames or driver_frames):
         raise InputError("--optical-frame and --driver-frame need the frames in --tf-static.")
     frames = Frames() if tf_static is None else tf_files.read_frames(tf_static)

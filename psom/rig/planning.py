@@ -221,7 +221,10 @@ def plan_poses(
     if tilt_deg and not 10 <= tilt_deg <= 60:
         raise InputError(f"The tilt must be from 10° to 60°, or 0 for a SCARA, not {tilt_deg:g}°.")
     if distance_mm is not None and not (wrist and 0 < distance_mm <= _LARGEST_MM):
-        raise InputError("With flange poses, the distance is a wrist camera's, and is positive.")
+        raise InputError(
+            "With flange poses, --distance-mm is from a wrist camera to the target. It needs "
+            "--wrist, and must be positive."
+        )
     pivot_mm, usual_mm = np.array(tool_mm, dtype=float), _WRIST_DISTANCE_MM
     if pivot_mm.shape != (3,) or not (abs(pivot_mm) <= _LARGEST_MM).all():
         raise InputError("The tool's place takes three finite numbers: x, y and z.")

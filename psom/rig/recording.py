@@ -106,7 +106,7 @@ class Recording:
             if not isinstance(given, Mapping):
                 raise InputError(
                     f"{source}: {name} must map each camera's name to its values, "
-                    f"not be a {type(given).__name__}."
+                    f"but its type is {type(given).__name__}."
                 )
         for reserved in {POSITION, JOINTS} & {*pixels, *sensors}:
             raise InputError(f"{source}: a camera cannot be called {reserved!r}.")

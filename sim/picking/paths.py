@@ -1,4 +1,8 @@
-"""Paths to a part that hit nothing. They use the controller's kinematics and the cell's drawing."""
+"""Paths to a part that hit nothing. They use the controller's kinematics and the cell's drawing.
+
+They are straight lines, with one detour if the way is blocked. The links and the gripper are
+checked against the obstacles and the table every eighth of the opening.
+"""
 
 import math
 from collections.abc import Sequence

@@ -120,7 +120,9 @@ def views_of(
     known = posed.position_mm if posed.joints_deg is None else posed.joints_deg
     order = order[np.isfinite(known[order].sum(axis=1))]
     if not len(order):
-        raise InputError(f"{rows.source} has no pose for any image of {name!r}.")
+        raise InputError(
+            f"{rows.source} has no pose for any image of {name!r}: their rows are blank."
+        )
     order = order[posed.setup[order] == posed.setup[order[-1]]]
     rates = _rates_deg_s(posed)
     chosen = _chosen(arm, posed, order, rates, most)

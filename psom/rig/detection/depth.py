@@ -20,6 +20,8 @@ _HALF_WINDOW = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [-1, 1]])  # With their
 
 def depth_files(colour: Sequence[Path], folder: PathLike) -> dict[Path, Path]:
     """Each colour image's depth image: that of its name, or else of its time or its number."""
+    if not Path(folder).exists():
+        raise InputError(f"There is no folder {folder} of depth images.")
     files = image_files([folder])
     own, others = ([file.stem for file in each] for each in (colour, files))
     stamps_s = [stamp_s(file) for file in (*colour, *files)]
@@ -39,7 +41,9 @@ def depth_files(colour: Sequence[Path], folder: PathLike) -> dict[Path, Path]:
             file: by_key[at] for file, at in zip(colour, own_keys, strict=False) if at in by_key
         }
     if not found:
-        raise InputError(f"No image in {folder} is named like the colour ones, such as {own[0]}.")
+        raise InputError(
+            f"No image in {folder} is named like the colour ones, such as {colour[0]}."
+        )
     if lacking := [file for file in colour if file not in found]:
         note(f"{folder} has no depth for {len(lacking):,} of the images, such as {lacking[0]}.")
     return found

@@ -11,14 +11,14 @@ from psom.errors import InputError
 _FIRST_APRILTAGS = {"16h5": 0x231B, "25h9": 0x155CBF1, "36h10": 0x1CA92A687, "36h11": 0xD5D628584}
 
 
-def opencv() -> Any:
+def opencv(needed_for: str = "boards and images of the room") -> Any:
     try:
         import cv2
     except ImportError as error:
         raise InputError(
-            f"Boards need OpenCV ({error}). Install psom with its `opencv` extra. If you already "
-            "have a `cv2`, such as opencv-python's, skip the extra, which would break it, and "
-            "install psom beside that one."
+            f"OpenCV is needed for {needed_for} ({error}). Install psom with its `opencv` extra. "
+            "If you already have a `cv2`, such as opencv-python's, skip the extra, which would "
+            "break it, and install psom beside that one."
         ) from None
     return cv2
 

@@ -69,11 +69,11 @@ def calibrate(
             f"{name}=FILE, as from its driver's camera_info. Or record a board once."
         )
     arm, rows = _in_its_frames(arm, recording)
-    pivot_mm, cameras, posed = np.nanmean(rows.position_mm, axis=0), _Cameras(), {}
+    cameras, posed = _Cameras(), {}
     for name, lens in ((name, lenses[name]) for name in images):
         views, posed[name] = views_of(arm, rows, name, images[name], lens)
         views = views._replace(joints_are_checked=recording.orientation is not None)
-        reach_px = np.abs(lens[2:4])
+        pivot_mm, reach_px = np.nanmean(rows.position_mm, axis=0), np.abs(lens[2:4])
         sensor = CameraSensor(
             name=name, target=NO_TARGET, pivot_mm=pivot_mm, nominal=Optics(lens), reach_px=reach_px
         )

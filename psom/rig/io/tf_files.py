@@ -141,7 +141,10 @@ def to_driver(
             )
         driver_frame = [*roots, link.child][0]
     if driver_frame not in above:
-        raise InputError(f"{driver_frame!r} is not above {link.child!r}: {', '.join(above)} are.")
+        raise InputError(
+            f"The driver's frame {driver_frame!r} is not above {link.child!r}. Choose one of: "
+            f"{', '.join(above)}."
+        )
     if driver_frame in robot:
         raise InputError(f"{driver_frame!r} is a frame of the robot, not of a camera.")
     driver2child = _to_top(link.child, tree).inverse() @ _to_top(driver_frame, tree)

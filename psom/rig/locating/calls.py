@@ -48,7 +48,7 @@ def locate(
     """
     if type(pixels) is not dict and not isinstance(pixels, Mapping):
         raise InputError(
-            f"The pixels must map camera names to values, not be a {type(pixels).__name__}."
+            f"The pixels must map camera names to values. Their type is {type(pixels).__name__}."
         )
     if type(calibration) is not Calibration:
         calibration = as_calibration(calibration)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from psom.arrays import Floats
 from psom.errors import InputError
 from psom.files import PathLike
-from psom.rig.calibration import Calibration, camera_sizes
+from psom.rig.calibration import Calibration, as_calibration, camera_sizes
 from psom.rig.io.tables.bulk import Coded
 from psom.rig.io.tables.names import ORIENTATION, POINT
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
@@ -60,6 +60,7 @@ def locate_file(
     `destination` is a path, an open text stream, or by default stdout. It gets all rows or none.
     `z_mm` is as for `locate`. Rows of a wrist camera carry the flange's pose.
     """
+    calibration = as_calibration(calibration)
     sizes, model = camera_sizes(calibration), calibration.hand_eye
     with open_tables(options, path) as (table,):
         on_wrist = (
@@ -107,6 +108,7 @@ def project_file(
     The pixels count from `options.pixel_origin`. `destination` is as for `locate_file`.
     Rows with an orientation are flange poses, as for `project`.
     """
+    calibration = as_calibration(calibration)
     model = calibration.hand_eye
     wanted = {POSITION, ORIENTATION} if model is None else {*ROBOT, POINT}
     sensors = [name for name, size in camera_sizes(calibration).items() if size > 3]

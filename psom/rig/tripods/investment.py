@@ -86,7 +86,7 @@ def _checked(recording: Recording) -> Recording:
         if not is_seen(pixels).any():
             raise InputError(f"{recording.source}: camera {name!r} saw the light in no row.")
     for row in np.flatnonzero(np.isnan(rows.position_mm).any(axis=1)):
-        raise InputError(f"{rows.source}, row {rows.lines[row]}: the position is blank.")
+        raise InputError(f"{rows.source}, line {rows.lines[row]}: the position is blank.")
     if not 2 <= (count := len(np.unique(rows.setup))) <= MAX_SETUPS:
         raise InputError(
             f"{rows.source} has pixels from {counted(count, 'set-up')}. Learning to "

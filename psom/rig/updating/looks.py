@@ -60,7 +60,10 @@ class Looks:
             belief = belief.forgetting({model.sensors[name].names.lag: lag})
         looks = cls(replace(model, belief=belief), frames).picked(slice(None))
         if not looks.names:
-            raise InputError(f"{observations.source}: the robot's log covers none of the frames.")
+            raise InputError(
+                f"{observations.source}: the robot's log covers none of the frames. Are both "
+                "stamped by one clock?"
+            )
         return looks
 
     @property
@@ -281,7 +284,7 @@ def _usable_frames(model: RigModel, rows: Recording) -> Frames:
         ):
             raise InputError(
                 f"{source}: {name!r} has {read.shape[-1]} values a row, but had {sizes[name]} in "
-                "the fit."
+                "the fit. Give it the columns that it had then, or fit again."
             )
         if read.shape[-1] < sizes[name]:
             read = np.concatenate([read, np.nan * read[..., :1]], axis=-1)
