@@ -119,7 +119,12 @@ def solve_pnp(lens: Lens, position_mm: Floats, pixels: Floats) -> Camera:
     intrinsics = (lens.matrix, lens.distortion)
     cameras = []
     for solver, count in ((cv2.SOLVEPNP_SQPNP, None), (cv2.SOLVEPNP_AP3P, PNP_POINTS)):
-        found, *pose = cv2.solvePnP(position_mm[:count], pixels[:count], *intrinsics, flags=solver)
+        try:
+            found, *pose = cv2.solvePnP(
+                position_mm[:count], pixels[:count], *intrinsics, flags=solver
+            )
+        except cv2.error:  # as for points that coincide
+            continue
         if found and np.isfinite(pose).all():
             turn, shift_mm = cv2.solvePnPRefineLM(position_mm, pixels, *intrinsics, *pose)
             world2cam = cv2.Rodrigues(turn)[0]

@@ -88,4 +88,5 @@ SAME_ARM_MM = 8.0  # A controller's own calibration moves the flange less far fr
 
 # Time.
 ROW_S = 1 / 30  # what a row without a stamp is taken to last
+LAG_STEP_S = 0.05  # between the first guesses of a lag; a fit goes on from so near
 KNOWN_LAG_S = 0.02  # a standard deviation; a lag that is known less well is not reported

@@ -6,8 +6,10 @@ from functools import cache
 import numpy as np
 import pytest
 from board_rigs import CENTRE_MM, RIGS, Cell, miss_mm, pose, seven
+from made_up_rigs import Rig
 
 from psom import load, rig, save
+from psom.rig.findings import Code
 
 LIGHT = np.zeros((1, 3))
 
@@ -67,6 +69,19 @@ def test_a_light_at_known_positions_is_fitted_checked_and_adapted_through_its_la
     restored = rig.adapt(fit.model, record(60))
     assert restored.doubts == ()
     assert miss_mm(restored, cell) < 1.5
+
+
+def test_a_steady_helix_cannot_tell_the_lag_even_at_its_ends():
+    """A lag turns and lifts the whole helix, just as a move of the cameras does."""
+
+    def helix_mm(time_s):
+        around = 150 * np.array([np.cos(2 * time_s), np.sin(2 * time_s)])
+        return CENTRE_MM + np.column_stack([*around, 15 * time_s - 100])
+
+    time_s = np.arange(0, 13, 1 / 15)
+    rows = Rig().record(helix_mm(time_s - 0.1))
+    fit = rig.fit(rows.replace(position_mm=helix_mm(time_s), time_s=time_s, joints_deg=None))
+    assert Code.UNKNOWN_LAG in [doubt.code for doubt in fit.doubts] and not fit.lag_ms
 
 
 def test_adapt_finds_a_new_lag_along_with_a_move():

@@ -29,10 +29,11 @@ from psom.rig.thresholds import (
     CLEARLY_BETTER,
     CLOSE_FIT,
     FRAMES_FOR_A_LENS,
+    LAG_STEP_S,
     ROUGH_FIT,
 )
 
-LAGS_S = np.arange(-0.25, 0.66, 0.05)  # near enough to each other for a fit to go on from
+LAGS_S = np.arange(-0.25, 0.66, LAG_STEP_S)
 _LEAST_MOTION_PX = 50.0
 _WIDE_VIEW = 0.38  # rad from the middle; within it a fisheye is just a barrel
 _BENT = 0.015  # of the pixels' radius: a DLT that misses by more hints at a wide view

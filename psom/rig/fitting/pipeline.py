@@ -67,14 +67,14 @@ class Fit:
 
     model: Calibration | Investment
     scores: Mapping[str, float]
-    recording: Recording
-    set_aside: tuple[SetAside, ...]
-    residuals: Residuals
+    recording: Recording = field(repr=False)
+    set_aside: tuple[SetAside, ...] = field(repr=False)
+    residuals: Residuals = field(repr=False)
     floor_mm: float | None
     notes: tuple[Finding, ...]
     doubts: tuple[Finding, ...]
     drifts: Mapping[str, Drift]
-    arm_views: Mapping[str, "Sighted"] = field(default_factory=dict)
+    arm_views: Mapping[str, "Sighted"] = field(default_factory=dict, repr=False)
 
     @property
     def held_out_px(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.trajectory import Trajectory
 from psom.rig.recording import Recording
-from psom.rig.thresholds import MOST_VISITS
+from psom.rig.thresholds import LAG_STEP_S, MOST_VISITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +95,15 @@ class Frames:
         """Which frames show a moment for which the robot's motion is known."""
         assert self.trajectory is not None and self.time_s is not None
         return self.trajectory.covers(self.time_s - lag_s)
+
+    def fit_for_a_lag(self, rough_lag_s: float) -> Flags:
+        """Those that stay covered while that lag is fitted.
+
+        The robot seems to stop where its log ends. A frame there would pin the lag to its first
+        guess, even if the motion cannot tell it.
+        """
+        lags_s = rough_lag_s + LAG_STEP_S * np.array([-1, 0, 1])
+        return np.all([self.covered(lag_s) for lag_s in lags_s], axis=0)
 
     def seen(self, name: str) -> Flags:
         """(frames, points): where a camera has u and v, or a sensor a pose."""
