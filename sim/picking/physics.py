@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator
 from enum import StrEnum
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose
@@ -110,10 +109,8 @@ class PickWorld:
         ticks = round(max(seconds, travel_deg / _FASTEST_JOINT_DEG_PER_S) / TICK_S)
         shares = eased(np.minimum(np.arange(1, ticks + round(_SETTLE_S / TICK_S)) / ticks, 1))
         true_deg = self._arm.true_joints_deg(joints_deg)
-        along = make_interp_spline(
-            np.linspace(0, 1, len(true_deg)), true_deg, k=min(1, len(true_deg) - 1)
-        )
-        for set_point_deg in along(shares):
+        along = np.linspace(0, 1, len(true_deg))
+        for set_point_deg in np.transpose([np.interp(shares, along, each) for each in true_deg.T]):
             self.scene.drive(set_point_deg, TICK_S)
             self.elapsed_s += TICK_S
             yield

@@ -209,7 +209,7 @@ def test_only_outcomes_that_still_hold_are_reused(tmp_path, monkeypatch):
 
 
 def test_processes_give_the_same_numbers(grid, tmp_path, run_psom):
-    result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--jobs", 2, fresh=True)
+    result = run_psom("sweep", grid[0] / "sweep.toml", "--out", tmp_path, "--jobs", 2)
     assert (result.returncode, result.stdout) == (0, ranking_text(grid[1]) + "\n")
     assert "Layouts: 6/6" in result.stderr
     assert (tmp_path / "sweep.csv").read_bytes() == (grid[0] / "sweep.csv").read_bytes()

@@ -36,7 +36,7 @@ def test_a_worker_that_dies_exits_with_2(tmp_path, run_psom):
 
 def test_a_method_that_raises_in_a_worker_is_named_with_its_layout(tmp_path, run_psom):
     write(tmp_path, "raise KeyError('oops')")
-    result = run_psom("sweep", tmp_path / "sweep.toml", "--jobs", 2, "--out", tmp_path, fresh=True)
+    result = run_psom("sweep", tmp_path / "sweep.toml", "--jobs", 2, "--out", tmp_path)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert "mine:Own failed in __init__, at line 3 of mine.py: KeyError: 'oops'" in result.stderr
     assert "layout 'detection noise 0." in result.stderr

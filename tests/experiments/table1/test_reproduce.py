@@ -1,15 +1,20 @@
 import csv
 import shutil
+from unittest.mock import patch
 
 import pytest
 
 from psom.errors import InputError
 from psom.experiments.examples import gaussian_process
+from psom.experiments.report import exhibit
 from psom.experiments.table1.reproduce import reproduce
 from psom.sim.settings import cell_toml, load_cell
 
 DIRECTIONS = ("pixels_to_position", "position_to_pixels", "pixels_to_joints")
 SMALL = {"detection.source": "analytic", "experiment.setups": 3, "experiment.points": 20}
+
+# Only `default_run` looks at them, and embedding their font takes longer than drawing them.
+without_pdfs = patch.object(exhibit, "KINDS", ("svg",))
 
 
 def small(overrides=None):
@@ -19,7 +24,7 @@ def small(overrides=None):
 @pytest.fixture(scope="module")
 def default_run(run_psom, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reproduce")
-    result = run_psom("reproduce", cwd=folder, fresh=True)
+    result = run_psom("reproduce", cwd=folder)
     assert result.returncode == 0, result.stderr
     with (folder / "psom-out" / "table1.csv").open() as file:
         return result, folder / "psom-out", list(csv.DictReader(file))
@@ -91,6 +96,7 @@ def test_points_out_of_frame_are_counted_and_cast_doubt():
     assert "out of frame" in table.doubts[-1]
 
 
+@without_pdfs
 def test_a_cell_in_which_nothing_is_seen_still_gets_its_report(tmp_path):
     table = reproduce(small({"detection.lost_rate": 1}), tmp_path)
     assert "3 of 3 set-ups were refused by meta" in table.text()
@@ -121,6 +127,7 @@ def test_the_command_keeps_its_own_input_and_names_a_wrong_table(run_psom, tmp_p
     assert result.returncode == 2 and "8.2" in result.stderr
 
 
+@without_pdfs
 def test_a_users_method_joins_every_table_in_the_directions_that_it_has(run_psom, tmp_path):
     shutil.copy(gaussian_process.__file__, tmp_path / "mine.py")
     (tmp_path / "cell.toml").write_text(cell_toml(small({"experiment.setups": 2})))
