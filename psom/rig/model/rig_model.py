@@ -35,6 +35,8 @@ class RigModel:
         poses: some of the recorded ones, without readings. The robot is known to reach them.
         coverage: by whether the cameras are on the wrist.
         remeasured: per camera, the part (6, 6) of its pose's covariance that `moved` added.
+        trusted: per tracked camera, where it last stood for reasons other than a possible move of
+            the target. If that were forgotten, each run could follow the target a little further.
         absorbed: per camera that was fitted without the corrections, the covariance of its pose
             and optics for the error that it took up. Where they apply, they make up for that.
         offset_mm2: what the fit knew of the squared expected error beyond this covariance.
@@ -51,6 +53,7 @@ class RigModel:
     remeasured: Mapping[str, Floats] = field(default_factory=dict)
     absorbed: Mapping[str, Floats] = field(default_factory=dict)
     offset_mm2: float = 0.0
+    trusted: Mapping[str, Pose] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -220,7 +223,7 @@ class RigModel:
         }
 
     def believing(self, belief: Gaussian) -> "RigModel":
-        return replace(self, belief=belief, remeasured={})
+        return replace(self, belief=belief, remeasured={}, trusted={})
 
     def widened(self, covariances: Mapping[str, Floats]) -> "RigModel":
         """With these cameras' poses less sure by a step of this covariance."""

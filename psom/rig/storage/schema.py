@@ -189,6 +189,7 @@ _RIG_MODEL = record(
     correction_sizes=record(CorrectionSizes, "twist twist_with_joints tool_mm2", image=_NAMED),
     remeasured=_NAMED,
     absorbed=_NAMED,
+    trusted=by_name(_POSE),
 )
 
 

@@ -38,6 +38,10 @@ class Frame(NamedTuple):
     stated_mm: Floats
     time_s: float
 
+    @property
+    def is_a_stop(self) -> bool:
+        return any(len(look.path) == 1 for look in self.looks.values())
+
 
 class Cause(NamedTuple):
     """`doubt` is None if no other account would make this one's result wrong.

@@ -63,10 +63,10 @@ class Repairs:
         self.two_causes: Finding | None = None
         self.is_stale, self._stale_mm = False, 0.0
         self._light_offset_mm, self._untested, self._test_at = np.zeros(3), 0, 0.0
-        self._reviewed = {name: each.pose for name, each in followers.items()}
+        self._reviewed = {name: each.trusted.pose for name, each in followers.items()}
         self._review_s, self._was_moved, self._after_a_knock = -math.inf, False, False
         self._unchecked_mm, self._harm_mm, self._counted_s = 0.0, 0.0, -math.inf
-        self._checked, self._remount_mm = dict[str, Pose](), 0.0
+        self._checked, self._remount_mm = dict(model.trusted), 0.0
         self._is_provisional = False  # The filters go by a place of the target that is in doubt.
 
     @property
@@ -103,6 +103,8 @@ class Repairs:
         self._update_unchecked_mm(now_s)
         if not (moved or self._recent or self._is_provisional or self._needs_a_review(now_s)):
             return
+        if self._recent and self._recent[-1].is_a_stop and not frame.is_a_stop:
+            self._recent.pop()  # It was the start of a stream, whose lag it did not count.
         self._recent.append(frame)
         self._untested += 1
         if self._untested < self._test_at:

@@ -7,6 +7,7 @@ import pytest
 from board_rigs import board_mm, pose
 from working_rigs import RATE_HZ, Shift, calibrated, followed
 
+import psom
 from psom import InputError, rig
 from psom.rig.findings import Code
 
@@ -97,6 +98,18 @@ def test_a_light_that_slips_is_a_doubt_and_no_camera_is_touched(kind):
     found = statuses(tracker := rig.Tracker(model), log)
     assert "ok" not in found[124:] and codes(tracker) == {Code.TARGET_MOVED}
     assert max(each.mm for each in tracker.drift.values()) < 1.5
+
+
+def test_a_board_that_creeps_a_little_in_each_run_is_not_followed_by_the_cameras(tmp_path):
+    cell, model = calibrated("board")
+    for run in range(12):
+        cell = replace(cell, mount=cell.mount @ pose(shift_mm=(0.2, -0.2, 0.1)))
+        shift = Shift(cell, 5, 0.06, seed=run)
+        found = statuses(tracker := rig.Tracker(model), shift.log())
+        assert "moved" not in found
+        psom.save(tracker.calibration, tmp_path / "tracked.npz")
+        model = psom.load(tmp_path / "tracked.npz")
+    assert found[-1] == "ok" and shift.error_mm(model, 5) < 2.5 * model.expected_mm
 
 
 def test_a_model_is_as_good_after_many_runs_as_after_one():
