@@ -57,6 +57,8 @@ TARGET_CHANGES = (
     Change("put back", 0.08, 0.1, 30.0),
     ANYWHERE._replace(chance=0.06, shift=300.0),
 )
+# Along the flange's or the room's z alone, as by a spacer. Turns about that axis do not show it.
+RAISED = Change("raised", 0.04, 0.0, 10.0)
 # A point shows no turn, so to it a slip and a knock are the same.
 POINT_CHANGES = STILL._replace(chance=0.7), *TARGET_CHANGES[2:]
 # All fixed cameras as one, in mm: a warming arm and its table creep, and a common frame is knocked.
@@ -68,6 +70,8 @@ CELL_CHANGES = (
 )
 # A focal length, as a share of itself.
 LENS_CHANGES = STILL._replace(chance=0.97), Change("refocused", 0.03, shift=0.004)
+# A board's size, likewise: the one that is put back may be another print.
+PRINT_CHANGES = STILL._replace(chance=0.97), Change("reprinted", 0.03, shift=0.007)
 # That a camera moves, or that it creeps, during one series of frames.
 CHANCE = 0.05
 MOVES_SD = np.array([change.sd for change in (TOUCHED, KNOCKED, SLID, CARRIED)])

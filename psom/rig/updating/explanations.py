@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.bundle.open_directions import unturned
 from psom.rig.geometry.poses import Pose, transport
 from psom.rig.model.changes import (
     ANYWHERE,
@@ -20,6 +21,8 @@ from psom.rig.model.changes import (
     KNOCKED,
     LENS_CHANGES,
     POINT_CHANGES,
+    PRINT_CHANGES,
+    RAISED,
     SLID,
     SLIPPED,
     STILL,
@@ -75,7 +78,7 @@ class Explanation(NamedTuple):
     """What has changed, where that puts things, and how likely it is.
 
     Attributes:
-        targets: by mount. Like `lenses`, it holds only those that changed.
+        targets: by mount. Like `lenses` and `prints`, it holds only those that changed.
         values: the poses that it fits: of each camera as it stood at the end, and of the targets.
         spread: (6 * poses, k), the covariance factor of those poses' steps.
         offset_mm: of a light from its stated positions.
@@ -92,13 +95,19 @@ class Explanation(NamedTuple):
     spread: Floats = np.zeros((0, 0))
     offset_mm: Floats = np.zeros(3)
     cost: float = 0.0
+    prints: Mapping[Any, Change] = NONE
 
     @property
     def account(self) -> tuple[object, ...]:
         """What tells it from its rivals. How far the cameras moved does not."""
         moved = frozenset(name for name, change in self.cameras.items() if change is not STILL)
         together = self.cell.name != STILL.name
-        return frozenset(self.targets), self.bump, (moved, together) if self.targets else None
+        return (
+            frozenset(self.targets),
+            frozenset(self.prints),
+            self.bump,
+            (moved, together) if self.targets else None,
+        )
 
 
 class _Thing(NamedTuple):
@@ -227,6 +236,16 @@ def _rarer(changes: Sequence[Change], by: float) -> list[Change]:
     return [changes[0], *(each._replace(chance=by * each.chance) for each in changes[1:])]
 
 
+def _can_tilt(model: RigModel, on_wrist: bool) -> bool:
+    """An arm that cannot has had its target measured, and is told what that assumes."""
+    turns = model.poses.flange2base.rotation
+    return not len(unturned([turns.mT if on_wrist else turns]))
+
+
+def _shape_block(model: RigModel, on_wrist: bool) -> str:
+    return model.sensors[model.names_on(on_wrist)[0]].names.shape
+
+
 class _Space:
     """The variables that any change steps, with the evidence on them as few rows.
 
@@ -246,6 +265,10 @@ class _Space:
             designs["target", on_wrist] = evidence.along(target) if model.is_oriented else offset
         for name in (name for name in looks.names if name in model.cameras):
             designs["lens", name] = evidence.along(model.sensors[name].names.optics)[:, :1]
+        for on_wrist in filter(
+            self._has_several_looks_at, self._mounts if model.has_points else ()
+        ):
+            designs["print", on_wrist] = evidence.along(_shape_block(model, on_wrist))[:, :1]
         for index, bump in enumerate(evidence.bumps):
             designs["bump", bump] = evidence.whitened[:, size + 3 + 6 * index :][:, :6]
         ends = np.cumsum([each.shape[1] for each in designs.values()]).tolist()
@@ -275,7 +298,7 @@ class _Space:
                 for thing in self.things
             )
 
-        sizes = range(1, len(TARGET_CHANGES))
+        sizes = range(1, len(TARGET_CHANGES) + 1)
         yield [choice(True, {})]
         for mounts in [[each] for each in self._mounts] + [self._mounts] * (len(self._mounts) > 1):
             for moved in (False, True):
@@ -340,6 +363,7 @@ class _Space:
             steps[:, 1:],
             offset_mm,
             cost,
+            changed("print"),
         )
 
     def _thing(
@@ -377,10 +401,16 @@ class _Space:
         for on_wrist in self._mounts:
             options = TARGET_CHANGES if model.target(on_wrist).shows_its_turn else POINT_CHANGES
             options = options[-1:] if on_wrist in known.renewed else options
+            may_be_raised = self._has_several_looks_at(on_wrist) and _can_tilt(model, on_wrist)
+            if may_be_raised:
+                options = *options, RAISED
             if known.vouched and on_wrist not in known.renewed:
                 options = _rarer(options, _VOUCHED)
             was = evidence.offset(model.target_block(on_wrist)) if model.is_oriented else None
-            yield self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
+            thing = self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
+            if may_be_raised:
+                thing.columns[-1, :, :5] = 0
+            yield thing
         # With another target, the cameras' agreement is all that there is to go by.
         fixed = looks.names_on(False) if False not in known.renewed and not known.placed else []
         together: dict[object, Floats] = {}
@@ -391,7 +421,16 @@ class _Space:
         yield self._thing("cell", None, CELL_CHANGES if together else CELL_CHANGES[:1], together)
         for name in (name for name in self._names if name in model.cameras):
             yield self._thing("lens", name, LENS_CHANGES, {("lens", name): np.eye(6)[3:4]})
+        for on_wrist in (w for w in self._mounts if ("print", w) in self._spans):
+            options = _rarer(PRINT_CHANGES, _VOUCHED) if known.vouched else PRINT_CHANGES
+            yield self._thing("print", on_wrist, options, {("print", on_wrist): np.eye(6)[3:4]})
         yield self._bump()
+
+    def _has_several_looks_at(self, on_wrist: bool) -> bool:
+        """At the target that the model knows, and whose place it can follow."""
+        looks = self._evidence.looks
+        is_known = looks.model.is_oriented and on_wrist not in self._known.renewed
+        return is_known and len(looks.frames) > 1
 
     def _bump(self) -> _Thing:
         looks, sizes = self._evidence.looks, (TOUCHED, KNOCKED, SLID)

@@ -93,6 +93,10 @@ def changes(
             f"The focal length of {name!r} has changed by {now / was - 1:+.2%}, and was refitted."
         )
         yield Finding(Code.LENS_CHANGED, text, [name])
+    for on_wrist in account.best.prints:
+        was, now = (each.target_scale(on_wrist) for each in (model, account.model))
+        text = f"The target's size has changed by {now / was - 1:+.2%}, and was refitted."
+        yield Finding(Code.OTHER_TARGET, text)
     for on_wrist, move in target_moves.items():
         yield target_moved(account, on_wrist, move)
     for on_wrist in renewed:
@@ -231,6 +235,7 @@ def _cause(looks: Looks, explanation: Explanation, renewed: Collection[bool]) ->
         causes.append(
             f"the target was remounted or moved {_WHERE[on_wrist]}{f' by {move}' * known}"
         )
+    causes += ["the target is a print of another size"] * bool(explanation.prints)
     if moved := moved_cameras(explanation.cameras):
         causes.append(f"{_named(moved)} moved")
     if explanation.cell.name != STILL.name:

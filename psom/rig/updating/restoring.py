@@ -219,7 +219,14 @@ def _searched(evidence: Evidence, known: Assumptions, placed: Values) -> list[Ex
     by_choice = {}
     for each in sorted(found, key=lambda each: -each.cost):
         by_choice[
-            (*each.cameras.values(), *each.targets.items(), each.cell, *each.lenses, each.bump)
+            (
+                *each.cameras.values(),
+                *each.targets.items(),
+                each.cell,
+                *each.lenses,
+                *each.prints,
+                each.bump,
+            )
         ] = each
     return list(by_choice.values())
 
@@ -276,6 +283,9 @@ def _widened(model: RigModel, best: Explanation, known: Assumptions) -> dict[str
         widened[names.target] = None if change.name == ANYWHERE.name else np.diag(change.sd**2)
         if on_wrist in known.renewed:
             widened[names.shape] = np.zeros((len(model.values[names.shape]),) * 2)
+    for on_wrist, change in best.prints.items():
+        shape = model.sensors[model.names_on(on_wrist)[0]].names.shape
+        widened[shape] = np.diag(np.eye(len(model.values[shape]))[0] * change.shift**2)
     return widened
 
 

@@ -99,6 +99,24 @@ def test_three_looks_recover_from_a_remount(moved):
     assert miss_mm(restored, cell) < 2.5 * restored.expected_mm < 12
 
 
+def test_looks_that_turn_about_one_axis_cannot_rule_out_a_slide_along_it():
+    cell, model = invested("stereo")
+    cell.fixed = {n: camera @ pose((2, -1, 2), (20, 15, -10)) for n, camera in cell.fixed.items()}
+    cell.mount = pose(shift_mm=(0, 0, 6)) @ cell.mount
+    flanges = [pose((0, 90, 0), (600, 2 * turn, 400)) @ pose((0, 0, turn)) for turn in (-40, 0, 40)]
+    doubts = rig.adapt(model, cell.record(np.array(flanges))).doubts
+    assert {doubt.code for doubt in doubts} == {Code.UNCHECKED}
+
+
+def test_a_board_that_was_printed_again_at_another_size_is_measured():
+    cell, model = invested("stereo")
+    cell.mount, cell.printed = cell.mount @ pose((1, 2, -1), (6, -5, 4)), 0.99
+    restored = rig.adapt(model, looks(cell, model, 3))
+    assert not restored.doubts and Code.OTHER_TARGET in {note.code for note in restored.notes}
+    assert restored.rig_model.target_scale() == pytest.approx(0.99, abs=0.002)
+    assert miss_mm(restored, cell) < 2.5 * restored.expected_mm
+
+
 def test_a_slip_that_the_looks_only_suggest_is_not_stated_as_a_fact():
     said = []
     for slip_mm in np.arange(0, 4, 0.25):
