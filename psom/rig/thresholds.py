@@ -88,5 +88,6 @@ SAME_ARM_MM = 8.0  # A controller's own calibration moves the flange less far fr
 
 # Time.
 ROW_S = 1 / 30  # what a row without a stamp is taken to last
+OUT_OF_ORDER_S = 1.0  # by which stamps may be, as messages of several threads overtake each other
 LAG_STEP_S = 0.05  # between the first guesses of a lag; a fit goes on from so near
 KNOWN_LAG_S = 0.02  # a standard deviation; a lag that is known less well is not reported

@@ -13,21 +13,22 @@ from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from psom.errors import InputError, note
+from psom.errors import InputError
 from psom.files import PathLike
 from psom.rig.calibration import Displacement, camera_sizes
 from psom.rig.detection.frames import frames_of
 from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
+from psom.rig.io.tables.pairing import note_stray_stamp
 from psom.rig.io.tables.recordings import read_blocks, read_recording
 from psom.rig.io.tables.rows import has_readings
 from psom.rig.io.tables.table import open_tables
 from psom.rig.model.frames import begins_a_frame
 from psom.rig.recording import Recording
-from psom.rig.thresholds import MAX_ROWS
+from psom.rig.thresholds import MAX_ROWS, OUT_OF_ORDER_S
 from psom.rig.tracking.inputs import frame_starts
 from psom.rig.tracking.statuses import Tracked
-from psom.rig.tracking.timeline import OUT_OF_ORDER_S, on_the_logs_clock_s
+from psom.rig.tracking.timeline import on_the_logs_clock_s
 from psom.rig.tracking.tracker import Tracker
 from psom.text import spreadsheet_text
 
@@ -270,37 +271,35 @@ def _of_a_log(tracker: Tracker, blocks: Iterator[Recording]) -> Iterator[tuple[A
 
 
 def _in_order(frames: Iterator[tuple[Any, ...]], log: PathLike) -> Iterator[tuple[Any, ...]]:
-    """Without any frame whose stamp leaps away from both neighbours, for which a leap waits."""
-    last_s, step_s, held = math.nan, math.inf, list[tuple[Any, ...]]()
+    """Without any frame whose stamp leaps away from both neighbours, for which a leap waits.
+
+    So does a file's first frame. A pipe's is answered at once.
+    """
+    last_s, step_s = math.nan if is_live(log) else -math.inf, math.inf
+    held = list[tuple[Any, ...]]()
     for frame in frames:
         time_s = math.nan if frame[2] is None else frame[2]
         for where, _, held_s, *_ in held:
-            if -OUT_OF_ORDER_S < time_s - last_s < abs(time_s - held_s) - OUT_OF_ORDER_S:
-                note(
-                    f"{log}, {where}: the time {held_s:.3f} s is far from those around it. The "
-                    "frame is set aside."
-                )
+            first_is_late = last_s == -math.inf and held_s > time_s + OUT_OF_ORDER_S
+            if first_is_late or (
+                -OUT_OF_ORDER_S < time_s - last_s < abs(time_s - held_s) - OUT_OF_ORDER_S
+            ):
+                note_stray_stamp(f"{log}, {where}", held_s, "frame")
             else:
                 last_s = held_s
                 yield held[0]
-        held = []
-        if (
-            not -OUT_OF_ORDER_S <= time_s - last_s <= max(OUT_OF_ORDER_S, 10 * step_s)
-            and time_s - last_s
-        ):
-            held = [frame] * (not math.isnan(time_s - last_s))
+        gap_s = time_s - last_s
+        leaps = gap_s < -OUT_OF_ORDER_S or gap_s > max(OUT_OF_ORDER_S, 10 * step_s)
+        held = [frame] * (leaps or gap_s == math.inf)
         if not held:
-            step_s = step_s if math.isnan(time_s - last_s) else time_s - last_s
+            step_s = step_s if math.isnan(gap_s) else gap_s
             last_s = last_s if math.isnan(time_s) else time_s
             yield frame
     for where, _, held_s, *_ in held:
         if held_s > last_s:
             yield held[0]
         else:
-            note(
-                f"{log}, {where}: the time goes back to {held_s:.3f} s. This last frame is set "
-                "aside."
-            )
+            note_stray_stamp(f"{log}, {where}", held_s, "frame")
 
 
 def _whole_frames(blocks: Iterator[Recording]) -> Iterator[tuple[Recording, bool]]:

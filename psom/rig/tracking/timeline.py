@@ -10,13 +10,12 @@ from psom.arrays import Floats
 from psom.errors import InputError
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.model.timing import is_path
-from psom.rig.thresholds import LEVER_MM, ROW_S
+from psom.rig.thresholds import LEVER_MM, OUT_OF_ORDER_S, ROW_S
 from psom.wording import number_text
 
 AHEAD_S = 0.3  # of the robot's own log, for a camera whose stamps are early
 _SAME_CLOCK_S = 1e6  # Stamps further apart count from different starts.
 _JOINTS_KEPT_S = 3.0
-OUT_OF_ORDER_S = 1.0  # by which stamps may be
 
 _STOP_MM, _STOP_S = 50.0, 3.0  # Without times, so long a step is a move between stops, and so slow.
 _POSES, _FINEST_STEP_S = 1024, 0.004

@@ -169,6 +169,26 @@ def test_one_bad_row_is_set_aside_and_named_by_its_own_line(run_psom, tmp_path, 
         assert "line 200" in done.stderr and done.stderr.count("set aside") == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "line", "stamp"),
+    [("seen", 2, "1e9"), ("robot", 2, "999"), ("robot", 200, "0"), ("robot", 451, "0")],
+)
+def test_one_stray_stamp_in_either_log_is_set_aside(run_psom, tmp_path, name, line, stamp):
+    shift, _ = written(tmp_path)
+    rig.write_recording(shift.robot_log(np.arange(-1, 8, 0.02)), tmp_path / "log_of_robot.csv")
+    for own, source, unwanted in ("seen", "log", "_mm"), ("robot", "log_of_robot", "frame"):
+        table = np.loadtxt(tmp_path / f"{source}.csv", "U30", delimiter=",")
+        table = table[:, [not each.endswith(unwanted) for each in table[0]]]
+        if own == name:
+            table[line - 1, table[0] == "time_s"] = stamp
+        np.savetxt(tmp_path / f"{own}.csv", table, "%s", ",")
+    done = run_psom(
+        "track", "model.npz", "seen.csv", "--poses", "robot.csv", "-o", "new.npz", cwd=tmp_path
+    )
+    assert done.returncode == 0 and done.stderr.count("set aside") == 1
+    assert f"{name}.csv, line {line}: the time" in done.stderr
+
+
 def test_a_log_of_many_bad_rows_is_refused(run_psom, tmp_path):
     written(tmp_path)
     lines = (tmp_path / "log.csv").read_text().splitlines()

@@ -9,6 +9,7 @@ from psom.errors import InputError, note
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.trajectory import LONGEST_STEP_S, Trajectory
 from psom.rig.recording import Recording
+from psom.rig.thresholds import OUT_OF_ORDER_S
 from psom.wording import counted, number_text
 
 LONGEST_LAG_S = 0.5  # A row so far outside the log may still show a moment within it.
@@ -78,6 +79,21 @@ def in_time_order(log: Recording) -> Recording:
         )
     clear = ~np.isin(_times(ordered), _times(ordered)[clashes])
     return ordered[clear & (np.diff(_times(ordered), prepend=-np.inf) > 0)]
+
+
+def without_stray_stamps(log: Recording, before_s: float, after_s: float) -> Recording:
+    """Without rows stamped far outside their two neighbours, if those are in order."""
+    times_s = np.concatenate([[before_s], _times(log), [after_s]])
+    earlier_s, own_s, later_s = times_s[:-2], times_s[1:-1], times_s[2:]
+    outside = (own_s < earlier_s - OUT_OF_ORDER_S) | (own_s > later_s + OUT_OF_ORDER_S)
+    stray = outside & (earlier_s <= later_s)
+    for line, time_s in zip(log.lines[stray], own_s[stray], strict=True):
+        note_stray_stamp(f"{log.source}, line {line}", time_s, "row")
+    return log[~stray]
+
+
+def note_stray_stamp(where: str, time_s: float, of: str) -> None:
+    note(f"{where}: the time {time_s:.3f} s is far from those around it. The {of} is set aside.")
 
 
 def interpolated(seen: Recording, log: Recording) -> Recording:

@@ -21,6 +21,7 @@ from psom.rig.io.tables.pairing import (
     is_path,
     other_clock,
     pair,
+    without_stray_stamps,
 )
 from psom.rig.io.tables.rows import EVERYTHING, LABELS, ROBOT, has_readings, read_rows
 from psom.rig.io.tables.table import open_tables
@@ -109,7 +110,8 @@ def read_blocks(
             if sum(map(len, first)) >= _FIRST_POSES:
                 break
         if first and table.columns.has(TIME) and is_path(window := _joined(*first)):
-            yield from _along_path(blocks, window, more)
+            more = filter(len, _on_one_clock(chain([window], more)))
+            yield from _along_path(blocks, next(more), more)
         else:
             logged = _whole(chain(first, more), log.source, MAX_LOG_ROWS)
             yield pair(_whole(filter(len, blocks), table.source, MAX_LOG_ROWS), logged)
@@ -148,6 +150,17 @@ def _whole(blocks: Iterable[Recording], source: str, most: int) -> Recording:
 
 def _joined(*parts: Recording) -> Recording:
     return Recording.join(parts).replace(lines=np.concatenate([part.lines for part in parts]))
+
+
+def _on_one_clock(blocks: Iterable[Recording]) -> Iterator[Recording]:
+    """A stamp is judged by both its neighbours, so each block's last row waits for the next."""
+    before_s, held = -np.inf, list[Recording]()
+    for part in blocks:
+        rows = _joined(*held, part)
+        assert rows.time_s is not None
+        yield without_stray_stamps(rows[:-1], before_s, rows.time_s[-1])
+        before_s, held = rows.time_s[-2], [rows[-1:]]
+    yield without_stray_stamps(held[0], before_s, np.inf)
 
 
 def _along_path(
