@@ -137,6 +137,10 @@ class RigModel:
         """The name of its pose among the `values`."""
         return self._sensor(on_wrist).names.target
 
+    def shape_block(self, on_wrist: bool) -> str:
+        """Likewise of its size and shape."""
+        return self._sensor(on_wrist).names.shape
+
     def target_scale(self, on_wrist: bool = False) -> float:
         """Its real size over the stated one."""
         return self._sensor(on_wrist).scale(self.values)
@@ -240,7 +244,8 @@ class RigModel:
             own = self.belief.columns[self.sensors[name].names.pose]
             covariance[own, own] += added - self.remeasured.get(name, 0)
         belief = Gaussian({**self.values, **values}, covariance)
-        return replace(self, belief=belief, remeasured={**self.remeasured, **covariances})
+        remeasured = {**self.remeasured, **covariances}
+        return replace(self, belief=belief, remeasured=remeasured, trusted={})
 
     @cached_property
     def _optics(self) -> dict[str, Optics | None]:

@@ -98,6 +98,12 @@ class Explanation(NamedTuple):
     prints: Mapping[Any, Change] = NONE
 
     @property
+    def choice(self) -> tuple[object, ...]:
+        """Which change each thing has made."""
+        moves = *self.cameras.values(), *self.targets.items(), self.cell
+        return *moves, *self.lenses, *self.prints, self.bump
+
+    @property
     def account(self) -> tuple[object, ...]:
         """What tells it from its rivals. How far the cameras moved does not."""
         moved = frozenset(name for name, change in self.cameras.items() if change is not STILL)
@@ -242,14 +248,10 @@ def _can_tilt(model: RigModel, on_wrist: bool) -> bool:
     return not len(unturned([turns.mT if on_wrist else turns]))
 
 
-def _shape_block(model: RigModel, on_wrist: bool) -> str:
-    return model.sensors[model.names_on(on_wrist)[0]].names.shape
-
-
 class _Space:
     """The variables that any change steps, with the evidence on them as few rows.
 
-    They are each camera's pose, each target's, each focal length, and each bump.
+    They are each camera's pose, each target's, each focal length, each board's size, and each bump.
     """
 
     def __init__(self, evidence: Evidence, known: Assumptions) -> None:
@@ -265,10 +267,9 @@ class _Space:
             designs["target", on_wrist] = evidence.along(target) if model.is_oriented else offset
         for name in (name for name in looks.names if name in model.cameras):
             designs["lens", name] = evidence.along(model.sensors[name].names.optics)[:, :1]
-        for on_wrist in filter(
-            self._has_several_looks_at, self._mounts if model.has_points else ()
-        ):
-            designs["print", on_wrist] = evidence.along(_shape_block(model, on_wrist))[:, :1]
+        for on_wrist in self._mounts:
+            if model.has_points and self._has_several_looks_at(on_wrist):
+                designs["print", on_wrist] = evidence.along(model.shape_block(on_wrist))[:, :1]
         for index, bump in enumerate(evidence.bumps):
             designs["bump", bump] = evidence.whitened[:, size + 3 + 6 * index :][:, :6]
         ends = np.cumsum([each.shape[1] for each in designs.values()]).tolist()
@@ -409,7 +410,7 @@ class _Space:
             was = evidence.offset(model.target_block(on_wrist)) if model.is_oriented else None
             thing = self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
             if may_be_raised:
-                thing.columns[-1, :, :5] = 0
+                thing.columns[-1, :, :5] = 0  # Only the shift along z remains.
             yield thing
         # With another target, the cameras' agreement is all that there is to go by.
         fixed = looks.names_on(False) if False not in known.renewed and not known.placed else []

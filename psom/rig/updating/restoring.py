@@ -216,18 +216,7 @@ def _searched(evidence: Evidence, known: Assumptions, placed: Values) -> list[Ex
             best = min(found, key=lambda each: each.cost)
             placed = best.values
     # Each explanation counts once, at the linearisation that suits it best.
-    by_choice = {}
-    for each in sorted(found, key=lambda each: -each.cost):
-        by_choice[
-            (
-                *each.cameras.values(),
-                *each.targets.items(),
-                each.cell,
-                *each.lenses,
-                *each.prints,
-                each.bump,
-            )
-        ] = each
+    by_choice = {each.choice: each for each in sorted(found, key=lambda each: -each.cost)}
     return list(by_choice.values())
 
 
@@ -284,7 +273,7 @@ def _widened(model: RigModel, best: Explanation, known: Assumptions) -> dict[str
         if on_wrist in known.renewed:
             widened[names.shape] = np.zeros((len(model.values[names.shape]),) * 2)
     for on_wrist, change in best.prints.items():
-        shape = model.sensors[model.names_on(on_wrist)[0]].names.shape
+        shape = model.shape_block(on_wrist)
         widened[shape] = np.diag(np.eye(len(model.values[shape]))[0] * change.shift**2)
     return widened
 
