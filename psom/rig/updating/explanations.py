@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psom.arrays import Floats
-from psom.rig.bundle.open_directions import unturned
 from psom.rig.geometry.poses import Pose, transport
 from psom.rig.model.changes import (
     ANYWHERE,
@@ -32,12 +31,13 @@ from psom.rig.model.changes import (
     per_move_of,
 )
 from psom.rig.model.expected_error import error_per_step
+from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import NONE, Values
 from psom.rig.solver.factors import plus_diagonal
 from psom.rig.solver.hypotheses import linear_fits, probabilities
 from psom.rig.solver.uncertainty import ROUND_ERROR
-from psom.rig.thresholds import LEAST_RIVAL_WEIGHT, NEGLIGIBLE, RIVAL, WRONG
+from psom.rig.thresholds import LEAST_RIVAL_WEIGHT, NEGLIGIBLE, RIVAL, WELL_TURNED_DEG, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
 
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
@@ -242,10 +242,11 @@ def _rarer(changes: Sequence[Change], by: float) -> list[Change]:
     return [changes[0], *(each._replace(chance=by * each.chance) for each in changes[1:])]
 
 
-def _can_tilt(model: RigModel, on_wrist: bool) -> bool:
-    """An arm that cannot has had its target measured, and is told what that assumes."""
-    turns = model.poses.flange2base.rotation
-    return not len(unturned([turns.mT if on_wrist else turns]))
+def _tilts_z(frames: Frames, on_wrist: bool) -> bool:
+    """Whether they swing the z axis of the target's holder enough to show a shift along it."""
+    turns = frames.flange2base.rotation
+    axes = turns[:, 2] if on_wrist else turns[:, :, 2]
+    return bool((axes @ axes[0]).min() < np.cos(np.radians(WELL_TURNED_DEG / 2)))
 
 
 class _Space:
@@ -402,8 +403,7 @@ class _Space:
         for on_wrist in self._mounts:
             options = TARGET_CHANGES if model.target(on_wrist).shows_its_turn else POINT_CHANGES
             options = options[-1:] if on_wrist in known.renewed else options
-            may_be_raised = self._has_several_looks_at(on_wrist) and _can_tilt(model, on_wrist)
-            if may_be_raised:
+            if may_be_raised := self._would_miss_a_spacer(on_wrist):
                 options = *options, RAISED
             if known.vouched and on_wrist not in known.renewed:
                 options = _rarer(options, _VOUCHED)
@@ -432,6 +432,12 @@ class _Space:
         looks = self._evidence.looks
         is_known = looks.model.is_oriented and on_wrist not in self._known.renewed
         return is_known and len(looks.frames) > 1
+
+    def _would_miss_a_spacer(self, on_wrist: bool) -> bool:
+        """An arm that cannot tilt at all has had its target measured, and was told of that risk."""
+        looks = self._evidence.looks
+        could = self._has_several_looks_at(on_wrist) and _tilts_z(looks.model.poses, on_wrist)
+        return could and not _tilts_z(looks.frames, on_wrist)
 
     def _bump(self) -> _Thing:
         looks, sizes = self._evidence.looks, (TOUCHED, KNOCKED, SLID)
