@@ -235,7 +235,7 @@ def _adjusted(
         start = first_start(sensor, frames, largest, name in options.lenses)
         if frames.trajectory is not None:
             lags_s[name] = start.rough_lag_s(frames)
-            frames = frames.only({name: frames.fit_for_a_lag(lags_s[name])})
+            frames = frames.only({name: frames.covered_around(lags_s[name])})
             start = Start.of(start.sensor, frames, largest)
         confirmed = sensor.on_wrist in {each[0].start.sensor.on_wrist for each in guesses.values()}
         guesses[name] = [_checked(ledger, frames, start, lags_s.get(name), setup, confirmed)]

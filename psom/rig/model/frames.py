@@ -96,8 +96,8 @@ class Frames:
         assert self.trajectory is not None and self.time_s is not None
         return self.trajectory.covers(self.time_s - lag_s)
 
-    def fit_for_a_lag(self, rough_lag_s: float) -> Flags:
-        """Those that stay covered while that lag is fitted.
+    def covered_around(self, rough_lag_s: float) -> Flags:
+        """The frames that the robot's log covers at any lag near this first guess.
 
         The robot seems to stop where its log ends. A frame there would pin the lag to its first
         guess, even if the motion cannot tell it.

@@ -138,7 +138,7 @@ class RigModel:
         return self._sensor(on_wrist).names.target
 
     def shape_block(self, on_wrist: bool) -> str:
-        """Likewise of its size and shape."""
+        """The name of the target's size and shape among the `values`."""
         return self._sensor(on_wrist).names.shape
 
     def target_scale(self, on_wrist: bool = False) -> float:

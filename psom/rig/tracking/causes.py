@@ -40,6 +40,7 @@ class Frame(NamedTuple):
 
     @property
     def is_a_stop(self) -> bool:
+        """Whether the robot was taken to rest, as no pose came shortly before this one."""
         return any(len(look.path) == 1 for look in self.looks.values())
 
 

@@ -63,6 +63,8 @@ class Repairs:
         self.two_causes: Finding | None = None
         self.is_stale, self._stale_mm = False, 0.0
         self._light_offset_mm, self._untested, self._test_at = np.zeros(3), 0, 0.0
+        for name, pose in () if vouched else model.trusted.items():
+            followers[name].trusted = followers[name].trusted._replace(pose=pose)
         self._reviewed = {name: each.trusted.pose for name, each in followers.items()}
         self._review_s, self._was_moved, self._after_a_knock = -math.inf, False, False
         self._unchecked_mm, self._harm_mm, self._counted_s = 0.0, 0.0, -math.inf
@@ -83,6 +85,10 @@ class Repairs:
         The other stays, once a camera and the target were both placed anew.
         """
         return math.hypot(self._unchecked_mm, self._remount_mm)
+
+    def trusted_poses(self, names: Collection[str]) -> dict[str, Pose]:
+        """For the next run's `RigModel.trusted`. None are kept if the user vouched."""
+        return {} if self._vouched else {n: self._followers[n].trusted.pose for n in names}
 
     def see(self, frame: Frame, now_s: float) -> None:
         followers = self._followers

@@ -77,9 +77,6 @@ class Tracker:
         }
         for name, covariance in drift_covariances(rig, given.unsettled_mm).items():
             self._followers[name].widen(covariance)
-        for name, pose in () if target_untouched else rig.trusted.items():
-            self._followers[name].trusted = self._followers[name].trusted._replace(pose=pose)
-        self._vouched = target_untouched
         self._inputs, self._timeline, self._judge = Inputs(rig), Timeline(), Judge(self._followers)
         self._repairs = Repairs(rig, self._followers, self._judge, target_untouched)
         self._rooms: dict[str, Room] = {}
@@ -242,7 +239,7 @@ class Tracker:
             covariances = {
                 n: each.covariance[:6, :6] for n, each in measured.items() if n not in self._reasons
             }
-            trusted = {n: each.trusted.pose for n, each in measured.items() if not self._vouched}
+            trusted = self._repairs.trusted_poses(measured)
         moved = replace(_moved(rig, poses, covariances, lag_ms), trusted=trusted)
         doubts = [*unsettled(model.doubts, measured), *own]
         changes: dict[str, Any] = {}

@@ -79,6 +79,7 @@ class Explanation(NamedTuple):
 
     Attributes:
         targets: by mount. Like `lenses` and `prints`, it holds only those that changed.
+        prints: by mount, a change of the board's printed size.
         values: the poses that it fits: of each camera as it stood at the end, and of the targets.
         spread: (6 * poses, k), the covariance factor of those poses' steps.
         offset_mm: of a light from its stated positions.
@@ -300,7 +301,7 @@ class _Space:
                 for thing in self.things
             )
 
-        sizes = range(1, len(TARGET_CHANGES) + 1)
+        sizes = range(1, len(TARGET_CHANGES) + 1)  # The last is for RAISED.
         yield [choice(True, {})]
         for mounts in [[each] for each in self._mounts] + [self._mounts] * (len(self._mounts) > 1):
             for moved in (False, True):

@@ -55,7 +55,7 @@ class Looks:
             return cls(model, frames)
         for name in frames.readings:
             lag_s = cls(model, frames)._rough_lag_s(name)
-            frames = frames.only({name: frames.fit_for_a_lag(lag_s)})
+            frames = frames.only({name: frames.covered_around(lag_s)})
             lag = np.array([lag_s]), np.array([priors.LAG_SD_S / 10])
             belief = belief.forgetting({model.sensors[name].names.lag: lag})
         looks = cls(replace(model, belief=belief), frames).picked(slice(None))

@@ -15,6 +15,7 @@ from psom.rig.model.changes import (
     SLIPPED,
     STILL,
     TOUCHED,
+    Change,
     per_move_of,
     step_covariance,
 )
@@ -259,9 +260,7 @@ def _widened(model: RigModel, best: Explanation, known: Assumptions) -> dict[str
             widened[pose] = own + np.diag(best.cell.sd**2)
         lens = []
         if name in best.lenses:
-            lens.append(
-                np.diag(np.eye(len(model.values[optics]))[0] * best.lenses[name].shift ** 2)
-            )
+            lens.append(_rescaled(model.values[optics], best.lenses[name]))
         if name in model.absorbed and pose in widened and widened[pose] is None:
             # From elsewhere, its corrections no longer make up for what its lens took up.
             lens.append(_carried(model, name, best))
@@ -274,8 +273,13 @@ def _widened(model: RigModel, best: Explanation, known: Assumptions) -> dict[str
             widened[names.shape] = np.zeros((len(model.values[names.shape]),) * 2)
     for on_wrist, change in best.prints.items():
         shape = model.shape_block(on_wrist)
-        widened[shape] = np.diag(np.eye(len(model.values[shape]))[0] * change.shift**2)
+        widened[shape] = _rescaled(model.values[shape], change)
     return widened
+
+
+def _rescaled(block: Floats, change: Change) -> Floats:
+    """The covariance of a change in a block's first value: a focal length, or a board's size."""
+    return np.diag(np.eye(len(block))[0] * change.shift**2)
 
 
 def _carried(model: RigModel, name: str, best: Explanation) -> Floats:
