@@ -331,6 +331,33 @@ def _one_axis(
     return bench.look(scene, Pose(poses.rotation[0] @ turns, poses.translation_mm), random), scene
 
 
+def _unsettled(
+    bench: FlangeBench, scene: Scene, poses: Pose, random: Generator
+) -> tuple[Recording, Scene]:
+    """In one image, the arm is still 1 to 3 mm from the pose that is logged."""
+    twists = np.zeros((len(poses), 6))
+    twists[random.integers(len(poses)), 3:] = random.uniform(1, 3) * directions(random, 1)[0]
+    logged_mm = poses.translation_mm.repeat(len(bench.points_mm), axis=0)
+    return bench.look(scene, poses.stepped(twists), random).replace(position_mm=logged_mm), scene
+
+
+def _hardly_tilted(
+    bench: FlangeBench, scene: Scene, poses: Pose, random: Generator
+) -> tuple[Recording, Scene]:
+    """The arm is jogged to each look, and turns by up to 4° about each axis."""
+    turns = exp(np.radians(random.uniform(-4, 4, (len(poses), 3))))
+    moved_mm = poses.translation_mm[0] + random.uniform(-40, 40, (len(poses), 3))
+    return bench.look(scene, Pose(poses.rotation[0] @ turns, moved_mm), random), scene
+
+
+def _reprinted(
+    bench: FlangeBench, scene: Scene, poses: Pose, random: Generator
+) -> tuple[Recording, Scene]:
+    """The board is a new print, 0.2% to 1% too small. Its points are stated as before."""
+    rows = bench.look(scene, poses, random, bench.points_mm * random.uniform(0.99, 0.998))
+    return rows.replace(point_mm=np.tile(bench.points_mm, (len(poses), 1))), scene
+
+
 def _written(mistake: Callable[[Recording, int, Generator], Recording]) -> Session:
     """A careful session, spoilt on its way to the file. The number is that of rows in a frame."""
     return lambda bench, scene, poses, random: (
@@ -390,6 +417,16 @@ FLANGE_FAULTS = {
         for label, changes in (("", ()), (", one knocked", (_one_knocked,)))
         for looks, count in _LOOKS.items()
     },
+    "slipped, all knocked, two looks": FlangeFault(changes=(slipped, _all_knocked), looks=2),
+    "slipped, all knocked, three looks hardly tilted": FlangeFault(
+        changes=(slipped, _all_knocked), looks=3, observing=_hardly_tilted
+    ),
+    "all knocked, three looks, one unsettled": FlangeFault(
+        changes=(_all_knocked,), looks=3, observing=_unsettled
+    ),
+    "reprinted, all knocked, three looks": FlangeFault(
+        changes=(_remounted, _all_knocked), looks=3, observing=_reprinted, needs=("board",)
+    ),
     "one knocked, one look": FlangeFault(changes=(_one_knocked,), looks=1, harmless=True),
     "refocused 0.2%, three looks": FlangeFault(
         changes=(_refocused,), looks=3, harmless=True, needs=("pixels",)

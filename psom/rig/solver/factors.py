@@ -39,16 +39,21 @@ def _inverse_of_lower(lower: Floats) -> Floats:
 
 
 def posterior_factor(rows: Floats) -> Floats:
-    """The `covariance_factor` of I + A'A, for rows A (..., m, n) in units of noise and prior.
+    """The `covariance_factor` of I + A'A, for rows A (..., m, n) in units of noise and prior."""
+    return _inverse_of_lower(posterior_root(rows)).mT
+
+
+def posterior_root(rows: Floats) -> Floats:
+    """The lower Cholesky factor of I + A'A.
 
     Large rows are never squared. The QR of [A; I] leaves a diagonal of at least 1, whatever A is.
     """
     squares, prior = rows.mT @ rows, np.eye(rows.shape[-1])
     if squares.max(initial=0) < _SAFE_SQUARES:
-        return covariance_factor(squares + prior)
+        return np.asarray(np.linalg.cholesky(squares + prior))
     stacked = np.concatenate([rows, np.broadcast_to(prior, squares.shape)], axis=-2)
     upper = np.asarray(np.linalg.qr(stacked, mode="r"))
-    return np.linalg.inv(upper * np.sign(np.diagonal(upper, 0, -2, -1))[..., None])
+    return (upper * np.sign(np.diagonal(upper, 0, -2, -1))[..., None]).mT
 
 
 def plus_diagonal(squares: Floats, diagonal: Floats | float) -> Floats:

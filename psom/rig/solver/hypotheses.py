@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats
-from psom.rig.solver.factors import posterior_factor
+from psom.rig.solver.factors import posterior_factor, posterior_root
 from psom.rig.thresholds import RIVAL
 
 _WORTH_A_BREACH = 4.0  # noise variances by which a broken constraint must fit better
@@ -36,6 +36,12 @@ def linear_fits(designs: Floats, measured: Floats) -> LinearFits:
     left, values = (measured - designs @ values)[..., 0], values[..., 0]
     squares = np.vecdot(left, left) + np.vecdot(values, values)
     return LinearFits(values, factors, squares, squares - 2 * log_volumes(factors))
+
+
+def linear_costs(designs: Floats, measured: Floats) -> Floats:
+    """The `costs` of `linear_fits` alone, which need no inverse."""
+    root = posterior_root(np.concatenate([designs, measured[..., None]], axis=-1))
+    return root[..., -1, -1] ** 2 - 1 + 2 * log_volumes(root[..., :-1, :-1])
 
 
 def log_volumes(factors: Floats) -> Floats:

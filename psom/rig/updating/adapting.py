@@ -287,6 +287,8 @@ def _accounted(
     best = account.best
     if knocks and (knocks > 1 or best.lenses or {*best.targets} - {*known.renewed}):
         doubts.append(messages.misfit(looks.names))
+    if best.unreached is not None:
+        notes.append(messages.unreached(rows.lines[account.looks.frames.rows[best.unreached, 0]]))
     return account.averaged(known), notes, doubts
 
 

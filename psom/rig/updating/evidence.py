@@ -5,7 +5,7 @@ thing has made, and so how much wider that prior is.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,8 +52,9 @@ class Evidence:
     Attributes:
         rows: (rows, k) of [Jacobian along the belief, more columns, residual], in units of the
             noise and with each pose's own error counted in. The further columns are those of a
-            light's offset from its positions, and then six for each of `bumps`.
+            light's offset from its positions, and then six for each of `bumps` and `unreached`.
         count: how many values were read.
+        unreached: the frames whose recorded pose the arm may not have reached.
     """
 
     looks: Looks
@@ -61,9 +62,12 @@ class Evidence:
     rows: Floats
     count: float
     bumps: Sequence[Bump] = ()
+    unreached: Sequence[int] = ()
 
     @classmethod
-    def of(cls, looks: Looks, values: Values, bumps: Sequence[Bump] = ()) -> "Evidence":
+    def of(
+        cls, looks: Looks, values: Values, bumps: Sequence[Bump] = (), unreached: Sequence[int] = ()
+    ) -> "Evidence":
         model, frames = looks.model, len(looks.frames)
         columns = model.belief.columns
         size = len(model.belief.covariance)
@@ -74,7 +78,7 @@ class Evidence:
             for part in term.linearise(values, model.noises, free).parts
         ]
         height, first = sum(part.residuals.shape[1] for _, part in parts), 0
-        rows = np.zeros((frames, height, size + 3 + 6 * len(bumps) + 1))
+        rows = np.zeros((frames, height, size + 3 + 6 * (len(bumps) + len(unreached)) + 1))
         own = np.zeros((frames, height, len(model.pose_error_sd)))
         for name, (residuals, jacobians, *_) in parts:
             span = slice(first, first := first + residuals.shape[1])
@@ -88,6 +92,8 @@ class Evidence:
                 if camera == name and (pose := looks.pose_of(name)) in jacobians:
                     at = size + 3 + 6 * index
                     rows[later:, span, at : at + 6] = jacobians[pose][later:]
+        for index, frame in enumerate(unreached, len(bumps)):
+            rows[frame, :, size + 3 + 6 * index :][:, :6] = own[frame, :, :6]
         if not model.is_oriented:
             widening = looks.terms[looks.names[0]].own_basis
             rows[..., size : size + 3] = (
@@ -99,7 +105,22 @@ class Evidence:
         rows = rows.reshape(-1, rows.shape[-1])
         if len(rows) > rows.shape[1]:
             rows = np.asarray(np.linalg.qr(rows, mode="r"))
-        return cls(looks, values, rows, sum(part.measured for _, part in parts), bumps)
+        return cls(looks, values, rows, sum(part.measured for _, part in parts), bumps, unreached)
+
+    def at(self, values: Values) -> "Evidence":
+        """Linearised again, with these values in place of its own."""
+        return Evidence.of(self.looks, {**self.values, **values}, self.bumps, self.unreached)
+
+    def columns_of(self, mishap: Bump | int) -> slice:
+        """Of one of `bumps` or `unreached`."""
+        index = [*self.bumps, *self.unreached].index(mishap)
+        first = len(self.looks.model.belief.covariance) + 3 + 6 * index
+        return slice(first, first + 6)
+
+    def allowing(self, frame: int, miss: Change) -> "Evidence":
+        """With the arm's miss at one of the `unreached` frames counted as noise."""
+        spread = self.rows[:, self.columns_of(frame)] * miss.sd
+        return replace(self, rows=without_own_errors(self.rows[None], spread[None])[0])
 
     @cached_property
     def whitened(self) -> Floats:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psom.arrays import Floats
+from psom.arrays import Floats, Integers
 from psom.rig.geometry.poses import Pose, transport
 from psom.rig.model.changes import (
     ANYWHERE,
@@ -27,6 +27,7 @@ from psom.rig.model.changes import (
     STILL,
     TARGET_CHANGES,
     TOUCHED,
+    UNREACHED,
     Change,
     per_move_of,
 )
@@ -35,7 +36,7 @@ from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.blocks import NONE, Values
 from psom.rig.solver.factors import plus_diagonal
-from psom.rig.solver.hypotheses import linear_fits, probabilities
+from psom.rig.solver.hypotheses import linear_costs, linear_fits, probabilities
 from psom.rig.solver.uncertainty import ROUND_ERROR
 from psom.rig.thresholds import LEAST_RIVAL_WEIGHT, NEGLIGIBLE, RIVAL, WELL_TURNED_DEG, WRONG
 from psom.rig.updating.evidence import Bump, Evidence
@@ -82,6 +83,7 @@ class Explanation(NamedTuple):
         prints: by mount, a change of the board's printed size.
         values: the poses that it fits: of each camera as it stood at the end, and of the targets.
         spread: (6 * poses, k), the covariance factor of those poses' steps.
+        unreached: the frame whose recorded pose the arm had not reached, by `miss_size`.
         offset_mm: of a light from its stated positions.
         cost: -2 log of its probability, up to a constant.
     """
@@ -97,12 +99,14 @@ class Explanation(NamedTuple):
     offset_mm: Floats = np.zeros(3)
     cost: float = 0.0
     prints: Mapping[Any, Change] = NONE
+    unreached: int | None = None
+    miss_size: Change = STILL
 
     @property
     def choice(self) -> tuple[object, ...]:
         """Which change each thing has made."""
         moves = *self.cameras.values(), *self.targets.items(), self.cell
-        return *moves, *self.lenses, *self.prints, self.bump
+        return *moves, *self.lenses, *self.prints, self.bump, self.unreached, self.miss_size
 
     @property
     def account(self) -> tuple[object, ...]:
@@ -113,6 +117,7 @@ class Explanation(NamedTuple):
             frozenset(self.targets),
             frozenset(self.prints),
             self.bump,
+            self.unreached,
             (moved, together) if self.targets else None,
         )
 
@@ -130,6 +135,42 @@ class _Thing(NamedTuple):
     means: Floats  # (options, variables)
 
 
+class _Options(NamedTuple):
+    """The options of all things in one table, so that many choices can be gathered at once.
+
+    Attributes:
+        firsts: (things,), each thing's first option.
+        columns: (columns, variables), those of all options' factors. The first is zero.
+        indices: (options, 6) into `columns`; 0 where an option steps nothing.
+        costs: -2 log of each option's chance.
+    """
+
+    firsts: Integers
+    columns: Floats
+    indices: Integers
+    means: Floats
+    costs: Floats
+
+    @classmethod
+    def of(cls, things: Sequence[_Thing]) -> "_Options":
+        factors = np.concatenate([thing.columns for thing in things]).mT
+        used = factors.any(axis=-1)
+        return cls(
+            np.cumsum([0, *(len(thing.options) for thing in things[:-1])]),
+            np.pad(factors[used], [(1, 0), (0, 0)]),
+            np.where(used, np.cumsum(used).reshape(used.shape), 0),
+            np.concatenate([thing.means for thing in things]),
+            -2 * np.log([option.chance for thing in things for option in thing.options]),
+        )
+
+    def gathered(self, choices: Sequence[tuple[int, ...]]) -> tuple[Integers, Floats, Floats]:
+        """Per choice: its `columns`, padded with the zero one; its mean; and its cost."""
+        options = self.firsts + choices
+        indices = np.sort(self.indices[options].reshape(len(options), -1))
+        means, costs = self.means[options].sum(axis=1), self.costs[options].sum(axis=1)
+        return indices[:, indices.any(axis=0)], means, costs
+
+
 def explanations(evidence: Evidence, known: Assumptions) -> list[Explanation]:
     """Those that are not negligible beside the likeliest."""
     space = _Space(evidence, known)
@@ -137,7 +178,7 @@ def explanations(evidence: Evidence, known: Assumptions) -> list[Explanation]:
 
     def weigh(choices: Iterable[tuple[int, ...]]) -> None:
         if new := [each for each in dict.fromkeys(choices) if each not in weighed]:
-            weighed.update(zip(new, space.fitted(new)[2].tolist(), strict=True))
+            weighed.update(zip(new, space.costs(new).tolist(), strict=True))
 
     for family in space.starts():
         weigh(family)
@@ -153,8 +194,8 @@ def explanations(evidence: Evidence, known: Assumptions) -> list[Explanation]:
     shares = probabilities(np.array(list(weighed.values())))
     kept = [choice for choice, share in zip(weighed, shares, strict=True) if share > NEGLIGIBLE]
     return [
-        space.explanation(choice, *each)
-        for choice, *each in zip(kept, *space.fitted(kept), strict=True)
+        space.explanation(choice, variables, factor, weighed[choice])
+        for choice, variables, factor in zip(kept, *space.fitted(kept), strict=True)
     ]
 
 
@@ -253,7 +294,8 @@ def _tilts_z(frames: Frames, on_wrist: bool) -> bool:
 class _Space:
     """The variables that any change steps, with the evidence on them as few rows.
 
-    They are each camera's pose, each target's, each focal length, each board's size, and each bump.
+    They are each camera's pose, each target's, each focal length, each board's size, each bump,
+    and the arm's miss at each frame.
     """
 
     def __init__(self, evidence: Evidence, known: Assumptions) -> None:
@@ -272,8 +314,9 @@ class _Space:
         for on_wrist in self._mounts:
             if model.has_points and self._has_several_looks_at(on_wrist):
                 designs["print", on_wrist] = evidence.along(model.shape_block(on_wrist))[:, :1]
-        for index, bump in enumerate(evidence.bumps):
-            designs["bump", bump] = evidence.whitened[:, size + 3 + 6 * index :][:, :6]
+        for kind, mishaps in ("bump", evidence.bumps), ("unreached", evidence.unreached):
+            for mishap in mishaps:
+                designs[kind, mishap] = evidence.whitened[:, evidence.columns_of(mishap)]
         ends = np.cumsum([each.shape[1] for each in designs.values()]).tolist()
         self._spans = {
             key: slice(end - each.shape[1], end)
@@ -288,6 +331,8 @@ class _Space:
         self._linearised = Pose.stack([evidence.values[key] for key in poses])
         self._constant = evidence.log_determinant
         self.things = list(self._things())
+        self._options = _Options.of(self.things)
+        self._effects = self._options.columns @ self._rows[:, :-1].T
 
     def starts(self) -> Iterator[list[tuple[int, ...]]]:
         """Families of choices, from the best of each of which the search goes on."""
@@ -308,26 +353,22 @@ class _Space:
                 yield [choice(moved, {("target", each): size for each in mounts}) for size in sizes]
         yield [choice(False, {("cell", None): size}) for size in sizes]
 
-    def fitted(self, choices: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats, Floats]:
-        """Per choice: the variables, their covariance factor, and the cost."""
-        picked = list(zip(self.things, np.array(choices).T, strict=True))
-        factors = np.concatenate([thing.columns[options] for thing, options in picked], axis=-1)
-        factors = factors[..., factors.any(axis=(0, 1))]
-        means = np.sum([thing.means[options] for thing, options in picked], axis=0)
-        chances = [
-            np.array([each.chance for each in thing.options])[options] for thing, options in picked
-        ]
-        design, measured = self._rows[:, :-1], self._rows[:, -1]
-        fits = linear_fits(design @ factors, measured - means @ design.T)
-        costs = fits.costs + self._constant - 2 * np.log(chances).sum(axis=0)
+    def costs(self, choices: Sequence[tuple[int, ...]]) -> Floats:
+        columns, means, costs = self._options.gathered(choices)
+        costs += linear_costs(self._effects[columns].mT, self._left_by(means)) + self._constant
         if self._known.at_one_moment:
             costs -= 2 * np.log(_AT_ONCE) * np.count_nonzero(choices, axis=1)
-        variables = means + (factors @ fits.values[..., None])[..., 0]
-        return (
-            variables,
-            factors @ fits.factors,
-            costs,
-        )
+        return costs
+
+    def fitted(self, choices: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats]:
+        """Per choice: the variables, and their covariance factor."""
+        columns, means, _ = self._options.gathered(choices)
+        fits = linear_fits(self._effects[columns].mT, self._left_by(means))
+        factors = self._options.columns[columns].mT
+        return means + (factors @ fits.values[..., None])[..., 0], factors @ fits.factors
+
+    def _left_by(self, variables: Floats) -> Floats:
+        return self._rows[:, -1] - variables @ self._rows[:, :-1].T
 
     def explanation(
         self, choice: tuple[int, ...], variables: Floats, factor: Floats, cost: float
@@ -336,7 +377,7 @@ class _Space:
             (t.kind, t.key): t.options[option]
             for t, option in zip(self.things, choice, strict=True)
         }
-        bump = self._bumps[choice[-1]]
+        bump, unreached = self._bumps[choice[-2]], self._unreached[choice[-1]]
         both, count = np.column_stack([variables, factor]), 6 * len(self._poses)
         steps = both[:count].copy()
         # What a change leaves unexplained is put down to drift, as far as that was expected.
@@ -367,6 +408,8 @@ class _Space:
             offset_mm,
             cost,
             changed("print"),
+            unreached,
+            chosen["unreached", None],
         )
 
     def _thing(
@@ -427,6 +470,7 @@ class _Space:
             options = _rarer(PRINT_CHANGES, _VOUCHED) if known.vouched else PRINT_CHANGES
             yield self._thing("print", on_wrist, options, {("print", on_wrist): np.eye(6)[3:4]})
         yield self._bump()
+        yield self._miss()
 
     def _has_several_looks_at(self, on_wrist: bool) -> bool:
         """At the target that the model knows, and whose place it can follow."""
@@ -441,19 +485,28 @@ class _Space:
         return could and not _tilts_z(looks.frames, on_wrist)
 
     def _bump(self) -> _Thing:
-        looks, sizes = self._evidence.looks, (TOUCHED, KNOCKED, SLID)
-        self._bumps = [None, *(bump for bump in self._evidence.bumps for _ in sizes)]
-        count = len(self._evidence.bumps)
-        chance = min(CHANCE, count * _BETWEEN_LOOKS)
-        options = [STILL._replace(chance=1 - chance)]
-        options += [
-            size._replace(chance=chance / (count * len(sizes)))
-            for _ in self._evidence.bumps
-            for size in sizes
-        ]
-        thing = self._thing("bump", None, options, {})
-        for index, (bump, option) in enumerate(zip(self._bumps, options, strict=True)):
-            if bump is not None:
-                per_unit = per_move_of(self._evidence.values[looks.pose_of(bump.camera)])
-                thing.columns[index, self._spans["bump", bump]] = per_unit * option.sd
+        evidence = self._evidence
+        sizes = [each._replace(chance=_BETWEEN_LOOKS / 3) for each in (TOUCHED, KNOCKED, SLID)]
+        per_unit = {
+            bump: per_move_of(evidence.values[evidence.looks.pose_of(bump.camera)])
+            for bump in evidence.bumps
+        }
+        self._bumps, thing = self._at_most_one("bump", per_unit, sizes)
         return thing
+
+    def _miss(self) -> _Thing:
+        per_unit = dict.fromkeys(self._evidence.unreached, np.eye(6))
+        self._unreached, thing = self._at_most_one("unreached", per_unit, UNREACHED)
+        return thing
+
+    def _at_most_one(
+        self, kind: str, per_unit: Mapping[Any, Floats], sizes: Sequence[Change]
+    ) -> tuple[list[Any], _Thing]:
+        """Of some mishaps among the looks. Returns each option's mishap too, from None on."""
+        mishaps = [None, *(mishap for mishap in per_unit for _ in sizes)]
+        chance = len(per_unit) * sum(size.chance for size in sizes)
+        options = [STILL._replace(chance=1 - min(chance, CHANCE)), *[*sizes] * len(per_unit)]
+        thing = self._thing(kind, None, _rarer(options, CHANCE / max(chance, CHANCE)), {})
+        for index, mishap in enumerate(mishaps[1:], 1):
+            thing.columns[index, self._spans[kind, mishap]] = per_unit[mishap] * options[index].sd
+        return mishaps, thing

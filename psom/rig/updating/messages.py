@@ -117,6 +117,14 @@ def noisier(name: str, ratio: float) -> Finding:
     return Finding(Code.NOISIER, text, [name])
 
 
+def unreached(line: int) -> Finding:
+    text = (
+        f"In the look from line {line}, the arm seems not to have been at its recorded pose, so "
+        "that look counts less. Let the arm settle before each image."
+    )
+    return Finding(Code.OUTLIERS, text, lines=[line])
+
+
 def works_elsewhere(miss_mm: float) -> Finding:
     return Finding(
         Code.EXTRAPOLATED,
@@ -195,6 +203,8 @@ def two_causes(looks: Looks, best: Explanation, rival: Rival, renewed: Collectio
     advice = f"To tell which, {_LOOK_AGAIN if model.is_oriented else _FIXED_MARK}."
     if best.bump or other.bump:
         advice = "To tell which, observe again while nothing is touched."
+    elif best.unreached != other.unreached:
+        advice = f"To tell which, {_LOOK_AGAIN}. Let the arm settle before each image."
     elif not renewed:
         advice += f" {VOUCH}"
     first = "These are the points of another target. " * bool(renewed)
@@ -243,6 +253,9 @@ def _cause(looks: Looks, explanation: Explanation, renewed: Collection[bool]) ->
     if explanation.bump:
         again = " again" * (explanation.bump.camera in moved)
         causes.append(f"{explanation.bump.camera!r} moved{again} between the looks")
+    if explanation.unreached is not None:
+        number, count = explanation.unreached + 1, len(looks.frames)
+        causes.append(f"the arm was not at its recorded pose in look {number} of {count}")
     return listed(causes) if causes else "no camera moved"
 
 

@@ -110,12 +110,14 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
         placed[looks.pose_of(name)], unsure = _likelier(looks, name, looks.placed(name))
         ambiguous += [name] * unsure
     several = len(looks.frames) > 1
-    values = {**model.values, **placed}
+    values, bumps, unreached = {**model.values, **placed}, [], []
     if several:
-        values = {key: each for key, each in looks.solved(placed).items() if key != POSE_ERROR}
+        values = looks.solved(placed)
+        own_errors = values.pop(POSE_ERROR)
         looks = _with_lags(looks, values)
-    bumps = [] if known.steady else _bumps(looks)
-    evidence = Evidence.of(looks, values, bumps)
+        bumps = [] if known.steady else _bumps(looks)
+        unreached = [] if known.steady else _maybe_unreached(looks, own_errors)
+    evidence = Evidence.of(looks, values, bumps, unreached)
     best = Explanation(evidence.camera_changes(known.camera_changes), values=placed)
     others, unchecked = [], None
     if not (several or known.renewed or known.placed):
@@ -181,13 +183,25 @@ def _with_lags(looks: Looks, values: Values) -> Looks:
 
 def _bumps(looks: Looks) -> list[Bump]:
     bumps = []
-    for name in looks.names if len(looks.frames) > 1 else ():
+    for name in looks.names:
         shown = np.flatnonzero(looks.frames.showing(name)).tolist()
         if len(shown) <= _EVERY_SPLIT:
             bumps += [Bump(name, first) for first in shown[1:]]
         elif looks.can_place(name) and (first := looks.first_since_move(name)) is not None:
             bumps.append(Bump(name, first))
     return bumps
+
+
+def _maybe_unreached(looks: Looks, own_errors: Floats) -> list[int]:
+    """Each of a few frames, or else the one that is furthest off.
+
+    One such frame could pass for a remounted target. A light's mount is never fitted anew.
+    """
+    if not looks.model.is_oriented or looks.lags:
+        return []
+    if len(looks.frames) <= _EVERY_SPLIT:
+        return list(range(len(looks.frames)))
+    return [int(lengths_of(own_errors / looks.model.pose_error_sd).argmax())]
 
 
 def _lone_target(looks: Looks, on_wrist: bool, placed: Values) -> Pose | None:
@@ -206,14 +220,12 @@ def _searched(evidence: Evidence, known: Assumptions, placed: Values) -> list[Ex
     """At the poses that hold the targets, and at others if a target may have gone far."""
     looks, found = evidence.looks, explanations(evidence, known)
     best = min(found, key=lambda each: each.cost)
-    far = not best.targets and evidence.updated(_widened(looks.model, best, known)).misfit
+    far = not best.targets and _updated_once(evidence, best, known).misfit
     for on_wrist in looks.model.mounts if looks.model.is_oriented else ():
         if looks.names_on(on_wrist) and (far or on_wrist in best.targets or len(looks.frames) == 1):
             points = list(with_moved_target(looks, on_wrist, placed))
             for values in points:
-                found += explanations(
-                    Evidence.of(looks, {**evidence.values, **values}, evidence.bumps), known
-                )
+                found += explanations(evidence.at(values), known)
             best = min(found, key=lambda each: each.cost)
             placed = best.values
     # Each explanation counts once, at the linearisation that suits it best.
@@ -223,19 +235,25 @@ def _searched(evidence: Evidence, known: Assumptions, placed: Values) -> list[Ex
 
 def _updated(evidence: Evidence, best: Explanation, known: Assumptions) -> Updated:
     """Linearised again for as long as the update turns anything far."""
-    looks, widened, poses = evidence.looks, _widened(evidence.looks.model, best, known), best.values
+    poses = best.values
     for steps_left in range(_RELINEARISATIONS, -1, -1):
         turns = [
             np.abs(pose.rotation - evidence.values[key].rotation).max()
             for key, pose in poses.items()
         ]
         if max(turns) > LINEAR_RAD:
-            evidence = Evidence.of(looks, {**evidence.values, **poses})
+            evidence = evidence.at(poses)
         elif steps_left < _RELINEARISATIONS:
             break
-        updated = evidence.updated(widened)
+        updated = _updated_once(evidence, best, known)
         poses = {key: updated.belief.means[key] for key in poses}
     return updated
+
+
+def _updated_once(evidence: Evidence, best: Explanation, known: Assumptions) -> Updated:
+    if best.unreached is not None:
+        evidence = evidence.allowing(best.unreached, best.miss_size)
+    return evidence.updated(_widened(evidence.looks.model, best, known))
 
 
 def _widened(model: RigModel, best: Explanation, known: Assumptions) -> dict[str, Floats | None]:

@@ -117,6 +117,21 @@ def test_a_board_that_was_printed_again_at_another_size_is_measured():
     assert miss_mm(restored, cell) < 2.5 * restored.expected_mm
 
 
+@pytest.mark.parametrize("early", [0, 1, 2])
+def test_a_look_before_the_arm_has_settled_is_not_taken_for_a_remount(early):
+    cell, model = invested("stereo")
+    cell.fixed = {n: camera @ pose((2, -1, 2), (20, 15, -10)) for n, camera in cell.fixed.items()}
+    flanges, off_mm = cell.poses(3), np.array([2.0, -2.5, 2.0])
+    flanges[early, :3, 3] += off_mm
+    rows = cell.record(flanges)
+    own = np.arange(len(rows)) // (len(rows) // 3) == early
+    restored = rig.adapt(model, rows.replace(position_mm=rows.position_mm - np.outer(own, off_mm)))
+    assert not restored.doubts and not restored.target_moves
+    named = [note.lines for note in restored.notes if note.code == Code.OUTLIERS]
+    assert named == [(rows.lines[own][0],)]
+    assert miss_mm(restored, cell) < 1.5 * restored.expected_mm
+
+
 def test_a_slip_that_the_looks_only_suggest_is_not_stated_as_a_fact():
     said = []
     for slip_mm in np.arange(0, 4, 0.25):
