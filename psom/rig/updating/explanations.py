@@ -191,11 +191,14 @@ def explanations(evidence: Evidence, known: Assumptions) -> list[Explanation]:
             ]
             weigh(near)
             before, best = best, min(near, key=weighed.__getitem__)
+    kept: dict[tuple[int, ...], list[float]] = {}
     shares = probabilities(np.array(list(weighed.values())))
-    kept = [choice for choice, share in zip(weighed, shares, strict=True) if share > NEGLIGIBLE]
+    for (choice, cost), share in zip(weighed.items(), shares, strict=True):
+        if share > NEGLIGIBLE:
+            kept.setdefault(space.with_free_shifts(choice), []).append(-cost / 2)
     return [
-        space.explanation(choice, variables, factor, weighed[choice])
-        for choice, variables, factor in zip(kept, *space.fitted(kept), strict=True)
+        space.explanation(choice, variables, factor, -2 * np.logaddexp.reduce(kept[choice]))
+        for choice, variables, factor in zip(kept, *space.fitted(list(kept)), strict=True)
     ]
 
 
@@ -331,6 +334,7 @@ class _Space:
         self._linearised = Pose.stack([evidence.values[key] for key in poses])
         self._constant = evidence.log_determinant
         self.things = list(self._things())
+        self._index = {(thing.kind, thing.key): index for index, thing in enumerate(self.things)}
         self._options = _Options.of(self.things)
         self._effects = self._options.columns @ self._rows[:, :-1].T
 
@@ -352,6 +356,21 @@ class _Space:
             for moved in (False, True):
                 yield [choice(moved, {("target", each): size for each in mounts}) for size in sizes]
         yield [choice(False, {("cell", None): size}) for size in sizes]
+
+    def with_free_shifts(self, choice: tuple[int, ...]) -> tuple[int, ...]:
+        """Where a target has slipped and all its cameras have moved, they may have shifted far.
+
+        The slip can cancel their shifts. So shifts that seem small must not bound it.
+        """
+        looks, freed = self._evidence.looks, list(choice)
+        for on_wrist in self._mounts if len(looks.frames) > 1 and not self._known.steady else ():
+            target = self._index["target", on_wrist]
+            cameras = [self._index["camera", name] for name in looks.names_on(on_wrist)]
+            slip_mm = self.things[target].options[choice[target]].shift
+            if 0 < slip_mm <= SLIPPED.shift and all(choice[index] for index in cameras):
+                for index in cameras:
+                    freed[index] = max(choice[index], CAMERA_CHANGES.index(SLID))
+        return tuple(freed)
 
     def costs(self, choices: Sequence[tuple[int, ...]]) -> Floats:
         columns, means, costs = self._options.gathered(choices)

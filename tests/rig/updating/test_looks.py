@@ -108,6 +108,17 @@ def test_looks_that_turn_about_one_axis_cannot_rule_out_a_slide_along_it():
     assert {doubt.code for doubt in doubts} == {Code.UNCHECKED}
 
 
+def test_a_slip_that_cancels_a_cameras_shift_still_counts_in_the_expected_error():
+    cell, model = invested("depth")
+    flanges = [pose((0, 90, 0), (600, 2 * turn, 400)) @ pose((turn, 0, 0)) for turn in (-20, 20)]
+    along_mm = flanges[0][:3, 0] * 5  # the axis of the turn between the two looks
+    for name, camera in cell.fixed.items():
+        cell.fixed[name] = pose(shift_mm=along_mm) @ camera @ pose((0.3, 0.2, 0))
+    cell.mount = pose(shift_mm=(5, 2, 0)) @ cell.mount
+    restored = rig.adapt(model, cell.record(np.array(flanges)))
+    assert not restored.doubts and miss_mm(restored, cell) < 2.5 * restored.expected_mm
+
+
 def test_a_board_that_was_printed_again_at_another_size_is_measured():
     cell, model = invested("stereo")
     cell.mount, cell.printed = cell.mount @ pose((1, 2, -1), (6, -5, 4)), 0.99
