@@ -43,10 +43,11 @@ STILL = Change("still", 0.55)
 TOUCHED = Change("touched", 0.08, 0.004, 0.0005)
 SHIFTED = Change("shifted", 0.05, 0.004, 0.005)
 KNOCKED = Change("knocked", 0.08, 0.025, 0.003)
-SLID = Change("slid", 0.08, 0.05, 0.04)
-CARRIED = Change("carried", 0.08, 0.2, 0.2)
-ANYWHERE = Change("anywhere", 0.08, 1.0, 1.0)
-CAMERA_CHANGES = STILL, TOUCHED, SHIFTED, KNOCKED, SLID, CARRIED, ANYWHERE
+TIPPED = Change("tipped", 0.06, 0.015, 0.01)  # about the foot of its stand or bracket
+SLID = Change("slid", 0.06, 0.05, 0.04)
+CARRIED = Change("carried", 0.06, 0.2, 0.2)
+ANYWHERE = Change("anywhere", 0.06, 1.0, 1.0)
+CAMERA_CHANGES = STILL, TOUCHED, SHIFTED, KNOCKED, TIPPED, SLID, CARRIED, ANYWHERE
 # A target turns about its centre, and shifts by so many mm. People take it off after calibrating.
 SLIPPED = Change("slipped", 0.2, 0.001, 3.0)
 TARGET_CHANGES = (

@@ -27,6 +27,7 @@ from psom.rig.updating.restoring import Account, account_of
 from psom.rig.updating.targets import target_move
 
 _VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
+_SLOWEST_SHARE = 0.35
 # A follower takes its target as exact. So both are placed first, to this many times the error.
 _SEPARATED = 1.5
 
@@ -87,6 +88,10 @@ def cause_of(
             for frame in map(frames.__getitem__, evenly(len(frames), _FRAMES_TRIED))
         ]
         fitting = [(frame, each) for frame, each in shown if each is not None]
+        # Where the robot is slow, the stamps' errors shift it least.
+        timings_mm = [each.timing_mm for _, each in fitting]
+        most_mm = max(np.quantile(timings_mm or 0.0, _SLOWEST_SHARE), follower.start.floor_mm)
+        fitting = [(frame, each) for frame, each in fitting if each.timing_mm <= most_mm]
         poses = np.array([each.flange2base for _, each in fitting]).reshape(-1, 3, 4)
         for index in _far_apart(poses, _VIEWS_WEIGHED if follower.sees_views else _POINTS_WEIGHED):
             frame, each = fitting[index]

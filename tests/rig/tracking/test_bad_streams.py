@@ -45,6 +45,16 @@ def test_jittery_stamps_are_no_move_and_hide_no_knock(kind, jitter_s, readout_s)
     assert shift.error_mm(tracker.calibration, 40) < 2.5 * tracker.last.expected_mm
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_knocked_wrist_camera_is_repaired_despite_jitter_and_small_tilts(seed):
+    cell, model = calibrated("wrist")
+    knock = 4, "hand", (0.7, -0.5, 0.5), (3, 3, -2.5)
+    cell = replace(cell, tilt_deg=(8, 8, 8))
+    shift = Shift(cell, 12, 0.06, [knock], jitter_s=0.008, seed=seed)
+    found = statuses(tracker := rig.Tracker(model), shift.log())
+    assert "moved" in found and (found[8 * RATE_HZ :] == "ok").all() and not tracker.notes
+
+
 @pytest.mark.parametrize("kind", ["light", "board"])
 @pytest.mark.parametrize("noise_px", [0, 0.2], ids=["same pixels", "detected again"])
 def test_a_frozen_image_is_not_repaired_when_the_arm_rests(kind, noise_px):
