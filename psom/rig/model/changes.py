@@ -43,11 +43,12 @@ STILL = Change("still", 0.55)
 TOUCHED = Change("touched", 0.08, 0.004, 0.0005)
 SHIFTED = Change("shifted", 0.05, 0.004, 0.005)
 KNOCKED = Change("knocked", 0.08, 0.025, 0.003)
-TIPPED = Change("tipped", 0.06, 0.015, 0.01)  # about the foot of its stand or bracket
-SLID = Change("slid", 0.06, 0.05, 0.04)
-CARRIED = Change("carried", 0.06, 0.2, 0.2)
-ANYWHERE = Change("anywhere", 0.06, 1.0, 1.0)
-CAMERA_CHANGES = STILL, TOUCHED, SHIFTED, KNOCKED, TIPPED, SLID, CARRIED, ANYWHERE
+SLID = Change("slid", 0.08, 0.05, 0.04)
+CARRIED = Change("carried", 0.08, 0.2, 0.2)
+ANYWHERE = Change("anywhere", 0.08, 1.0, 1.0)
+CAMERA_CHANGES = STILL, TOUCHED, SHIFTED, KNOCKED, SLID, CARRIED, ANYWHERE
+# About the foot of its stand. Without this beside a target's slip, the slip would get the blame.
+TIPPED = Change("tipped", 0.06, 0.015, 0.01)
 # A target turns about its centre, and shifts by so many mm. People take it off after calibrating.
 SLIPPED = Change("slipped", 0.2, 0.001, 3.0)
 TARGET_CHANGES = (
@@ -130,7 +131,7 @@ def per_move_of(pivot2cam: Pose) -> Floats:
 
 def step_covariance(pivot2cam: Pose, change: Change) -> Floats | None:
     """Of a camera's pose. After a move larger than a knock, the earlier pose tells nothing."""
-    if change.turn_rad > KNOCKED.turn_rad:
+    if change.shift > SHIFTED.shift:
         return None
     if change is SHIFTED:  # Few looks tell it from a knock, which its narrow turn would bias.
         change = KNOCKED

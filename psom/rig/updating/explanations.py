@@ -26,6 +26,7 @@ from psom.rig.model.changes import (
     SLIPPED,
     STILL,
     TARGET_CHANGES,
+    TIPPED,
     TOUCHED,
     UNREACHED,
     Change,
@@ -369,7 +370,8 @@ class _Space:
             slip_mm = self.things[target].options[choice[target]].shift
             if 0 < slip_mm <= SLIPPED.shift and all(choice[index] for index in cameras):
                 for index in cameras:
-                    freed[index] = max(choice[index], CAMERA_CHANGES.index(SLID))
+                    if self.things[index].options[choice[index]].shift < SLID.shift:
+                        freed[index] = CAMERA_CHANGES.index(SLID)
         return tuple(freed)
 
     def costs(self, choices: Sequence[tuple[int, ...]]) -> Floats:
@@ -456,7 +458,8 @@ class _Space:
         for name in self._names:
             pose = looks.pose_of(name)
             given = known.camera_changes.get(name)
-            options: Sequence[Change] = CAMERA_CHANGES if given is None else (given,)
+            usual = CAMERA_CHANGES if known.vouched else (*CAMERA_CHANGES, TIPPED)
+            options: Sequence[Change] = usual if given is None else (given,)
             if name in known.drifting:
                 options = [e._replace(chance=STILL.chance) if e is TOUCHED else e for e in options]
             if model.sensors[name].on_wrist in known.renewed and len(looks.frames) == 1:

@@ -14,7 +14,6 @@ from psom.rig.model.changes import (
     SHIFTED,
     SLIPPED,
     STILL,
-    TIPPED,
     TOUCHED,
     Change,
     per_move_of,
@@ -141,7 +140,7 @@ def _unchecked_by_one_look(
     for on_wrist in looks.model.mounts:
         changes = {moves.cameras[name] for name in looks.names_on(on_wrist)}
         # A small move is fitted under the prior for its size, so larger ones must be weighed too.
-        if vouched and {TOUCHED, SHIFTED, KNOCKED, TIPPED} & changes:
+        if vouched and {TOUCHED, SHIFTED, KNOCKED} & changes:
             return None
         if vouched or changes <= {STILL}:
             continue
