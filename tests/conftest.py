@@ -25,6 +25,12 @@ def pytest_configure():
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
 
+def pytest_collection_finish():
+    """The modules and tests live to the end, so the garbage collector need not visit them."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def pytest_sessionfinish():
     """pytest then collects garbage five times more, which takes seconds among numba's objects."""
     gc.collect()

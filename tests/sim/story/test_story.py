@@ -305,7 +305,8 @@ def test_a_pause_stops_time_except_for_single_steps(controls):
 
 @pytest.mark.usefixtures("with_pybullet")
 def test_the_animation_tells_both_stories_without_a_display(run_psom, tmp_path):
-    ran = run_psom("animate", "--width", 240, "--fps", 4, cwd=tmp_path)
+    (tmp_path / "small.toml").write_text("cameras = {image_px = [640, 480], focal_px = 450}")
+    ran = run_psom("animate", "--config", "small.toml", "--width", 240, "--fps", 4, cwd=tmp_path)
     assert ran.returncode == 0
     misses_mm = {
         line.split(":")[0]: float(line.split("miss ")[1].split()[0])

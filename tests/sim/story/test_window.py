@@ -73,7 +73,9 @@ def test_drag_miss_observe_recover(simulate, analytic):
 
 @needs_xvfb
 @pytest.mark.usefixtures("with_pybullet")
-def test_a_right_click_knocks_a_camera_at_work_and_s_changes_the_story(simulate, analytic):
+def test_a_right_click_knocks_a_camera_at_work_and_s_changes_the_story_until_ctrl_c(
+    simulate, analytic
+):
     with open_desk("--story", "board", *analytic) as desk:
         layout = lay_out(PANEL_PX)
         desk.click_panel(layout.cells(layout.steps, 5)[3].center)
@@ -87,18 +89,14 @@ def test_a_right_click_knocks_a_camera_at_work_and_s_changes_the_story(simulate,
         desk.line("ready")
         desk.xdotool("key", "space")
         assert miss_mm(desk.line("start")) < 6
-        desk.xdotool("key", "q")
+        os.killpg(desk.process.pid, signal.SIGINT)  # Ctrl-C signals the whole group.
         assert ends_cleanly(desk)
 
 
 @needs_xvfb
-@pytest.mark.parametrize("how", ["Ctrl-C", "closing PyBullet's window"])
 @pytest.mark.usefixtures("with_pybullet")
-def test_it_ends_cleanly(how, analytic):
+def test_closing_pybullets_window_ends_it_cleanly(analytic):
     with open_desk(*analytic) as desk:
-        if how == "Ctrl-C":
-            os.killpg(desk.process.pid, signal.SIGINT)  # A terminal signals the whole group.
-        else:
-            # The window does not ask to be told, so a window manager cuts its connection.
-            desk.xdotool("search", "--name", "Bullet Physics", "windowkill")
+        # The window does not ask to be told, so a window manager cuts its connection.
+        desk.xdotool("search", "--name", "Bullet Physics", "windowkill")
         assert ends_cleanly(desk)
