@@ -98,7 +98,10 @@ class Client:
                 flags = self.URDF_USE_INERTIA_FROM_FILE
                 return self.loadURDF(str(path), useFixedBase=True, flags=flags)
             except _pybullet().error:
-                raise InputError(f"PyBullet cannot load {source}.") from None
+                raise InputError(
+                    f"PyBullet cannot load {source}. Check that it is a valid URDF, and that its "
+                    "meshes open in another program."
+                ) from None
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(_pybullet(), name)

@@ -143,7 +143,7 @@ def run_job(job: Job) -> tuple[str, Outcome]:
     if job.robot != robot_digest(job.settings):
         raise InputError(
             f"A worker lacks {job.settings['robot.urdf']} or has another version of it, or the "
-            "file changed during the run."
+            "file changed during the run. Put the same file at that path on every worker."
         )
     with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
         try:

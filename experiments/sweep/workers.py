@@ -48,7 +48,10 @@ def dask_workers(address: str, progress: Reporter) -> Iterator[Workers]:
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). Start one there with "
+            "`dask scheduler`, or leave out --dask to use this machine."
+        ) from None
 
     def run(jobs: Iterable[Job]) -> Results:
         # Jobs are sent even while there is no worker: an adaptive cluster starts some only then.

@@ -458,7 +458,11 @@ def as_calibration(model: object, source: str = "The model") -> Calibration:
     used = [name for name in sizes if name in (POSITION, JOINTS, *cameras)]
     beyond = [name for name in used if name in model.extrapolated]
     doubts = [
-        Finding(Code.EXTRAPOLATED, f"{source} was adapted beyond its training, for {name!r}.")
+        Finding(
+            Code.EXTRAPOLATED,
+            f"{source} was adapted to a place of {name!r} outside the trained ones. Move it back "
+            "among those and adapt again, or train over a larger area.",
+        )
         for name in beyond
     ]
     weights = {name: model.weights[name] for name in used}

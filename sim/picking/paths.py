@@ -69,7 +69,10 @@ class PathPlanner:
         self.pitch_deg = max(_PITCHES_DEG, key=served)
         free_mm = vias_mm[self._is_free(vias_mm, self.pitch_deg)]
         if not len(free_mm):
-            raise UnreachableError("The arm can hold its gripper nowhere above the table.")
+            raise UnreachableError(
+                "The arm can hold its gripper nowhere above the table. Move the workspace, or the "
+                "obstacles around it, in the cell's settings."
+            )
         self._rest_mm, self._vias_mm = free_mm[0], free_mm[1:]
         self.rest_deg = self._arm.joints_deg(self._rest_mm, self._rotation(self.pitch_deg))
 

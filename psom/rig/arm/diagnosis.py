@@ -13,7 +13,7 @@ from psom.rig.findings import Code, Finding, RefusalError
 from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.poses import Pose
 from psom.rig.thresholds import ALIKE, RIVAL_SUPPORT, SIGNIFICANT_SIGMAS, SUPPORTED
-from psom.wording import counted, listed
+from psom.wording import listed
 
 _JUDGED_VIEWS = 3
 _OTHER_LENS = np.array([0.03, 0.2])  # errors of a focal length and of k1 that no calibration leaves
@@ -67,10 +67,10 @@ def _mended(views: ArmViews) -> Iterator[tuple[Code, str, ArmViews]]:
 
 
 def not_found(name: str, views: ArmViews, support: Support) -> str:
-    share = max(support.share, 0)
+    fitting = int(np.sum(support.by_view > SUPPORTED))
     return (
-        f"The arm was not found in {counted(views.size, 'image')} of {name!r}: at best, its "
-        f"outline has a support of {share:.0%}, and it takes {SUPPORTED:.0%} in most images."
+        f"The arm was not found in the images of {name!r}. Its outline needs a support of "
+        f"{SUPPORTED:.0%} in most of them, and at best has that in {fitting} of {views.size}."
     )
 
 

@@ -85,7 +85,10 @@ def _at_stops(
         for name, frame in frames_then.items():
             images[name] = next((at.image for at in streams[name] if at.name == frame.name), None)
             if images[name] is None:
-                raise InputError(f"{log.source} lists {frame.name} out of the images' order.")
+                raise InputError(
+                    f"{log.source} lists {frame.name} out of the images' order. Sort its rows as "
+                    "the images are numbered."
+                )
         joints_deg = log.joints_deg[row] if np.isfinite(log.joints_deg[row]).all() else None
         label = "" if log.frame is None else str(log.frame[row])
         yield f"line {log.lines[row]}", label, None, joints_deg, images

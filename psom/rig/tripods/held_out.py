@@ -14,6 +14,7 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.learner import Learner
 from psom.rig.recording import POSITION, Recording
 from psom.rig.tripods.adapting import adapted
+from psom.wording import length_text
 
 Without = Callable[[str], Learner]
 
@@ -45,8 +46,8 @@ def scored(investment: Investment, rows: Recording, without: Without) -> Investm
         notes.append(Finding(Code.NOISIER, text))
     if error_mm > _USELESS * learner.workspace.size_mm:
         text = (
-            f"Held-out set-ups miss by {error_mm:.0f} mm. Record more set-ups, and keep each "
-            "camera's lens, aim, height and twist the same in all of them."
+            f"Held-out set-ups miss by {length_text(error_mm)}. Record more set-ups, and keep "
+            "each camera's lens, aim, height and twist the same in all of them."
         )
         doubts.append(Finding(Code.LARGE_ERROR, text))
     return replace(
