@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psom.arrays import Floats, Integers
+from psom.arrays import Flags, Floats, Integers
 from psom.rig.geometry.poses import Pose, transport
 from psom.rig.model.changes import (
     ANYWHERE,
@@ -45,6 +45,7 @@ from psom.rig.updating.evidence import Bump, Evidence
 _VOUCHED = 1e-6  # of the usual chance: only looks that plainly show it overrule the user
 _WHILE_TEACHING = 0.2  # of a camera's: a new target is reason enough for one look
 _BETWEEN_LOOKS = 0.01  # the chance that a camera moves between two of them, at most
+_NO_STILL_CAMERA = 2.0  # times a rival's least weight, as then the tilts alone bound a slip
 _AT_ONCE = 1e-4  # of its usual chance, for a change between two frames
 
 
@@ -260,11 +261,11 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
         alike = other.bump == best.bump and other.lenses.keys() == best.lenses.keys()
         shares[index] *= alike and max(sizes, default=0) <= SLIPPED.shift
     weights = shares.copy()
-    for on_wrist in False, True:  # Each mount has an expected error of its own.
-        rivals = np.array([_is_a_rival_for(on_wrist, best, other) for other in others])
+    weight = LEAST_RIVAL_WEIGHT * (1 if STILL in best.cameras.values() else _NO_STILL_CAMERA)
+    for rivals in _rivals_by_dispute(best, others):
         # From half of what makes a doubt, as larger changes and the other mount add to that.
-        if RIVAL / 2 < (together := shares[rivals].sum()) < LEAST_RIVAL_WEIGHT:
-            weights = np.maximum(weights, rivals * shares * LEAST_RIVAL_WEIGHT / together)
+        if RIVAL / 2 < (together := shares[rivals].sum()) < weight:
+            weights = np.maximum(weights, rivals * shares * weight / together)
     for share, other in zip(weights, others, strict=True):
         steps = Pose.stack([other.values[key] for key in best.values]).twist_from(chosen)
         spread = np.column_stack([other.spread, steps.ravel()])
@@ -277,10 +278,14 @@ def undecided_covariance(best: Explanation, others: Sequence[Explanation]) -> Fl
     return factor @ factor.T
 
 
-def _is_a_rival_for(on_wrist: bool, best: Explanation, other: Explanation) -> bool:
-    """Unless it differs from the best only in the other mount's target."""
-    disputed_mounts = other.targets.keys() ^ best.targets.keys()
-    return other.account != best.account and disputed_mounts != {not on_wrist}
+def _rivals_by_dispute(best: Explanation, others: Sequence[Explanation]) -> Iterator[Flags]:
+    """Each kind is weighed by itself, or a likely and harmless one would hide the others."""
+    differs = np.array([other.account != best.account for other in others])
+    disputed_mounts = [other.targets.keys() ^ best.targets.keys() for other in others]
+    for on_wrist in False, True:  # Each mount has an expected error of its own.
+        yield differs & [mounts != {not on_wrist} for mounts in disputed_mounts]
+        yield np.array([on_wrist in mounts for mounts in disputed_mounts])
+        yield np.array([on_wrist in other.prints.keys() - best.prints.keys() for other in others])
 
 
 def _rarer(changes: Sequence[Change], by: float) -> list[Change]:
