@@ -15,6 +15,7 @@ from psom.rig.bundle.stages import without_errors
 from psom.rig.calibration import HAND_EYE, Calibration
 from psom.rig.diagnosis.residuals import Residuals, residuals_of, rms_of, split, stacked
 from psom.rig.fitting.screening import Screened
+from psom.rig.geometry.grid_levels import node_indices
 from psom.rig.geometry.polynomials import MAX_NODES
 from psom.rig.geometry.workspace import RobotGrid, find_grid
 from psom.rig.model.expected_error import Accuracy, accuracy, accuracy_of, floor_mm
@@ -153,9 +154,11 @@ def _interpolated(rows: Recording, grid: RobotGrid) -> tuple[PSOM, Residuals]:
         except InputError:
             continue  # The other rows fix no camera, so these cannot be judged.
     skill = direct(rows, grid)
-    per_mm = _per_mm(skill, grid, rows.position_mm) @ grid.span.axes
+    # Each row's miss becomes mm at its nearest node, as that scale hardly varies.
+    at_nodes = _per_mm(skill, grid, grid.positions_mm().reshape(-1, 3)) @ grid.span.axes
+    nodes = node_indices(tuple(grid.lattice.nodes), grid.coordinates(rows.position_mm), np.inf)
     covering = PSOM(grid.covering(rows.position_mm).lattice, skill.weights)
-    return covering, residuals_of(rows, predicted, per_mm)
+    return covering, residuals_of(rows, predicted, at_nodes[nodes])
 
 
 def _of_its_residuals(skill: PSOM, box: RobotGrid, at_mm: Floats, residuals: Residuals) -> Accuracy:

@@ -17,13 +17,15 @@ _VOTERS = 48
 _PARALLEL = np.cos(np.radians(8))
 
 
-def node_indices(levels: tuple[Floats, ...], coordinates: Floats) -> Integers:
-    """The flat C index of the node near each point (n, ndim), or -1 where none is near."""
+def node_indices(
+    levels: tuple[Floats, ...], coordinates: Floats, within: float = _NEAR_NODE
+) -> Integers:
+    """The flat C index of each point's (n, ndim) nearest node; -1 beyond `within` spacings."""
     flat = np.zeros(len(coordinates), dtype=np.int64)
     near = np.ones(len(coordinates), dtype=bool)
     for nodes, values in zip(levels, coordinates.T, strict=True):
         index = np.searchsorted((nodes[1:] + nodes[:-1]) / 2, values)
-        near &= np.abs(values - nodes[index]) <= _NEAR_NODE * np.diff(nodes).min()
+        near &= np.abs(values - nodes[index]) <= within * np.diff(nodes).min()
         flat = flat * len(nodes) + index
     return np.where(near, flat, -1)
 

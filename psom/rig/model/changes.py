@@ -26,16 +26,18 @@ class Change(NamedTuple):
     Attributes:
         chance: its prior probability, among the changes of that thing.
         turn_rad, shift: standard deviations along each axis.
+        axes: 1 for each axis along which it shifts.
     """
 
     name: str
     chance: float
     turn_rad: float = 0.0
     shift: float = 0.0
+    axes: tuple[int, int, int] = (1, 1, 1)
 
     @property
     def sd(self) -> Floats:
-        return np.array([self.turn_rad] * 3 + [self.shift] * 3)
+        return np.array([self.turn_rad] * 3 + [self.shift * each for each in self.axes])
 
 
 # A camera turns about its own centre, and shifts by so many times its distance from the target.
@@ -60,7 +62,7 @@ TARGET_CHANGES = (
     ANYWHERE._replace(chance=0.06, shift=300.0),
 )
 # Along the flange's or the room's z alone, as by a spacer. Turns about that axis do not show it.
-RAISED = Change("raised", 0.04, 0.0, 10.0)
+RAISED = Change("raised", 0.04, 0.0, 10.0, axes=(0, 0, 1))
 # A point shows no turn, so to it a slip and a knock are the same.
 POINT_CHANGES = STILL._replace(chance=0.7), *TARGET_CHANGES[2:]
 # All fixed cameras as one, in mm: a warming arm and its table creep, and a common frame is knocked.

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -19,7 +19,7 @@ from psom.rig.calibration import Displacement, camera_sizes
 from psom.rig.detection.frames import frames_of
 from psom.rig.detection.video import Frame, Video, is_video
 from psom.rig.io.tables.options import DEFAULT_OPTIONS, TableOptions
-from psom.rig.io.tables.pairing import note_stray_stamp
+from psom.rig.io.tables.pairing import is_stray, note_stray_stamp
 from psom.rig.io.tables.recordings import read_blocks, read_recording
 from psom.rig.io.tables.rows import has_readings
 from psom.rig.io.tables.table import open_tables
@@ -271,35 +271,26 @@ def _of_a_log(tracker: Tracker, blocks: Iterator[Recording]) -> Iterator[tuple[A
 
 
 def _in_order(frames: Iterator[tuple[Any, ...]], log: PathLike) -> Iterator[tuple[Any, ...]]:
-    """Without any frame whose stamp leaps away from both neighbours, for which a leap waits.
+    """Without any frame that has a stray stamp.
 
-    So does a file's first frame. A pipe's is answered at once.
+    A frame whose stamp leaps waits for the next, which tells. So does the first frame of a file.
     """
     last_s, step_s = math.nan if is_live(log) else -math.inf, math.inf
-    held = list[tuple[Any, ...]]()
-    for frame in frames:
-        time_s = math.nan if frame[2] is None else frame[2]
-        for where, _, held_s, *_ in held:
-            first_is_late = last_s == -math.inf and held_s > time_s + OUT_OF_ORDER_S
-            if first_is_late or (
-                -OUT_OF_ORDER_S < time_s - last_s < abs(time_s - held_s) - OUT_OF_ORDER_S
-            ):
-                note_stray_stamp(f"{log}, {where}", held_s, "frame")
-            else:
-                last_s = held_s
-                yield held[0]
+    held: tuple[Any, ...] | None = None
+    for frame in chain(frames, [None]):
+        time_s = math.inf if frame is None else math.nan if frame[2] is None else frame[2]
+        if held and is_stray(last_s, held[2], time_s):
+            note_stray_stamp(f"{log}, {held[0]}", held[2], "frame")
+        elif held:
+            last_s = held[2]
+            yield held
         gap_s = time_s - last_s
         leaps = gap_s < -OUT_OF_ORDER_S or gap_s > max(OUT_OF_ORDER_S, 10 * step_s)
-        held = [frame] * (leaps or gap_s == math.inf)
-        if not held:
+        held = frame if leaps or gap_s == math.inf else None
+        if frame and not held:
             step_s = step_s if math.isnan(gap_s) else gap_s
             last_s = last_s if math.isnan(time_s) else time_s
             yield frame
-    for where, _, held_s, *_ in held:
-        if held_s > last_s:
-            yield held[0]
-        else:
-            note_stray_stamp(f"{log}, {where}", held_s, "frame")
 
 
 def _whole_frames(blocks: Iterator[Recording]) -> Iterator[tuple[Recording, bool]]:

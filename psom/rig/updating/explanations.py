@@ -474,15 +474,12 @@ class _Space:
         for on_wrist in self._mounts:
             options = TARGET_CHANGES if model.target(on_wrist).shows_its_turn else POINT_CHANGES
             options = options[-1:] if on_wrist in known.renewed else options
-            if may_be_raised := self._would_miss_a_spacer(on_wrist):
+            if self._would_miss_a_spacer(on_wrist):
                 options = *options, RAISED
             if known.vouched and on_wrist not in known.renewed:
                 options = _rarer(options, _VOUCHED)
             was = evidence.offset(model.target_block(on_wrist)) if model.is_oriented else None
-            thing = self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
-            if may_be_raised:
-                thing.columns[-1, :, :5] = 0  # Only the shift along z remains.
-            yield thing
+            yield self._thing("target", on_wrist, options, {("target", on_wrist): np.eye(6)}, was)
         # With another target, the cameras' agreement is all that there is to go by.
         fixed = looks.names_on(False) if False not in known.renewed and not known.placed else []
         together: dict[object, Floats] = {}

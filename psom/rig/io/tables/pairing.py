@@ -1,6 +1,7 @@
 """Giving each row of the cameras' log its pose from the robot's log."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -81,12 +82,16 @@ def in_time_order(log: Recording) -> Recording:
     return ordered[clear & (np.diff(_times(ordered), prepend=-np.inf) > 0)]
 
 
-def without_stray_stamps(log: Recording, before_s: float, after_s: float) -> Recording:
-    """Without rows stamped far outside their two neighbours, if those are in order."""
-    times_s = np.concatenate([[before_s], _times(log), [after_s]])
-    earlier_s, own_s, later_s = times_s[:-2], times_s[1:-1], times_s[2:]
+def is_stray(earlier_s: Any, own_s: Any, later_s: Any) -> Any:
+    """Whether stamps lie far outside their two neighbours, while those are in order."""
     outside = (own_s < earlier_s - OUT_OF_ORDER_S) | (own_s > later_s + OUT_OF_ORDER_S)
-    stray = outside & (earlier_s <= later_s)
+    return outside & (earlier_s < later_s + OUT_OF_ORDER_S)
+
+
+def without_stray_stamps(log: Recording, before_s: float, after_s: float) -> Recording:
+    """`before_s` and `after_s` are the stamps around these rows, or infinite at the log's ends."""
+    own_s = _times(log)
+    stray = is_stray(np.append(before_s, own_s)[:-1], own_s, np.append(own_s, after_s)[1:])
     for line, time_s in zip(log.lines[stray], own_s[stray], strict=True):
         note_stray_stamp(f"{log.source}, line {line}", time_s, "row")
     return log[~stray]
