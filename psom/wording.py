@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import groupby, islice
+
+LISTED_RUNS = 6  # of lines or frames in one message
 
 
 def counted(count: int, noun: str) -> str:
@@ -39,3 +42,13 @@ def point_text(values: Iterable[float], unit: str = "mm", decimals: int = 1) -> 
 def size_text(shape: Sequence[int]) -> str:
     """Of an image of this array shape, such as `640 x 480`."""
     return f"{shape[1]} x {shape[0]}"
+
+
+def line_ranges(numbers: Iterable[int], most_runs: int | None = LISTED_RUNS) -> str:
+    """Such as "lines 2-10, 14"."""
+    lines = sorted(set(map(int, numbers)))
+    groups = groupby(enumerate(lines), key=lambda pair: pair[1] - pair[0])
+    runs = [[line for _, line in run] for _, run in islice(groups, most_runs)]
+    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
+    more = len(lines) - sum(map(len, runs))
+    return f"line{'s' * (len(lines) > 1)} {', '.join(spans)}" + f" and {more} more" * (more > 0)

@@ -6,13 +6,12 @@ from typing import Any
 
 from psom.arrays import Floats
 from psom.rig.calibration import Calibration
-from psom.rig.diagnosis.ledger import line_ranges
 from psom.rig.fitting.pipeline import Fit
 from psom.rig.model.coverage import TOOL_LEVER_MM
 from psom.rig.model.frames import Frames
 from psom.rig.model.targets import Flange
 from psom.rig.updating.messages import look_advice, photograph_advice
-from psom.wording import counted, length_text, point_text
+from psom.wording import counted, length_text, line_ranges, point_text
 
 _NOTABLE = 1.2  # times the expected error without a tool
 _SEEN_FROM = (
@@ -134,7 +133,9 @@ def set_aside_groups(result: Fit) -> list[tuple[str, str, str]]:
     groups = defaultdict(list)
     for line, camera, reason in result.set_aside:
         groups[camera or "", reason].append(line)
-    return [(line_ranges(lines), camera, reason) for (camera, reason), lines in groups.items()]
+    return [
+        (line_ranges(lines, None), camera, reason) for (camera, reason), lines in groups.items()
+    ]
 
 
 def as_data(result: Fit) -> dict[str, Any]:

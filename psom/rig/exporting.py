@@ -26,7 +26,7 @@ from psom.rig.model.sensors import CameraSensor
 from psom.rig.model.targets import Flange
 from psom.rig.recording import POSITION
 from psom.rig.solver.uncertainty import mm_per_reading
-from psom.rig.thresholds import OFF_CENTRE
+from psom.rig.thresholds import ALIKE, OFF_CENTRE
 from psom.wording import length_text
 
 _PROBES = 2000
@@ -37,7 +37,6 @@ _UNNAMED = {"robot base": "--robot-frame", "robot flange": "--flange-frame"}
 _TARGETS = ("target_on_flange", "target_in_base")
 _LARGEST_LOSS = 0.01  # of the workspace's diagonal
 _LARGEST_LOSS_IN_ERRORS = 2.0
-_NOTABLE = 1.2  # times the loss
 _EDGE_PX = 2.0  # Noise, or another pixel origin, puts a detection this far past the image's edge.
 
 
@@ -369,7 +368,7 @@ def _notes(
                 f"The principal point of {name!r}, ({lens.cx_px:.0f}, {lens.cy_px:.0f}), is far "
                 "from the middle of an image of that size. Is the size right?"
             )
-    if pinholes and (raw_mm := _mean_loss(calibration, pinholes)) > _NOTABLE * loss_mm:
+    if pinholes and (raw_mm := _mean_loss(calibration, pinholes)) > ALIKE * loss_mm:
         yield (
             "Open3D has no lens distortion. Undistort the images first, keeping the camera matrix; "
             f"without that, the loss is {length_text(raw_mm)}."

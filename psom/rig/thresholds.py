@@ -22,6 +22,7 @@ SPARE_VALUES = 2  # that check a camera's pose; with one, a second fault can hid
 FRAMES_FOR_A_LENS = 10  # enough to choose among rough focal lengths for a start
 FEWEST_SETUPS = 4  # Fewer keep any rule by chance.
 SAME_PLACE_MM = 10.0  # A light seen within this of an earlier place adds no check.
+ON_A_PLANE = 0.01  # of a recorded plane's length: a point that is nearer to it counts as on it
 LEVER_MM = 200.0  # about a tool's length, at which a turn of the flange counts as a shift
 STILL_DEG = 0.1  # a controller's jitter; a third of a mm at the end of a 200 mm tool
 TURNED_DEG = 2.0  # Under this, the robot's own errors rival what a turn of the tool shows.
@@ -34,6 +35,7 @@ OUTLIER_SIGMAS = 6.0  # A detection this far off counts half. Gaussian noise los
 HARMLESS_PX, HARMLESS_SHARE = 5.0, 0.02
 MOST_OUTLIERS = 0.3  # of a camera's views; beyond that, the good ones cannot be told
 MOST_STRAYS = 0.2  # of the rows of a few looks, which outvote less well
+JUDGING_ROWS = 256  # enough to compare the fits to random subsets by their median misfit
 ASTRAY_MEDIANS = 5.0  # times the median misfit of a closed-form start
 LEAST_NOISE = 1e-3  # px or mm; keeps the weights finite on exact data
 
@@ -49,6 +51,7 @@ RIVAL = 0.02  # from which one that would make the result wrong is a doubt
 SUSPECT = 0.15  # the same for a knock in a recording, which smooth errors mimic more often
 PROBABLE = 0.9  # from which a fit adopts one
 CERTAIN = 0.99  # from which one is reported as a fact
+DECISIVE_COST = 30.0  # An alternative that costs so much more is ruled out, 3 million to 1.
 FISHEYE_MARGIN = 8.0  # of cost. Other tools take an ordinary lens more readily.
 
 # Harm.
@@ -80,6 +83,7 @@ FROZEN_OVER_MM = 20.0  # Any camera's readings change when the flange moves this
 # The arm in photographs. Support is the share of its contour on an edge, beyond what chance gives.
 FEWEST_PHOTOGRAPHS, MOST_PHOTOGRAPHS = 2, 16  # to see what moves; beyond which nothing is gained
 MOST_PHOTOGRAPHS_TO_ADAPT = 6  # also in `check`; these have only a pose to find
+EDGE_REACH_PX = 6  # across a fitted outline, within which its edges are sought
 SUPPORTED = 0.3  # Right poses have 0.4 to 0.85, and wrong ones up to 0.2.
 VIEW_SUPPORTED = 0.15  # A photograph with less does not show the arm where its joints put it.
 RIVAL_SUPPORT = 0.8  # of the best pose's, from which another makes it ambiguous
@@ -88,6 +92,7 @@ SAME_ARM_MM = 8.0  # A controller's own calibration moves the flange less far fr
 
 # Time.
 ROW_S = 1 / 30  # what a row without a stamp is taken to last
+SLOWEST_SHARE = 0.3  # of a moving robot's frames are weighed, as a wrong time shifts them least
 OUT_OF_ORDER_S = 1.0  # by which stamps may be, as messages of several threads overtake each other
 LAG_STEP_S = 0.05  # between the first guesses of a lag; a fit goes on from so near
 KNOWN_LAG_S = 0.02  # a standard deviation; a lag that is known less well is not reported

@@ -26,13 +26,12 @@ from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor
 from psom.rig.recording import Recording
 from psom.rig.solver.robust import lengths_of
-from psom.rig.thresholds import MOST_PHOTOGRAPHS, ROW_S
+from psom.rig.thresholds import MOST_PHOTOGRAPHS, ROW_S, SLOWEST_SHARE
 from psom.wording import counted
 
 # By camera: a folder, a video or one file; or an image for each frame of the table.
 Images = Mapping[str, PathLike | Sequence[NDArray[Any]]]
 
-_SLOWEST_SHARE = 0.3  # of a moving robot's frames, among which the views are chosen
 _ROWS_AT_ONCE = 20_000
 _AT_REST_MM_S = 2.0
 
@@ -185,7 +184,7 @@ def _chosen(
     if rates is not None:
         later = arm.link2base(rows.joints_deg[order] + ROW_S * rates[order])
         speeds = lengths_of(later.apply(arm.centres_mm) - places_mm).max(axis=1) / ROW_S
-        share = min(max(_SLOWEST_SHARE, most / len(order)), 1.0)
+        share = min(max(SLOWEST_SHARE, most / len(order)), 1.0)
         is_slow = speeds <= max(np.quantile(speeds, share), _AT_REST_MM_S)
         is_slow[-1] = True
         order, places_mm = order[is_slow], places_mm[is_slow]

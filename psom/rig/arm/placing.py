@@ -19,12 +19,13 @@ from psom.rig.model.sensors import CameraSensor
 from psom.rig.solver.blocks import Block, Gaussian, Scale, Unknowns, Values
 from psom.rig.solver.least_squares import Posterior, solve
 from psom.rig.solver.robust import lengths_of
+from psom.rig.thresholds import EDGE_REACH_PX
 
 # Edges are matched by their nearness to the fit, which hides about half of its real error.
 TOO_SURE = 2.0
 _ANY_LENS_SD, _LENS_STEPS = np.array([0.1, 0, 0, 0, 0.3, 0, 0, 0, 0, 0, 0]), 4
 _HALF = Stage(6, (2.0, 1.0), 1000)
-_REACH_PX, _WIDTHS_PX, _POINTS = 6, (2.0, 1.5, 1.0, 1.0), 300
+_WIDTHS_PX, _POINTS = (2.0, 1.5, 1.0, 1.0), 300
 
 
 class Sighted(NamedTuple):
@@ -130,7 +131,7 @@ def held_out_px(sighted: Sighted, pivot_mm: Floats) -> Floats:
         pose = aligned(arm, views.picked(taught), start, pivot_mm, _HALF)[0][0]
         pose, others = pose @ Pose.shift(-pivot_mm), views.picked(judged)
         outline = outline_of(arm, others, contours_of(arm, others, pose, _POINTS, 1.0), pose)
-        matches = matches_of(others, outline, pose, _REACH_PX)
+        matches = matches_of(others, outline, pose, EDGE_REACH_PX)
         for number, view in enumerate(judged):
             own, shift_px = matches.picked(outline.views == number), np.zeros(2)
             for width_px in _WIDTHS_PX:

@@ -9,11 +9,11 @@ from psom.rig.arm.matching import contours_of, matches_of, outline_of
 from psom.rig.arm.views import ArmViews
 from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.poses import Pose
-from psom.rig.thresholds import SUPPORTED, VIEW_SUPPORTED
+from psom.rig.thresholds import EDGE_REACH_PX, SUPPORTED, VIEW_SUPPORTED
 
 WRIST_LINKS = 3
 
-_POINTS, _REACH_PX = 400, 6
+_POINTS = 400
 _ON_AN_EDGE_PX, _VISIBLE = 1.0, 0.15  # how near an edge must be, and how strong
 _ASIDE_PX = -4.5, -2.5, 2.5, 4.5  # where an edge lies by chance
 _LEAST_IN_VIEW = 0.15  # of a whole contour; a view with less counts the rest as missed
@@ -41,7 +41,10 @@ class Support(NamedTuple):
     @classmethod
     def of(cls, arm: Arm, views: ArmViews, base2cam: Pose) -> "Support":
         outline = outline_of(arm, views, contours_of(arm, views, base2cam, _POINTS, 1.0), base2cam)
-        matches, scale = matches_of(views, outline, base2cam, _REACH_PX), views.photographs.scale
+        matches, scale = (
+            matches_of(views, outline, base2cam, EDGE_REACH_PX),
+            views.photographs.scale,
+        )
         distances = (matches.edges_px - matches.along_px[:, None]) / scale
         distances[matches.strengths < _VISIBLE] = np.inf
         hits = [(np.abs(distances - at) < _ON_AN_EDGE_PX).any(axis=1) for at in (0, *_ASIDE_PX)]

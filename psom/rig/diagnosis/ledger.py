@@ -13,8 +13,7 @@ from psom.rig.geometry.resection import is_seen, seen_by_any
 from psom.rig.geometry.workspace import radius
 from psom.rig.model.frames import Frames
 from psom.rig.recording import Recording
-
-_LISTED_RUNS = 6
+from psom.wording import LISTED_RUNS, line_ranges
 
 
 class SetAside(NamedTuple):
@@ -42,16 +41,6 @@ class View:
     @cached_property
     def spread_mm(self) -> float:
         return radius(np.unique(self.position_mm, axis=0))
-
-
-def line_ranges(numbers: ArrayLike, most_runs: int | None = None) -> str:
-    """Such as "lines 2-10, 14"."""
-    lines = np.unique(numbers)
-    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)[:most_runs]
-    listed = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
-    more = len(lines) - sum(map(len, runs))
-    plural = "s" if len(lines) > 1 else ""
-    return f"line{plural} {', '.join(listed)}" + (f" and {more} more" if more else "")
 
 
 class Ledger:
@@ -121,15 +110,15 @@ class Ledger:
 
     def lines(self, rows: Integers | Flags) -> str:
         """Such as "lines 2-10, 14 and 5 more"."""
-        return line_ranges(self.original.lines[rows], _LISTED_RUNS)
+        return line_ranges(self.original.lines[rows])
 
     def frame_names(self, frames: Frames, some: ArrayLike) -> str:
         """By their labels if they have any, as "frames 3, 7", and else by their lines."""
         rows, labels = frames.rows[np.atleast_1d(some)], self.original.frame
         if labels is None or not labels[rows[0, 0]]:
             return self.lines(rows[rows >= 0])
-        more = f" and {len(rows) - _LISTED_RUNS} more" * (len(rows) > _LISTED_RUNS)
-        return f"frame{'s' * (len(rows) > 1)} {', '.join(labels[rows[:_LISTED_RUNS, 0]])}{more}"
+        more = f" and {len(rows) - LISTED_RUNS} more" * (len(rows) > LISTED_RUNS)
+        return f"frame{'s' * (len(rows) > 1)} {', '.join(labels[rows[:LISTED_RUNS, 0]])}{more}"
 
     def refusal(self, code: Code, cause: str, setup: str = "") -> RefusalError:
         where = f", set-up {setup!r}" if setup else ""

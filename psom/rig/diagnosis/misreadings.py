@@ -22,11 +22,12 @@ from psom.rig.thresholds import (
     CLEARLY_BETTER,
     CLOSE_FIT,
     FRAMES_FOR_A_LENS,
+    JUDGING_ROWS,
     MENDED,
     MOST_UNEXPLAINED,
 )
 
-_SUBSETS, _JUDGES = 200, 256
+_SUBSETS = 200
 
 
 def refuse_misread(
@@ -82,7 +83,7 @@ def refuse_partly_misread(
 ) -> None:
     """Raise if one camera fits nearly all frames, once a mistake is undone in some of them."""
     some = np.flatnonzero(among & frames.showing(sensor.name))
-    case, judges = Case(ledger, frames, some, sensor), evenly(len(some), _JUDGES)
+    case, judges = Case(ledger, frames, some, sensor), evenly(len(some), JUDGING_ROWS)
     first = case.frames.readings[sensor.name][case.frames.seen(sensor.name)][:, sensor.parts[0][1]]
     tolerance = CLOSE_FIT * radius(first)
     as_given = list(_candidates(sensor, case.frames, _SUBSETS))

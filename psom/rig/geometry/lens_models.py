@@ -6,7 +6,7 @@ import numpy as np
 
 from psom.arrays import Floats
 
-_WIDEST_START_RAD = 1.5
+WIDEST_START_RAD = 1.5  # off the axis, for the first guess of a fisheye's ray
 
 # What a fit may change: the focal length, log aspect, the principal point, k1, k2, p1, p2, k3, and
 # the depth's log gain and its offset in mm. Lengths in px count in focal lengths.
@@ -55,7 +55,7 @@ class KannalaBrandt:
 
     def undistorted(self, centred: Floats) -> Floats:
         angle = np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-12
-        return centred * np.tan(np.minimum(angle, _WIDEST_START_RAD)) / angle
+        return centred * np.tan(np.minimum(angle, WIDEST_START_RAD)) / angle
 
 
 BROWN: LensModel = Brown()

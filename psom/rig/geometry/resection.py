@@ -11,12 +11,12 @@ from psom.errors import InputError
 from psom.rig.geometry.camera import Camera, Lens
 from psom.rig.geometry.poses import Pose, nearest_rotation, unit
 from psom.rig.geometry.workspace import Span, span_of
+from psom.rig.thresholds import JUDGING_ROWS
 
 _Rows = Flags | Integers | slice
 
 _SUBSETS = 128
 _SPARE_POINTS = 2  # minimal subsets of a grid are too often degenerate
-_JUDGES = 256
 _CELLS_PER_SPREAD = 20
 _CROWDED_SHARE = 0.15
 _INLIER_MEDIANS = 4.0
@@ -98,7 +98,7 @@ def robust_dlt(position_mm: Floats, pixels: Floats) -> Dlt:
     typical = np.median(misses)
     if count > size + 1 and (typical > _CLEAN_SHARE or misses.max() > _INLIER_MEDIANS * typical):
         random = np.random.default_rng(0)
-        judges = random.permutation(count)[:_JUDGES]
+        judges = random.permutation(count)[:JUDGING_ROWS]
         subsets = judges[random.random((_SUBSETS, len(judges))).argsort(axis=1)[:, :size]]
         tries = np.concatenate([matrix[None], problem.solve(subsets)])
         # The subset itself always fits, so the rank that judges lies halfway through the rest.

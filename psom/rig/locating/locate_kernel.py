@@ -31,6 +31,7 @@ from psom.core.kernel.lanes import (
     where,
 )
 from psom.core.kernel.trigonometry import sin_cos
+from psom.rig.geometry.lens_models import WIDEST_START_RAD
 from psom.rig.geometry.projection import distort
 from psom.rig.locating.flange_kernel import flange_pose, flange_rows
 from psom.rig.locating.layout import (
@@ -84,7 +85,6 @@ POSITION_ONLY, VARIANCES_ONLY = 3, 2
 
 _MOST_STEPS = 20
 _UNDISTORTED_PX = 0.05  # Newton's last step starts this close, and leaves about its square.
-_FISHEYE_START_RAD = 1.5
 # A sensor's rows of scratch: its ray, its image error, and for each reading an equation. That is a
 # vector, a value and a weight, where the weight is zero for a blank.
 _RAY, _IMAGE_ERROR, _EQUATIONS, _VALUE, _WEIGHT, _EQUATION_ROWS, _SENSOR_ROWS = 0, 2, 5, 3, 4, 5, 20
@@ -104,7 +104,7 @@ def _undistorted(sensor: Any, u: Lanes, v: Lanes, ray: Rows, afresh: bool) -> tu
         x, y = u * (1 / optics[0]), v * (1 / optics[1])
         if optics[12] > 0:
             angle = sqrt(x * x + y * y + 1e-24)
-            sin, cos = sin_cos(smaller(angle, _FISHEYE_START_RAD))
+            sin, cos = sin_cos(smaller(angle, WIDEST_START_RAD))
             x, y = x * (sin / (cos * angle)), y * (sin / (cos * angle))
     steps_left = _MOST_STEPS
     while True:

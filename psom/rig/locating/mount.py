@@ -22,6 +22,7 @@ from psom.rig.model.correction import Box
 from psom.rig.model.expected_error import Accuracy
 from psom.rig.model.rig_model import RigModel
 from psom.rig.solver.uncertainty import ROUND_ERROR
+from psom.rig.thresholds import ON_A_PLANE
 
 NO_PLANES = np.empty((0, 4))
 NO_FLANGES = np.empty((0, FLANGE_ROWS, LANES))
@@ -36,7 +37,6 @@ _EXTRAPOLATING = 1.5
 # Times the largest at the probes, which are a sample and seldom lie in the corners.
 _COVERED = 1.5
 _MARGIN = 1.1  # Noise alone carries points on the seen region's faces outside.
-_THINNEST = 0.01  # of its length: what counts as on a plane
 _GRID = np.array(list(product((-1.0, 0.0, 1.0), repeat=3)))
 _TO_POWERS = np.linalg.inv(np.prod(_GRID[:, None] ** (1 - _GRID), axis=-1))  # highest first
 _FAITHFUL = 0.2  # by how much interpolating may be off in the error of any probe
@@ -209,7 +209,7 @@ def _to_seen(model: RigModel, on_wrist: bool) -> Floats:
     else:
         to_region[:3, :3], half = seen.box.axes, _MARGIN * seen.box.half_mm
         middle = seen.box.axes @ seen.box.middle_mm
-        half = np.maximum(half, _THINNEST * half.max() + 1e-9)
+        half = np.maximum(half, ON_A_PLANE * half.max() + 1e-9)
     to_region[:3] = (to_region[:3] - middle[:, None] * to_region[3]) / half[:, None]
     return to_region
 

@@ -36,9 +36,9 @@ from psom.rig.locating.threads import ONE_CALL_ROWS, over_chunks
 from psom.rig.model.joint_map import joints_at, unit_coordinates
 from psom.rig.recording import JOINTS, POSE_SIZE, POSITION
 from psom.rig.solver.uncertainty import expected_error, mm_per_reading
+from psom.rig.thresholds import ON_A_PLANE
 
 _MARGIN = 0.05  # of the workspace's size: noise alone carries points on its faces outside
-_OFF_THE_PLANE = 0.01  # of that size
 _START_DEGREE = 3
 _USUAL_NODES = 0.9  # The rest lie in corners, which may be seen far worse.
 
@@ -164,7 +164,7 @@ class PsomLocator:
         missing = np.asarray(~np.isfinite(points_mm).all(axis=-1))
         never = np.zeros_like(missing)
         code = self._codes(hit, missing, never, never)
-        code[(hit.residual > _OFF_THE_PLANE * self._size_mm) & (code == self._accepted)] = OUTSIDE
+        code[(hit.residual > ON_A_PLANE * self._size_mm) & (code == self._accepted)] = OUTSIDE
         pixels = {name: np.where(missing[..., None], np.nan, hit[name]) for name in hit}
         return Projected(pixels, code)
 
@@ -360,7 +360,7 @@ def _packed_map(skill: PSOM, values: Floats, accepted: int) -> Floats | None:
         return None
     if lattice.ndim == 2:
         nodes_mm, normal = skill.weights[POSITION].reshape(-1, 3), np.cross(*to_lattice[:, :3])
-        thickness_mm = _OFF_THE_PLANE * np.ptp(nodes_mm, axis=0).max()
+        thickness_mm = ON_A_PLANE * np.ptp(nodes_mm, axis=0).max()
         normal *= (1 + 2 * _MARGIN) / (thickness_mm * np.linalg.norm(normal))
         to_lattice = np.vstack([to_lattice, np.append(normal, -normal @ nodes_mm[0])])
     polynomial = kernel.packed_psom(lattice, values)

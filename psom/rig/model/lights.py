@@ -24,7 +24,7 @@ from psom.rig.model.rig_model import NO_POSE_ERROR, RigModel
 from psom.rig.model.robot_errors import RobotErrors
 from psom.rig.model.sensors import CameraSensor
 from psom.rig.solver.blocks import Gaussian
-from psom.rig.solver.factors import posterior_factor
+from psom.rig.solver.factors import RIDGE, posterior_factor
 from psom.rig.solver.uncertainty import by_camera, mm_per_reading
 
 _DEGREES = (2, 4, 6)
@@ -34,7 +34,6 @@ _DEPTH_RANGE = 0.02  # of the depth; over less, an offset cannot be told from a 
 _LEAST_MODEL_ERROR = 0.1  # of the noise
 _STEEPEST = 0.3  # mm of correction per mm. Plain cameras leave 0.014 of water behind glass.
 _POSE_SD = np.repeat([1.0, 1e3], 3)  # as good as no prior
-_RIDGE = 1e-9
 
 
 class KnownCamera(NamedTuple):
@@ -227,7 +226,7 @@ def _pose_covariance(jacobian: Floats, of_readings: Floats) -> Floats:
     whitening = posterior_factor(jacobian.reshape(-1, 6) * _POSE_SD) * _POSE_SD[:, None]
     whitened = jacobian @ whitening
     design = (whitened[:, :, None, :, None] * whitened[:, None, :, None, :]).reshape(-1, 36)
-    entries = np.linalg.solve(design.T @ design + _RIDGE * np.eye(36), of_readings.ravel() @ design)
+    entries = np.linalg.solve(design.T @ design + RIDGE * np.eye(36), of_readings.ravel() @ design)
     variances, axes = np.linalg.eigh(entries.reshape(6, 6))
     factor = whitening @ axes * np.sqrt(np.maximum(variances, 0))
     return factor @ factor.T

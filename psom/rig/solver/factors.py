@@ -9,6 +9,7 @@ import numpy as np
 from psom.arrays import Floats
 
 _LARGE = 32
+RIDGE = 1e-9  # keeps a closed form finite along what the data leave open
 _SAFE_SQUARES = 1e10  # Beside these, a unit prior keeps six digits.
 _ROUNDING = 1e-15  # of a diagonal, for each row of its matrix
 

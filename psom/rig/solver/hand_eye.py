@@ -10,12 +10,12 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose, log, nearest_rotation, unit
+from psom.rig.solver.factors import RIDGE
 from psom.rig.solver.robust import lengths_of, row_medians
 from psom.rig.solver.rotations import even_rotations, quadratic_forms, search
 
 _REWEIGHTINGS = 3
 _BY_POSITIONS = 0.02  # the weight of rotations that may be flipped
-_RIDGE = 1e-9  # for what the motion leaves open
 _EYE = np.eye(3)
 
 
@@ -71,7 +71,7 @@ def _solved(holder2mount: Pose, views: Pose, trust: float) -> list[HandEye]:
     rows, weights = rows.reshape(problems, -1, 16), np.ones((problems, frames))
     for round_ in range(_REWEIGHTINGS):
         gram = rows.mT * weights.repeat(3, axis=1)[:, None] @ rows
-        linear = np.linalg.solve(gram[:, :6, :6] + _RIDGE * frames * np.eye(6), gram[:, :6, 6:])
+        linear = np.linalg.solve(gram[:, :6, :6] + RIDGE * frames * np.eye(6), gram[:, :6, 6:])
         left = gram[:, 6:, 6:] - gram[:, 6:, :6] @ linear
         # From the entries of cam2mount to the mean of the target's rotations on its holder.
         mount = (turns.reshape(problems, -1, 9).mT * weights[:, None]) @ views.rotation.reshape(
@@ -90,7 +90,7 @@ def _solved(holder2mount: Pose, views: Pose, trust: float) -> list[HandEye]:
         angles = lengths_of(log(predicted.rotation @ views.rotation.mT))
         shifts_mm = lengths_of(predicted.translation_mm - scale[..., None] * views.translation_mm)
         misfits = np.hypot(trust * angles, shifts_mm / lever_mm)
-        weights = 1 / (1 + (misfits / (3 * row_medians(misfits)[:, None] + _RIDGE)) ** 2)
+        weights = 1 / (1 + (misfits / (3 * row_medians(misfits)[:, None] + RIDGE)) ** 2)
         if weights.min() > 0.4 and not round_:
             break
     return [HandEye(mount2cam[k], target[k], scale.item(k), misfits[k]) for k in range(problems)]
@@ -100,7 +100,7 @@ def _best_rotation(square: Floats, cross: Floats, agreement: Floats) -> tuple[Fl
     """The entries r and the scale s >= 0 that minimise s² r'Qr - 2 s r'c - r'Ar, per problem."""
 
     def costs(squares: Floats, crosses: Floats, agreements: Floats) -> Floats:
-        return -(np.maximum(crosses, 0) ** 2) / (np.abs(squares) + _RIDGE) - agreements
+        return -(np.maximum(crosses, 0) ** 2) / (np.abs(squares) + RIDGE) - agreements
 
     def terms(rotations: Floats) -> tuple[Floats, Floats, Floats]:
         flat = rotations.reshape(len(square), -1, 9)
@@ -111,7 +111,7 @@ def _best_rotation(square: Floats, cross: Floats, agreement: Floats) -> tuple[Fl
     rough = costs(quadratic_forms(square), crosses, quadratic_forms(agreement))
     best = search(lambda rotations: costs(*terms(rotations)), rough)
     squares, crosses, _ = terms(best)
-    return best, np.where(crosses > 0, crosses / (np.abs(squares) + _RIDGE), 1.0)
+    return best, np.where(crosses > 0, crosses / (np.abs(squares) + RIDGE), 1.0)
 
 
 def from_rays(holder2mount: Pose, rays: Floats) -> HandEye:
@@ -120,7 +120,7 @@ def from_rays(holder2mount: Pose, rays: Floats) -> HandEye:
     # With L = [I, rotation @ motion], a frame's rows are L less its part along the ray.
     frames, summed = len(rays), motion.sum(axis=0)
     per_entry = np.einsum("ni,njk->ijnk", rays, motion).reshape(9, -1)
-    fixed = np.diag(np.repeat([frames * (1 + _RIDGE), frames * _RIDGE, 0], [3, 3, 1]))
+    fixed = np.diag(np.repeat([frames * (1 + RIDGE), frames * RIDGE, 0], [3, 3, 1]))
     fixed[3:, 3:] += np.einsum("nij,nik->jk", motion, motion)
 
     def solved(rotations: Floats) -> tuple[Floats, Floats]:

@@ -29,6 +29,7 @@ from psom.rig.solver.blocks import (
     stepped,
 )
 from psom.rig.solver.factors import covariance_factor
+from psom.rig.thresholds import DECISIVE_COST
 
 _HALVINGS = 10
 _SETTLED = 0.05  # of the cost, which counts in units of the noise
@@ -37,7 +38,6 @@ _PACES = 0.5, 5.0
 _FEWEST_FREEDOM = 3.0  # Student's t has no variance at 2 degrees of freedom.
 _HELD = 1e-12  # the standard deviation that stands for a fixed element
 _JITTER = 1e-13  # of the normal matrix's diagonal, against rounding
-_HOPELESS = 30.0  # more cost than the best fit's, even after the next step
 _LONGEST_TURN = 0.35  # rad
 
 
@@ -404,7 +404,7 @@ def solve_each(
         reach = np.where(costs > last_costs, reach / 2, np.minimum(1.5 * reach, 1))
         best = costs.reshape(-1, rivals or len(costs)).min(axis=1).repeat(rivals or len(costs))
         done = (gains * reach < settled + settled_share * costs) | (
-            costs - gains > best + _HOPELESS
+            costs - gains > best + DECISIVE_COST
         )
         if not steps_left or done.all():
             break

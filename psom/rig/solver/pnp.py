@@ -15,6 +15,7 @@ from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, exp, unit
 from psom.rig.geometry.resection import is_seen
 from psom.rig.solver.blocks import Linearisation, Noises, Rows, Values
+from psom.rig.solver.factors import RIDGE
 from psom.rig.solver.least_squares import solve_each
 from psom.rig.solver.robust import lengths_of
 from psom.rig.solver.rotations import even_rotations, quadratic_forms
@@ -24,7 +25,6 @@ _POINTS_FOR_A_START = 16
 _ROUGH_PX = 10.0
 _STRAY_MEDIANS, _LEAST_STRAY_PX = 2.0, 6.0
 _RIVAL_COSTS, _RIVAL_PX = 4.0, 1.0
-_RIDGE = 1e-9
 _EYE = np.eye(3)
 
 
@@ -106,11 +106,11 @@ def _starts(optics: Optics, points_mm: Floats, pixels: Floats) -> Pose:
     rays = optics.lens.rays(np.where(seen[..., None], pixels, optics.lens[2:4]), _ROUGH_PX)
     across = (_EYE - rays[..., None] * rays[..., None, :]) * seen[..., None, None]
     turned = (across[..., None] * points_mm[:, :, None, None]).reshape(views, -1, 3, 9)
-    shift = -np.linalg.solve(across.sum(axis=1) + _RIDGE * _EYE, turned.sum(axis=1))
+    shift = -np.linalg.solve(across.sum(axis=1) + RIDGE * _EYE, turned.sum(axis=1))
     rows = turned.reshape(views, -1, 9) + across.reshape(views, -1, 3) @ shift
     flat, sight = even_rotations().reshape(-1, 9), unit((seen[:, None] @ rays)[:, 0])
     distances_mm = (sight[:, None] @ shift)[:, 0] @ flat.T
-    costs = quadratic_forms(rows.mT @ rows) / np.maximum(distances_mm, _RIDGE) ** 2
+    costs = quadratic_forms(rows.mT @ rows) / np.maximum(distances_mm, RIDGE) ** 2
     best = even_rotations()[costs.argmin(axis=1)]
     # A flat target tilted the other way looks much the same, and few points may have a far rival.
     normal = np.linalg.eigh(_scatter(points_mm, seen))[1][..., 0]

@@ -91,7 +91,7 @@ class ArmWatch:
         if follower.moved or self._is_suspect or not self._is_placed:
             return False
         if fits := Support.of(self._known.arm, views, self._base2cam).share > 2 * VIEW_SUPPORTED:
-            follower.witnessed(time_s)
+            follower.mark_as_fitting(time_s)
         return bool(fits)
 
     def _measure(self, views: ArmViews, image: NDArray[Any], time_s: float, is_new: bool) -> None:
@@ -124,7 +124,7 @@ class ArmWatch:
             self._adopt(own, before, change, image, time_s)
         else:
             self._is_suspect = False
-            follower.witnessed(time_s)
+            follower.mark_as_fitting(time_s)
 
     def _adopt(
         self,

@@ -18,7 +18,7 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
-from psom.rig.thresholds import LEVER_MM
+from psom.rig.thresholds import LEVER_MM, SLOWEST_SHARE
 from psom.rig.tracking.follower import Follower, Look, Placement
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
@@ -27,7 +27,6 @@ from psom.rig.updating.restoring import Account, account_of
 from psom.rig.updating.targets import target_move
 
 _VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
-_SLOWEST_SHARE = 0.35
 # A follower takes its target as exact. So both are placed first, to this many times the error.
 _SEPARATED = 1.5
 
@@ -88,9 +87,8 @@ def cause_of(
             for frame in map(frames.__getitem__, evenly(len(frames), _FRAMES_TRIED))
         ]
         fitting = [(frame, each) for frame, each in shown if each is not None]
-        # Where the robot is slow, the stamps' errors shift it least.
         timings_mm = [each.timing_mm for _, each in fitting]
-        most_mm = max(np.quantile(timings_mm or 0.0, _SLOWEST_SHARE), follower.start.floor_mm)
+        most_mm = max(np.quantile(timings_mm or 0.0, SLOWEST_SHARE), follower.start.floor_mm)
         fitting = [(frame, each) for frame, each in fitting if each.timing_mm <= most_mm]
         poses = np.array([each.flange2base for _, each in fitting]).reshape(-1, 3, 4)
         for index in _far_apart(poses, _VIEWS_WEIGHED if follower.sees_views else _POINTS_WEIGHED):
@@ -103,12 +101,12 @@ def cause_of(
         return None
     matrices, own_mm = np.array(flanges), math.sqrt(np.mean(np.square(timing_mm)) + drift_mm**2)
     views = _stacked(Pose(matrices[..., :3], matrices[..., 3] + offset_mm), rows)
-    witnessed = [name for name, follower in followers.items() if follower.moved_by_the_room]
+    moved_by_the_room = [name for name, follower in followers.items() if follower.moved_by_the_room]
     # A filter that chases a moved target takes its misses for noise, so that counts only if needed.
     louder = {n: before[n]._replace(noisiness=f.noisiness.item()) for n, f in followers.items()}
     for placements in before, louder:
         looks = Looks(_before_the_move(model, placements, own_mm), views)
-        account = account_of(looks, known._replace(lost=witnessed, steady=True))
+        account = account_of(looks, known._replace(lost=moved_by_the_room, steady=True))
         if not account.updated.misfit:
             break
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}

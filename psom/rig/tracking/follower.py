@@ -19,7 +19,14 @@ from psom.rig.geometry.workspace import evenly
 from psom.rig.model.changes import CHANCE, MOVES_SD, find_move, per_move_of
 from psom.rig.solver.pnp import FEWEST_POINTS, fixes_a_pose, resect_views
 from psom.rig.solver.robust import gross
-from psom.rig.thresholds import FROZEN_OVER_MM, LEVER_MM, MOST_STRAYS, OUTLIER_SIGMAS
+from psom.rig.thresholds import (
+    DECISIVE_COST,
+    FROZEN_OVER_MM,
+    LAG_STEP_S,
+    LEVER_MM,
+    MOST_STRAYS,
+    OUTLIER_SIGMAS,
+)
 from psom.rig.tracking import kernel
 from psom.rig.tracking.kernel import BLANK, EARLY, FITS, LAG, MISSES, OFF_PATH, SIZE
 from psom.rig.tracking.start import Start, matrix_of, pose_of
@@ -29,8 +36,7 @@ _AGREEING_VIEWS = 2  # the same for whole views at stops
 _PROVING = 6  # frames that must fit a lag that was found before a move could be told from it
 _LOST = 10  # misses in a row, from which the camera is looked for anywhere
 _KEPT_FRAMES, _SEARCHED_FRAMES = 300, 24
-_ROUGH_LAG_SD_S = 0.025  # half a step of LAGS_S
-_DECISIVE = 30.0  # of cost: what rules out another lag
+_ROUGH_LAG_SD_S = LAG_STEP_S / 2
 _NEW_LAG_COST = 80.0  # of a change in a known lag: far above that of a knock, which looks the same
 _MOVE_COST, _OTHER_LAG_COST = -2 * np.log(CHANCE), 2 * np.log(len(LAGS_S))
 _ANNEALING = 8.0, 3.0, 1.0, 1.0  # times the noise, in the passes of a replay
@@ -191,14 +197,14 @@ class Follower:
         if self._anchor is not None:
             self._kept.append((look, self._travel_mm.item()))
         if outcome == FITS:
-            self.witnessed(time_s)
+            self.mark_as_fitting(time_s)
             self._unproven = max(self._unproven - 1, 0)
         elif outcome == MISSES or (outcome == EARLY and not self.knows_lag):
             self._miss(look)
         if self._anchor is not None and not self.misses:
-            self._keep_up(len(path) == 1)
+            self._replay_when_due(len(path) == 1)
 
-    def witnessed(self, time_s: float) -> None:
+    def mark_as_fitting(self, time_s: float) -> None:
         self.misses, self.unseen_frames, self.seen_s = 0, 0, time_s
         self._unexplained_at = self._unexplained_at if self.moved else None
 
@@ -207,7 +213,7 @@ class Follower:
         self.moved_by_the_room = by_the_room
         if not self.moved:
             self._restart([])
-            self._settle(self._prior(self._anchor, MOVES_SD[2], None), True)
+            self._continue_from(self._prior(self._anchor, MOVES_SD[2], None), True)
 
     def place(self, pose: Pose, covariance: Floats) -> None:
         """Take a pose from elsewhere."""
@@ -310,7 +316,7 @@ class Follower:
             self.misses > _LOST and self.misses % (self.misses // _LOST + 2)
         ):
             return
-        if self._anchor is not None and self._explain([each for each, _ in self._kept]):
+        if self._anchor is not None and self._adopt_likeliest([each for each, _ in self._kept]):
             return
         if not self._may_have_moved(look):
             return
@@ -319,7 +325,7 @@ class Follower:
         jacobian = np.nan_to_num(latest[..., :6]) @ per_move_of(self.pose)
         move = find_move(latest[..., 6], jacobian, jacobian[..., :0], earliest=0)
         agreed = move.is_certain and move.first == 0 and not len(move.outliers)
-        if agreed and self._explain(list(looks[-needed:]), anew=True):
+        if agreed and self._adopt_likeliest(list(looks[-needed:]), anew=True):
             return
         if self.misses >= _LOST or whole:
             count = (
@@ -327,7 +333,7 @@ class Follower:
                 if (self.misses >= _LOST and not self._is_weighty) or not whole
                 else needed
             )
-            self._explain(list(looks[-count:]), anew=True, anywhere=self._resected(count))
+            self._adopt_likeliest(list(looks[-count:]), anew=True, anywhere=self._resected(count))
 
     def _innovation(self) -> Floats:
         """The last frame as (6, 7) whitened rows of [Jacobian along the pose, residual]."""
@@ -355,13 +361,13 @@ class Follower:
             return None
         return resect_views(optics, points_mm[None, seen], readings[None, seen])[0, 0]
 
-    def _keep_up(self, at_a_stop: bool) -> None:
+    def _replay_when_due(self, at_a_stop: bool) -> None:
         """Replay as the robot's travel grows, unless the frames that told most are gone."""
         travel_mm = self._travel_mm.item() - self._since_mm
         if travel_mm > _REPLAY_GROWTH * self._replayed_mm + _REPLAY_MM and self._kept:
             self._replayed_mm = travel_mm
             if self._travel_mm.item() - self._kept[0][1] > travel_mm / 2:
-                self._explain([look for look, _ in self._kept])
+                self._adopt_likeliest([look for look, _ in self._kept])
         if not self.moved and (self.knows_lag or at_a_stop or len(self._kept) == _KEPT_FRAMES):
             self._anchor = None
 
@@ -373,7 +379,9 @@ class Follower:
         self._kept.clear()
         self._kept.extend((look, self._since_mm) for look in looks)
 
-    def _explain(self, looks: list[Look], anew: bool = False, anywhere: Pose | None = None) -> bool:
+    def _adopt_likeliest(
+        self, looks: list[Look], anew: bool = False, anywhere: Pose | None = None
+    ) -> bool:
         """Adopt the likeliest account of these frames, if it fits them."""
         anchor = self._anchor if self.moved or not anew else self.state.copy()
         few = [looks[index] for index in evenly(len(looks), _SEARCHED_FRAMES)]
@@ -383,7 +391,7 @@ class Follower:
             moves += [(sd, None) for sd in MOVES_SD[2::-1][: 3 if self.sees_views else 1]]
             if anywhere is not None or self.moved:
                 moves.append((MOVES_SD[3], anywhere or self.pose))
-        move_cost = _MOVE_COST if anew or self.moved or self.misses else _DECISIVE
+        move_cost = _MOVE_COST if anew or self.moved or self.misses else DECISIVE_COST
         tries = [(sd, pose, None, move_cost * (sd is not None)) for sd, pose in moves]
         best, knows_lag = self._likeliest(anchor, looks, tries), self.knows_lag
         lags_s = LAGS_S[looks[-1].time_s - LAGS_S < looks[-1].path[-1, 0] + _ROUGH_LAG_SD_S]
@@ -406,7 +414,7 @@ class Follower:
             far = np.abs(np.resize(lags_s, len(costs)) - best.lag_s) > 4 * _ROUGH_LAG_SD_S
             other = [others[index] for index in order[far[order]][:1]]
             decided = len(tries) > 1 and all(
-                each.cost > best.cost + _DECISIVE
+                each.cost > best.cost + DECISIVE_COST
                 or abs(each.lag_s - best.lag_s) < _ROUGH_LAG_SD_S / 5
                 for each in (self._replayed(anchor, looks, *each) for each in other)
             )
@@ -421,9 +429,9 @@ class Follower:
             _with_lag(self._anchor[0], best.lag_s)
         self.knows_lag = knows_lag
         self._unproven = _PROVING if len(tries) == 1 and self.misses else self._unproven
-        self._settle(best.state, best.move_sd is not None)
+        self._continue_from(best.state, best.move_sd is not None)
         if best.outcomes[-1] == FITS:
-            self.witnessed(looks[-1].time_s)
+            self.mark_as_fitting(looks[-1].time_s)
         return True
 
     def _may_have_moved(self, look: Look) -> bool:
@@ -488,7 +496,7 @@ class Follower:
             ]
         return _Explanation(np.nan_to_num(replay["cost"][0], nan=np.inf), replay, outcomes, move_sd)
 
-    def _settle(self, replay: Any, moved: bool) -> None:
+    def _continue_from(self, replay: Any, moved: bool) -> None:
         """All filters go on from the one that was replayed."""
         state, travel_mm = replay[0], self._travel_mm.item()
         steps = state["means"][state["best"]].copy()

@@ -18,7 +18,7 @@ from psom.core.kernel.jit import compiled, entry_point
 from psom.rig.geometry.projection import project_into
 from psom.rig.geometry.trajectory import LONGEST_STEP_S
 from psom.rig.solver.robust import loss
-from psom.rig.thresholds import LEVER_MM, OUTLIER_SIGMAS
+from psom.rig.thresholds import LEVER_MM, NOISE_DOUBT, OUTLIER_SIGMAS
 
 # Where each part of the state starts, after the pose. SHUTTER is the lag for each focal length down
 # the image, and JITTER is the error of this frame's stamp alone.
@@ -47,7 +47,7 @@ _GATE_SIGMAS, _GATE_AFTER_A_MISS = 2.6, 1.9  # beyond the root of the number of 
 _TAIL = 3.0  # Beyond the gate, a frame costs as under a Student t with these degrees of freedom.
 _BEHIND, _RESEEDED = 14.0, 9.0  # of cost: a filter so far behind starts again from the best
 _RAGGED = 16.0  # times the noise's variance: points that no view of the target explains
-_CHANCE_VARIANCE, _SMOOTH_POINTS = 1.5, 4
+_SMOOTH_POINTS = 4
 _RAGGED_PX = 1.5  # and they must be off by this much
 _NOISE_PACE, _NOISE_PACE_AT_STOPS, _NOISIEST = 0.03, 0.2, 6.0
 
@@ -520,7 +520,7 @@ def update(
         elif seen:
             variance, noisiness = _compress(s, work, seen), s["noisiness"]
             # What the points keep beyond their noise is a smooth error, and does not average out.
-            smooth = max(variance - _CHANCE_VARIANCE * noisiness**2, 0.0) * seen / _SMOOTH_POINTS
+            smooth = max(variance - NOISE_DOUBT * noisiness**2, 0.0) * seen / _SMOOTH_POINTS
             total = max(variance, noisiness**2) + smooth
             _linearise(s, unsure * max(noisiness, 1.0), total, s["vague_mm"])
             ragged = variance > max(_RAGGED * noisiness**2, (_RAGGED_PX / s["noise"][0]) ** 2)

@@ -45,7 +45,7 @@ class Room:
         """Go on from this pose at this image; `afresh` if the earlier images no longer count."""
         follower = self._follower
         follower.place(pose, covariance)
-        follower.witnessed(time_s)
+        follower.mark_as_fitting(time_s)
         if afresh or not self.vouches:
             self._begin(image)
         self._first, self._covariance = self._turn.inverse() @ pose, covariance

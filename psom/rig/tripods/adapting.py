@@ -23,7 +23,7 @@ from psom.rig.solver.uncertainty import (
     mm_per_reading,
     weighting,
 )
-from psom.rig.thresholds import HARMFUL_SIGMAS, SUSPECT
+from psom.rig.thresholds import HARMFUL_SIGMAS, SIGNIFICANT_SIGMAS, SUSPECT
 from psom.rig.tripods import messages
 from psom.rig.tripods.advice import best_candidate
 from psom.rig.tripods.misplaced_light import Evidence, light_offset
@@ -38,11 +38,10 @@ from psom.rig.tripods.observations import (
 _SAME_POINT = 0.1  # of the workspace's size
 _UNMOVED_SIGMAS = 1.8
 _KNOWN_BETTER = 0.8  # the earlier calibration's variance over the new one's, at most
-_TELLING = 2.0  # times the noise: rows that fix a camera less well could hide a move
+_VAGUEST_CHECK = 2.0  # times the noise: rows that fix a camera less well could hide a move
 # A result is vague beyond so many times the error that the same cameras would have if their places
 # were known: the first for a learner with no error of its own, and at least the second.
 _MOST_OVER_FLOOR, _LEAST_OVER_FLOOR = 2.4, 2.0
-_QUIET = 3.0  # standard deviations of a sum of squares
 _OFF_AIM = "aim", "whole pose"
 
 
@@ -273,7 +272,9 @@ def _is_quiet(estimate: Estimate) -> bool:
     """Whether no run of latest rows stands out, which spares the search for a move."""
     squares = np.cumsum(np.sum(estimate.residuals[::-1] ** 2, axis=1))
     values = estimate.residuals.shape[1] * np.arange(1, len(squares) + 1)
-    return not estimate.gave_way and bool((squares < values + _QUIET * np.sqrt(2 * values)).all())
+    return not estimate.gave_way and bool(
+        (squares < values + SIGNIFICANT_SIGMAS * np.sqrt(2 * values)).all()
+    )
 
 
 def _was_known_better(learner: Learner, before: Calibration, name: str, placement: Floats) -> bool:
@@ -282,7 +283,7 @@ def _was_known_better(learner: Learner, before: Calibration, name: str, placemen
         _variances(each)[:2].mean() for each in (before.placements[name], placement)
     )
     usual_px2 = total_error(learner.cameras[name])[0] ** 2
-    return bool(earlier_px2 < _KNOWN_BETTER * now_px2 and now_px2 <= _TELLING**2 * usual_px2)
+    return bool(earlier_px2 < _KNOWN_BETTER * now_px2 and now_px2 <= _VAGUEST_CHECK**2 * usual_px2)
 
 
 def _unmoved(learner: Learner, before: Calibration, name: str, seen: Seen) -> bool:

@@ -8,10 +8,15 @@ from psom.arrays import Floats, Integers
 from psom.rig.calibration import Displacement
 from psom.rig.findings import Code, Finding
 from psom.rig.learner import SELF_SUFFICIENT, Estimate, Keep
-from psom.wording import counted, length_text, listed, number_text, point_text
+from psom.wording import (
+    length_text,
+    line_ranges,
+    listed,
+    number_text,
+    point_text,
+)
 
 _FULL_POSE = 3  # observations
-_MOST_LINES = 10
 _FAR_MM = 50_000.0
 _UNITS = " px", " mm", "°"
 
@@ -173,8 +178,7 @@ def unkept(name: str, keep: Keep, usual: Floats) -> list[Finding]:
 
 
 def set_aside(name: str, lines: Integers) -> Finding:
-    more = f" and {counted(len(lines) - _MOST_LINES, 'other')}" * (len(lines) > _MOST_LINES)
-    rows = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_MOST_LINES]))}{more}"
+    rows = line_ranges(lines)
     text = f"Set aside for camera {name!r}, as the other observations contradict it: {rows}."
     return Finding(Code.OUTLIERS, text, [name], lines)
 
