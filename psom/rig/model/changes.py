@@ -75,7 +75,7 @@ CELL_CHANGES = (
 # A focal length, as a share of itself.
 LENS_CHANGES = STILL._replace(chance=0.97), Change("refocused", 0.03, shift=0.004)
 # A board's size, likewise: the one that is put back may be another print.
-PRINT_CHANGES = STILL._replace(chance=0.97), Change("reprinted", 0.03, shift=0.007)
+PRINT_CHANGES = STILL._replace(chance=0.92), Change("reprinted", 0.08, shift=0.007)
 # One pose of the robot, in mm: the image was taken before the arm had settled, or while it braked.
 UNREACHED = Change("unsettled", 0.007, 0.001, 1.0), Change("braking", 0.003, 0.004, 5.0)
 # That a camera moves, or that it creeps, during one series of frames.

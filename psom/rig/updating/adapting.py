@@ -231,7 +231,7 @@ def _accuracies(
         accuracies[on_wrist] = usual._replace(expected_mm=expected_mm)
         names = [name for name in moved if name in model.names_on(on_wrist)]
         if names and not usual.expected_mm <= useful_mm:
-            vague.append(messages.vague(names, expected_mm))
+            vague.append(messages.vague(names, expected_mm, tilts_help=model.is_oriented))
     return accuracies, vague
 
 

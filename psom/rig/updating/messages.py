@@ -158,11 +158,12 @@ def always_fits(name: str) -> Finding:
     return Finding(Code.UNCHECKED, text, [name])
 
 
-def vague(names: Sequence[str], expected_mm: float) -> Finding:
+def vague(names: Sequence[str], expected_mm: float, tilts_help: bool = False) -> Finding:
+    advice = _LOOK_AGAIN.capitalize() if tilts_help else "Add observations that lie far apart"
     return Finding(
         Code.VAGUE,
         f"What was observed places {_named(names)} too poorly: expect errors of "
-        f"{length_text(expected_mm)}. Add observations that lie far apart.",
+        f"{length_text(expected_mm)}. {advice}.",
         names,
     )
 
