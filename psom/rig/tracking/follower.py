@@ -18,7 +18,7 @@ from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.model.changes import CHANCE, MOVES_SD, find_move, per_move_of
 from psom.rig.solver.pnp import FEWEST_POINTS, fixes_a_pose, resect_views
-from psom.rig.solver.robust import gross
+from psom.rig.solver.robust import gross, row_medians
 from psom.rig.thresholds import (
     DECISIVE_COST,
     FROZEN_OVER_MM,
@@ -93,7 +93,7 @@ class Follower:
         seen_s, moved_s: when a frame last fitted, and when its last move was noticed.
         moved_at_work: whether that move came after frames that fitted, and not before the run.
         trusted: where it last stood for reasons other than a possible move of the target.
-        is_frozen: whether its readings have stayed exactly the same while the robot moved.
+        is_frozen: whether its readings have stayed the same while the robot moved.
         wanderings: misses in a row that each differed, although the robot's pose did not.
     """
 
@@ -106,7 +106,8 @@ class Follower:
         self.misses, self.unseen_frames, self.seen_s = 0, 0, -np.inf
         self._work, self.moved_s = np.empty((6, 8)), -np.inf
         self.is_frozen, self.wanderings, self._repeats = False, 0, 0
-        self._read, self._read_at = b"", self.state["last"][0].copy()
+        # The readings when they last changed, and the flange's pose then.
+        self._read, self._held, self._held_at = b"", np.empty(0), self.state["last"][0].copy()
         self._unexplained_at: Floats | None = None
         self._anchor: Any = None
         self._before_stop: Any = None
@@ -166,7 +167,10 @@ class Follower:
         path, time_s, points_mm, readings = look
         if 3 * len(readings) > len(self._work):
             self._work = np.empty((3 * len(readings), 8))
-        is_repeat, travel_mm = (read := readings.tobytes()) == self._read, self._travel_mm.item()
+        is_copy, travel_mm = (read := readings.tobytes()) == self._read, self._travel_mm.item()
+        # A frozen image that is compressed or detected anew differs by its noise.
+        is_suspect = self.misses or self.moved or self.is_frozen
+        is_repeat = is_copy or (is_suspect and self._change(readings, self._held) < OUTLIER_SIGMAS)
         if is_repeat and self.is_frozen:
             readings = readings[:0]
         if len(path) == 1:
@@ -183,16 +187,18 @@ class Follower:
         self.unseen_frames += 1
         if outcome == BLANK:
             return
-        self.followed = True
+        self.followed, self._read = True, read
         if not is_repeat:
-            self.is_frozen, self._repeats, self._read = False, 0, read
-            self._read_at[:] = self._flange
-        elif outcome == MISSES and (since_mm := self._mm_from(self._read_at)) > _REST_MM / 2:
-            self._repeats += 1  # An old image says nothing of where the camera is.
+            self.is_frozen, self._repeats, self._held = False, 0, readings
+            self._held_at[:] = self._flange
+        elif outcome == MISSES and (since_mm := self._mm_from(self._held_at)) > _REST_MM / 2:
+            self._repeats += 1
             self.is_frozen = since_mm > FROZEN_OVER_MM and self._repeats >= _AGREEING
-            return
-        wanders = outcome == MISSES and self._travel_mm.item() - travel_mm < _SAME_POSE_MM
-        self.wanderings = self.wanderings + 1 if wanders and self._differs(readings) else 0
+            if is_copy or self.is_frozen:  # An old image says nothing of where the camera is.
+                return
+        rests = outcome == MISSES and self._travel_mm.item() - travel_mm < _SAME_POSE_MM
+        wanders = rests and self._change(readings, self._readings) > OUTLIER_SIGMAS
+        self.wanderings = self.wanderings + 1 if wanders else 0
         self._readings = readings
         if self._anchor is not None:
             self._kept.append((look, self._travel_mm.item()))
@@ -295,13 +301,13 @@ class Follower:
         """How far the flange in the last frame is from that pose."""
         return float(np.linalg.norm((self._flange - flange2base) * _TO_MM))
 
-    def _differs(self, readings: Floats) -> bool:
-        """From the last ones, by far more than the noise."""
-        if readings.shape != self._readings.shape:
-            return False
-        changes = np.abs(readings - self._readings)[:, :2].max(axis=1)
+    def _change(self, readings: Floats, earlier: Floats) -> float:
+        """The median change of the points, in units of the noise. NaN if they are other points."""
+        if readings.shape != earlier.shape:
+            return math.nan
+        changes = np.abs(readings - earlier)[:, :2].max(axis=1)
         noise = self.state["noise"][0, 0 if self.start.optics else 3] * self.noisiness.item()
-        return bool(np.mean(changes > OUTLIER_SIGMAS * noise) > 0.5)
+        return float(row_medians(changes[None])[0] / noise)
 
     def _miss(self, look: Look) -> None:
         if not self.misses:

@@ -50,8 +50,8 @@ STALE = Reason(
 FROZEN = Reason(
     "uncertain",
     Code.FROZEN,
-    "The image of camera {!r} is frozen: its readings have stayed exactly the same while the "
-    "robot moved. Restart its driver.",
+    "The image of camera {!r} is frozen: its readings have stayed the same while the robot "
+    "moved. Restart its driver.",
 )
 MOVED = Reason(
     "moved",

@@ -68,7 +68,7 @@ def test_a_frozen_image_is_not_repaired_when_the_arm_rests(kind, noise_px):
     )
     found = statuses(tracker := rig.Tracker(model), log)
     assert found[245] == "ok" and "ok" not in found[252:]
-    assert noise_px or codes(tracker) == {Code.FROZEN}
+    assert codes(tracker) == {Code.FROZEN}
 
 
 @pytest.mark.parametrize("kind", ["light", "board"])
