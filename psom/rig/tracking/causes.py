@@ -15,6 +15,7 @@ from psom.arrays import Floats
 from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
+from psom.rig.model.changes import SLIPPED
 from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
@@ -27,7 +28,8 @@ from psom.rig.updating.restoring import Account, account_of
 from psom.rig.updating.targets import target_move
 
 _VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
-# A follower takes its target as exact. So both are placed first, to this many times the error.
+# A follower takes its target as exact. So both are placed first, to this many times the error
+# that the same frames would leave if nothing had moved.
 _SEPARATED = 1.5
 
 
@@ -55,6 +57,11 @@ class Cause(NamedTuple):
     loss: float
     doubt: Finding | None
     harm_mm: float = 0.0
+
+    @property
+    def target_was_hit(self) -> bool:
+        """Whether the likeliest explanation moves a target by more than a slip."""
+        return any(each.shift > SLIPPED.shift for each in self.account.best.targets.values())
 
     @property
     def slip_mm(self) -> float:
@@ -97,7 +104,7 @@ def cause_of(
             timing_mm.append(each.timing_mm)
             rows.append((name, frame.stated_mm, each.readings))
     counts = Counter(name for name, *_ in rows)
-    if not rows or any(counts[name] < 2 for name, each in followers.items() if each.moved):
+    if len(rows) < 2 or any(counts[name] < 2 for name, each in followers.items() if each.moved):
         return None
     matrices, own_mm = np.array(flanges), math.sqrt(np.mean(np.square(timing_mm)) + drift_mm**2)
     views = _stacked(Pose(matrices[..., :3], matrices[..., 3] + offset_mm), rows)
@@ -110,10 +117,14 @@ def cause_of(
         if not account.updated.misfit:
             break
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
-    loss = max(mm / accuracy_of(model, each).expected_mm for each, mm in expected_mm.items())
+
+    def loss_over(earlier: RigModel) -> float:
+        return max(mm / accuracy_of(earlier, each).expected_mm for each, mm in expected_mm.items())
+
+    loss, both_moved = loss_over(model), account.best.targets and account.moved
     if rival := rival_of(account.best, account.others, account.model, expected_mm):
         either = messages.either(looks, account.best, rival, ())
-    elif account.best.targets and account.moved and model.is_oriented and loss > _SEPARATED:
+    elif both_moved and model.is_oriented and loss_over(looks.model) > _SEPARATED:
         either = "The target and a camera have both moved, and neither is placed well yet."
     else:
         return Cause(account, loss, None)

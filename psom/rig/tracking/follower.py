@@ -139,6 +139,12 @@ class Follower:
         return self._unproven > 0 or self.misses > 1 or (weighty and self.misses > 0)
 
     @property
+    def is_lost(self) -> bool:
+        """Whether whole views have long missed, with no move or lag that explains them."""
+        is_free = not (self.moved or self.is_frozen)
+        return self.misses > _LOST and is_free and self.knows_lag and self.sees_views
+
+    @property
     def sees_views(self) -> bool:
         """Whether its last frame alone tells the target's pose."""
         return bool(self.state["rank"][0] > 3)

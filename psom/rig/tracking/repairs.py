@@ -94,6 +94,8 @@ class Repairs:
         followers = self._followers
         if self.is_stale or any(each.wanderings >= _WANDERINGS for each in followers.values()):
             self._judge_the_robots_log()
+        if not self.is_stale:
+            self._suspect_a_turned_target()
         moved = [name for name, each in followers.items() if each.moved]
         is_new = any(followers[name].moved_s == now_s for name in moved)
         if self.is_stale or (
@@ -158,6 +160,14 @@ class Repairs:
         elif self.is_stale and travel_mm > self._stale_mm + 1:
             self.is_stale = False
 
+    def _suspect_a_turned_target(self) -> None:
+        """No pose of a camera fits one that has turned far, so no filter would report a move."""
+        for name, follower in self._followers.items():
+            if follower.is_lost and all(
+                each.misses or each.moved for each in self._peers([name]).values() if each.followed
+            ):
+                follower.lose()
+
     def _repair(self, moved: list[str], now_s: float) -> None:
         """Of the cameras that have moved, those that are placed again; or else the target."""
         followers = self._followers
@@ -177,7 +187,11 @@ class Repairs:
         # A move of the target shows in all cameras at once, so moves in turn vouch for it.
         in_turn = at_work and np.ptp([followers[name].moved_s for name in moved]) > _POLL_S
         known = Assumptions(vouched=self._vouched or bool(in_turn), at_one_moment=at_work)
-        if (cause := self._weighed(peers, before, known)) is None:
+        cause = self._weighed(peers, before, known)
+        if cause and at_work and len(peers) == 1 and cause.target_was_hit:
+            # Such a blow may have moved the camera too, and no other one would show that.
+            cause = self._weighed(peers, before, known._replace(at_one_moment=False))
+        if cause is None:
             return
         self.two_causes = cause.doubt
         if cause.account.best.targets:

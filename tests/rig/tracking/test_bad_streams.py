@@ -27,7 +27,8 @@ def from_then_on(log, time_s, values, instead):
 
 
 def with_a_slip(shift, time_s, *slip):
-    slipped = replace(shift, cell=replace(shift.cell, mount=shift.cell.mount @ pose(*slip)))
+    targets = {name: getattr(shift.cell, name) @ pose(*slip) for name in ("mount", "room")}
+    slipped = replace(shift, cell=replace(shift.cell, **targets))
     log, later = shift.log(), slipped.log()
     pixels = {n: from_then_on(log, time_s, seen, later.pixels[n]) for n, seen in log.pixels.items()}
     return log.replace(pixels=pixels), slipped
@@ -99,6 +100,26 @@ def test_a_board_that_slips_is_followed_and_no_camera_is_touched(slip):
     assert max(each.mm for each in tracker.drift.values()) < 1.5
     assert slipped.error_mm(tracker.calibration, 10) < 2 * model.expected_mm
     assert rig.check(tracker.calibration, slipped.cell.record(cell.poses(5)), 2).passed
+
+
+def test_a_board_that_turns_far_is_found_without_waiting_for_the_arm_to_rest():
+    cell, model = calibrated("board")
+    shift = Shift(cell, 7, 0.04, move_s=2.0, dwell_s=0)
+    log, slipped = with_a_slip(shift, 4.6, (12, -10, 15), (30, -20, 15))
+    found = statuses(tracker := rig.Tracker(model), log)
+    assert (found[round(5.5 * RATE_HZ) :] == "ok").all()
+    assert slipped.error_mm(tracker.calibration, 7) < 2.5 * tracker.last.expected_mm
+
+
+def test_a_wrist_camera_that_hits_its_board_is_not_ok_until_its_own_knock_is_found():
+    (cell, model), at_s = calibrated("wrist"), 4.0
+    shift = Shift(cell, 16, 0.04, [(at_s, "hand", (0.6, -0.8, 0), (3, 3, -2))])
+    log, _ = with_a_slip(shift, at_s, (6, -5, 10), (30, -20, 0))
+    tracker, turns_deg = rig.Tracker(model), []
+    for number, state in enumerate(followed(tracker, log)):
+        if state.status == "ok" and number > at_s * RATE_HZ + 3:
+            turns_deg.append(tracker.drift["hand"].deg)
+    assert turns_deg and min(turns_deg) > 0.8 and max(turns_deg) < 1.2
 
 
 @pytest.mark.parametrize("kind", ["light", "depth"])
