@@ -24,10 +24,11 @@ from psom.rig.tracking.follower import Follower, Look, Placement
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
 from psom.rig.updating.looks import Looks
-from psom.rig.updating.restoring import Account, account_of
+from psom.rig.updating.restoring import Account, account_of, is_wild
 from psom.rig.updating.targets import target_move
 
 _VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
+_FRAMES_FOR_MORE = 150  # as many views again, so that a test that stays open gains evidence
 # A follower takes its target as exact. So both are placed first, to this many times the error
 # that the same frames would leave if nothing had moved.
 _SEPARATED = 1.5
@@ -81,7 +82,7 @@ def cause_of(
     offset_mm: Floats,
     drift_mm: float,
 ) -> Cause | None:
-    """None while too few frames fit.
+    """None while too few frames fit, or if no camera could have taken them.
 
     Args:
         offset_mm: by which a light is taken to be off its positions.
@@ -98,7 +99,8 @@ def cause_of(
         most_mm = max(np.quantile(timings_mm or 0.0, SLOWEST_SHARE), follower.start.floor_mm)
         fitting = [(frame, each) for frame, each in fitting if each.timing_mm <= most_mm]
         poses = np.array([each.flange2base for _, each in fitting]).reshape(-1, 3, 4)
-        for index in _far_apart(poses, _VIEWS_WEIGHED if follower.sees_views else _POINTS_WEIGHED):
+        most_views = _VIEWS_WEIGHED * (1 + len(frames) // _FRAMES_FOR_MORE)
+        for index in _far_apart(poses, most_views if follower.sees_views else _POINTS_WEIGHED):
             frame, each = fitting[index]
             flanges.append(each.flange2base)
             timing_mm.append(each.timing_mm)
@@ -116,6 +118,8 @@ def cause_of(
         account = account_of(looks, known._replace(lost=moved_by_the_room, steady=True))
         if not account.updated.misfit:
             break
+    if is_wild(account):
+        return None
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
 
     def loss_over(earlier: RigModel) -> float:

@@ -28,16 +28,12 @@ from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.next_look import best_look
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording, as_recording
-from psom.rig.solver.robust import chance_limit, lengths_of
+from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import (
     FINE_SHARE,
-    MOST_FARTHER,
-    MOST_REFOCUS,
     PROBABLE,
-    SIGNIFICANT_SIGMAS,
     SPARE_VALUES,
     VAGUE,
-    WILD,
     WRONG,
 )
 from psom.rig.tripods.adapting import adapted
@@ -45,7 +41,7 @@ from psom.rig.tripods.messages import moved_by, unmoved
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
 from psom.rig.updating.looks import Looks, lags_ms
-from psom.rig.updating.restoring import Account, account_of
+from psom.rig.updating.restoring import Account, account_of, is_wild
 from psom.rig.updating.targets import target_move, with_other_targets
 
 if TYPE_CHECKING:
@@ -162,10 +158,10 @@ def _restored(
     try:
         with np.errstate(over="raise"):
             account, notes, doubts = _accounted(looks, rows, known)
-        is_wild = _is_wild(account)
+        is_hopeless = is_wild(account)
     except (FloatingPointError, np.linalg.LinAlgError):  # as with poses a thousand times too far
-        is_wild, doubts = True, []
-    if is_wild:  # Such a model would spoil each later `adapt` too.
+        is_hopeless, doubts = True, []
+    if is_hopeless:  # Such a model would spoil each later `adapt` too.
         doubts = [*unsettled(before.doubts, looks.names), *doubts, messages.misfit(looks.names)]
         return before.amended(doubts=tuple(dict.fromkeys(doubts)), notes=())
     looks, model, moved = account.looks, account.model, account.moved
@@ -290,35 +286,6 @@ def _accounted(
     if best.unreached is not None:
         notes.append(messages.unreached(rows.lines[account.looks.frames.rows[best.unreached, 0]]))
     return account.averaged(known), notes, doubts
-
-
-def _is_wild(account: Account) -> bool:
-    """Whether no camera could have taken the looks.
-
-    They miss by far, lie far from the workspace, bend its lens, or turn it from the workspace.
-    """
-    was, now, best = account.looks.model, account.model, account.best
-    limit = WILD * chance_limit(account.updated.freedom)
-    # A light that is off its place explains the looks, though no update follows it.
-    if (was.is_oriented or not best.targets) and not account.updated.squares <= limit:
-        return True
-    for on_wrist in was.mounts:
-        probes_mm, frames = was.coverage[on_wrist].probes_mm, account.looks.frames
-        far_mm = np.abs(frames.flange2base.translation_mm - was.poses.flange2base.translation_mm[0])
-        for name in account.looks.names_on(on_wrist):
-            distance_mm = lengths_of(was.mount2cam(name).apply(probes_mm[0]))
-            local_mm = now.mount2cam(name).apply(probes_mm)
-            is_behind = name in was.cameras and not local_mm[:, 2].min() > 0
-            ratio = lengths_of(local_mm[0]) / distance_mm
-            if is_behind or not 1 / MOST_FARTHER < ratio < MOST_FARTHER:
-                return True
-            if far_mm.min(axis=0).max() > MOST_FARTHER * distance_mm:
-                return True
-    return not all(
-        abs(now.values[key][0] - was.values[key][0])  # as a share of the focal length
-        < MOST_REFOCUS + SIGNIFICANT_SIGMAS * was.belief.marginal([key]).covariance[0, 0] ** 0.5
-        for key in (was.sensors[name].names.optics for name in was.cameras)
-    )
 
 
 def _differ(one: Account, other: Account) -> bool:

@@ -113,7 +113,7 @@ def test_a_board_that_turns_far_is_found_without_waiting_for_the_arm_to_rest():
 
 def test_a_wrist_camera_that_hits_its_board_is_not_ok_until_its_own_knock_is_found():
     (cell, model), at_s = calibrated("wrist"), 4.0
-    shift = Shift(cell, 16, 0.04, [(at_s, "hand", (0.6, -0.8, 0), (3, 3, -2))])
+    shift = Shift(cell, 25, 0.04, [(at_s, "hand", (0.6, -0.8, 0), (3, 3, -2))])
     log, _ = with_a_slip(shift, at_s, (6, -5, 10), (30, -20, 0))
     tracker, turns_deg = rig.Tracker(model), []
     for number, state in enumerate(followed(tracker, log)):
