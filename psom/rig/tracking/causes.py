@@ -30,7 +30,7 @@ from psom.rig.updating.targets import target_move
 _VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
 _FRAMES_FOR_MORE = 150  # as many views again, so that a test that stays open gains evidence
 # A follower takes its target as exact. So both are placed first, to this many times the error
-# that the same frames would leave if nothing had moved.
+# at the noise that there was before.
 _SEPARATED = 1.5
 
 
@@ -61,8 +61,9 @@ class Cause(NamedTuple):
 
     @property
     def target_was_hit(self) -> bool:
-        """Whether the likeliest explanation moves a target by more than a slip."""
-        return any(each.shift > SLIPPED.shift for each in self.account.best.targets.values())
+        """Whether the likeliest explanation turns a target, which a mere slip does not."""
+        changes = self.account.best.targets.values()
+        return any(each.turn_rad > SLIPPED.turn_rad for each in changes)
 
     @property
     def slip_mm(self) -> float:
@@ -121,14 +122,12 @@ def cause_of(
     if is_wild(account):
         return None
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
-
-    def loss_over(earlier: RigModel) -> float:
-        return max(mm / accuracy_of(earlier, each).expected_mm for each, mm in expected_mm.items())
-
-    loss, both_moved = loss_over(model), account.best.targets and account.moved
+    loss = max(mm / accuracy_of(model, each).expected_mm for each, mm in expected_mm.items())
+    both_moved = account.best.targets and account.moved
+    noisiness = max(1.0, *(each.noisiness for each in before.values()))
     if rival := rival_of(account.best, account.others, account.model, expected_mm):
         either = messages.either(looks, account.best, rival, ())
-    elif both_moved and model.is_oriented and loss_over(looks.model) > _SEPARATED:
+    elif both_moved and model.is_oriented and loss > _SEPARATED * noisiness:
         either = "The target and a camera have both moved, and neither is placed well yet."
     else:
         return Cause(account, loss, None)

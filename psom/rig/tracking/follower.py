@@ -422,7 +422,9 @@ class Follower:
             order = (costs - kernel.OFF_PATH_COST * rows * unseen).argsort()
             likely = np.unique([*order[:3], *costs.argsort()[:2]])
             rival = self._likeliest(anchor, looks, [others[index] for index in likely])
-            best = min(best, rival, key=lambda each: each.cost)
+            # Nor does it change just to put frames that miss into a gap of the robot's log.
+            if not (knows_lag and OFF_PATH in rival.outcomes):
+                best = min(best, rival, key=lambda each: each.cost)
             far = np.abs(np.resize(lags_s, len(costs)) - best.lag_s) > 4 * _ROUGH_LAG_SD_S
             other = [others[index] for index in order[far[order]][:1]]
             decided = len(tries) > 1 and all(
