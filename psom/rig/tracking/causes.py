@@ -19,7 +19,7 @@ from psom.rig.model.changes import SLIPPED
 from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
-from psom.rig.thresholds import LEVER_MM, SLOWEST_SHARE
+from psom.rig.thresholds import LEVER_MM, SLOWEST_SHARE, VAGUE
 from psom.rig.tracking.follower import Follower, Look, Placement
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions, rival_of
@@ -83,7 +83,7 @@ def cause_of(
     offset_mm: Floats,
     drift_mm: float,
 ) -> Cause | None:
-    """None while too few frames fit, or if no camera could have taken them.
+    """None while the frames that fit tell too little, or if no camera could have taken them.
 
     Args:
         offset_mm: by which a light is taken to be off its positions.
@@ -123,6 +123,8 @@ def cause_of(
         return None
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
     loss = max(mm / accuracy_of(model, each).expected_mm for each, mm in expected_mm.items())
+    if loss > VAGUE and not (account.best.targets or known.vouched):
+        return None  # So vague a fit cannot clear the target.
     both_moved = account.best.targets and account.moved
     noisiness = max(1.0, *(each.noisiness for each in before.values()))
     if rival := rival_of(account.best, account.others, account.model, expected_mm):

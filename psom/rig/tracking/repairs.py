@@ -122,6 +122,11 @@ class Repairs:
         elif self._is_long(now_s):
             self._review(now_s)
 
+    @property
+    def _is_unconfirmed(self) -> bool:
+        """Whether a knock was repaired that the tool's next turns may yet show to be a slip."""
+        return self._after_a_knock and self.model.is_oriented
+
     def _update_unchecked_mm(self, now_s: float) -> None:
         """The error that would remain if the target had moved, and not the cameras.
 
@@ -177,8 +182,9 @@ class Repairs:
         if not (ready or viewing):
             return
         peers = self._peers([*ready, *viewing])
-        # Between two runs anything may have happened, also to a camera and the target both.
-        at_work = all(followers[name].moved_at_work for name in moved)
+        # Between two runs anything may have happened, also to a camera and the target both. So may
+        # a repair that no review has confirmed be the cause of this move.
+        at_work = all(followers[name].moved_at_work for name in moved) and not self._is_unconfirmed
         span_s = now_s - self._recent[0].time_s
         before = {
             name: each.placement_before_move(span_s) if at_work else each.trusted
@@ -220,8 +226,7 @@ class Repairs:
         return True
 
     def _is_long(self, now_s: float) -> bool:
-        is_urgent = self._after_a_knock and self.model.is_oriented
-        span_s = _AFTER_A_KNOCK_S if is_urgent else _REVIEW_S
+        span_s = _AFTER_A_KNOCK_S if self._is_unconfirmed else _REVIEW_S
         return self._untested >= _REVIEW_FRAMES and now_s - self._recent[0].time_s >= span_s
 
     def _review(self, now_s: float) -> None:
