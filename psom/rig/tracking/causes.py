@@ -20,11 +20,12 @@ from psom.rig.model.expected_error import accuracy_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
 from psom.rig.thresholds import LEVER_MM, SLOWEST_SHARE, VAGUE
-from psom.rig.tracking.follower import Follower, Look, Placement
+from psom.rig.tracking.follower import Follower, Look, Placement, Shown
 from psom.rig.updating import messages
-from psom.rig.updating.explanations import Assumptions, rival_of
+from psom.rig.updating.explanations import Assumptions
 from psom.rig.updating.looks import Looks
-from psom.rig.updating.restoring import Account, account_of, is_wild
+from psom.rig.updating.restoring import Account, account_of
+from psom.rig.updating.rivals import rival_of
 from psom.rig.updating.targets import target_move
 
 _VIEWS_WEIGHED, _POINTS_WEIGHED, _FRAMES_TRIED = 8, 20, 60  # of each camera
@@ -91,18 +92,7 @@ def cause_of(
     """
     flanges, rows, timing_mm = [], list[tuple[str, Floats, Floats]](), [0.0]
     for name, follower in followers.items():
-        shown = [
-            (frame, follower.shown(frame.looks[name]))
-            for frame in map(frames.__getitem__, evenly(len(frames), _FRAMES_TRIED))
-        ]
-        fitting = [(frame, each) for frame, each in shown if each is not None]
-        timings_mm = [each.timing_mm for _, each in fitting]
-        most_mm = max(np.quantile(timings_mm or 0.0, SLOWEST_SHARE), follower.start.floor_mm)
-        fitting = [(frame, each) for frame, each in fitting if each.timing_mm <= most_mm]
-        poses = np.array([each.flange2base for _, each in fitting]).reshape(-1, 3, 4)
-        most_views = _VIEWS_WEIGHED * (1 + len(frames) // _FRAMES_FOR_MORE)
-        for index in _far_apart(poses, most_views if follower.sees_views else _POINTS_WEIGHED):
-            frame, each = fitting[index]
+        for frame, each in _frames_to_weigh(name, follower, frames):
             flanges.append(each.flange2base)
             timing_mm.append(each.timing_mm)
             rows.append((name, frame.stated_mm, each.readings))
@@ -119,7 +109,7 @@ def cause_of(
         account = account_of(looks, known._replace(lost=moved_by_the_room, steady=True))
         if not account.updated.misfit:
             break
-    if is_wild(account):
+    if account.is_wild:
         return None
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
     loss = max(mm / accuracy_of(model, each).expected_mm for each, mm in expected_mm.items())
@@ -139,6 +129,20 @@ def cause_of(
     text = f"{either} Keep tracking while the robot {advice}. {messages.VOUCH}"
     harm_mm = rival.harm_mm if rival else 0.0
     return Cause(account, loss, Finding(Code.UNCHECKED, text, looks.names), harm_mm)
+
+
+def _frames_to_weigh(
+    name: str, follower: Follower, frames: Sequence[Frame]
+) -> list[tuple[Frame, Shown]]:
+    """Some that lie far apart, among those that fit and that the stamps' errors shift least."""
+    tried = [frames[index] for index in evenly(len(frames), _FRAMES_TRIED)]
+    fitting = [(each, shown) for each in tried if (shown := follower.shown(each.looks[name]))]
+    timings_mm = [shown.timing_mm for _, shown in fitting]
+    most_mm = max(np.quantile(timings_mm or 0.0, SLOWEST_SHARE), follower.start.floor_mm)
+    slow = [(frame, shown) for frame, shown in fitting if shown.timing_mm <= most_mm]
+    poses = np.array([shown.flange2base for _, shown in slow]).reshape(-1, 3, 4)
+    views = _VIEWS_WEIGHED * (1 + len(frames) // _FRAMES_FOR_MORE)
+    return [slow[i] for i in _far_apart(poses, views if follower.sees_views else _POINTS_WEIGHED)]
 
 
 def _far_apart(flanges: Floats, most: int) -> list[int]:

@@ -140,9 +140,10 @@ class Follower:
 
     @property
     def is_lost(self) -> bool:
-        """Whether whole views have long missed, with no move or lag that explains them."""
-        is_free = not (self.moved or self.is_frozen)
-        return self.misses > _LOST and is_free and self.knows_lag and self.sees_views
+        """Whether clean views have long missed, with no move or lag that explains them."""
+        if self.misses <= _LOST or self.moved or self.is_frozen or not self.knows_lag:
+            return False
+        return self.sees_views and self.shown(self._missed[-1][0]) is not None
 
     @property
     def sees_views(self) -> bool:

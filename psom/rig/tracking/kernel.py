@@ -47,8 +47,8 @@ _GATE_SIGMAS, _GATE_AFTER_A_MISS = 2.6, 1.9  # beyond the root of the number of 
 _TAIL = 3.0  # Beyond the gate, a frame costs as under a Student t with these degrees of freedom.
 _BEHIND, _RESEEDED = 14.0, 9.0  # of cost: a filter so far behind starts again from the best
 _RAGGED = 16.0  # times the noise's variance: points that no view of the target explains
-_SMOOTH_POINTS = 4
 _RAGGED_PX = 1.5  # and they must be off by this much
+_SMOOTH_POINTS = 4  # A view with a smooth error tells as much as so many independent points.
 _NOISE_PACE, _NOISE_PACE_AT_STOPS, _NOISIEST = 0.03, 0.2, 6.0
 
 _FILTERS = len(DRIFTS)

@@ -182,8 +182,8 @@ class Repairs:
         if not (ready or viewing):
             return
         peers = self._peers([*ready, *viewing])
-        # Between two runs anything may have happened, also to a camera and the target both. So may
-        # a repair that no review has confirmed be the cause of this move.
+        # Between two runs anything may have happened, also to a camera and the target both. The
+        # same holds since a repair that is unconfirmed, as this move may show that it was wrong.
         at_work = all(followers[name].moved_at_work for name in moved) and not self._is_unconfirmed
         span_s = now_s - self._recent[0].time_s
         before = {

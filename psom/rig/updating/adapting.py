@@ -29,19 +29,14 @@ from psom.rig.model.next_look import best_look
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording, as_recording
 from psom.rig.solver.robust import lengths_of
-from psom.rig.thresholds import (
-    FINE_SHARE,
-    PROBABLE,
-    SPARE_VALUES,
-    VAGUE,
-    WRONG,
-)
+from psom.rig.thresholds import FINE_SHARE, PROBABLE, SPARE_VALUES, VAGUE, WRONG
 from psom.rig.tripods.adapting import adapted
 from psom.rig.tripods.messages import moved_by, unmoved
 from psom.rig.updating import messages
-from psom.rig.updating.explanations import Assumptions, rival_of
+from psom.rig.updating.explanations import Assumptions
 from psom.rig.updating.looks import Looks, lags_ms
-from psom.rig.updating.restoring import Account, account_of, is_wild
+from psom.rig.updating.restoring import Account, account_of
+from psom.rig.updating.rivals import rival_of
 from psom.rig.updating.targets import target_move, with_other_targets
 
 if TYPE_CHECKING:
@@ -158,10 +153,10 @@ def _restored(
     try:
         with np.errstate(over="raise"):
             account, notes, doubts = _accounted(looks, rows, known)
-        is_hopeless = is_wild(account)
+        is_wild = account.is_wild
     except (FloatingPointError, np.linalg.LinAlgError):  # as with poses a thousand times too far
-        is_hopeless, doubts = True, []
-    if is_hopeless:  # Such a model would spoil each later `adapt` too.
+        is_wild, doubts = True, []
+    if is_wild:  # Such a model would spoil each later `adapt` too.
         doubts = [*unsettled(before.doubts, looks.names), *doubts, messages.misfit(looks.names)]
         return before.amended(doubts=tuple(dict.fromkeys(doubts)), notes=())
     looks, model, moved = account.looks, account.model, account.moved

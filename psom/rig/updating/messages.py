@@ -17,9 +17,10 @@ from psom.rig.tripods.messages import moved_by, unmoved
 from psom.rig.tripods.messages import set_aside as set_aside
 from psom.rig.tripods.messages import too_late as too_late
 from psom.rig.updating.evidence import moved_cameras
-from psom.rig.updating.explanations import Explanation, Rival
+from psom.rig.updating.explanations import Explanation
 from psom.rig.updating.looks import Looks
 from psom.rig.updating.restoring import Account
+from psom.rig.updating.rivals import Rival
 from psom.rig.updating.targets import ORIENTATIONS_FOR_A_MOUNT, target_move
 from psom.wording import length_text, listed, number_text, point_text
 

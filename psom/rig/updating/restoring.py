@@ -26,13 +26,9 @@ from psom.rig.solver.hypotheses import probabilities
 from psom.rig.solver.robust import chance_limit, lengths_of
 from psom.rig.thresholds import CERTAIN, MOST_FARTHER, MOST_REFOCUS, SIGNIFICANT_SIGMAS, WILD
 from psom.rig.updating.evidence import LINEAR_RAD, Bump, Evidence, Updated, moved_cameras
-from psom.rig.updating.explanations import (
-    Assumptions,
-    Explanation,
-    explanations,
-    undecided_covariance,
-)
+from psom.rig.updating.explanations import Assumptions, Explanation, explanations
 from psom.rig.updating.looks import Looks
+from psom.rig.updating.rivals import undecided_covariance
 from psom.rig.updating.targets import target_if_still, with_moved_target
 
 _EVERY_SPLIT = 6  # frames, up to which a bump is tried before each
@@ -74,6 +70,37 @@ class Account(NamedTuple):
     @property
     def model(self) -> RigModel:
         return self.looks.model.believing(self.updated.belief)
+
+    @property
+    def is_wild(self) -> bool:
+        """Whether no camera could have taken the looks.
+
+        They miss by far, lie far from the workspace, bend its lens, or turn it from the workspace.
+        """
+        was, now, best = self.looks.model, self.model, self.best
+        limit = WILD * chance_limit(self.updated.freedom)
+        # A light that is off its place explains the looks, though no update follows it.
+        if (was.is_oriented or not best.targets) and not self.updated.squares <= limit:
+            return True
+        for on_wrist in was.mounts:
+            probes_mm, frames = was.coverage[on_wrist].probes_mm, self.looks.frames
+            far_mm = np.abs(
+                frames.flange2base.translation_mm - was.poses.flange2base.translation_mm[0]
+            )
+            for name in self.looks.names_on(on_wrist):
+                distance_mm = lengths_of(was.mount2cam(name).apply(probes_mm[0]))
+                local_mm = now.mount2cam(name).apply(probes_mm)
+                is_behind = name in was.cameras and not local_mm[:, 2].min() > 0
+                ratio = lengths_of(local_mm[0]) / distance_mm
+                if is_behind or not 1 / MOST_FARTHER < ratio < MOST_FARTHER:
+                    return True
+                if far_mm.min(axis=0).max() > MOST_FARTHER * distance_mm:
+                    return True
+        return not all(
+            abs(now.values[key][0] - was.values[key][0])  # as a share of the focal length
+            < MOST_REFOCUS + SIGNIFICANT_SIGMAS * was.belief.marginal([key]).covariance[0, 0] ** 0.5
+            for key in (was.sensors[name].names.optics for name in was.cameras)
+        )
 
     def averaged(self, known: Assumptions) -> "Account":
         """If anything checks the targets, what the looks leave undecided counts as error."""
@@ -130,35 +157,6 @@ def account_of(looks: Looks, known: Assumptions) -> Account:
         followed = best._replace(targets={})
     account = Account(looks, best, _updated(evidence, followed, known), others, unchecked, [])
     return account._replace(ambiguous=[name for name in ambiguous if name in account.moved])
-
-
-def is_wild(account: Account) -> bool:
-    """Whether no camera could have taken the looks.
-
-    They miss by far, lie far from the workspace, bend its lens, or turn it from the workspace.
-    """
-    was, now, best = account.looks.model, account.model, account.best
-    limit = WILD * chance_limit(account.updated.freedom)
-    # A light that is off its place explains the looks, though no update follows it.
-    if (was.is_oriented or not best.targets) and not account.updated.squares <= limit:
-        return True
-    for on_wrist in was.mounts:
-        probes_mm, frames = was.coverage[on_wrist].probes_mm, account.looks.frames
-        far_mm = np.abs(frames.flange2base.translation_mm - was.poses.flange2base.translation_mm[0])
-        for name in account.looks.names_on(on_wrist):
-            distance_mm = lengths_of(was.mount2cam(name).apply(probes_mm[0]))
-            local_mm = now.mount2cam(name).apply(probes_mm)
-            is_behind = name in was.cameras and not local_mm[:, 2].min() > 0
-            ratio = lengths_of(local_mm[0]) / distance_mm
-            if is_behind or not 1 / MOST_FARTHER < ratio < MOST_FARTHER:
-                return True
-            if far_mm.min(axis=0).max() > MOST_FARTHER * distance_mm:
-                return True
-    return not all(
-        abs(now.values[key][0] - was.values[key][0])  # as a share of the focal length
-        < MOST_REFOCUS + SIGNIFICANT_SIGMAS * was.belief.marginal([key]).covariance[0, 0] ** 0.5
-        for key in (was.sensors[name].names.optics for name in was.cameras)
-    )
 
 
 def _unchecked_by_one_look(
