@@ -38,7 +38,9 @@ from psom.experiments.studies.output import published
 EVERY_RIG: dict[str, Rig] = {**RIGS, **FLANGE_RIGS}
 EVERY_FAULT = tuple({**FAULTS, **FLANGE_FAULTS})
 WRONG_FACTOR = 2.5
-SEEDS, FURTHER_SEEDS = range(20, 22), range(22, 32)  # No threshold was tuned on these.
+MOST_FAILING = 0.02  # the share of a combination's runs that psom aims to stay within
+# No threshold was tuned on these.
+SEEDS, FURTHER_SEEDS, LAST_SEEDS = range(20, 22), range(22, 32), range(32, 68)
 RUNS, FITS = 25, 5
 
 
@@ -104,13 +106,21 @@ Cells = dict[tuple[str, str], Cell]
 
 
 def run(out: Path) -> str:
-    cells = study(workers=-1, most_fits=FITS)
-    return published(table(followed_up(cells, FURTHER_SEEDS, workers=-1)), out / "faults.csv")
+    cells = followed_up(study(workers=-1, most_fits=FITS), FURTHER_SEEDS, workers=-1)
+    cells = followed_up(cells, LAST_SEEDS, MOST_FAILING, workers=-1)
+    return published(table(cells), out / "faults.csv")
 
 
-def followed_up(cells: Cells, seeds: Iterable[int], workers: int = 1) -> Cells:
-    """With the runs of these seeds too, wherever anything failed. Fifty runs cannot show 2%."""
-    failed = [key for key, cell in cells.items() if cell.silently_wrong or cell.false_alarms]
+def followed_up(cells: Cells, seeds: Iterable[int], over: float = 0.0, workers: int = 1) -> Cells:
+    """With the runs of these seeds too, wherever `over` that share failed.
+
+    Fifty runs cannot show 2%, and three hundred cannot tell 1.5% from 2.5%.
+    """
+    failed = [
+        key
+        for key, cell in cells.items()
+        if max(cell.silently_wrong, cell.false_alarms) > over * cell.runs
+    ]
     cells, seeds = dict(cells), list(seeds)
     for name in dict.fromkeys(name for name, _ in failed):
         faults = [fault for own, fault in failed if own == name]

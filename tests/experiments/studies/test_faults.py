@@ -31,6 +31,7 @@ def test_runs_are_counted_by_what_was_true_and_what_was_said():
 def test_only_combinations_with_a_failure_get_further_runs():
     cells = {("two, one", "none"): Cell(RUNS, True), ("two, one", "blanks"): Cell(RUNS[:2], True)}
     assert [cell.runs for cell in followed_up(cells, [0]).values()] == [len(RUNS) + FITS, 2]
+    assert followed_up(cells, [0], over=0.5) == cells
 
 
 @pytest.mark.parametrize("name", RIGS)
