@@ -24,7 +24,7 @@ from psom.rig.solver.uncertainty import (
     mm_per_reading,
     weighting,
 )
-from psom.rig.thresholds import UNLUCKY_SIGMAS
+from psom.rig.thresholds import FINE_SHARE, UNLUCKY_SIGMAS, VAGUE
 
 
 class Accuracy(NamedTuple):
@@ -111,6 +111,12 @@ def floor_mm(model: RigModel, on_wrist: bool) -> float:
     """The mean error that the detections' noise would leave to a perfect model."""
     gains, _, noise = _gains(model, model.names_on(on_wrist), model.coverage[on_wrist].probes_mm)
     return expected_error(gains, noise)
+
+
+def useful_mm(model: RigModel, earlier_mm: float) -> float:
+    """The largest expected error at which a restored model is of use, given the one it had."""
+    extent_mm = np.ptp(model.region_mm(model.mounts[0]), axis=0).max()
+    return float(np.fmax(VAGUE * earlier_mm, FINE_SHARE * extent_mm))
 
 
 def error_per_step(model: RigModel, on_wrist: bool) -> dict[str, Floats]:

@@ -16,10 +16,10 @@ from psom.rig.findings import Code, Finding
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
 from psom.rig.model.changes import SLIPPED
-from psom.rig.model.expected_error import accuracy_of
+from psom.rig.model.expected_error import accuracy_of, useful_mm
 from psom.rig.model.frames import Frames
 from psom.rig.model.rig_model import RigModel
-from psom.rig.thresholds import LEVER_MM, SLOWEST_SHARE, VAGUE
+from psom.rig.thresholds import LEVER_MM, SLOWEST_SHARE
 from psom.rig.tracking.follower import Follower, Look, Placement, Shown
 from psom.rig.updating import messages
 from psom.rig.updating.explanations import Assumptions
@@ -51,12 +51,14 @@ class Frame(NamedTuple):
 class Cause(NamedTuple):
     """`doubt` is None if no other account would make this one's result wrong.
 
-    `loss` is the account's expected error over the earlier model's. `harm_mm` is the error that
-    would remain if the doubt's rival explanation were the true one.
+    `loss` is the account's expected error over the earlier model's, and `is_vague` says whether
+    that is too large to be of use. `harm_mm` is the error that would remain if the doubt's rival
+    explanation were the true one.
     """
 
     account: Account
     loss: float
+    is_vague: bool
     doubt: Finding | None
     harm_mm: float = 0.0
 
@@ -112,8 +114,10 @@ def cause_of(
     if account.is_wild:
         return None
     expected_mm = {each: accuracy_of(account.model, each).expected_mm for each in model.mounts}
-    loss = max(mm / accuracy_of(model, each).expected_mm for each, mm in expected_mm.items())
-    if loss > VAGUE and not (account.best.targets or known.vouched):
+    earlier_mm = {each: accuracy_of(model, each).expected_mm for each in model.mounts}
+    loss = max(mm / earlier_mm[each] for each, mm in expected_mm.items())
+    is_vague = not all(mm <= useful_mm(model, earlier_mm[each]) for each, mm in expected_mm.items())
+    if is_vague and not (account.best.targets or known.vouched):
         return None  # So vague a fit cannot clear the target.
     both_moved = account.best.targets and account.moved
     noisiness = max(1.0, *(each.noisiness for each in before.values()))
@@ -122,13 +126,13 @@ def cause_of(
     elif both_moved and model.is_oriented and loss > _SEPARATED * noisiness:
         either = "The target and a camera have both moved, and neither is placed well yet."
     else:
-        return Cause(account, loss, None)
+        return Cause(account, loss, is_vague, None)
     advice = (
         "tilts the tool about two axes" if model.is_oriented else "covers more of the workspace"
     )
     text = f"{either} Keep tracking while the robot {advice}. {messages.VOUCH}"
     harm_mm = rival.harm_mm if rival else 0.0
-    return Cause(account, loss, Finding(Code.UNCHECKED, text, looks.names), harm_mm)
+    return Cause(account, loss, is_vague, Finding(Code.UNCHECKED, text, looks.names), harm_mm)
 
 
 def _frames_to_weigh(

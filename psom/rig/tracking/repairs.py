@@ -296,7 +296,7 @@ class Repairs:
         found, best, self.two_causes = account.model, account.best, cause.doubt
         travel_mm = np.ptp(account.looks.frames.flange2base.translation_mm, axis=0).max()
         # If the robot has not travelled, its log may be stuck.
-        if travel_mm <= FROZEN_OVER_MM or (old.is_oriented and not cause.loss < VAGUE):
+        if travel_mm <= FROZEN_OVER_MM or (old.is_oriented and cause.is_vague):
             return
         self._is_provisional = cause.doubt is not None and old.is_oriented
         offset_mm = self._light_offset_mm + best.offset_mm * (not old.is_oriented)

@@ -23,13 +23,14 @@ from psom.rig.model.expected_error import (
     accuracy_of,
     drift_covariances,
     step_errors_mm,
+    useful_mm,
 )
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.next_look import best_look
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording, as_recording
 from psom.rig.solver.robust import lengths_of
-from psom.rig.thresholds import FINE_SHARE, PROBABLE, SPARE_VALUES, VAGUE, WRONG
+from psom.rig.thresholds import PROBABLE, SPARE_VALUES, WRONG
 from psom.rig.tripods.adapting import adapted
 from psom.rig.tripods.messages import moved_by, unmoved
 from psom.rig.updating import messages
@@ -215,13 +216,12 @@ def _accuracies(
     """Of each mount of the restored model, with a doubt where that is too vague to be of use."""
     accuracies, vague = {}, []
     earlier_mm = max(before.accuracy(on_wrist).expected_mm for on_wrist in model.mounts)
-    useful_mm = np.fmax(VAGUE * earlier_mm, FINE_SHARE * before.extent_mm.max())
     for on_wrist in model.mounts:
         usual = (probed := AtProbes(model, on_wrist)).accuracy()
         expected_mm = max(usual.expected_mm, probed.unlucky_mm(usual.expected_mm) / WRONG)
         accuracies[on_wrist] = usual._replace(expected_mm=expected_mm)
         names = [name for name in moved if name in model.names_on(on_wrist)]
-        if names and not usual.expected_mm <= useful_mm:
+        if names and not usual.expected_mm <= useful_mm(model, earlier_mm):
             vague.append(messages.vague(names, expected_mm, tilts_help=model.is_oriented))
     return accuracies, vague
 
