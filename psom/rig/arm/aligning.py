@@ -12,9 +12,9 @@ from psom.rig.arm.views import ArmViews
 from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose
+from psom.rig.solver.alternatives import solve_each
 from psom.rig.solver.blocks import Linearisation, Noises, Rows, Term, Values
 from psom.rig.solver.factors import whitening
-from psom.rig.solver.least_squares import solve_each
 
 POSE = "pose"
 

@@ -19,6 +19,7 @@ Noises = Mapping[str, float]
 NONE: Mapping[str, Any] = MappingProxyType({})
 # A pose has no prior. This only keeps a direction that nothing shows where it started.
 POSE_SD = np.repeat([3.0, 1e4], 3)
+HELD_SD = 1e-12  # stands for a fixed element
 
 
 class Block(NamedTuple):

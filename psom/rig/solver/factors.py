@@ -10,6 +10,7 @@ from psom.arrays import Floats
 
 _LARGE = 32
 RIDGE = 1e-9  # keeps a closed form finite along what the data leave open
+JITTER = 1e-13  # of a normal matrix's diagonal, against rounding
 _SAFE_SQUARES = 1e10  # Beside these, a unit prior keeps six digits.
 _ROUNDING = 1e-15  # of a diagonal, for each row of its matrix
 

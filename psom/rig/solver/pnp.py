@@ -14,9 +14,9 @@ from psom.arrays import Flags, Floats, Integers
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.poses import Pose, exp, unit
 from psom.rig.geometry.resection import is_seen
+from psom.rig.solver.alternatives import solve_each
 from psom.rig.solver.blocks import Linearisation, Noises, Rows, Values
 from psom.rig.solver.factors import RIDGE
-from psom.rig.solver.least_squares import solve_each
 from psom.rig.solver.robust import lengths_of
 from psom.rig.solver.rotations import even_rotations, quadratic_forms
 

@@ -27,9 +27,9 @@ from psom.rig.learner import (
 from psom.rig.model.lights import KnownCamera, dense_grid, model_of_cameras, polynomial_through
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
+from psom.rig.solver.alternatives import Alternatives, solve_each
 from psom.rig.solver.factors import covariance_factor, whitening
 from psom.rig.solver.hypotheses import log_volumes, mixture, probabilities, ranked
-from psom.rig.solver.least_squares import Alternatives, solve_each
 from psom.rig.solver.pnp import Resection
 from psom.rig.thresholds import NEGLIGIBLE
 from psom.rig.tripods.constraints import COUNT, Constraints, Expected

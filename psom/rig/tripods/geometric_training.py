@@ -20,8 +20,9 @@ from psom.rig.model.measurement import ROBOT_ERROR, Sightings, per_image_error
 from psom.rig.model.sampling import faithful_grid, probes_mm
 from psom.rig.model.sensors import CameraSensor
 from psom.rig.recording import POSITION, Recording
+from psom.rig.solver.alternatives import solve_each
 from psom.rig.solver.blocks import Block, Scale, Unknowns
-from psom.rig.solver.least_squares import Posterior, solve, solve_each
+from psom.rig.solver.least_squares import Posterior, solve
 from psom.rig.thresholds import FEWEST_SETUPS
 from psom.rig.tripods.constraints import COUNT, PRIOR_SD, Constraints, Expected, Kept
 from psom.rig.tripods.geometric import (
