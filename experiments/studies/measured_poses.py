@@ -23,7 +23,7 @@ from psom.rig.geometry.resection import is_seen
 from psom.rig.geometry.workspace import evenly
 from psom.rig.io.tables.pairing import interpolated
 from psom.rig.locating.statuses import DOUBTED, OK
-from psom.rig.model.expected_error import point_errors_mm
+from psom.rig.model.expected_error import AtPoints
 from psom.rig.model.frames import Frames, flange_poses
 from psom.rig.recording import Recording
 
@@ -210,7 +210,7 @@ def _real_mm(
     if len(rows.pixels) == 1:
         seen = predicted if on_wrist else rig.project(model, stated_mm).pixels
         misses = {name: (rows.pixels[name] - each)[:, None] for name, each in seen.items()}
-        errors_mm = point_errors_mm(model.hand_eye, frames, misses)
+        errors_mm = AtPoints(model.hand_eye, frames, misses).errors_mm()
         return float(np.nanmean(np.linalg.norm(errors_mm, axis=-1))), 1.0
     flange = None
     if on_wrist:

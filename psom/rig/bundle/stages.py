@@ -18,7 +18,7 @@ from psom.rig.bundle.unknowns import Guessed, Problem, unsolved
 from psom.rig.geometry.camera import Camera, Lens, Optics
 from psom.rig.geometry.chain import fit_chain
 from psom.rig.geometry.polynomials import Monomials
-from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, radius
+from psom.rig.geometry.workspace import RobotGrid, evenly, find_grid, places_of, radius
 from psom.rig.model import priors
 from psom.rig.model.frames import Frames
 from psom.rig.model.measurement import ROBOT_ERROR
@@ -197,7 +197,7 @@ def _with_arm_errors(plain: Adjustment) -> Adjustment:
 def _with_light_errors(plain: Adjustment) -> Adjustment:
     """Polynomials of the commanded position, with as many terms as the rows can use."""
     position_mm = _believable_positions(plain)
-    grid, places = find_grid(position_mm).covering(position_mm), len(np.unique(position_mm, axis=0))
+    grid, places = find_grid(position_mm).covering(position_mm), len(places_of(position_mm))
     sensors, values = plain.sensors.values(), plain.posterior.values
     # What plain cameras miss may all be model error, so the priors begin wider than that.
     start_px = priors.WIDE_START * max(map(plain.noise, plain.terms))

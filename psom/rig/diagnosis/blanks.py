@@ -7,6 +7,7 @@ from psom.errors import InputError
 from psom.rig.diagnosis.ledger import Ledger
 from psom.rig.findings import Code
 from psom.rig.geometry.resection import is_seen
+from psom.rig.geometry.workspace import places_of
 from psom.rig.model.frames import distinct_rows
 from psom.rig.recording import POSE_SIZE, Recording
 from psom.rig.thresholds import MAX_CAMERAS, MAX_JOINTS, MAX_ROWS, MAX_SETUPS
@@ -118,7 +119,7 @@ def _joint_lattice(ledger: Ledger) -> Flags:
     unseen = ledger.jointed & ~ledger.seen & (ledger.original.orientation is None)
     if not unseen.any():
         return unseen
-    places, labels = len(np.unique(ledger.position_mm[unseen], axis=0)), ledger.original.setup
+    places, labels = len(places_of(ledger.position_mm[unseen])), ledger.original.setup
     largest = np.unique(labels[ledger.seen], return_counts=True)[1].max()
     if (
         places <= _JOINT_LATTICE_SHARE * largest

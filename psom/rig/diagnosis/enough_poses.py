@@ -7,7 +7,7 @@ import numpy as np
 from psom.arrays import Flags, Floats, Integers
 from psom.rig.diagnosis.ledger import Ledger
 from psom.rig.findings import Code
-from psom.rig.geometry.workspace import span_of
+from psom.rig.geometry.workspace import places_of, span_of
 from psom.rig.model.frames import Frames
 from psom.rig.model.sensors import Sensor
 from psom.rig.thresholds import FEWEST_POSITIONS, FEWEST_VIEWS
@@ -108,7 +108,7 @@ def _stand_out(places_mm: Floats, kept: Integers) -> bool:
 
 
 def _shortfall(position_mm: Floats, ndim: int, subject: str) -> str | None:
-    count = len(np.unique(position_mm, axis=0))
+    count = len(places_of(position_mm))
     found = span_of(position_mm).ndim if count else 0
     if found < ndim and count >= FEWEST_POSITIONS[2]:
         cause = f"the {count} positions that {subject} lie {_SHAPES[found]}"

@@ -5,7 +5,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.diagnosis.ledger import Ledger
 from psom.rig.findings import Code
-from psom.rig.geometry.workspace import radius
+from psom.rig.geometry.workspace import radius, unique_rows
 from psom.rig.model.joint_map import TURN_DEG, unwrap
 
 _LEAST_JUMP_DEG = 40.0
@@ -101,7 +101,7 @@ def _slopes(position_mm: Floats, joints_deg: Floats) -> Floats:
     from scipy.spatial import KDTree  # Slow to import.
 
     cell_mm = np.ptp(position_mm, axis=0).max() / _CELLS
-    kept = np.unique(np.round(position_mm / cell_mm), axis=0, return_index=True)[1]
+    kept = unique_rows(np.round(position_mm / cell_mm))
     position_mm, joints_deg = position_mm[kept], joints_deg[kept]
     near = KDTree(position_mm).query(position_mm, min(_NEIGHBOURS + 1, len(kept)))[1][:, 1:]
     steps_mm = (position_mm[near] - position_mm[:, None]).reshape(-1, 3)

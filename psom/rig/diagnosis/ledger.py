@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from psom.arrays import Flags, Floats, Integers
 from psom.rig.findings import Code, Finding, RefusalError
 from psom.rig.geometry.resection import is_seen, seen_by_any
-from psom.rig.geometry.workspace import radius
+from psom.rig.geometry.workspace import places_of, radius
 from psom.rig.model.frames import Frames
 from psom.rig.recording import Recording
 from psom.wording import LISTED_RUNS, line_ranges
@@ -40,7 +40,7 @@ class View:
 
     @cached_property
     def spread_mm(self) -> float:
-        return radius(np.unique(self.position_mm, axis=0))
+        return radius(places_of(self.position_mm))
 
 
 class Ledger:

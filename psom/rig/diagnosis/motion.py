@@ -11,7 +11,7 @@ from psom.rig.calibration import Calibration
 from psom.rig.diagnosis.ledger import Ledger
 from psom.rig.diagnosis.misfits import RECORD_AGAIN
 from psom.rig.findings import Code, Finding
-from psom.rig.model.expected_error import point_errors_mm
+from psom.rig.model.expected_error import AtPoints
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.timing import speed_mm_s
 from psom.rig.solver.robust import lengths_of
@@ -92,7 +92,7 @@ def unfollowed_knocks(ledger: Ledger, fit: Adjustment, model: RigModel) -> Unset
         else:
             on_its_mount = model.names_on(model.sensors[name].on_wrist)
             misses = {n: np.zeros((*first.shape[:2], min(model.sizes[n], 3))) for n in on_its_mount}
-            errors_mm = point_errors_mm(model, fit.frames, misses | {name: knock.unfollowed})
+            errors_mm = AtPoints(model, fit.frames, misses | {name: knock.unfollowed}).errors_mm()
             result.errors_mm[name] = knock.probability * float(np.nanmean(lengths_of(errors_mm)))
     return result
 

@@ -9,7 +9,7 @@ import numpy as np
 from psom.arrays import Floats, Integers
 from psom.rig.bundle.adjustment import Adjustment
 from psom.rig.geometry.workspace import span_of
-from psom.rig.model.expected_error import point_errors_mm
+from psom.rig.model.expected_error import AtPoints
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import Recording
 from psom.rig.solver.uncertainty import by_camera, mm_per_reading
@@ -51,7 +51,7 @@ class Judged(NamedTuple):
             own = fit.of_every_frame(name) if every else own
             residuals[name] = own.residuals[..., :3] + 0 * kept[name][frames.rows, :3]
         known = np.isfinite(stacked(residuals)).sum(axis=-1)
-        errors_mm = point_errors_mm(model, frames, residuals)
+        errors_mm = AtPoints(model, frames, residuals).errors_mm()
         if not model.is_oriented:
             errors_mm[known < min(model.robot.grid.span.ndim, sum(model.sizes.values()))] = np.nan
         readings = {name: each[known > 0] for name, each in residuals.items()}

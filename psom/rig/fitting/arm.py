@@ -25,9 +25,9 @@ from psom.rig.findings import Code, Finding, RefusalError
 from psom.rig.geometry.arm import Arm
 from psom.rig.geometry.camera import Lens, Optics
 from psom.rig.geometry.poses import Pose, log, nearest_rotation, transport
-from psom.rig.geometry.workspace import RobotGrid, evenly
+from psom.rig.geometry.workspace import RobotGrid, evenly, unique_rows
 from psom.rig.model import priors
-from psom.rig.model.expected_error import floor_mm, point_errors_mm, step_errors_mm
+from psom.rig.model.expected_error import AtPoints, floor_mm, step_errors_mm
 from psom.rig.model.frames import Frames, flange_poses
 from psom.rig.model.known_arm import KnownArm, Landmarks, along_the_view_mm, best_pose_to_photograph
 from psom.rig.model.measurement import ROBOT_ERROR
@@ -85,7 +85,7 @@ def calibrate(
     doubts += diagnosis.wrong_lenses(lens_errors)
 
     seen = Recording.join([*posed.values()])
-    seen = seen[np.sort(np.unique(seen.position_mm, axis=0, return_index=True)[1])]
+    seen = seen[np.sort(unique_rows(seen.position_mm))]
     model, recorded2real = _model(cameras, belief, seen[evenly(len(seen), MOST_KEPT_POSES)], fitted)
     known = KnownArm(fitted.moved_in_its_base(recorded2real.inverse()), {}, _rooms(model, sighted))
     calibration = Calibration.of_flange_poses(model, arm=known, recording=seen)
@@ -259,7 +259,9 @@ def _residuals(
         misses_px[name][own] = held_out_px(each, model.sensors[name].pivot_mm)
         pixels[name] = model.cameras[name].project(rows.position_mm) + misses_px[name]
     frames = Frames.at(flange_poses(rows), pixels)
-    errors_mm = point_errors_mm(model, frames, {n: each[:, None] for n, each in misses_px.items()})
+    errors_mm = AtPoints(
+        model, frames, {n: each[:, None] for n, each in misses_px.items()}
+    ).errors_mm()
     return Residuals(rows.replace(pixels=pixels), misses_px, errors_mm[:, 0])
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose, exp, log, nearest_rotation, transport
+from psom.rig.geometry.workspace import unique_rows
 
 _TOLERANCE = np.repeat([np.radians(0.2), 2.0], 3)  # of the RMS residual, in rad and mm
 _SEARCHED_POSES, _POLISHED_POSES = 16, 200
@@ -60,7 +61,7 @@ class Chain(NamedTuple):
 def fit_chain(flange2base: Pose, joints_deg: Floats) -> Chain | None:
     """None if no chain gives the poses to 2 mm and 0.2°, or if they are so few that any would."""
     known = np.isfinite(joints_deg.sum(1) + flange2base.apply(np.ones(3)).sum(1))
-    rows = np.flatnonzero(known)[np.unique(joints_deg[known], axis=0, return_index=True)[1]]
+    rows = np.flatnonzero(known)[unique_rows(joints_deg[known])]
     size = joints_deg.shape[1] + 1
     if len(rows) <= size:
         return None

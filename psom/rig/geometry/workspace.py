@@ -155,7 +155,7 @@ class Workspace:
         picks = [evenly(count, most) for count in box.lattice.shape]
         wanted_mm = box.positions_mm()[np.ix_(*picks)].reshape(-1, 1, 3)
         nearest = np.unique(distances(position_mm, wanted_mm).argmin(axis=1))
-        points_mm = np.unique(position_mm[nearest], axis=0)
+        points_mm = places_of(position_mm[nearest])
         same_mm = _SAME_POINT * np.ptp(grid.lattice.bounds, axis=1).max()
         visits = distances(position_mm, points_mm[:, None]) <= same_mm
         shares = (visits / visits.sum(axis=1, keepdims=True) @ seen).min(axis=1)
@@ -213,6 +213,17 @@ def evenly(count: int, most: int) -> Integers:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
+def unique_rows(table: Floats) -> Integers:
+    """The index of each distinct row's first copy, ordered as by `np.unique`, which is slower."""
+    order = np.lexsort(table.T[::-1])
+    return order[np.diff(table[order], axis=0, prepend=np.inf).any(axis=1)]
+
+
+def places_of(position_mm: Floats) -> Floats:
+    """Each of the positions (n, 3) once."""
+    return position_mm[unique_rows(position_mm)]
+
+
 def bounds_of(position_mm: Floats) -> Floats:
     """(2, 3): the lowest and the highest coordinates among positions (..., 3)."""
     flat_mm = position_mm.reshape(-1, 3)
@@ -240,7 +251,7 @@ def _found_grid(positions: bytes, window: int | None) -> RobotGrid:
         raise InputError("All rows hold the same position. Move the robot over its workspace.")
     if span.ndim == 3 and (levels := full_levels(position_mm - span.origin_mm)):
         return RobotGrid(Span(span.origin_mm, np.eye(3)), Lattice(levels, window), regular=True)
-    position_mm = np.unique(position_mm, axis=0)  # a home pose visited often is one node
+    position_mm = places_of(position_mm)  # a home pose visited often is one node
     if (found := _aligned(_upright(span), position_mm)) is None:
         directions = neighbour_directions(span.coordinates(position_mm))
         found = _aligned(_in_robot_order(span, directions @ span.axes), position_mm)

@@ -4,12 +4,12 @@ To first order a located point is off by G (noise + J dθ) + what the robot adds
 readings to the point and J takes all fitted values θ to readings.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from psom.arrays import Floats
+from psom.arrays import Flags, Floats
 from psom.rig.geometry.poses import skew
 from psom.rig.model.changes import TOUCHED, per_move_of
 from psom.rig.model.frames import Frames
@@ -109,8 +109,8 @@ class AtProbes:
 
 def floor_mm(model: RigModel, on_wrist: bool) -> float:
     """The mean error that the detections' noise would leave to a perfect model."""
-    gains, _, noise = _gains(model, model.names_on(on_wrist), model.coverage[on_wrist].probes_mm)
-    return expected_error(gains, noise)
+    per_mm = _per_mm_at_probes(model, on_wrist)
+    return expected_error(_gains(model, per_mm), _noise(model, per_mm))
 
 
 def useful_mm(model: RigModel, earlier_mm: float) -> float:
@@ -121,12 +121,10 @@ def useful_mm(model: RigModel, earlier_mm: float) -> float:
 
 def error_per_step(model: RigModel, on_wrist: bool) -> dict[str, Floats]:
     """Per camera, how far an unnoticed step of its pose moves located probes, (probes, 3, 6)."""
-    names, probes_mm = model.names_on(on_wrist), model.coverage[on_wrist].probes_mm
-    gains, per_mm, _ = _gains(model, names, probes_mm)
+    per_mm, probes_mm = _per_mm_at_probes(model, on_wrist), model.coverage[on_wrist].probes_mm
+    gains = by_camera(_gains(model, per_mm), [each.shape[1] for each in per_mm.values()])
     result = {}
-    for name, gain, jacobian in zip(
-        names, by_camera(gains, [each.shape[1] for each in per_mm]), per_mm, strict=True
-    ):
+    for (name, jacobian), gain in zip(per_mm.items(), gains, strict=True):
         sensor = model.sensors[name]
         rotation = model.values[sensor.names.pose].rotation
         per_local = gain @ jacobian @ rotation.T
@@ -162,37 +160,48 @@ def drift_covariances(model: RigModel, errors_mm: Mapping[str, float]) -> dict[s
     return covariances
 
 
-def point_errors_mm(model: RigModel, frames: Frames, residuals: Mapping[str, Floats]) -> Floats:
-    """How far residuals (frames, points, size) move each point, in the base's axes.
+class AtPoints:
+    """How these cameras' residuals (frames, points, size) move each point, in the base's axes."""
 
-    The fixed cameras speak for a point if they saw it, and else those on the wrist. A lone camera's
-    error lies across its line of sight.
-    """
-    errors_mm = np.full(frames.points_mm.shape, np.nan)
-    for on_wrist in model.mounts[::-1]:
-        if not (names := [name for name in model.names_on(on_wrist) if name in residuals]):
-            continue
-        joined = np.concatenate([residuals[name][..., :3] for name in names], axis=-1)
-        seen = np.isfinite(joined).any(axis=-1)
-        joined, points_mm = joined[seen], model.points_on_mount_mm(frames, on_wrist)[seen]
-        known = np.isfinite(joined)
-        shifts_mm = (
-            _gains(model, names, points_mm, known)[0] @ np.where(known, joined, 0)[..., None]
-        )
-        if on_wrist:
-            shifts_mm = frames.flange2base.rotation[np.nonzero(seen)[0]] @ shifts_mm
-        errors_mm[seen] = shifts_mm[..., 0]
-    return errors_mm
+    def __init__(self, model: RigModel, frames: Frames, residuals: Mapping[str, Floats]) -> None:
+        self._model, self._frames, self._residuals, self._per_mm = model, frames, residuals, {}
+        for on_wrist in model.mounts:
+            points_mm = model.points_on_mount_mm(frames, on_wrist).reshape(-1, 3)
+            for name in residuals.keys() & model.names_on(on_wrist):
+                self._per_mm[name] = model.per_mm(name, points_mm)
+
+    def errors_mm(self, names: Collection[str] = ()) -> Floats:
+        """By some of the cameras, or by all.
+
+        The fixed ones speak for a point if they saw it, and else those on the wrist. The error of a
+        lone camera lies across its line of sight.
+        """
+        model, frames = self._model, self._frames
+        errors_mm = np.full(frames.points_mm.shape, np.nan)
+        for on_wrist in model.mounts[::-1]:
+            if not (own := [n for n in model.names_on(on_wrist) if n in (names or self._per_mm)]):
+                continue
+            joined = np.concatenate([self._residuals[name][..., :3] for name in own], axis=-1)
+            seen = np.isfinite(joined).any(axis=-1)
+            joined, per_mm = joined[seen], {name: self._per_mm[name][seen.ravel()] for name in own}
+            known = np.isfinite(joined)
+            shifts_mm = _gains(model, per_mm, known) @ np.where(known, joined, 0)[..., None]
+            if on_wrist:
+                shifts_mm = frames.flange2base.rotation[np.nonzero(seen)[0]] @ shifts_mm
+            errors_mm[seen] = shifts_mm[..., 0]
+        return errors_mm
 
 
-def _gains(
-    model: RigModel,
-    names: tuple[str, ...] | list[str],
-    points_mm: Floats,
-    known: np.ndarray | bool = True,
-) -> tuple[Floats, list[Floats], Floats]:
-    """How these cameras' known readings move points, (n, 3, readings); `per_mm`; and the noise."""
-    per_mm, axes = [model.per_mm(name, points_mm) for name in names], model.free_axes
-    noise = np.concatenate([model.position_noise(name) for name in names])
-    gains = mm_per_reading(np.concatenate(per_mm, axis=1) @ axes, np.where(known, noise, np.inf))
-    return axes @ gains, per_mm, noise
+def _per_mm_at_probes(model: RigModel, on_wrist: bool) -> dict[str, Floats]:
+    probes_mm = model.coverage[on_wrist].probes_mm
+    return {name: model.per_mm(name, probes_mm) for name in model.names_on(on_wrist)}
+
+
+def _noise(model: RigModel, names: Iterable[str]) -> Floats:
+    return np.concatenate([model.position_noise(name) for name in names])
+
+
+def _gains(model: RigModel, per_mm: Mapping[str, Floats], known: Flags | bool = True) -> Floats:
+    """How these cameras' known readings move the points of their `per_mm`, (n, 3, readings)."""
+    axes, sd = model.free_axes, np.where(known, _noise(model, per_mm), np.inf)
+    return axes @ mm_per_reading(np.concatenate(list(per_mm.values()), axis=1) @ axes, sd)

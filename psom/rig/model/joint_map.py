@@ -8,7 +8,7 @@ from psom.arrays import Floats
 from psom.core.metrics import distances
 from psom.core.psom import PSOM
 from psom.rig.geometry.polynomials import MAX_NODES, fit_smooth
-from psom.rig.geometry.workspace import RobotGrid, find_grid
+from psom.rig.geometry.workspace import RobotGrid, find_grid, places_of, unique_rows
 from psom.rig.model.sampling import probes_mm
 from psom.rig.recording import JOINTS, POSITION, Recording
 
@@ -62,7 +62,7 @@ def joint_map(recording: Recording) -> PSOM | None:
 
 def _richest_shape(grid: RobotGrid, position_mm: Floats) -> list[int]:
     """Enough nodes to use every distinct position."""
-    count = np.ceil(len(np.unique(position_mm, axis=0)) ** (1 / grid.span.ndim) - 1e-9)
+    count = np.ceil(len(places_of(position_mm)) ** (1 / grid.span.ndim) - 1e-9)
     return [int(min(max(nodes, count), MAX_NODES)) for nodes in grid.lattice.shape]
 
 
@@ -103,7 +103,8 @@ def joint_error_mm(recording: Recording, joints: PSOM | None) -> float:
     if joints is None or recording.joints_deg is None:
         return np.nan
     known = np.isfinite(recording.joints_deg).all(axis=1)
-    position_mm, rows = np.unique(recording.position_mm[known], axis=0, return_index=True)
+    rows = unique_rows(recording.position_mm[known])
+    position_mm = recording.position_mm[known][rows]
     picked = np.random.default_rng(0).permutation(len(rows))[:_MOST_POSES]
     angles = np.radians(recording.joints_deg[known][rows[picked]])
 

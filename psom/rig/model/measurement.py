@@ -75,9 +75,9 @@ class Sightings:
         frames, costs, parts = len(residuals), np.zeros(len(residuals)), list[Rows]()
         for (noise, components), harmless in zip(self.sensor.parts, self.harmless, strict=False):
             sd, own = noises[noise], residuals[..., components]
-            weights = np.isfinite(own[..., 0] + own[..., -1])
-            own = np.where(weights[..., None], own, 0) * (1 / sd)
-            squares = np.vecdot(own, own)
+            squares = np.square(own) @ np.full(own.shape[-1], sd**-2)
+            if not (weights := np.isfinite(squares)).all():
+                own[~weights] = squares[~weights] = 0
             if self.robust:
                 squares, kept = loss(squares, max(OUTLIER_SIGMAS, harmless / sd))
                 weights = weights * kept
@@ -86,8 +86,8 @@ class Sightings:
                 continue
             roots, count = np.sqrt(weights, dtype=np.float64), float(weights.sum() * own.shape[-1])
             rows = jacobian[:, :, components]
+            rows[..., -1] = own
             rows *= (roots * (1 / sd))[..., None, None]
-            rows[..., -1] = own * roots[..., None]
             rows = rows.reshape(frames, -1, rows.shape[-1])
             if rows.shape[1] > 2 * VIEW.stop:  # Only a triangle's first rows depend on the view.
                 triangle = square_root_rows(rows)
@@ -167,7 +167,8 @@ class Sightings:
         if twist is not None and self.own_basis is not None:
             twist = (self.own_basis @ twist[..., None])[..., 0]
         if ROBOT_ERROR in values and self.robot_basis is not None:
-            twist = self.robot_basis @ values[ROBOT_ERROR] + (0 if twist is None else twist)
+            shared = self.robot_basis.reshape(6 * len(frames), -1) @ values[ROBOT_ERROR]
+            twist = shared.reshape(-1, 6) + (0 if twist is None else twist)
         return flange if twist is None else flange.stepped_about(self.anchor_mm, twist), velocity
 
     def lagged(self, frames: Frames, values: Values) -> Pose:

@@ -9,7 +9,7 @@ from psom.core.lattice import Lattice
 from psom.core.psom import PSOM
 from psom.rig.geometry.polynomials import Polynomials
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.workspace import RobotGrid, Span, evenly, span_of
+from psom.rig.geometry.workspace import RobotGrid, Span, evenly, places_of, span_of
 from psom.rig.model.rig_model import RigModel
 from psom.rig.recording import POSITION
 
@@ -30,7 +30,7 @@ def probes_mm(grid: RobotGrid, position_mm: Floats) -> Floats:
     if grid.regular:
         low, high = grid.lattice.bounds.T
         return grid.span.positions(random.uniform(low, high, (_PROBES, len(low))))
-    first, second = random.choice(np.unique(position_mm, axis=0), (2, _PROBES))
+    first, second = random.choice(places_of(position_mm), (2, _PROBES))
     return first + random.beta(0.5, 0.5, (_PROBES, 1)) * (second - first)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psom.arrays import Floats
+from psom.rig.geometry.workspace import unique_rows
 
 # A target's shape: its log scale, its aspect and shear, and three bends in parts of its radius.
 SHAPE_SIZE = 6
@@ -91,8 +92,7 @@ class Board(Target):
     @classmethod
     def of(cls, seen_mm: Floats, labels: NDArray[np.str_] | None = None) -> "Board":
         """From a point (n, 3) for each detection, and its label."""
-        order = np.lexsort(seen_mm.T)
-        firsts = np.sort(order[np.diff(seen_mm[order], axis=0, prepend=np.inf).any(axis=1)])
+        firsts = np.sort(unique_rows(seen_mm))
         points_mm, centre_mm = seen_mm[firsts], seen_mm.mean(axis=0)
         radius_mm = float(np.linalg.norm(points_mm - centre_mm, axis=1).max()) or 1.0
         return cls(
@@ -117,9 +117,8 @@ class Board(Target):
         return not renamed
 
     def shape_basis(self, points_mm: Floats) -> Floats:
-        centred_mm = points_mm - self.centre_mm
-        squares = centred_mm[..., [0, 1, 0]] * centred_mm[..., [0, 1, 1]]
-        terms = np.concatenate([centred_mm, squares], axis=-1).reshape(-1, 6)
+        x, y, z = (points_mm - self.centre_mm).reshape(-1, 3).T
+        terms = np.array([x, y, z, x * x, y * y, x * y]).T
         return (terms @ self._moves).reshape(*points_mm.shape, SHAPE_SIZE)
 
     @cached_property
@@ -153,6 +152,6 @@ def _keys(points_mm: Floats) -> list[tuple[float, ...]]:
 
 def shape_factors(shape: Floats) -> Floats:
     """What multiplies each column of a `shape_basis`."""
-    factors = np.exp(shape[0]) * shape
-    factors[0] = np.exp(shape[0])
+    factors = (scale := np.exp(shape[0])) * shape
+    factors[0] = scale
     return factors

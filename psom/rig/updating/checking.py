@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ from psom.rig.findings import Code, Finding
 from psom.rig.geometry.resection import is_seen
 from psom.rig.locating import locate, project
 from psom.rig.locating.statuses import DOUBTED, OK
-from psom.rig.model.changes import STILL, TOUCHED
-from psom.rig.model.expected_error import error_per_step, point_errors_mm
+from psom.rig.model.changes import STILL, TOUCHED, Change
+from psom.rig.model.expected_error import AtPoints, error_per_step
 from psom.rig.model.joint_map import TURN_DEG, coordinates_at
 from psom.rig.recording import JOINTS, POSITION, Recording, as_recording
 from psom.rig.solver.robust import gross, lengths_of, median
@@ -111,32 +112,30 @@ def check(
     model, frames = looks.model, looks.frames
     residuals = {name: term.residuals(model.values)[..., :3] for name, term in looks.terms.items()}
     errors_mm, used = np.full(len(rows), np.nan), frames.rows >= 0
-    errors_mm[frames.rows[used]] = lengths_of(point_errors_mm(model, frames, residuals))[used]
+    at_points = AtPoints(model, frames, residuals)
+    errors_mm[frames.rows[used]] = lengths_of(at_points.errors_mm())[used]
     fixed, joints_mm = True, np.nan
     if calibration.hand_eye is None and not looks.lags:
         fixed, joints_mm = _as_located(calibration, rows, errors_mm)
-    placed = np.isin(project(calibration, rows).code, (OK, DOUBTED))
+    code = project(calibration, rows).code
+    placed = (code == OK) | (code == DOUBTED)
     outside = ~placed & np.isfinite(errors_mm)
 
-    few, cameras, unsettled = looks.thinned(), {}, []
-    changes = Evidence.of(few, model.values).camera_changes({}, odds=1 / (1 - CERTAIN))
+    cameras, unsettled, moves = {}, [], _MoveTests(looks)
     for name, own in residuals.items():
-        seen, misses_mm = frames.seen(name), lengths_of(point_errors_mm(model, frames, {name: own}))
+        seen, misses_mm = frames.seen(name), lengths_of(at_points.errors_mm([name]))
+        harmful_mm = HARMFUL_SIGMAS * _usual_mm(calibration, name)
         inside = seen & placed[frames.rows]
         judged = inside if inside.any() else seen
-        since = inside & _frames_since_move(looks, few, name, changes[name] is not STILL)[:, None]
-        if (
-            not since.any() and inside.sum() > 1 == inside.shape[1]
-        ):  # A move's first row is an outlier.
-            last = np.flatnonzero(judged)[-1]
+        since = inside & moves.frames_since(name, median(misses_mm[judged]) > harmful_mm)[:, None]
+        if not since.any() and inside.sum() > 1 == inside.shape[1]:
+            last = np.flatnonzero(judged)[-1]  # A move's first row is an outlier.
             since[last] = gross(lengths_of(own[last, :, :2]) / calibration.noise_px)
         if since.sum() == 1 < judged.sum():
             if misses_mm[since].item() > tolerance_mm:
                 unsettled.append(_last_row(name, rows.lines[frames.rows[since].item()]))
             since[:] = False
-        moved = since.any() and median(misses_mm[since]) > HARMFUL_SIGMAS * _usual_mm(
-            calibration, name
-        )
+        moved = since.any() and median(misses_mm[since]) > harmful_mm
         counted = since if moved else judged
         miss_px = median(lengths_of(own[counted][:, :2])) if name in model.cameras else np.nan
         cameras[name] = CameraCheck(
@@ -286,12 +285,23 @@ def _as_located(calibration: Calibration, rows: Recording, errors_mm: Floats) ->
     return bool(np.isfinite(own_mm).any()), _joints_mm(calibration, located.joints_deg, rows)
 
 
-def _frames_since_move(looks: Looks, few: Looks, name: str, differs: bool) -> Flags:
-    """All frames if the camera `differs` from the model, unless it moved among them."""
-    first = few.first_since_move(name, from_the_model=True) if len(few.frames) > 1 else None
-    if first:
-        return np.cumsum(looks.frames.rows[:, 0] == few.frames.rows[first, 0]) > 0
-    return np.full(len(looks.frames), differs)
+class _MoveTests:
+    """Whether each camera has moved among the looks, or before them."""
+
+    def __init__(self, looks: Looks) -> None:
+        self._frames, self._few = looks.frames, looks.thinned()
+
+    def frames_since(self, name: str, misses: bool) -> Flags:
+        """Those after its move. A move before them all is tested only if most of them miss."""
+        frames, few = self._frames, self._few
+        if len(few.frames) > 1 and (first := few.first_since_move(name, from_the_model=True)):
+            return np.cumsum(frames.rows[:, 0] == few.frames.rows[first, 0]) > 0
+        return np.full(len(frames), misses and self._changes[name] is not STILL)
+
+    @cached_property
+    def _changes(self) -> dict[str, Change]:
+        evidence = Evidence.of(self._few, self._few.model.values)
+        return evidence.camera_changes({}, odds=1 / (1 - CERTAIN))
 
 
 def _usual_mm(calibration: Calibration, name: str) -> float:

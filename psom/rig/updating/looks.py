@@ -15,7 +15,7 @@ from psom.rig.diagnosis.orientations import as_a_light, refuse_unoriented, with_
 from psom.rig.diagnosis.repeats import refuse_copied_cameras
 from psom.rig.geometry.poses import Pose, log
 from psom.rig.geometry.resection import is_seen
-from psom.rig.geometry.workspace import evenly
+from psom.rig.geometry.workspace import evenly, unique_rows
 from psom.rig.model import priors, timing
 from psom.rig.model.changes import SLID, TOUCHED, find_move, per_move_of, pose_rows
 from psom.rig.model.frames import Frames
@@ -130,7 +130,7 @@ class Looks:
         if sensor.target.has_points:
             return 2 * int(seen.sum()) - 6
         places = self.frames.flange2base.translation_mm[seen[:, 0]] // SAME_PLACE_MM
-        return (6 if sensor.size == POSE_SIZE else 2) * len(np.unique(places, axis=0)) - 6
+        return (6 if sensor.size == POSE_SIZE else 2) * len(unique_rows(places)) - 6
 
     def has_orientations(self, count: int) -> bool:
         """Whether the frames have so many. Only different ones test the target's mount."""
