@@ -16,8 +16,10 @@ def pytest_configure():
     """The workers start after this. They fill the cores, so more threads or processes only fight.
 
     Tests that are about several processes ask for them. The C library is told to keep freed memory,
-    as asking the system for it again took a twentieth of the time.
+    as asking the system for it again took a twentieth of the time. Many Docker images switch off
+    Python's cache of bytecode, and then each new process would compile psom again.
     """
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
     os.environ.setdefault("MALLOC_TOP_PAD_", str(2**26))
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))

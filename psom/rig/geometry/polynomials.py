@@ -97,7 +97,7 @@ class Polynomials:
     bounds: Floats
     shape: Sequence[int]
 
-    @property
+    @cached_property
     def degrees(self) -> Integers:
         return np.indices(self.shape).sum(axis=0).ravel()
 
@@ -105,7 +105,8 @@ class Polynomials:
         """The value (n, terms) of each term at coordinates (n, ndim)."""
         low, high = np.transpose(self.bounds)
         unit = 2 * (coordinates - low) / (high - low) - 1
-        factors = [legvander(x, count - 1) for x, count in zip(unit.T, self.shape, strict=True)]
+        along = legvander(unit.T, max(self.shape) - 1)
+        factors = [each[:, :count] for each, count in zip(along, self.shape, strict=True)]
         return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), factors)
 
 
