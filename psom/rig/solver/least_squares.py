@@ -145,14 +145,14 @@ class Posterior:
         """After one step and with new scales; and the gain in cost.
 
         The priors' sizes may have far to go, and trying another needs no new linearisation. So
-        they go ahead for as long as that gains more than `settled`, and more than the noises would.
+        they go ahead while their gains shrink, but exceed both `settled` and that of the noises.
         """
         posterior, rescaled = self, self._rescaled()
-        least_gain = max(settled, rescaled.by_noises)
+        least_gain, last_gain = max(settled, rescaled.by_noises), np.inf
         for _ in range(_MOST_TRIES):
-            if rescaled.by_priors <= least_gain:
+            if not least_gain < rescaled.by_priors < last_gain:
                 break
-            posterior = posterior._with_priors_of(rescaled.scales)
+            posterior, last_gain = posterior._with_priors_of(rescaled.scales), rescaled.by_priors
             rescaled = posterior._rescaled()
         return posterior._stepped(rescaled)
 

@@ -13,7 +13,7 @@ from psom.arrays import Floats
 from psom.rig.solver.blocks import Scale
 
 _LARGEST_RESCALING = 1.0  # of a log, in one step
-_PACES = 0.5, 5.0
+_PACES = 0.5, 3.0
 
 
 def likeliest_scales(
