@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from psom.errors import InputError
+from psom.errors import InputError, note
 from psom.files import PathLike
 from psom.rig.calibration import Displacement, camera_sizes
 from psom.rig.detection.frames import frames_of
@@ -299,7 +299,8 @@ def _whole_frames(blocks: Iterator[Recording]) -> Iterator[tuple[Recording, bool
     With its rows comes whether they go on with a frame that had seemed to end.
     """
     held, size, goes_on, last_row = list[Recording](), 0, False, None
-    for rows in blocks:
+    for block in blocks:
+        rows = _without_lone_stamps(block, last_row)
         last = frame_starts(rows, True)[-1] if len(rows) > 1 else 0
         begins = (
             not rows or last_row is None or begins_a_frame(rows, slice(1), last_row, slice(1))[0]
@@ -319,6 +320,19 @@ def _whole_frames(blocks: Iterator[Recording]) -> Iterator[tuple[Recording, bool
             )
     if held:
         yield _joined(held), goes_on
+
+
+def _without_lone_stamps(rows: Recording, last_row: Recording | None) -> Recording:
+    """One of a board's rows whose stamp is blank or wrong would cut its frame in three."""
+    if (own_s := rows.time_s) is None:
+        return rows
+    before_s = np.inf if last_row is None or last_row.time_s is None else last_row.time_s
+    earlier_s, later_s = np.append(before_s, own_s)[:-1], np.append(own_s, np.inf)[1:]
+    is_blank = np.isnan(own_s) & ~np.isnan(earlier_s + later_s)
+    lone = is_blank | (np.isfinite(later_s) & (earlier_s == later_s) & (own_s != later_s))
+    for line in rows.lines[lone]:
+        note(f"{rows.source}, line {line}: the time is not its frame's. The row is set aside.")
+    return rows[~lone] if lone.any() else rows
 
 
 def _joined(parts: list[Recording]) -> Recording:

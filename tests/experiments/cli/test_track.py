@@ -83,6 +83,18 @@ def test_a_pipe_is_answered_frame_by_frame_and_a_stop_loses_nothing(
     assert bool(new.doubts) == bool(code) and (frames == 100 or shift.error_mm(new, 8) < 1.5)
 
 
+@pytest.mark.parametrize(("line", "stamp"), [(500, "0.51"), (1000, ""), (1001, ""), (1001, "0.51")])
+def test_a_boards_row_with_a_wrong_stamp_does_not_split_its_frame(run_psom, tmp_path, line, stamp):
+    """The first block of rows ends with line 1000."""
+    written(tmp_path, "board", 2)
+    table = [line.split(",") for line in (tmp_path / "log.csv").read_text().splitlines()]
+    table[line - 1][table[0].index("time_s")] = stamp
+    (tmp_path / "log.csv").write_text("\n".join(map(",".join, table)))
+    done = run_psom("track", "model.npz", "log.csv", cwd=tmp_path)
+    assert [row["frame"] for row in rows_of(done.stdout)] == list(map(str, range(60)))
+    assert f"line {line}" in done.stderr and done.stderr.count("set aside") == 1
+
+
 def test_a_restarted_clock_keeps_a_pipes_past_and_touches_nothing_for_a_file(run_psom, tmp_path):
     written(tmp_path)
     lines = (tmp_path / "log.csv").read_text().splitlines(keepends=True)
