@@ -29,6 +29,9 @@ from psom.rig.solver.normal_equations import Layout, NormalEquations
 from psom.rig.solver.scales import likeliest_scales
 
 _MOST_TRIES = 10  # of shorter steps or other priors, at one linearisation
+# The priors' sizes go ahead of the noises only if they gain so many times more. Otherwise a prior
+# that mimics a noise, as a pose's own error does a pose sensor's, would be left none of it.
+_AHEAD = 10.0
 _SETTLED = 0.05  # of the cost, which counts in units of the noise
 _FEWEST_FREEDOM = 3.0  # Student's t has no variance at 2 degrees of freedom.
 
@@ -145,10 +148,10 @@ class Posterior:
         """After one step and with new scales; and the gain in cost.
 
         The priors' sizes may have far to go, and trying another needs no new linearisation. So
-        they go ahead while their gains shrink, but exceed both `settled` and that of the noises.
+        they go ahead while their gains shrink, but exceed `settled` and dwarf that of the noises.
         """
         posterior, rescaled = self, self._rescaled()
-        least_gain, last_gain = max(settled, rescaled.by_noises), np.inf
+        least_gain, last_gain = max(settled, _AHEAD * rescaled.by_noises), np.inf
         for _ in range(_MOST_TRIES):
             if not least_gain < rescaled.by_priors < last_gain:
                 break
