@@ -183,7 +183,9 @@ class RigModel:
 
     def bare_readings(self, name: str, points_mm: Floats) -> Floats:
         """The same with no correction."""
-        return self.sensors[name].of_points(self.values, points_mm).readings
+        if (optics := self.optics(name)) is None:
+            return self.sensors[name].of_points(self.values, points_mm).readings
+        return optics.readings(self.mount2cam(name)[None], points_mm)[0]
 
     def per_mm(self, name: str, points_mm: Floats) -> Floats:
         """The Jacobian (n, size, 3) of `readings`, without the corrections' slight part in it."""
