@@ -58,14 +58,14 @@ def held_out(posterior: Posterior, judged: Sequence[Sightings], folds: Integers)
         rows = np.asarray(np.linalg.qr(rows, mode="r"))
     factors = rows[..., :-1]
     unexplained = (1 + 1e-9) * np.eye(rows.shape[1]) - factors @ factors.mT
-    widening = whitening(unexplained)
-    pull = (widening @ rows[..., -1:])[folds]
+    widened = whitening(unexplained) @ rows
+    pull = widened[folds, :, -1:]
 
     values, result = {k: v for k, v in posterior.values.items() if k != POSE_ERROR}, []
     for term in judged:
         per_row, parts = term.sensitivity(values, posterior.blocks)
         factor = np.concatenate([posterior.prediction_factor(p, False) for p in parts], axis=1)
-        lost = by_fold.parted(by_fold.joined(factor) @ factors.mT @ widening.mT)
+        lost = by_fold.parted(by_fold.joined(factor) @ widened[..., :-1].mT)
         covariance = factor @ factor.mT + lost @ lost.mT
         if (own := parts[0].jacobians.get(POSE_ERROR)) is not None:
             own = own * posterior.prior_sd(POSE_ERROR)
@@ -94,4 +94,6 @@ class _Folds:
         return padded.reshape(len(padded), -1, rows.shape[-1])
 
     def parted(self, rows: Floats) -> Floats:
+        if self._as_they_are:
+            return rows
         return rows.reshape(*self._shape, -1, rows.shape[-1])[self._at]
