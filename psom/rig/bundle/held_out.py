@@ -58,14 +58,15 @@ def held_out(posterior: Posterior, judged: Sequence[Sightings], folds: Integers)
         rows = np.asarray(np.linalg.qr(rows, mode="r"))
     factors = rows[..., :-1]
     unexplained = (1 + 1e-9) * np.eye(rows.shape[1]) - factors @ factors.mT
-    widened = whitening(unexplained) @ rows
-    pull = widened[folds, :, -1:]
+    # Without a fold, the fit is less sure by what that fold told it, and loses its residuals' pull.
+    whitened = whitening(unexplained) @ rows
+    lost_factors, pull = whitened[..., :-1], whitened[folds, :, -1:]
 
     values, result = {k: v for k, v in posterior.values.items() if k != POSE_ERROR}, []
     for term in judged:
         per_row, parts = term.sensitivity(values, posterior.blocks)
         factor = np.concatenate([posterior.prediction_factor(p, False) for p in parts], axis=1)
-        lost = by_fold.parted(by_fold.joined(factor) @ widened[..., :-1].mT)
+        lost = by_fold.parted(by_fold.joined(factor) @ lost_factors.mT)
         covariance = factor @ factor.mT + lost @ lost.mT
         if (own := parts[0].jacobians.get(POSE_ERROR)) is not None:
             own = own * posterior.prior_sd(POSE_ERROR)
@@ -84,16 +85,16 @@ class _Folds:
         ranks = np.argsort(np.argsort(folds, kind="stable"))
         self._at = folds, ranks - np.searchsorted(np.sort(folds), folds)
         self._shape = folds.max() + 1, self._at[1].max() + 1
-        self._as_they_are = np.array_equal(folds, np.arange(len(folds)))
+        self._one_frame_each = np.array_equal(folds, np.arange(len(folds)))
 
     def joined(self, rows: Floats) -> Floats:
-        if self._as_they_are:
+        if self._one_frame_each:
             return rows
         padded = np.zeros((*self._shape, *rows.shape[1:]))
         padded[self._at] = rows
         return padded.reshape(len(padded), -1, rows.shape[-1])
 
     def parted(self, rows: Floats) -> Floats:
-        if self._as_they_are:
+        if self._one_frame_each:
             return rows
         return rows.reshape(*self._shape, -1, rows.shape[-1])[self._at]

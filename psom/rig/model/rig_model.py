@@ -182,9 +182,10 @@ class RigModel:
         return readings + self.robot.terms.at(position_mm) @ error.reshape(readings.shape[1], -1).T
 
     def bare_readings(self, name: str, points_mm: Floats) -> Floats:
-        """The same with no correction."""
+        """`readings` without the learned corrections of the robot and the image."""
         if (optics := self.optics(name)) is None:
             return self.sensors[name].of_points(self.values, points_mm).readings
+        # `of_points` gives the same for a camera, but also works out Jacobians that are not needed.
         return optics.readings(self.mount2cam(name)[None], points_mm)[0]
 
     def per_mm(self, name: str, points_mm: Floats) -> Floats:
