@@ -62,6 +62,8 @@ def _define(
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         # Most loops make a few trips only: unrolling them gains little and compiles slowly.
         builder.function.attributes.add("optsize")
+        # Otherwise LLVM spills registers to addresses that straddle two cache lines.
+        builder.function.attributes.alignstack = 64
         operands = []
         for accepted, kind, value in zip(accepts, signature.args, values, strict=True):
             if accepted is types.Array:

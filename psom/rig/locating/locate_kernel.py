@@ -60,6 +60,7 @@ from psom.rig.locating.vectors import (
     dot,
     either,
     inverse,
+    inverse_across,
     is_finite,
     load_vector,
     matrix,
@@ -105,7 +106,10 @@ def _undistorted(sensor: Any, u: Lanes, v: Lanes, ray: Rows, afresh: bool) -> tu
         if optics[12] > 0:
             angle = sqrt(x * x + y * y + 1e-24)
             sin, cos = sin_cos(smaller(angle, WIDEST_START_RAD))
-            x, y = x * (sin / (cos * angle)), y * (sin / (cos * angle))
+            outward = sin / (cos * angle)
+        else:  # Undoing the first order of a barrel saves a step, and stays short of any fold.
+            outward = 1.0 + max(optics[9] - optics[4], 0.0) * (x * x + y * y)
+        x, y = x * outward, y * outward
     steps_left = _MOST_STEPS
     while True:
         centred, slopes, _ = distort(optics, x, y)
@@ -195,27 +199,13 @@ def _intersection(
         for axis in range(columns[index, 1]):
             row, value, _ = _equation(sensor, own, axis, per_depth)
             normal, pull = plus_square(normal, row), plus_times(pull, value, row)
-    upward, height = plane
-    if on_plane:  # Any weight will do, as the point is then put on the plane exactly.
-        weight = trace(normal)
-        normal = plus_square(normal, times(sqrt(weight), upward))
-        pull = plus_times(pull, weight * height, upward)
-    covariance = inverse(normal)
-    point = product(covariance, pull)
     if not on_plane:
-        return point, covariance, splat(3.0)
-    x, y, z = free = product(covariance, upward)
-    slide = times(-1.0 / dot(upward, free), free)
-    covariance = (
-        plus_times(covariance[0], x, slide),
-        plus_times(covariance[1], y, slide),
-        plus_times(covariance[2], z, slide),
-    )
-    return (
-        plus_times(point, dot(upward, point) - height, slide),
-        covariance,
-        1.0 + dot(slide, slide),
-    )
+        covariance = inverse(normal)
+        return product(covariance, pull), covariance, splat(3.0)
+    upward, height = plane
+    covariance = inverse_across(normal, upward)
+    rise = minus(upward, product(covariance, product(normal, upward)))  # per mm of height
+    return plus_times(product(covariance, pull), height, rise), covariance, 1.0 + dot(rise, rise)
 
 
 @compiled

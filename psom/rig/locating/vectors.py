@@ -158,3 +158,19 @@ def inverse(m: Matrix) -> Matrix:
     a, b, c = times(scale, first)
     d, e, f = times(scale, (xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy))
     return (a, b, c), (b, d, e), (c, e, f)
+
+
+@compiled
+def inverse_across(m: Matrix, normal: Vector) -> Matrix:
+    """Of a symmetric matrix, within the plane that has this unit normal.
+
+    As for any 2 x 2 matrix, that is the matrix turned by 90 degrees, over its determinant.
+    """
+    x, y, z = cross(normal, m[0]), cross(normal, m[1]), cross(normal, m[2])
+    xx, xy, xz = cross(normal, (x[0], y[0], z[0]))
+    _, yy, yz = cross(normal, (x[1], y[1], z[1]))
+    zz = cross(normal, (x[2], y[2], z[2]))[2]
+    scale = 1.0 / ((xx * yy - xy * xy) + (xx * zz - xz * xz) + (yy * zz - yz * yz))
+    a, b, c = times(scale, (xx, xy, xz))
+    d, e, f = times(scale, (yy, yz, zz))
+    return (a, b, c), (b, d, e), (c, e, f)
