@@ -30,6 +30,8 @@ class SeedGrid(NamedTuple):
     points: Floats  # The same, in the kernel's units.
     spacing: float
     gaps: list[Floats]  # Per axis, between neighbouring points.
+    centre: Floats  # Of the points.
+    to_affine: Floats  # (seeds, axes + 1): takes values to their slopes and their mean.
 
 
 class Survey(NamedTuple):
@@ -63,7 +65,11 @@ def _seed_grid(lattice: Lattice, axes: list[Floats]) -> SeedGrid:
     spacing = 2 / (min(map(len, axes)) - 1)
     along = np.meshgrid(*axes, indexing="ij", sparse=True)
     gaps = [np.diff(each, axis=axis) / half_width[axis] for axis, each in enumerate(along)]
-    return SeedGrid(shape, coordinates, (coordinates - centre) / half_width, spacing, gaps)
+    points = (coordinates - centre) / half_width
+    # On a grid, these columns are orthogonal.
+    design = np.column_stack([points - points.mean(axis=0), np.ones(len(points))])
+    to_affine = design / np.vecdot(design.T, design.T)
+    return SeedGrid(shape, coordinates, points, spacing, gaps, points.mean(axis=0), to_affine)
 
 
 @lru_cache(maxsize=32)
@@ -108,10 +114,9 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
     eigenvalues of at least m > 0 at all seeds, the map is monotone and so one-to-one. With
     curvature k, the cost is then convex around any match whose residual is well below m^2 / k.
     """
-    grid, values = surveyed.grid, surveyed.values * weights
-    ndim, centre, mean = len(grid.shape), grid.points.mean(axis=0), values.mean(axis=0)
-    offsets = grid.points - centre  # On a grid, its columns are orthogonal.
-    slope = values.T @ offsets / np.vecdot(offsets.T, offsets.T)
+    grid, ndim = surveyed.grid, len(surveyed.grid.shape)
+    affine = surveyed.values.T @ grid.to_affine * weights[:, None]
+    slope, mean = affine[:, :-1], affine[:, -1]
     directions, lengths, axes = np.linalg.svd(slope, full_matrices=False)
     if not lengths[-1] > _SINGULAR * lengths[0]:
         return NO_SHORTCUT
@@ -124,11 +129,13 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
         return NO_SHORTCUT
     jacobians, curvature = jacobians.reshape(-1, *grid.shape), 0.0
     for axis, gaps in enumerate(grid.gaps):
-        changes = np.diff(jacobians, axis=1 + axis)
+        before = (slice(None),) * (1 + axis)
+        changes = jacobians[(*before, np.s_[1:])] - jacobians[(*before, np.s_[:-1])]
         squares = (changes * changes).sum(axis=0) / gaps**2
         curvature = max(curvature, math.sqrt(squares.max()) / math.hypot(*stretch[:, axis]))
     inverse = unstretch @ directions.T
-    start = np.ascontiguousarray(np.column_stack([inverse * weights, centre - inverse @ mean]))
+    start = np.empty((ndim, len(weights) + 1))
+    start[:, :-1], start[:, -1] = inverse * weights, grid.centre - inverse @ mean
     return Shortcut(start, float(least**2 / (4 * max(curvature, 1e-300))))
 
 

@@ -3,6 +3,7 @@
 All lengths are in mm, in the frame that those cameras are fixed in.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,8 +138,13 @@ def packed(model: RigModel, on_wrist: bool) -> Packed:
         if name in model.absorbed:
             own = slice(first, first + count)
             covariance[own, own] += model.absorbed[name][:count, :count]
-    half = np.tri(len(units)) - np.eye(len(units)) / 2
-    return Packed(mounts, sensors, polynomials, half * covariance * np.outer(units, units))
+    half = _lower_half(len(units)) * covariance * np.outer(units, units)
+    return Packed(mounts, sensors, polynomials, half)
+
+
+@cache
+def _lower_half(size: int) -> Floats:
+    return np.tri(size) - np.eye(size) / 2
 
 
 def _pack_sensor(model: RigModel, name: str, record: Any) -> tuple[list[int], list[float]]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product
 
 import numpy as np
@@ -132,9 +132,8 @@ class Mount:
 
     def _set_expected_errors(self, expected_mm: float, probes_mm: Floats) -> None:
         """From one run of the kernel, at a grid across the seen region and at the probes."""
-        self.packed.mount[0]["to_seen"] = to_seen = _to_seen(self.model, self.on_wrist)
-        nodes = homogeneous(_GRID * [1, 1, not len(self.plane)])
-        nodes_mm = apply_projective(np.asarray(np.linalg.inv(to_seen)), nodes)
+        to_seen, nodes_mm = _seen_region(self.model, self.on_wrist, len(self.plane) > 0)
+        self.packed.mount[0]["to_seen"] = to_seen
         variances = self._variances(np.vstack([nodes_mm, probes_mm]))
         at_probes = variances[:, len(_GRID) :]
         at_probes = at_probes[:, at_probes[0] > 0] if (at_probes[0] > 0).any() else np.ones((2, 1))
@@ -183,7 +182,8 @@ class Mount:
 
     def _tabulate(self, unit_probes: Floats, ratios: Floats) -> None:
         """For `uncertainty.as_seen`, from the cameras' share at _GRID and then at the probes."""
-        mount, (at_nodes, at_probes) = self.packed.mount[0], np.split(ratios, [len(_GRID)])
+        mount = self.packed.mount[0]
+        at_nodes, at_probes = ratios[: len(_GRID)], ratios[len(_GRID) :]
         mount["cameras_over_noise"] = terms = (_TO_POWERS @ np.sqrt(at_nodes)).reshape(3, 3, 3)
         x, y, z = unit_probes.T[..., None] ** [2, 1, 0]
         tabled = np.einsum("ijk,ni,nj,nk->n", terms, x, y, z) ** 2
@@ -192,26 +192,36 @@ class Mount:
             mount["tabled_on_plane"] = self._on_a_plane
 
 
-def _to_seen(model: RigModel, on_wrist: bool) -> Floats:
-    """(4, 4): the projective map from where the target was seen to the cube from -1 to 1.
+def _seen_region(model: RigModel, on_wrist: bool, flat: bool) -> tuple[Floats, Floats]:
+    """The projective map (4, 4) from where the target was seen to the unit cube, and _GRID there.
 
     That region is a box. For a wrist camera it is a frustum, as the target comes so near that the
     corners of a box would lie far outside the image.
     """
     seen, name = model.coverage[on_wrist], model.names_on(on_wrist)[0]
-    to_region = np.eye(4)
-    if on_wrist and name in model.cameras and len(model.wrist) == 1:
-        mount2cam = model.mount2cam(name)
-        to_region[:3, :3], to_region[:3, 3] = mount2cam.rotation, mount2cam.translation_mm
-        to_region = to_region[[0, 1, 3, 2]]  # to x / z, y / z and 1 / z
-        low, high = bounds_of(apply_projective(to_region, homogeneous(seen.all_mm)))
-        middle, half = (low + high) / 2, _MARGIN * (high - low) / 2 + 1e-12
-    else:
-        to_region[:3, :3], half = seen.box.axes, _MARGIN * seen.box.half_mm
-        middle = seen.box.axes @ seen.box.middle_mm
-        half = np.maximum(half, ON_A_PLANE * half.max() + 1e-9)
-    to_region[:3] = (to_region[:3] - middle[:, None] * to_region[3]) / half[:, None]
-    return to_region
+    if not (on_wrist and name in model.cameras and len(model.wrist) == 1):
+        return _seen_box(seen.box, flat)
+    mount2cam, to_region = model.mount2cam(name), np.eye(4)
+    to_region[:3, :3], to_region[:3, 3] = mount2cam.rotation, mount2cam.translation_mm
+    to_region = to_region[[0, 1, 3, 2]]  # to x / z, y / z and 1 / z
+    low, high = bounds_of(apply_projective(to_region, homogeneous(seen.all_mm)))
+    return _to_unit_cube(to_region, (low + high) / 2, _MARGIN * (high - low) / 2 + 1e-12, flat)
+
+
+@lru_cache(maxsize=8)  # Adapted calibrations share their box.
+def _seen_box(box: Box, flat: bool) -> tuple[Floats, Floats]:
+    to_region, half_mm = np.eye(4), _MARGIN * box.half_mm
+    to_region[:3, :3], half_mm = box.axes, np.maximum(half_mm, ON_A_PLANE * half_mm.max() + 1e-9)
+    return _to_unit_cube(to_region, box.axes @ box.middle_mm, half_mm, flat)
+
+
+def _to_unit_cube(
+    to_region: Floats, middle: Floats, half: Floats, flat: bool
+) -> tuple[Floats, Floats]:
+    to_seen = to_region.copy()
+    to_seen[:3] = (to_region[:3] - middle[:, None] * to_region[3]) / half[:, None]
+    nodes = homogeneous(_GRID * [1, 1, not flat])
+    return to_seen, apply_projective(np.asarray(np.linalg.inv(to_seen)), nodes)
 
 
 def _any_below(centres_mm: Floats, plane: Box) -> bool:

@@ -59,7 +59,7 @@ def packed_psom(lattice: Lattice, weights: Floats) -> Floats:
         weights = weights.reshape(len(to_powers), -1).T @ to_powers.T
     terms = weights.reshape(-1, *lattice.shape, *[1] * (3 - lattice.ndim))
     sizes = np.abs(terms).max(axis=0)
-    x, y, z = map(max, np.nonzero(sizes >= _ROUNDING * sizes.max()))
+    x, y, z = (max(each.tolist()) for each in (sizes >= _ROUNDING * sizes.max()).nonzero())
     return packed_polynomial(terms[:, : x + 1, : y + 1, : z + 1])
 
 

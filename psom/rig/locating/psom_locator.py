@@ -262,32 +262,17 @@ class PsomLocator:
         if not len(shortcut.start) or to_joints is None:
             return None
         largest_px = min(largest_residual(self._noise_px, self._freedom), shortcut.safe_residual)
-        weights = 1 / self._sigma(self._names)
+        weights, seen = 1 / self._sigma(self._names), self._joined()
         parts = [
             self._head(largest_px),
             weights,
             kernel.packed_affine(shortcut.start),
-            kernel.packed_polynomial(self._refinement(shortcut.start)),
-            kernel.packed_psom(lattice, self._joined() * weights),
+            kernel.packed_polynomial(_refinement(lattice, seen, shortcut.start)),
+            kernel.packed_psom(lattice, seen * weights),
             kernel.packed_psom(lattice, calibration.weights[POSITION]),
             to_joints[kernel.HEAD :],
         ]
         return np.concatenate(parts)
-
-    def _refinement(self, start: Floats) -> Floats:
-        """The affine start is off by tenths. This polynomial of it saves two of four steps."""
-        lattice = self._calibration.lattice
-        unit, (low, high) = _unit_samples(lattice.ndim), lattice.bounds.T
-        seen = self._calibration.evaluate(low + (high - low) * (unit + 1) / 2, self._names)
-        rough = np.hstack(list(seen.values())) @ start[:, :-1].T + start[:, -1]
-        powers = np.ones((_START_DEGREE + 1, 3, len(unit)))
-        for power in range(_START_DEGREE):
-            powers[power + 1, : lattice.ndim] = powers[power, : lattice.ndim] * rough.T
-        x, y, z = _start_exponents(lattice.ndim)
-        design = powers[x, 0] * powers[y, 1] * powers[z, 2]
-        terms = np.zeros((3, x.max() + 1, y.max() + 1, z.max() + 1))
-        terms[: lattice.ndim, x, y, z] = np.linalg.solve(design @ design.T, design @ unit).T
-        return terms
 
     @cached_property
     def _packed_projection(self) -> Floats | None:
@@ -335,9 +320,25 @@ def _probes_and_nodes(lattice: Lattice) -> tuple[Floats, int]:
     return np.vstack([probes, lattice.grid().reshape(-1, lattice.ndim)]), len(probes)
 
 
-@cache
-def _unit_samples(ndim: int) -> Floats:
-    return Lattice.chebyshev([_START_DEGREE + 2] * ndim).grid().reshape(-1, ndim)
+def _refinement(lattice: Lattice, seen: Floats, start: Floats) -> Floats:
+    """The affine start is off by tenths. This polynomial of it saves two of four steps."""
+    (unit, from_nodes), (x, y, z) = _unit_samples(lattice), _start_exponents(lattice.ndim)
+    rough = start[:, :-1] @ seen.reshape(len(from_nodes), -1).T @ from_nodes + start[:, -1:]
+    powers = np.ones((_START_DEGREE + 1, 3, len(unit)))
+    for power in range(_START_DEGREE):
+        powers[power + 1, : lattice.ndim] = powers[power, : lattice.ndim] * rough
+    design = powers[x, 0] * powers[y, 1] * powers[z, 2]
+    terms = np.zeros((3, x.max() + 1, y.max() + 1, z.max() + 1))
+    terms[: lattice.ndim, x, y, z] = np.linalg.solve(design @ design.T, design @ unit).T
+    return terms
+
+
+@lru_cache(maxsize=8)
+def _unit_samples(lattice: Lattice) -> tuple[Floats, Floats]:
+    """Points in the cube from -1 to 1, and the weight (nodes, points) that each node has there."""
+    unit = Lattice.chebyshev([_START_DEGREE + 2] * lattice.ndim).grid().reshape(-1, lattice.ndim)
+    low, high = lattice.bounds.T
+    return unit, lattice.basis(low + (high - low) * (unit + 1) / 2).reshape(len(unit), -1).T
 
 
 @cache

@@ -9,7 +9,7 @@ The compiled functions here take NumPy arrays, and lanes in `locate` and `projec
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +67,8 @@ def size_of(basis: Floats, belief: Gaussian, at_mm: Floats) -> Floats:
     return np.array([np.mean((basis @ mean) ** 2, axis=0), variance.mean(axis=0) / spread_mm2])
 
 
-class Box(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Box:
     """The recorded box along three axes. A plane has no width along its last."""
 
     middle_mm: Floats
@@ -82,15 +83,15 @@ class Box(NamedTuple):
     def corners_mm(self) -> Floats:
         return self.positions(np.indices((2, 2, 2)).reshape(3, -1).T * 2.0 - 1)
 
-    @property
+    @cached_property
     def reach_mm(self) -> Floats:
         return _REACH * self.half_mm
 
-    @property
+    @cached_property
     def units_per_mm(self) -> Floats:
         return 1 / np.where(self.half_mm > 0, self.half_mm, np.inf)
 
-    @property
+    @cached_property
     def fade_mm(self) -> float:
         return min(float(np.linalg.norm(self.half_mm)), _FADE_MM)
 

@@ -212,21 +212,32 @@ def with_cameras_at(
 
     `of_readings` names those cameras, each with its readings' covariance (probes, size, size).
     """
-    poses, covariances = {}, {}
-    for name, covariance in of_readings.items():
-        sensor, key = model.sensors[name], model.sensors[name].names.pose
-        poses[key] = cameras[name].pose @ Pose.shift(sensor.pivot_mm)
-        per_pose = sensor.of_points({**model.values, **poses}, probes_mm).per_block[key]
-        covariances[name] = _pose_covariance(per_pose, covariance)
-    return model.moved(poses, covariances)
+    # Without a depth, a camera leaves its third reading at zero.
+    poses, jacobians = {}, np.zeros((len(of_readings), len(probes_mm), 3, 6))
+    covariances = np.zeros((len(of_readings), len(probes_mm), 3, 3))
+    for index, (name, covariance) in enumerate(of_readings.items()):
+        sensor, optics, base2cam = model.sensors[name], model.optics(name), cameras[name].pose
+        assert optics is not None
+        poses[sensor.names.pose] = pose = Pose(base2cam.rotation, base2cam.apply(sensor.pivot_mm))
+        image = optics.image(pose[None], probes_mm - sensor.pivot_mm)
+        jacobians[index, :, : optics.size] = image.per_pose[0]
+        covariances[index, :, : optics.size, : optics.size] = covariance
+    return model.moved(
+        poses, dict(zip(of_readings, _pose_covariances(jacobians, covariances), strict=True))
+    )
 
 
-def _pose_covariance(jacobian: Floats, of_readings: Floats) -> Floats:
-    """The C (6, 6) for which J C J' comes nearest to the readings' covariance at each probe."""
-    whitening = posterior_factor(jacobian.reshape(-1, 6) * _POSE_SD) * _POSE_SD[:, None]
-    whitened = jacobian @ whitening
-    design = (whitened[:, :, None, :, None] * whitened[:, None, :, None, :]).reshape(-1, 36)
-    entries = np.linalg.solve(design.T @ design + RIDGE * np.eye(36), of_readings.ravel() @ design)
-    variances, axes = np.linalg.eigh(entries.reshape(6, 6))
-    factor = whitening @ axes * np.sqrt(np.maximum(variances, 0))
-    return factor @ factor.T
+def _pose_covariances(jacobians: Floats, of_readings: Floats) -> Floats:
+    """Per camera, the C (6, 6) for which J C J' is nearest to the readings' own at each probe."""
+    count, probes, size, _ = jacobians.shape
+    rows = jacobians.reshape(count, probes * size, 6)
+    whitening = posterior_factor(rows * _POSE_SD) * _POSE_SD[:, None]
+    whitened = (rows @ whitening).reshape(jacobians.shape)
+    # The normal equations are sum G C G = sum J' (the readings' own) J, with G = J'J.
+    squares = (whitened.mT @ whitened).reshape(count, probes, 36)
+    normal = (squares.mT @ squares).reshape(count, 6, 6, 6, 6).swapaxes(2, 3).reshape(count, 36, 36)
+    pull = (whitened.mT @ of_readings @ whitened).sum(axis=1).reshape(count, 36, 1)
+    entries = np.linalg.solve(normal + RIDGE * np.eye(36), pull)
+    variances, axes = np.linalg.eigh(entries.reshape(count, 6, 6))
+    factor = whitening @ axes * np.sqrt(np.maximum(variances, 0))[:, None]
+    return factor @ factor.mT
