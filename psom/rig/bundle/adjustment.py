@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
-from psom.rig.bundle.held_out import HeldOut, held_out
+from psom.rig.bundle.held_out import HeldOut, MarginalRows, held_out
 from psom.rig.bundle.open_directions import OpenDirections
 from psom.rig.geometry.polynomials import chunks
 from psom.rig.geometry.poses import Pose
@@ -216,6 +216,10 @@ class Adjustment:
         return RigModel.of(sensors, self.robot, belief, noises, own_sd, frames)
 
     @cached_property
+    def marginal_rows(self) -> MarginalRows:
+        return MarginalRows(self.posterior)
+
+    @cached_property
     def _each_held_out(self) -> dict[str, HeldOut]:
         """Visits to one position share the robot's error there, so they are left out together."""
         apart = self.frames.trajectory is not None or self.is_oriented or self.setups.any()
@@ -236,7 +240,7 @@ class Adjustment:
         return judged
 
     def _held_out(self, folds: Integers) -> dict[str, HeldOut]:
-        judged = held_out(self.posterior, list(self.terms.values()), folds)
+        judged = held_out(self.marginal_rows, list(self.terms.values()), folds)
         return dict(zip(self.terms, judged, strict=True))
 
     @property

@@ -14,7 +14,6 @@ import numpy as np
 
 from psom.arrays import Flags, Floats, Integers
 from psom.rig.bundle.adjustment import ROUGH, Adjustment, Knock
-from psom.rig.bundle.held_out import marginal_rows
 from psom.rig.geometry.poses import transport, unit
 from psom.rig.geometry.workspace import evenly
 from psom.rig.model import priors
@@ -199,25 +198,21 @@ def _walks(fit: Adjustment) -> dict[str, tuple[Floats, list[str]]]:
 
 def _creep_gain(fit: Adjustment, walks: Mapping[str, tuple[Floats, list[str]]]) -> float:
     """What the walks of one camera, or of all, would gain if all else stayed as it is."""
-    posterior, parts, designs = fit.posterior, [], []
+    fitted, designs = fit.marginal_rows, []
     ends = np.cumsum([0, *(len(kinds) for _, kinds in walks.values())])
     spans = {name: slice(*ends[index : index + 2]) for index, name in enumerate(walks)}
-    for name, linearisation in zip(fit.terms, posterior.linearisations, strict=False):
+    for name, parts in fitted.parts.items():
         pose = fit.terms[name].sensor.names.pose
-        for part in (part for part in linearisation.parts if pose in part.jacobians):
-            parts.append(part)
-            designs.append(np.zeros((*part.residuals.shape, ends[-1])))
-            if name in walks:
-                per_turn = part.jacobians[pose] @ transport(
-                    np.eye(3), posterior.values[pose].translation_mm
-                )
-                usual = [priors.USUAL[kind][0] for kind in walks[name][1]]
-                designs[-1][..., spans[name]] = per_turn @ walks[name][0] * usual
-    rows = marginal_rows(posterior, parts, np.concatenate(designs, axis=1))
-    rows = rows.reshape(-1, rows.shape[-1])
-    factor, design = rows[:, : len(posterior.factor)], rows[:, len(posterior.factor) : -1]
-    mimicked = design.T @ factor
-    information, pull = design.T @ design - mimicked @ mimicked.T, design.T @ rows[:, -1]
+        per_pose = np.concatenate([part.jacobians[pose] for part in parts], axis=1)
+        designs.append(np.zeros((*per_pose.shape[:2], ends[-1])))
+        if name in walks:
+            per_turn = per_pose @ transport(np.eye(3), fit.posterior.values[pose].translation_mm)
+            usual = [priors.USUAL[kind][0] for kind in walks[name][1]]
+            designs[-1][..., spans[name]] = per_turn @ walks[name][0] * usual
+    design = fitted.whitened(np.concatenate(designs, axis=1)).reshape(-1, ends[-1])
+    products = design.T @ fitted.of_poses.reshape(len(design), -1)
+    mimicked, pull = products[:, :-1], products[:, -1]
+    information = design.T @ design - mimicked @ mimicked.T
     gains = []
     for span in [slice(None)] * (len(spans) > 1) + list(spans.values()):
         strengths, modes = np.linalg.eigh(information[span, span])

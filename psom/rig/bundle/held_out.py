@@ -24,49 +24,59 @@ class HeldOut(NamedTuple):
     sd: Floats  # what they should be: noise, the model's uncertainty and the pose's own error
 
 
-def marginal_rows(
-    posterior: Posterior, parts: Sequence[Rows], more: Floats | None = None
-) -> Floats:
-    """Each frame's rows of [prediction factor, more columns, residual], (frames, rows, k).
+class MarginalRows:
+    """A fit's rows of [prediction factor, residual], with each frame's own pose error as noise.
 
-    The frame's own pose error is counted as noise.
+    Attributes:
+        of_poses: (frames, rows, k), of each sensor's `parts` that depend on its pose.
+        every: the same, followed by those that depend only on a lens or the target's shape.
     """
-    factors = [posterior.prediction_factor(part, following=False) for part in parts]
-    residuals = np.concatenate([part.residuals for part in parts], axis=1)[..., None]
-    columns = [np.concatenate(factors, axis=1), *([] if more is None else [more]), residuals]
-    if POSE_ERROR not in parts[0].jacobians:
-        return np.concatenate(columns, axis=-1)
-    own = np.concatenate([part.jacobians[POSE_ERROR] for part in parts], axis=1)
-    columns[-1] = residuals + own @ posterior.values[POSE_ERROR][..., None]
-    return without_own_errors(
-        np.concatenate(columns, axis=-1), own * posterior.prior_sd(POSE_ERROR)
-    )
+
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior, self.parts, others = posterior, dict[str, list[Rows]](), list[Rows]()
+        for term, each in zip(posterior.terms, posterior.linearisations, strict=True):
+            if isinstance(term, Sightings):
+                pose = term.sensor.names.pose
+                self.parts[term.sensor.name] = [p for p in each.parts if pose in p.jacobians]
+                others += [p for p in each.parts if pose not in p.jacobians]
+        parts = [part for some in self.parts.values() for part in some]
+        ends = np.cumsum([0, *(part.residuals.shape[1] for part in parts + others)])
+        self.every = np.empty((len(parts[0].residuals), ends[-1], len(posterior.factor) + 1))
+        for part, first, last in zip(parts + others, ends, ends[1:], strict=False):
+            self.every[:, first:last, :-1] = posterior.prediction_factor(part, following=False)
+            self.every[:, first:last, -1] = part.residuals
+        self.of_poses, self._own = self.every[:, : ends[len(parts)]], None
+        if POSE_ERROR in posterior.blocks:
+            own = np.concatenate([part.jacobians[POSE_ERROR] for part in parts], axis=1)
+            self.of_poses[..., -1:] += own @ posterior.values[POSE_ERROR][..., None]
+            self._own = own * posterior.prior_sd(POSE_ERROR)
+            self.of_poses[:] = self.whitened(self.of_poses)
+
+    def whitened(self, columns: Floats) -> Floats:
+        """More columns beside `of_poses`, with the same noise."""
+        return columns if self._own is None else without_own_errors(columns, self._own)
 
 
-def held_out(posterior: Posterior, judged: Sequence[Sightings], folds: Integers) -> list[HeldOut]:
+def held_out(fitted: MarginalRows, judged: Sequence[Sightings], folds: Integers) -> list[HeldOut]:
     """Each frame as predicted without its fold.
 
     `judged` have the frames of the fitted Sightings, and may hold readings that were not fitted.
     """
-    fitted = zip(posterior.terms, posterior.linearisations, strict=True)
-    parts = [part for term, each in fitted if isinstance(term, Sightings) for part in each.parts]
-    kinds = ([part for part in parts if (POSE_ERROR in part.jacobians) == own] for own in (1, 0))
-    rows = np.concatenate([marginal_rows(posterior, some) for some in kinds if some], axis=1)
-    by_fold = _Folds(folds)
-    rows = by_fold.joined(rows)
+    posterior, by_fold = fitted.posterior, _Folds(folds)
+    rows = by_fold.joined(fitted.every)
     if rows.shape[1] > rows.shape[2]:
         rows = np.asarray(np.linalg.qr(rows, mode="r"))
     factors = rows[..., :-1]
     unexplained = (1 + 1e-9) * np.eye(rows.shape[1]) - factors @ factors.mT
     # Without a fold, the fit is less sure by what that fold told it, and loses its residuals' pull.
-    whitened = whitening(unexplained) @ rows
-    lost_factors, pull = whitened[..., :-1], whitened[folds, :, -1:]
+    widening = whitening(unexplained)
+    pull = (widening @ rows[..., -1:])[folds]
 
     values, result = {k: v for k, v in posterior.values.items() if k != POSE_ERROR}, []
     for term in judged:
         per_row, parts = term.sensitivity(values, posterior.blocks)
         factor = np.concatenate([posterior.prediction_factor(p, False) for p in parts], axis=1)
-        lost = by_fold.parted(by_fold.joined(factor) @ lost_factors.mT)
+        lost = by_fold.parted(by_fold.joined(factor) @ factors.mT @ widening.mT)
         covariance = factor @ factor.mT + lost @ lost.mT
         if (own := parts[0].jacobians.get(POSE_ERROR)) is not None:
             own = own * posterior.prior_sd(POSE_ERROR)

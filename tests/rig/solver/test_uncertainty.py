@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from made_up_rigs import CENTRE_MM, camera_at, scattered_mm
 
-from psom.rig.bundle.held_out import held_out
+from psom.rig.bundle.held_out import MarginalRows, held_out
 from psom.rig.geometry.camera import Optics
 from psom.rig.geometry.lens_models import OPTICS_SIZE
 from psom.rig.geometry.poses import Pose
@@ -61,7 +61,7 @@ def predicted(fit, term):
 def test_left_out_residuals_are_those_of_a_fit_without_the_fold(folds):
     frames = observed(0)
     whole = fitted(frames)
-    claimed = held_out(whole, whole.terms, folds)[0]
+    claimed = held_out(MarginalRows(whole), whole.terms, folds)[0]
     for fold in range(4):
         held = folds == fold
         residuals, sd = predicted(
@@ -78,7 +78,7 @@ def test_the_covariance_and_the_left_out_spread_agree_with_monte_carlo():
         own = fit.factor[fit.columns["left.pose"]]
         factor = np.linalg.cholesky(own @ own.T)
         errors.append(np.linalg.solve(factor, fit.values["left.pose"].twist_from(true)))
-        scores.append(np.divide(*held_out(fit, fit.terms, np.arange(14))[0]))
+        scores.append(np.divide(*held_out(MarginalRows(fit), fit.terms, np.arange(14))[0]))
     # The true lens lies at its prior's mean, so the distance, which trades with it, errs less.
     np.testing.assert_allclose(np.std(errors, axis=0)[:5], 1, atol=0.25)
     assert np.std(errors, axis=0)[5] < 1.25
