@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from psom import rig
 from psom.experiments.studies.measured import PLATE, UR5, errors, splits
 from psom.rig.fitting.screening import screen
 from psom.rig.io.tables.recordings import read_recording
@@ -14,6 +16,16 @@ def test_fit_beside_the_plain_psom_and_the_dlt(measured_data, index, direct_mm, 
     found = errors(list(splits(measured_data))[index])
     assert (found.direct, found.dlt) == pytest.approx((direct_mm, dlt_mm), rel=0.01)
     assert found.fitted < most * min(found.direct, found.dlt)
+
+
+def test_the_plates_error_is_foreseen_but_for_the_shift_of_each_test_plane(measured_data):
+    _, training, test = next(splits(measured_data))
+    model = rig.fit(training).model
+    misses_mm = rig.locate(model, test.pixels).position_mm - test.position_mm
+    for z_mm in np.unique(test.position_mm[:, 2]):
+        plane = test.position_mm[:, 2] == z_mm
+        misses_mm[plane] -= misses_mm[plane].mean(axis=0)
+    assert 0.67 < model.expected_mm / np.linalg.norm(misses_mm, axis=1).mean() < 1.5
 
 
 @pytest.mark.parametrize("name", [PLATE, UR5])
