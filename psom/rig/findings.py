@@ -12,6 +12,7 @@ class Code(StrEnum):
 
     # Mistakes in writing a recording down.
     OTHER_MOUNT = auto()
+    INVERSE_POSE = auto()
     INVERTED_ROTATION = auto()
     QUATERNION_ORDER = auto()
     ANGLE_CONVENTION = auto()

@@ -204,13 +204,18 @@ def as_a_tag_tracker_reads(cell, inverted):
     return rows.replace(target_poses={name: seven(np.linalg.inv(views) if inverted else views)})
 
 
-def test_a_sensor_that_gives_the_inverse_pose_passes_neither_on_the_wrist_nor_as_fixed():
-    rows = as_a_tag_tracker_reads(RIGS["wrist pose"](seed=31), inverted=True)
-    with pytest.raises(InputError, match="its own pose in the target's frame"):
-        rig.fit(rows, wrist="hand")
-    (doubt,) = rig.fit(rows).doubts
-    assert "--wrist hand" in doubt and "its own pose in the target's frame" in doubt
-    assert rig.fit(as_a_tag_tracker_reads(RIGS["pose"](seed=31), inverted=False)).doubts == ()
+@pytest.mark.parametrize(
+    ("name", "wrist", "other", "remedy"),
+    [("wrist pose", "hand", (), "give --wrist hand"), ("pose", (), "cam", "leave out --wrist cam")],
+)
+def test_a_sensor_that_gives_the_inverse_pose_passes_on_neither_mount(name, wrist, other, remedy):
+    rows = as_a_tag_tracker_reads(RIGS[name](seed=31), inverted=True)
+    with pytest.raises(InputError, match=r"its own pose in the target's frame.*wrong remedy"):
+        rig.fit(rows, wrist=wrist)
+    (doubt,) = rig.fit(rows, wrist=other).doubts
+    assert remedy in doubt and "its own pose in the target's frame" in doubt
+    right = as_a_tag_tracker_reads(RIGS[name](seed=31), inverted=False)
+    assert rig.fit(right, wrist=wrist).doubts == ()
 
 
 @pytest.mark.parametrize("name", ["stereo", "wrist", "wrist pose"])

@@ -152,9 +152,6 @@ NOTES = {
     ),
     "No depth of camera 'left' is positive": lambda: notes_of(without_depths()),
     "If they are in radians": lambda: notes_of(LIGHT.replace(joints_deg=LIGHT.joints_deg / 57.3)),
-    "If they are in metres": lambda: notes_of(
-        LIGHT.replace(position_mm=LIGHT.position_mm / 1000, joints_deg=None)
-    ),
     "takes no given lens": lambda: notes_of(LIGHT, "direct", lenses={"left": LENS}),
     "The joints are not used": lambda: notes_of(with_unrelated_joints()),
     "'right' saw nothing": lambda: (
@@ -175,6 +172,11 @@ def test_the_cause_is_named(cause):
 @pytest.mark.parametrize("words", NOTES)
 def test_what_is_left_out_or_odd_gets_a_note(words):
     assert any(words in note for note in NOTES[words]())
+
+
+def test_positions_that_can_only_be_metres_are_doubted():
+    (doubt,) = rig.fit(LIGHT.replace(position_mm=LIGHT.position_mm / 1000, joints_deg=None)).doubts
+    assert "If they are in metres" in doubt
 
 
 @pytest.mark.parametrize("call", [rig.export, rig.locate_file, rig.project_file])

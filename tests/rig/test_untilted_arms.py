@@ -165,3 +165,33 @@ def test_a_plan_for_a_scara_turns_about_the_vertical_alone(run_psom):
     bearings_deg = np.degrees(np.arctan2(-poses.rotation[:, 1, 0], -poses.rotation[:, 0, 0]))
     assert 75 < np.ptp(bearings_deg) <= 80
     assert "--target-mm nan nan Z" in run_psom("plan", "--count", 15, "--tilt-deg", 0).stderr
+
+
+@pytest.mark.parametrize("name", ["lone", "wrist"])
+@pytest.mark.parametrize(("tilt_deg", "axis"), [(ONE_AXIS, "x"), (NO_AXIS, "x, y or z")])
+def test_a_mirrored_image_and_a_reversed_axis_are_both_named_for_either(name, tilt_deg, axis):
+    cell, rows, _ = recorded(name, tilt_deg)
+    ((camera, pixels),) = rows.pixels.items()
+    for spoiled in (
+        rows.replace(pixels={camera: pixels[:, ::-1]}),
+        rows.replace(position_mm=rows.position_mm * [-1, 1, 1]),
+    ):
+        with pytest.raises(InputError, match="wrong remedy fits too") as refusal:
+            rig.fit(spoiled, wrist=list(cell.wrist))
+        assert f"robot's {axis} is reversed" in str(refusal.value)
+        assert f"u and v of camera {camera!r} are swapped" in str(refusal.value)
+
+
+@pytest.mark.parametrize("tilt_deg", [ONE_AXIS, NO_AXIS])
+def test_a_lens_that_took_up_an_axis_in_centimetres_is_doubted(tilt_deg):
+    cell = RIGS["wrist"](tilt_deg=tilt_deg, seed=11, room=pose((0, 90, 0), (1250, 0, 450)))
+    cell.wrist["hand"] = pose((0, 0, 90), (40, -30, 60))
+    rows = cell.record(cell.poses(20))
+    rows = rows.replace(position_mm=rows.position_mm * [0.1, 1, 1])
+    (doubt,) = rig.fit(rows, wrist="hand", target_mm=cell.room[:3, 3]).doubts
+    assert "No lens is so wide" in doubt and "centimetres" in doubt
+
+
+def test_a_light_that_never_turns_is_said_to_be_at_its_positions():
+    _, rows, _ = recorded("light", NO_AXIS)
+    assert [each for each in rig.fit(rows).notes if "add the light's offset" in each]

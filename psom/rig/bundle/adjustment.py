@@ -10,6 +10,7 @@ import numpy as np
 from psom.arrays import Flags, Floats, Integers
 from psom.rig.bundle.held_out import HeldOut, MarginalRows, held_out
 from psom.rig.bundle.open_directions import OpenDirections
+from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.polynomials import chunks
 from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly
@@ -100,6 +101,11 @@ class Adjustment:
     def noise_mm(self, name: str) -> float:
         """How far that moves a point across its line of sight."""
         return self.noise(name) * self.terms[name].sensor.mm_per_unit(self.posterior.values)
+
+    def reach_px(self, name: str, lens: Lens) -> float:
+        """How far from the principal point a camera's used views go."""
+        pixels = self.frames.readings[name][self.frames.seen(name) & self.used[name][:, None], :2]
+        return float(lengths_of(pixels - lens[2:4]).max(initial=0))
 
     def solved(
         self,

@@ -154,8 +154,7 @@ def _with_best_lenses(best: Adjustment, given: Collection[str]) -> Adjustment:
         if not isinstance(term.sensor, CameraSensor) or name in given:
             continue
         (lens, depth), names = term.sensor.optics(best.posterior.values), term.sensor.names
-        pixels = term.frames.readings[name][term.frames.seen(name) & best.used[name][:, None], :2]
-        reach_px = lengths_of(pixels - lens[2:4]).max()
+        reach_px = best.reach_px(name, lens)
         if not lens.fisheye and (lens.k1 > _FISHEYE_K1 or reach_px < _FISHEYE_VIEW * lens.fx_px):
             continue
         sensor = replace(

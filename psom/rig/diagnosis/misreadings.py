@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from psom.rig.thresholds import (
     JUDGING_ROWS,
     MENDED,
     MOST_UNEXPLAINED,
+    OTHER_UNIT,
 )
 
 _SUBSETS = 200
@@ -47,22 +49,50 @@ def refuse_misread(
     if score <= start.surely_within:
         return
     case = Case(ledger, frames, start.used, start.sensor)
+    other_lenses = suspect or score > 2 * CLOSE_FIT
     suspect = suspect or score > start.suspect_from
     if confirmed and not suspect and start.sensor.target.is_placed:
         return
     tried = list(mistakes(case, Scope.THROUGHOUT | (Scope.IF_SUSPECT if suspect else Scope(0))))
     of_poses = [each for each in tried if each.undone.readings is case.frames.readings]
-    scores = _scores(start, [each.undone.flange2base for each in of_poses], score > 2 * CLOSE_FIT)
+    scores = _scores(start, [each.undone.flange2base for each in of_poses], other_lenses)
     scored = list(zip(scores, of_poses, strict=True))
     scored += [
         (_own_score(case, m), m) for m in tried if m.undone.readings is not case.frames.readings
     ]
+    limit = min(score / CLEARLY_BETTER, start.fits_within)
+    scored = [(own, m) for own, m in scored if not (own < limit and _resizes_the_target(start, m))]
     # The usual mistakes come first, and on an arm that hardly turns several fit alike.
     least = min((each[0] for each in scored), default=np.inf)
-    if least < min(score / CLEARLY_BETTER, start.fits_within):
+    if least < limit:
         mistake = next(m for own, m in scored if own <= ALIKE * least)
         if mistake.code != Code.MIXED_UNITS or _mends_the_other_cameras(case, mistake):
-            raise refusal(case, mistake, "", setup)
+            best_first = [m for _, m in sorted(scored, key=itemgetter(0))]
+            raise refusal(case, _with_rivals(case, mistake, best_first, score), "", setup)
+
+
+def _resizes_the_target(start: Start, mistake: Mistake) -> bool:
+    """With two axes far larger, a huge target fits whatever the third does."""
+    if mistake.code != Code.MIXED_UNITS or not start.sensor.target.shows_its_turn:
+        return False
+    return not 1 / OTHER_UNIT < start.guess(mistake.undone.flange2base).scale < OTHER_UNIT
+
+
+def _with_rivals(case: Case, mistake: Mistake, tried: list[Mistake], score: float) -> Mistake:
+    """Its advice also names each other kind whose first among the `tried` fits about as well."""
+    firsts: dict[Code, Mistake] = {}
+    for other in (each for each in tried if each.code != mistake.code):
+        firsts.setdefault(other.code, other)
+    least = _with_best_lens(case, mistake.undone)
+    limit = min(CLEARLY_BETTER * least, np.sqrt(least * score))  # nearer to it than to the `score`
+    causes = [each.cause for each in firsts.values() if _with_best_lens(case, each.undone) < limit]
+    if not causes:
+        return mistake
+    return mistake._replace(
+        advice=f"{mistake.advice} But on these poses, this looks the same: "
+        f"{'; '.join(causes)}. Find out which it is, as the wrong remedy fits too and "
+        "gives a wrong result."
+    )
 
 
 def _mends_the_other_cameras(case: Case, mistake: Mistake) -> bool:
@@ -157,15 +187,17 @@ def _scores(start: Start, flanges: list[Pose], other_lenses: bool) -> Floats:
 
 def _own_score(case: Case, mistake: Mistake) -> float:
     """Of other readings. Each way gets its best lens, or a wrong one could pass for a mirror."""
+    undone, as_given = (_with_best_lens(case, each) for each in (mistake.undone, case.frames))
+    return undone if CLEARLY_BETTER * undone < as_given < np.inf else np.inf
 
-    def score(frames: Frames) -> float:
+
+def _with_best_lens(case: Case, frames: Frames) -> float:
+    """The score of these frames; infinite if they give no start."""
+    try:
         start = first_start(case.sensor, frames, np.ones(len(frames), bool), lens_given=False)
         return start.scores([start], [start.flange_at(frames)])[0]
-
-    with suppress(InputError):
-        if CLEARLY_BETTER * (undone := score(mistake.undone)) < score(case.frames):
-            return undone
-    return np.inf
+    except InputError:
+        return np.inf
 
 
 def _candidates(sensor: Sensor, frames: Frames, random: int) -> Iterator[Predictor]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psom.arrays import Floats, Integers
+from psom.rig.bundle.open_directions import unturned
 from psom.rig.bundle.starts import Predictor
 from psom.rig.diagnosis.ledger import Ledger
 from psom.rig.diagnosis.units import SMALLER_UNITS
@@ -73,6 +74,10 @@ class Case:
     def frames(self) -> Frames:
         return replace(self.every_frame[self.some], trajectory=None)
 
+    @cached_property
+    def never_turns(self) -> bool:
+        return len(unturned([self.frames.flange2base.rotation])) == 3
+
     def at(self, rotation: Floats | None = None, position_mm: Floats | None = None) -> Frames:
         """With the flange elsewhere."""
         flange = self.frames.flange2base
@@ -109,27 +114,28 @@ def mistakes(case: Case, scope: Scope) -> Iterator[Mistake]:
 def inverse_pose(sensor: str) -> str:
     """A cause that gives the same readings as the other mount does."""
     return (
-        f"the columns of {sensor!r} hold its own pose in the target's frame: give the target's "
-        "pose in the sensor's frame."
+        f"the columns of {sensor!r} hold its own pose in the target's frame, where they should "
+        "hold the target's pose in the sensor's frame"
     )
 
 
-def _the_other_mount(sensor: Sensor) -> tuple[str, str]:
+def the_other_mount(sensor: Sensor) -> tuple[str, str]:
+    """The statement that it is on that mount, and how to tell `fit`."""
     if sensor.on_wrist:
         return f"{sensor.name!r} is fixed in the room", f"leave out --wrist {sensor.name}"
     return f"{sensor.name!r} is on the wrist", f"give --wrist {sensor.name}"
 
 
 def _other_mount(case: Case) -> Iterator[Mistake]:
-    cause, remedy = _the_other_mount(case.sensor)
+    mount, remedy = the_other_mount(case.sensor)
     advice = (
         f"For the first, {remedy}. For the second, give the flange's pose in the base, and not the "
         "base's in the flange."
     )
-    if not isinstance(case.sensor, CameraSensor):
-        advice += f" Or {inverse_pose(case.sensor.name)}"
     undone = case.at_poses(case.frames.flange2base.inverse())
-    yield Mistake(Code.OTHER_MOUNT, f"either {cause}, or the poses are inverted", undone, advice)
+    yield Mistake(Code.OTHER_MOUNT, f"either {mount}, or the poses are inverted", undone, advice)
+    if not isinstance(case.sensor, CameraSensor):
+        yield Mistake(Code.INVERSE_POSE, inverse_pose(case.sensor.name), undone)
 
 
 def _inverted_rotation(case: Case) -> Iterator[Mistake]:
@@ -149,9 +155,9 @@ def _angles_deg(case: Case) -> Floats | None:
 
 def _quaternion_order(case: Case) -> Iterator[Mistake]:
     xyzw, position_mm = case.ledger.original.orientation, case.frames.flange2base.translation_mm
-    if xyzw is None or _angles_deg(case) is not None:
+    if xyzw is None or _angles_deg(case) is not None or case.never_turns:
         return
-    mount, remedy = _the_other_mount(case.sensor)
+    mount, remedy = the_other_mount(case.sensor)
     for order, first, columns in (
         ([1, 2, 3, 0], "w", "qw,qx,qy,qz"),
         ([3, 0, 1, 2], "y", "qy,qz,qw,qx"),
@@ -237,7 +243,9 @@ def _axis_unit(case: Case) -> Iterator[Mistake]:
 
 
 def _reversed_axis(case: Case) -> Iterator[Mistake]:
-    for axis, signs in zip("xyz", 1 - 2 * np.eye(3), strict=True):
+    # Without a turn, any two reflections differ only by the camera's unknown rotation.
+    axes = ["x, y or z"] if case.never_turns else ["x", "y", "z"]
+    for axis, signs in zip(axes, 1 - 2 * np.eye(3), strict=False):
         yield Mistake(
             Code.REVERSED_AXIS,
             f"the robot's {axis} is reversed",

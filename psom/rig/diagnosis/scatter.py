@@ -5,12 +5,20 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from psom.rig.bundle.adjustment import Adjustment
-from psom.rig.diagnosis.mistakes import inverse_pose
+from psom.rig.diagnosis.mistakes import inverse_pose, the_other_mount
 from psom.rig.findings import Code, Finding
 from psom.rig.model.rig_model import RigModel
 from psom.rig.model.sensors import CameraSensor, PoseSensor
+from psom.rig.solver.robust import lengths_of, median
 from psom.rig.solver.uncertainty import ROUND_ERROR
-from psom.rig.thresholds import FEWEST_POSITIONS, HARMFUL_SIGMAS, SIGNIFICANT_SIGMAS, USELESS_SHARE
+from psom.rig.thresholds import (
+    CLEARLY_BETTER,
+    FEWEST_POSITIONS,
+    HARMFUL_SIGMAS,
+    SIGNIFICANT_SIGMAS,
+    STILL_DEG,
+    USELESS_SHARE,
+)
 from psom.wording import length_text, number_text, point_text
 
 _LOOSE_MM = 2.0  # An industrial arm repeats to a twentieth of this.
@@ -51,33 +59,34 @@ def useless(expected_mm: float, diagonal_mm: float, cause: Finding | None) -> li
 
 
 def inverted_sensors(fit: Adjustment) -> Iterator[Finding]:
-    """Doubts about fixed pose sensors whose readings swing about the sensor and not the target.
+    """Doubts about pose sensors whose readings swing about the sensor and not the target.
 
-    A wrist sensor that gives the inverse pose fits as a fixed one, which then stands where the
-    target lies. Only its noise tells: a target's orientation is less sure than its position.
+    A sensor that gives the inverse pose fits on the other mount, where it takes the target's place.
+    Only its noise tells: a target's orientation is less sure than its position.
     """
     for name, sensor in fit.sensors.items():
         used = fit.used[name]
-        if (
-            not isinstance(sensor, PoseSensor)
-            or sensor.on_wrist
-            or used.sum() < FEWEST_POSITIONS[3]
-        ):
+        if not isinstance(sensor, PoseSensor) or used.sum() < FEWEST_POSITIONS[3]:
             continue
         shifts_mm, turns = np.hsplit(fit.held_out()[name].residuals[used, 0], 2)
         at_target_mm, at_sensor_mm = (
-            np.median(np.linalg.norm(each, axis=1))
+            median(lengths_of(each))
             for each in (
                 shifts_mm,
                 shifts_mm - np.cross(turns, fit.frames.readings[name][used, 0, :3]),
             )
         )
-        if _NEARER_PIVOT * at_sensor_mm < at_target_mm:
+        swings = _NEARER_PIVOT * at_sensor_mm < at_target_mm
+        if sensor.on_wrist:  # The arm's own jitter and play swing it too, but also shift it.
+            turn_deg = np.degrees(median(lengths_of(turns)))
+            swings = CLEARLY_BETTER * at_sensor_mm < at_target_mm and turn_deg > STILL_DEG
+        if swings:
+            mount, remedy = the_other_mount(sensor)
             yield Finding(
                 Code.OTHER_MOUNT,
                 f"The readings of {name!r} scatter by {length_text(at_target_mm)} at the target, "
-                f"but only by {length_text(at_sensor_mm)} at the sensor. Either it shakes, or it "
-                f"is on the wrist (--wrist {name}) and {inverse_pose(name)}",
+                f"but only by {length_text(at_sensor_mm)} at the sensor. Either its mount "
+                f"shakes or has play, or {mount} ({remedy}) and {inverse_pose(name)}.",
             )
 
 

@@ -3,18 +3,20 @@
 import numpy as np
 
 from psom.arrays import Floats
+from psom.rig.bundle.adjustment import Adjustment
 from psom.rig.diagnosis.ledger import Ledger
-from psom.rig.findings import Code
+from psom.rig.findings import Code, Finding
 from psom.rig.geometry.workspace import radius
 from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.solver.robust import median
-from psom.rig.thresholds import FEWEST_POSITIONS, OTHER_UNIT
+from psom.rig.thresholds import CLOSE_FIT, FEWEST_POSITIONS, OTHER_UNIT
 from psom.wording import length_text, number_text
 
 SMALLER_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 _NEAR_A_UNIT = 0.25  # in the log; a first guess of the size is seldom further off
 _TINY_WORKSPACE_MM = 2.0
 _ARM_MOVES_DEG = 5.0
+_WIDEST = 2.5  # focal lengths from an image's centre: 136° across, and more than any fisheye
 
 
 def refuse_mixed_setups(ledger: Ledger) -> None:
@@ -49,7 +51,41 @@ def check_workspace(ledger: Ledger) -> None:
         if turn_deg > _ARM_MOVES_DEG:
             text = f"mixed units: {cause} while a joint turns {turn_deg:.0f}°. {remedy}"
             raise ledger.refusal(Code.MIXED_UNITS, text)
-    ledger.note(Code.MIXED_UNITS, f"Check the unit: {cause}. {remedy}")
+    text = f"Check the unit: {cause}. {remedy} If the stage is so small, write each µm as a mm."
+    ledger.doubts.append(Finding(Code.MIXED_UNITS, text))
+
+
+def implausible_sizes(fit: Adjustment) -> tuple[list[Finding], list[Finding]]:
+    """Notes and doubts where the robot's errors or a lens may have taken up an axis's wrong unit.
+
+    The robot's errors hold where they were recorded, so they get only a note. A wrong focal length
+    scales every distance from the camera.
+    """
+    notes, doubts, values = [], [], fit.posterior.values
+    term, shown = next(iter(fit.terms.values())), np.any(list(fit.used.values()), axis=0)
+    recorded_mm, real_mm = (
+        flange[shown].apply(term.anchor_mm)
+        for flange in (term.lagged(term.frames, values), term.flange2base(values)[0])
+    )
+    if (miss_mm := radius(real_mm - recorded_mm)) > CLOSE_FIT * (motion_mm := radius(real_mm)):
+        text = (
+            f"The robot misses its recorded positions by about {length_text(miss_mm)} as it moves "
+            f"{length_text(motion_mm)} from their middle. Check the scale of each axis, and the "
+            "lengths of the links in its controller."
+        )
+        notes.append(Finding(Code.MIXED_UNITS, text))
+    for name, sensor in fit.sensors.items():
+        if (optics := sensor.optics(values)) is None:
+            continue
+        if (reach_px := fit.reach_px(name, optics.lens)) > _WIDEST * optics.lens.fx_px:
+            text = (
+                f"Camera {name!r} fits only with a focal length of {optics.lens.fx_px:.0f} px, "
+                f"though it saw points {reach_px:.0f} px from its image's centre. No lens is so "
+                "wide. Is the robot's axis along which it looks in centimetres or inches? Write "
+                "x, y and z in one unit."
+            )
+            doubts.append(Finding(Code.MIXED_UNITS, text))
+    return notes, doubts
 
 
 def refuse_wrong_depth(ledger: Ledger, camera: str, z_mm: Floats, read: Floats, setup: str) -> None:

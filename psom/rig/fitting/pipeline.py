@@ -46,6 +46,11 @@ _OWN_PLACE = Finding(
     "The positions are taken to be the light's own. If they are the flange's and the tool turns, "
     "record its orientation too.",
 )
+_UNTURNED_LIGHT = Finding(
+    Code.ASSUMED,
+    "The tool does not turn, so the positions are taken to be the light's own. If they are the "
+    "flange's, add the light's offset to them, or the cameras will be placed off by that much.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +182,9 @@ def fit(
     rows = screened(recording, Options(wrist, given, measured_mm, strict=method != HAND_EYE))
     _refuse_unsuited(recording.source, method, len(rows.fits))
     notes, doubts = about_mirrors(rows.mirrored, rows.recording.cameras)
-    notes = [*rows.notes, *notes, *[_OWN_PLACE] * (recording.orientation is None)]
+    notes = [*rows.notes, *notes]
+    if not flange:
+        notes.append(_OWN_PLACE if recording.orientation is None else _UNTURNED_LIGHT)
     model: Calibration | Investment
     if len(rows.fits) > 1:
         model = investment.invest(rows.recording, method)

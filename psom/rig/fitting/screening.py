@@ -250,6 +250,12 @@ def _adjusted(
     fit = adjusted(
         Problem(frames, setups, guesses, options.lenses, lags_s, options.target_mm), may_creep
     )
+    notes, doubts = units.implausible_sizes(fit) if fit.is_oriented else ([], [])
+    for name, ((start, guess), *_) in guesses.items() if notes or doubts else ():
+        score = start.score(guess, start.flange_at(frames, lags_s.get(name)))
+        refuse_misread(ledger, frames, start, score, setup, confirmed=False, suspect=True)
+    ledger.notes += notes
+    ledger.doubts += doubts
     for name, term in fit.terms.items():
         if term.sensor.size == 3:
             values = fit.shared_values

@@ -59,6 +59,29 @@ def test_a_mistake_in_one_axis_is_named(name, factors, cause):
         rig.fit(rows.replace(position_mm=rows.position_mm * factors), wrist=list(cell.wrist))
 
 
+@pytest.mark.parametrize("name", ["wrist", "wrist pose"])
+def test_a_short_axis_in_centimetres_is_not_learned_as_the_robots_error(name):
+    cell = RIGS[name](seed=41)
+    flanges = cell.poses(POSES)
+    flanges[:, 2, 3] = 400 + (flanges[:, 2, 3] - 400) / 3
+    rows = cell.record(flanges)
+    with pytest.raises(InputError, match="z is in centimetres"):
+        rig.fit(rows.replace(position_mm=rows.position_mm * [1, 1, 0.1]), wrist="hand")
+
+
+def test_an_axis_whose_scale_is_no_units_gets_a_note():
+    _, rows = recorded("pose")
+    notes = rig.fit(rows.replace(position_mm=rows.position_mm * [1, 0.8, 1])).notes
+    assert [each for each in notes if "Check the scale of each axis" in each]
+    assert not [each for each in rig.fit(rows).notes if "Check the scale" in each]
+
+
+def test_a_lights_positions_in_metres_are_doubted():
+    _, rows = recorded("light")
+    (doubt,) = rig.fit(rows.replace(position_mm=rows.position_mm / 1000)).doubts
+    assert "x_m, y_m and z_m" in doubt
+
+
 @pytest.mark.parametrize("name", ["stereo", "light", "tag"])
 def test_copied_columns_are_refused_by_fit_and_adapt(name):
     _, rows = recorded(name)
