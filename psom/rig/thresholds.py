@@ -66,6 +66,7 @@ MOST_REFOCUS = 0.05  # of a focal length, in `adapt`; a zoomed lens needs a new 
 MOST_FARTHER = 10.0  # or nearer, in `adapt`, than a camera stood from the workspace in the fit
 USELESS_SHARE = 0.03  # of the workspace's diagonal, or of a camera's distance
 HARMFUL_SIGMAS = 2.0  # A smaller shift at most doubles the error, and may be the model's own.
+LOOSE_MM = 2.0  # An industrial arm repeats to a twentieth of this.
 WORTH_MORE_POSES = 0.1  # of the expected error
 
 # Mistakes. Misfits are shares of the motion, or in rad, by a closed-form start with a rough lens.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from board_rigs import RIGS, facing, miss_mm, pose
+from board_rigs import MATRIX, RIGS, facing, miss_mm, pose
 
 from psom import InputError, load, rig
 
@@ -195,3 +195,45 @@ def test_a_lens_that_took_up_an_axis_in_centimetres_is_doubted(tilt_deg):
 def test_a_light_that_never_turns_is_said_to_be_at_its_positions():
     _, rows, _ = recorded("light", NO_AXIS)
     assert [each for each in rig.fit(rows).notes if "add the light's offset" in each]
+
+
+def test_every_reflection_across_the_axis_of_turning_is_named():
+    _, rows, _ = recorded("lone", ONE_AXIS)
+    with pytest.raises(InputError) as refusal:
+        rig.fit(rows.replace(position_mm=rows.position_mm[:, [0, 2, 1]]))
+    for cause in "y and z are swapped", "y is reversed", "z is reversed":
+        assert cause in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["lone", "wrist"])
+def test_the_measured_origin_of_a_board_with_a_wrong_pitch_is_its_real_one(name):
+    cell, rows, origin_mm = recorded(name, NO_AXIS)
+    settings = {"wrist": list(cell.wrist), "target_mm": origin_mm}
+    right, stretched = (
+        rig.fit(rows.replace(point_mm=rows.point_mm * [pitch, 1, 1]), **settings).model
+        for pitch in (1, 1.2)
+    )
+    assert camera_off_mm(stretched, cell) < camera_off_mm(right, cell) + 1
+
+
+@pytest.mark.parametrize("tilt_deg", [ONE_AXIS, NO_AXIS])
+@pytest.mark.parametrize("name", ["lone", "wrist"])
+def test_a_lens_of_another_image_size_is_not_blamed_on_the_poses(name, tilt_deg):
+    cell, rows, origin_mm = recorded(name, tilt_deg)
+    lenses = {rows.cameras[0]: rig.Lens(*MATRIX[[0, 1, 0, 1], [0, 1, 2, 2]] * 1.5)}
+    fit = rig.fit(rows, wrist=list(cell.wrist), target_mm=origin_mm, lenses=lenses)
+    assert [each for each in fit.notes if "contradict the lens" in each]
+    assert miss_mm(fit.model, cell) < 2 * fit.model.expected_mm
+
+
+def test_one_plane_seen_head_on_is_said_to_leave_the_focal_length_open():
+    cell = RIGS["wrist"](tilt_deg=ONE_AXIS, seed=11, room=pose((0, 90, 0), (1250, 0, 450)))
+    flanges = cell.poses(20)
+
+    def is_noted():
+        fit = rig.fit(cell.record(flanges), wrist="hand", target_mm=cell.room[:3, 3])
+        return any("hardly tell the focal length" in each for each in fit.notes)
+
+    assert not is_noted()
+    flanges[:, 0, 3] = 600
+    assert is_noted()

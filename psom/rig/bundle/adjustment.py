@@ -13,7 +13,7 @@ from psom.rig.bundle.open_directions import OpenDirections
 from psom.rig.geometry.camera import Lens
 from psom.rig.geometry.polynomials import chunks
 from psom.rig.geometry.poses import Pose
-from psom.rig.geometry.workspace import evenly
+from psom.rig.geometry.workspace import evenly, radius
 from psom.rig.model.frames import Frames
 from psom.rig.model.measurement import POSE_ERROR, ROBOT_ERROR, Sightings
 from psom.rig.model.rig_model import NO_POSE_ERROR, RigModel
@@ -220,6 +220,16 @@ class Adjustment:
         frames = frames or views[shown[evenly(len(shown), MOST_KEPT_POSES)]]
         own_sd = fit.prior_sd(POSE_ERROR) if POSE_ERROR in fit.blocks else NO_POSE_ERROR
         return RigModel.of(sensors, self.robot, belief, noises, own_sd, frames)
+
+    @cached_property
+    def robot_miss_mm(self) -> float:
+        """How far the robot's errors, each pose's own too, usually move the target in a view."""
+        values, misses_mm = self.posterior.values, []
+        exact = {key: each for key, each in self.shared_values.items() if key != ROBOT_ERROR}
+        for name, term in self.terms.items():
+            shifts_mm = term.views(values)[0].translation_mm - term.views(exact)[0].translation_mm
+            misses_mm.append(radius(shifts_mm[self.frames.showing(name)]))
+        return max(misses_mm)
 
     @cached_property
     def marginal_rows(self) -> MarginalRows:

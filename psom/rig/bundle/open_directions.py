@@ -14,6 +14,7 @@ import numpy as np
 from psom.arrays import Floats
 from psom.rig.geometry.poses import Pose, nearest_rotation, skew
 from psom.rig.model.sensors import Sensor
+from psom.rig.model.targets import IN_ITS_PLANE, SHAPE_SIZE, shape_factors
 from psom.rig.solver.blocks import Linearisation, Noises, Rows, Term, Values
 from psom.rig.solver.hand_eye import HandEye
 from psom.rig.solver.least_squares import Posterior
@@ -106,10 +107,15 @@ class OpenDirections(NamedTuple):
 def origin_of(sensor: Sensor, values: Values) -> tuple[Floats, dict[str, Floats]]:
     """The origin of a sensor's target on its holder, and its Jacobians (3, size) by block."""
     target, names = values[sensor.names.target], sensor.names
-    lever_mm = -sensor.scale(values) * target.rotation @ sensor.target.centre_mm
+    shape = values.get(names.shape, np.zeros(SHAPE_SIZE))
+    # Its stretch counts. Its bend says nothing of an origin that may lie far outside it.
+    per_factor = target.rotation @ sensor.target.shape_basis(np.zeros(3)) * IN_ITS_PLANE
+    lever_mm = per_factor @ shape_factors(shape)
     jacobians = {names.target: np.hstack([-skew(lever_mm), np.eye(3)])}
     if names.shape in values:
-        jacobians[names.shape] = np.outer(lever_mm, np.eye(len(values[names.shape]))[0])
+        jacobians[names.shape] = np.column_stack(
+            [lever_mm, sensor.scale(values) * per_factor[:, 1:]]
+        )
     return target.translation_mm + lever_mm, jacobians
 
 

@@ -23,7 +23,7 @@ from psom.rig.model import priors
 from psom.rig.model.frames import Frames
 from psom.rig.model.measurement import ROBOT_ERROR
 from psom.rig.model.robot_errors import RobotErrors
-from psom.rig.model.sensors import CameraSensor
+from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.solver.blocks import Block, Unknowns
 from psom.rig.solver.robust import lengths_of, median
 from psom.rig.thresholds import (
@@ -68,14 +68,22 @@ def without_errors(fit: Adjustment) -> Adjustment:
     )
 
 
+def plain_fit(sensor: Sensor, frames: Frames, lens_given: bool) -> Adjustment:
+    """The first stage for one sensor in one set-up, with no view set aside."""
+    name, frames = sensor.name, frames.of_sensors([sensor.name])
+    start = first_start(sensor, frames, frames.showing(name), lens_given)
+    guesses = {name: [Guessed(start, start.guess(start.flange_at(frames)))]}
+    problem = Problem(
+        frames, np.zeros(len(frames), np.int64), guesses, [name] * lens_given, {}, None
+    )
+    fit = replace(unsolved(problem, start.used), used={name: np.ones(len(start.used), bool)})
+    return fit.solved(ROUGH)
+
+
 def fit_camera(position_mm: Floats, pixels: Floats) -> tuple[Camera, Optics]:
     """One camera with lens distortion, and no other error, from readings at known points."""
     frames, blank = _lone_camera(position_mm, pixels)
-    start = first_start(blank, frames, frames.showing(""), lens_given=False)
-    guesses = {"": [Guessed(start, start.guess(start.flange_at(frames)))]}
-    problem = Problem(frames, np.zeros(len(frames), np.int64), guesses, (), {}, None)
-    fit = replace(unsolved(problem, start.used), used={"": np.ones(len(start.used), bool)})
-    fit = _with_best_lenses(fit.solved(ROUGH), ()).solved()
+    fit = _with_best_lenses(plain_fit(blank, frames, lens_given=False), ()).solved()
     sensor, values = fit.sensors[""], fit.posterior.values
     assert isinstance(sensor, CameraSensor)
     return sensor.camera(values), sensor.optics(values)

@@ -9,6 +9,7 @@ import numpy as np
 
 from psom.arrays import Flags, Floats
 from psom.errors import InputError
+from psom.rig.bundle.stages import plain_fit
 from psom.rig.bundle.starts import DltStart, Predictor, Start, centred_lenses, first_start
 from psom.rig.diagnosis.ledger import Ledger
 from psom.rig.diagnosis.mistakes import Case, Mistake, Scope, mistakes
@@ -18,6 +19,7 @@ from psom.rig.geometry.poses import Pose
 from psom.rig.geometry.workspace import evenly, radius
 from psom.rig.model.frames import Frames
 from psom.rig.model.sensors import CameraSensor, Sensor
+from psom.rig.solver.robust import lengths_of
 from psom.rig.thresholds import (
     ALIKE,
     CLEARLY_BETTER,
@@ -30,6 +32,7 @@ from psom.rig.thresholds import (
 )
 
 _SUBSETS = 200
+_ADJUSTED = 4  # mistakes at most
 
 
 def refuse_misread(
@@ -39,6 +42,7 @@ def refuse_misread(
     score: float,
     setup: str,
     confirmed: bool,
+    lens_given: bool = False,
     suspect: bool = False,
 ) -> None:
     """Raise if another reading of all the frames fits clearly better than their own `score`.
@@ -49,12 +53,12 @@ def refuse_misread(
     if score <= start.surely_within:
         return
     case = Case(ledger, frames, start.used, start.sensor)
-    other_lenses = suspect or score > 2 * CLOSE_FIT
     suspect = suspect or score > start.suspect_from
     if confirmed and not suspect and start.sensor.target.is_placed:
         return
     tried = list(mistakes(case, Scope.THROUGHOUT | (Scope.IF_SUSPECT if suspect else Scope(0))))
     of_poses = [each for each in tried if each.undone.readings is case.frames.readings]
+    other_lenses = score > 2 * CLOSE_FIT and not lens_given
     scores = _scores(start, [each.undone.flange2base for each in of_poses], other_lenses)
     scored = list(zip(scores, of_poses, strict=True))
     scored += [
@@ -67,8 +71,48 @@ def refuse_misread(
     if least < limit:
         mistake = next(m for own, m in scored if own <= ALIKE * least)
         if mistake.code != Code.MIXED_UNITS or _mends_the_other_cameras(case, mistake):
-            best_first = [m for _, m in sorted(scored, key=itemgetter(0))]
-            raise refusal(case, _with_rivals(case, mistake, best_first, score), "", setup)
+            raise refusal(case, _with_rivals(case, mistake, scored, score), "", setup)
+
+
+def refuse_absorbed(
+    ledger: Ledger, frames: Frames, start: Start, setup: str, lens_given: bool
+) -> None:
+    """Raise if a misread axis explains what a fit took for noise, a poor robot or an odd lens.
+
+    A start's rough lens hides such a mistake, so the likeliest few are judged by an adjustment.
+    """
+    if len(start.used) < 2 * start.fewest:  # Among so few, some reading fits better by chance.
+        return
+    case = Case(ledger, frames, start.used, start.sensor)
+
+    def miss(of: Frames) -> float:
+        fit = plain_fit(start.sensor, of, lens_given)
+        residuals = fit.terms[case.sensor.name].residuals(fit.shared_values)
+        return float(np.nanmedian(lengths_of(residuals[..., case.sensor.parts[0][1]])))
+
+    tried = [
+        m for m in mistakes(case, Scope.IF_SUSPECT) if m.undone.readings is case.frames.readings
+    ]
+    flanges = [case.frames.flange2base, *(each.undone.flange2base for each in tried)]
+    score, *scores = _scores(start, flanges, other_lenses=not lens_given)
+    scored = sorted(zip(scores, tried, strict=True), key=itemgetter(0))
+    likely = [m for own, m in scored if own < ALIKE * score and not _resizes_the_target(start, m)]
+    misses = [miss(each.undone) for each in likely[:_ADJUSTED]]
+    if misses and CLEARLY_BETTER * min(misses) < miss(case.frames):
+        raise refusal(case, likely[int(np.argmin(misses))], "", setup)
+
+
+def refuse_wrong_lens(ledger: Ledger, frames: Frames, start: Start, setup: str) -> None:
+    """For readings that do not fit with a given lens: raise if they do with another."""
+    case = Case(ledger, frames, start.used, start.sensor)
+    if _with_best_lens(case, case.frames) < start.fits_within:
+        raise ledger.refusal(
+            Code.WRONG_LENS,
+            f"what {start.sensor.name!r} saw fits the robot's poses, but not with the given lens. "
+            "Is its file of another camera, or of another image size? Without --lens, the lens is "
+            "fitted too.",
+            setup,
+        )
 
 
 def _resizes_the_target(start: Start, mistake: Mistake) -> bool:
@@ -78,19 +122,23 @@ def _resizes_the_target(start: Start, mistake: Mistake) -> bool:
     return not 1 / OTHER_UNIT < start.guess(mistake.undone.flange2base).scale < OTHER_UNIT
 
 
-def _with_rivals(case: Case, mistake: Mistake, tried: list[Mistake], score: float) -> Mistake:
-    """Its advice also names each other kind whose first among the `tried` fits about as well."""
-    firsts: dict[Code, Mistake] = {}
-    for other in (each for each in tried if each.code != mistake.code):
-        firsts.setdefault(other.code, other)
+def _with_rivals(
+    case: Case, mistake: Mistake, scored: list[tuple[float, Mistake]], score: float
+) -> Mistake:
+    """Its advice also names the other causes that fit about as well, each with its best lens."""
     least = _with_best_lens(case, mistake.undone)
     limit = min(CLEARLY_BETTER * least, np.sqrt(least * score))  # nearer to it than to the `score`
-    causes = [each.cause for each in firsts.values() if _with_best_lens(case, each.undone) < limit]
-    if not causes:
+    best_of_kind: dict[Code, float] = {}
+    causes = [mistake.cause]
+    for own, other in sorted(scored, key=itemgetter(0)):
+        may_fit = own <= ALIKE * best_of_kind.setdefault(other.code, own)
+        if may_fit and other.cause not in causes and _with_best_lens(case, other.undone) < limit:
+            causes.append(other.cause)
+    if len(causes) == 1:
         return mistake
     return mistake._replace(
         advice=f"{mistake.advice} But on these poses, this looks the same: "
-        f"{'; '.join(causes)}. Find out which it is, as the wrong remedy fits too and "
+        f"{'; '.join(causes[1:])}. Find out which it is, as the wrong remedy fits too and "
         "gives a wrong result."
     )
 

@@ -242,14 +242,23 @@ def _axis_unit(case: Case) -> Iterator[Mistake]:
         yield Mistake(Code.MIXED_UNITS, cause, case.at(position_mm=position_mm * scales), advice)
 
 
-def _reversed_axis(case: Case) -> Iterator[Mistake]:
-    # Without a turn, any two reflections differ only by the camera's unknown rotation.
-    axes = ["x, y or z"] if case.never_turns else ["x", "y", "z"]
-    for axis, signs in zip(axes, 1 - 2 * np.eye(3), strict=False):
+def _reflected_axes(case: Case) -> Iterator[Mistake]:
+    position_mm = case.frames.flange2base.translation_mm
+    reflections = {
+        "x is reversed": np.diag([-1.0, 1, 1]),
+        "y is reversed": np.diag([1.0, -1, 1]),
+        "z is reversed": np.diag([1.0, 1, -1]),
+        "x and y are swapped": np.eye(3)[[1, 0, 2]],
+        "x and z are swapped": np.eye(3)[[2, 1, 0]],
+        "y and z are swapped": np.eye(3)[[0, 2, 1]],
+    }
+    if case.never_turns:  # Any two of them then differ only by the camera's unknown rotation.
+        reflections = {"x, y or z is reversed, or two are swapped": reflections["x is reversed"]}
+    for cause, reflection in reflections.items():
         yield Mistake(
             Code.REVERSED_AXIS,
-            f"the robot's {axis} is reversed",
-            case.at(position_mm=case.frames.flange2base.translation_mm * signs),
+            f"the robot's {cause}",
+            case.at(position_mm=position_mm @ reflection),
             "Write the positions in the right-handed frame that the orientation is in.",
         )
 
@@ -320,6 +329,6 @@ _TABLE: tuple[tuple[Callable[[Case], Iterator[Mistake]], Scope], ...] = (
     (_out_of_step, Scope.THROUGHOUT | Scope.SOME_FRAMES),
     (_upside_down, Scope.SOME_FRAMES),
     (_axis_unit, Scope.IF_SUSPECT),
-    (_reversed_axis, Scope.IF_SUSPECT | Scope.TURNING),
+    (_reflected_axes, Scope.IF_SUSPECT | Scope.TURNING),
     (_position_unit, Scope.SOME_FRAMES),
 )

@@ -15,13 +15,13 @@ from psom.rig.thresholds import (
     CLEARLY_BETTER,
     FEWEST_POSITIONS,
     HARMFUL_SIGMAS,
+    LOOSE_MM,
     SIGNIFICANT_SIGMAS,
     STILL_DEG,
     USELESS_SHARE,
 )
 from psom.wording import length_text, number_text, point_text
 
-_LOOSE_MM = 2.0  # An industrial arm repeats to a twentieth of this.
 _NEARER_PIVOT = 1.3  # times less scatter; none of 180 simulated sensors at rest reached 1.2
 _OTHER_LENS = 0.02  # of the focal length; a factory's calibration is within half of this
 
@@ -32,7 +32,7 @@ def loose_arm(model: RigModel, floor_mm: float) -> Finding | None:
     levers_mm = model.coverage[on_wrist].probes_mm - model.robot.anchor_mm
     lever_mm2 = on_wrist * np.mean(np.sum(levers_mm**2, axis=1))
     miss_mm = np.sqrt(ROUND_ERROR * (3 * shift_mm**2 + 2 * turn_rad**2 * lever_mm2))
-    if miss_mm < max(HARMFUL_SIGMAS * floor_mm, _LOOSE_MM):
+    if miss_mm < max(HARMFUL_SIGMAS * floor_mm, LOOSE_MM):
         return None
     return Finding(
         Code.LOOSE_ARM,
@@ -105,5 +105,19 @@ def contradicted_lenses(model: RigModel, given: Collection[str]) -> Iterator[Fin
                 f"cy are {point_text(stated, 'px', 0)}, but the images show "
                 f"{point_text(fitted, 'px', 0)}, which the model uses. Is the file of another "
                 "camera, or of another image size?",
+                [name],
+            )
+
+
+def vague_lenses(model: RigModel) -> Iterator[Finding]:
+    """Notes on focal lengths that the views leave open, as those of one plane seen head-on do."""
+    for name in model.cameras:
+        sd = model.belief.marginal([model.sensors[name].names.optics]).covariance[0, 0] ** 0.5
+        if sd > _OTHER_LENS:
+            yield Finding(
+                Code.ASSUMED,
+                f"These views hardly tell the focal length of {name!r} from its distance, so both "
+                "may be far off. The model holds where the target was seen. To export it or to "
+                "locate elsewhere, give --lens, or record at more distances from it.",
                 [name],
             )

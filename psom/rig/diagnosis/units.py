@@ -1,5 +1,7 @@
 """Sizes that show a wrong unit, though the rows fit. No unit is ever guessed."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from psom.arrays import Floats
@@ -9,7 +11,12 @@ from psom.rig.findings import Code, Finding
 from psom.rig.geometry.workspace import radius
 from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.solver.robust import median
-from psom.rig.thresholds import CLOSE_FIT, FEWEST_POSITIONS, OTHER_UNIT
+from psom.rig.thresholds import (
+    CLOSE_FIT,
+    FEWEST_POSITIONS,
+    LOOSE_MM,
+    OTHER_UNIT,
+)
 from psom.wording import length_text, number_text
 
 SMALLER_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
@@ -55,37 +62,32 @@ def check_workspace(ledger: Ledger) -> None:
     ledger.doubts.append(Finding(Code.MIXED_UNITS, text))
 
 
-def implausible_sizes(fit: Adjustment) -> tuple[list[Finding], list[Finding]]:
-    """Notes and doubts where the robot's errors or a lens may have taken up an axis's wrong unit.
-
-    The robot's errors hold where they were recorded, so they get only a note. A wrong focal length
-    scales every distance from the camera.
-    """
-    notes, doubts, values = [], [], fit.posterior.values
-    term, shown = next(iter(fit.terms.values())), np.any(list(fit.used.values()), axis=0)
-    recorded_mm, real_mm = (
-        flange[shown].apply(term.anchor_mm)
-        for flange in (term.lagged(term.frames, values), term.flange2base(values)[0])
+def distorted_robot(fit: Adjustment) -> list[Finding]:
+    """A note if the robot's errors are large for its motion. They hold where they were learned."""
+    miss_mm, motion_mm = fit.robot_miss_mm, radius(fit.frames.flange2base.translation_mm)
+    if miss_mm <= max(CLOSE_FIT * motion_mm, LOOSE_MM):
+        return []
+    text = (
+        f"The robot misses its recorded poses by about {length_text(miss_mm)} as it moves "
+        f"{length_text(motion_mm)} from their middle. Check the scale of each axis and the "
+        "lengths of the links in its controller, and that its tool frame stayed the same."
     )
-    if (miss_mm := radius(real_mm - recorded_mm)) > CLOSE_FIT * (motion_mm := radius(real_mm)):
-        text = (
-            f"The robot misses its recorded positions by about {length_text(miss_mm)} as it moves "
-            f"{length_text(motion_mm)} from their middle. Check the scale of each axis, and the "
-            "lengths of the links in its controller."
-        )
-        notes.append(Finding(Code.MIXED_UNITS, text))
+    return [Finding(Code.MIXED_UNITS, text)]
+
+
+def impossible_lenses(fit: Adjustment) -> Iterator[Finding]:
+    """A camera that looks along an axis takes a wrong unit of it for a shorter focal length."""
     for name, sensor in fit.sensors.items():
-        if (optics := sensor.optics(values)) is None:
+        if (optics := sensor.optics(fit.posterior.values)) is None:
             continue
         if (reach_px := fit.reach_px(name, optics.lens)) > _WIDEST * optics.lens.fx_px:
-            text = (
+            yield Finding(
+                Code.MIXED_UNITS,
                 f"Camera {name!r} fits only with a focal length of {optics.lens.fx_px:.0f} px, "
                 f"though it saw points {reach_px:.0f} px from its image's centre. No lens is so "
-                "wide. Is the robot's axis along which it looks in centimetres or inches? Write "
-                "x, y and z in one unit."
+                "wide. Is the robot's axis along which it looks in centimetres or inches? If not, "
+                "give --lens, or record at more distances from it.",
             )
-            doubts.append(Finding(Code.MIXED_UNITS, text))
-    return notes, doubts
 
 
 def refuse_wrong_depth(ledger: Ledger, camera: str, z_mm: Floats, read: Floats, setup: str) -> None:

@@ -195,6 +195,7 @@ def fit(
         model, more = _judged(rows, calibrated, measured_mm)
         _, residuals, scores, floor = calibrated
         notes += [*more, *scatter.contradicted_lenses(rows.fits[0][1], given)]
+        notes += scatter.vague_lenses(rows.fits[0][1]) if flange else ()
     if given and model.method not in (light.REGULARISED, HAND_EYE):
         text = f"The method {model.method!r} takes no given lens, so none was used."
         notes.append(Finding(Code.LEFT_OUT, text))

@@ -23,7 +23,12 @@ from psom.rig.diagnosis import enough_poses, joints, labelling, motion, units
 from psom.rig.diagnosis.blanks import drop_blanks, is_placed, refuse_past_limits
 from psom.rig.diagnosis.ledger import Ledger, SetAside
 from psom.rig.diagnosis.misfits import set_aside_misfits, unrelated
-from psom.rig.diagnosis.misreadings import refuse_misread, refuse_partly_misread
+from psom.rig.diagnosis.misreadings import (
+    refuse_absorbed,
+    refuse_misread,
+    refuse_partly_misread,
+    refuse_wrong_lens,
+)
 from psom.rig.diagnosis.orientations import (
     as_a_light,
     has_a_board,
@@ -43,7 +48,7 @@ from psom.rig.model.sensors import CameraSensor, PoseSensor, Sensor
 from psom.rig.model.targets import Board, KnownLight, Light, Marker, Target
 from psom.rig.recording import POSE_SIZE, Recording, as_recording
 from psom.rig.solver.robust import median
-from psom.rig.thresholds import FEW_POSITIONS, ROUGH_FIT
+from psom.rig.thresholds import FEW_POSITIONS, LOOSE_MM, ROUGH_FIT
 
 _FEWEST_FOR_CREEP = 40  # rows of a light without times
 # Refusals for which a mistake in the table would be the better cause.
@@ -232,13 +237,13 @@ def _adjusted(
     frames = without_frozen_views(ledger, frames, setup)
     for name, sensor in sensors.items():
         largest = _largest(frames, setups, name)
-        start = first_start(sensor, frames, largest, name in options.lenses)
+        start = first_start(sensor, frames, largest, given := name in options.lenses)
         if frames.trajectory is not None:
             lags_s[name] = start.rough_lag_s(frames)
             frames = frames.only({name: frames.covered_around(lags_s[name])})
             start = Start.of(start.sensor, frames, largest)
         confirmed = sensor.on_wrist in {each[0].start.sensor.on_wrist for each in guesses.values()}
-        guesses[name] = [_checked(ledger, frames, start, lags_s.get(name), setup, confirmed)]
+        guesses[name] = [_checked(ledger, frames, start, lags_s.get(name), setup, confirmed, given)]
         fewest = 1 if sensor.target.shows_its_turn else enough_poses.fewest_frames(sensor)
         for label in np.flatnonzero(np.bincount(setups[frames.showing(name) & ~largest]) >= fewest):
             other = Start.of(start.sensor, frames, setups == label)
@@ -247,31 +252,43 @@ def _adjusted(
             )
 
     may_creep = alone and (ledger.original.orientation is not None or _creep_would_show(frames))
-    fit = adjusted(
-        Problem(frames, setups, guesses, options.lenses, lags_s, options.target_mm), may_creep
-    )
-    notes, doubts = units.implausible_sizes(fit) if fit.is_oriented else ([], [])
-    for name, ((start, guess), *_) in guesses.items() if notes or doubts else ():
-        score = start.score(guess, start.flange_at(frames, lags_s.get(name)))
-        refuse_misread(ledger, frames, start, score, setup, confirmed=False, suspect=True)
-    ledger.notes += notes
-    ledger.doubts += doubts
+    problem = Problem(frames, setups, guesses, options.lenses, lags_s, options.target_mm)
+    fit = adjusted(problem, may_creep)
+    _check_units(ledger, fit, problem, setup)
+    return fit, may_creep
+
+
+def _check_units(ledger: Ledger, fit: Adjustment, problem: Problem, setup: str) -> None:
+    """Those of the robot's axes and of depths, which a fit can make up for."""
+    if fit.is_oriented:
+        ledger.notes += units.distorted_robot(fit)
+        ledger.doubts += (impossible := [*units.impossible_lenses(fit)])
+        for name, own in problem.guesses.items():
+            if impossible or max(fit.robot_miss_mm, fit.noise_mm(name)) > LOOSE_MM:
+                refuse_absorbed(ledger, problem.frames, own[0].start, setup, name in problem.given)
     for name, term in fit.terms.items():
         if term.sensor.size == 3:
             values = fit.shared_values
             z_mm = term.views(values)[0][:, None].apply(term.points_mm(values))[..., 2]
             units.refuse_wrong_depth(ledger, name, z_mm, term.frames.readings[name][..., 2], setup)
-    return fit, may_creep
 
 
 def _checked(
-    ledger: Ledger, frames: Frames, start: Start, lag_s: float | None, setup: str, confirmed: bool
+    ledger: Ledger,
+    frames: Frames,
+    start: Start,
+    lag_s: float | None,
+    setup: str,
+    confirmed: bool,
+    lens_given: bool,
 ) -> Guessed:
     """Its guess, unless the rows are misread. Another camera may have `confirmed` the poses."""
     guess = start.guess(flange := start.flange_at(frames, lag_s))
-    refuse_misread(ledger, frames, start, start.score(guess, flange), setup, confirmed)
+    refuse_misread(ledger, frames, start, start.score(guess, flange), setup, confirmed, lens_given)
     if not (confirmed and start.sensor.target.is_placed):
         if median(guess.misfits) > 2 * ROUGH_FIT:
+            if lens_given:
+                refuse_wrong_lens(ledger, frames, start, setup)
             raise unrelated(ledger, frames, start.sensor.name, setup)
         units.refuse_wrong_size(ledger, start.sensor, guess.scale)
     return Guessed(start, guess)

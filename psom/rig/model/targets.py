@@ -20,6 +20,7 @@ _MOVES[:3, :, 0] = np.eye(3)
 _MOVES[:2, :2, 1] = [[1, 0], [0, -1]]
 _MOVES[:2, :2, 2] = [[0, 1], [1, 0]]
 _MOVES[3:, 2, 3:] = np.diag([1.0, 1.0, 2.0])
+IN_ITS_PLANE = np.arange(SHAPE_SIZE) < 3  # the scale and the stretches, but not the bends
 
 
 @dataclass(frozen=True, eq=False)

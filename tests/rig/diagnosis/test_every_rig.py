@@ -51,22 +51,28 @@ def test_a_mistake_in_one_cameras_columns_is_named(name, change, cause):
 
 @pytest.mark.parametrize("name", [*WITH_CAMERAS, "pose"])
 @pytest.mark.parametrize(
-    ("factors", "cause"), [([1, 1, 0.1], "z is in centimetres"), ([1, -1, 1], "y is reversed")]
+    ("misread", "cause"),
+    [
+        (np.diag([1, 1, 0.1]), "z is in centimetres"),
+        (np.diag([1, -1, 1]), "y is reversed"),
+        (np.eye(3)[[1, 0, 2]], "x and y are swapped"),
+    ],
 )
-def test_a_mistake_in_one_axis_is_named(name, factors, cause):
+def test_a_mistake_in_the_axes_is_named(name, misread, cause):
     cell, rows = recorded(name)
     with pytest.raises(InputError, match=cause):
-        rig.fit(rows.replace(position_mm=rows.position_mm * factors), wrist=list(cell.wrist))
+        rig.fit(rows.replace(position_mm=rows.position_mm @ misread), wrist=list(cell.wrist))
 
 
-@pytest.mark.parametrize("name", ["wrist", "wrist pose"])
-def test_a_short_axis_in_centimetres_is_not_learned_as_the_robots_error(name):
+@pytest.mark.parametrize("name", ["lone", "wrist", "wrist pose"])
+@pytest.mark.parametrize("shorter", [3, 10])
+def test_a_short_axis_in_centimetres_is_not_learned_as_the_robots_error(name, shorter):
     cell = RIGS[name](seed=41)
     flanges = cell.poses(POSES)
-    flanges[:, 2, 3] = 400 + (flanges[:, 2, 3] - 400) / 3
+    flanges[:, 2, 3] = 400 + (flanges[:, 2, 3] - 400) / shorter
     rows = cell.record(flanges)
     with pytest.raises(InputError, match="z is in centimetres"):
-        rig.fit(rows.replace(position_mm=rows.position_mm * [1, 1, 0.1]), wrist="hand")
+        rig.fit(rows.replace(position_mm=rows.position_mm * [1, 1, 0.1]), wrist=list(cell.wrist))
 
 
 def test_an_axis_whose_scale_is_no_units_gets_a_note():
@@ -113,3 +119,9 @@ def test_a_wrong_given_lens_is_not_taken_for_a_mirror(name):
     lens = rig.Lens(*MATRIX[[0, 1, 0, 1], [0, 1, 2, 2]] * [1.5, 1.5, 1, 1], *DISTORTION)
     fit = rig.fit(rows, lenses={"right": lens})
     assert miss_mm(fit.model, cell) < 2 * fit.model.expected_mm
+
+
+def test_a_given_lens_with_which_nothing_fits_is_named():
+    _, rows = recorded("lone")
+    with pytest.raises(InputError, match="not with the given lens"):
+        rig.fit(rows, lenses={"cam": rig.Lens(*MATRIX[[0, 1, 0, 1], [0, 1, 2, 2]] / 3)})
