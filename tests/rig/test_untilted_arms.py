@@ -237,3 +237,13 @@ def test_one_plane_seen_head_on_is_said_to_leave_the_focal_length_open():
     assert not is_noted()
     flanges[:, 0, 3] = 600
     assert is_noted()
+
+
+def test_a_mirror_that_shows_only_after_the_fit_is_named_too():
+    cell = RIGS["wrist"](tilt_deg=ONE_AXIS, seed=11, room=pose((0, 90, 0), (1250, 0, 450)))
+    flanges = cell.poses(20)
+    flanges[:, 0, 3] = 600 + (flanges[:, 0, 3] - 600) / 4
+    rows = cell.record(flanges)
+    with pytest.raises(InputError) as refusal:
+        rig.fit(rows.replace(pixels={"hand": rows.pixels["hand"][:, ::-1]}), wrist="hand")
+    assert "x is reversed" in str(refusal.value) and "u and v" in str(refusal.value)

@@ -90,16 +90,21 @@ def refuse_absorbed(
         residuals = fit.terms[case.sensor.name].residuals(fit.shared_values)
         return float(np.nanmedian(lengths_of(residuals[..., case.sensor.parts[0][1]])))
 
-    tried = [
-        m for m in mistakes(case, Scope.IF_SUSPECT) if m.undone.readings is case.frames.readings
-    ]
-    flanges = [case.frames.flange2base, *(each.undone.flange2base for each in tried)]
+    tried = list(mistakes(case, Scope.IF_SUSPECT))
+    of_poses = [each for each in tried if each.undone.readings is case.frames.readings]
+    flanges = [case.frames.flange2base, *(each.undone.flange2base for each in of_poses)]
     score, *scores = _scores(start, flanges, other_lenses=not lens_given)
-    scored = sorted(zip(scores, tried, strict=True), key=itemgetter(0))
+    scored = sorted(zip(scores, of_poses, strict=True), key=itemgetter(0))
     likely = [m for own, m in scored if own < ALIKE * score and not _resizes_the_target(start, m)]
     misses = [miss(each.undone) for each in likely[:_ADJUSTED]]
-    if misses and CLEARLY_BETTER * min(misses) < miss(case.frames):
-        raise refusal(case, likely[int(np.argmin(misses))], "", setup)
+    if misses and CLEARLY_BETTER * min(misses) < (as_given := miss(case.frames)):
+        # Starts cannot tell these apart, so the rivals are those that adjust about as well.
+        others = [each for each in tried if each.undone.readings is not case.frames.readings]
+        judged = likely[:_ADJUSTED] + others
+        misses += [miss(each.undone) for each in others]
+        limit = _rival_limit(min(misses), as_given)
+        best, *rivals = (judged[index] for index in np.argsort(misses) if misses[index] <= limit)
+        raise refusal(case, _naming(best, [each.cause for each in rivals]), "", setup)
 
 
 def refuse_wrong_lens(ledger: Ledger, frames: Frames, start: Start, setup: str) -> None:
@@ -126,19 +131,29 @@ def _with_rivals(
     case: Case, mistake: Mistake, scored: list[tuple[float, Mistake]], score: float
 ) -> Mistake:
     """Its advice also names the other causes that fit about as well, each with its best lens."""
-    least = _with_best_lens(case, mistake.undone)
-    limit = min(CLEARLY_BETTER * least, np.sqrt(least * score))  # nearer to it than to the `score`
+    limit = _rival_limit(_with_best_lens(case, mistake.undone), score)
     best_of_kind: dict[Code, float] = {}
     causes = [mistake.cause]
     for own, other in sorted(scored, key=itemgetter(0)):
+        if score <= own < np.inf:  # It helped with no lens that was tried, and a search is slow.
+            continue
         may_fit = own <= ALIKE * best_of_kind.setdefault(other.code, own)
         if may_fit and other.cause not in causes and _with_best_lens(case, other.undone) < limit:
             causes.append(other.cause)
-    if len(causes) == 1:
+    return _naming(mistake, causes[1:])
+
+
+def _rival_limit(least: float, as_given: float) -> float:
+    """A rival's misfit is not clearly worse than the least, and nearer to it than `as_given`."""
+    return min(CLEARLY_BETTER * least, (least * as_given) ** 0.5)
+
+
+def _naming(mistake: Mistake, rivals: list[str]) -> Mistake:
+    if not rivals:
         return mistake
     return mistake._replace(
         advice=f"{mistake.advice} But on these poses, this looks the same: "
-        f"{'; '.join(causes[1:])}. Find out which it is, as the wrong remedy fits too and "
+        f"{'; '.join(rivals)}. Find out which it is, as the wrong remedy fits too and "
         "gives a wrong result."
     )
 
