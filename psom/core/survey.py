@@ -129,7 +129,7 @@ def shortcut(table: WeightTable, inputs: Selection, weights: Floats, surveyed: S
         return NO_SHORTCUT
     jacobians, curvature = jacobians.reshape(-1, *grid.shape), 0.0
     for axis, gaps in enumerate(grid.gaps):
-        before = (slice(None),) * (1 + axis)
+        before = (slice(None),) * (1 + axis)  # `np.diff`, without its cost for each call
         changes = jacobians[(*before, np.s_[1:])] - jacobians[(*before, np.s_[:-1])]
         squares = (changes * changes).sum(axis=0) / gaps**2
         curvature = max(curvature, math.sqrt(squares.max()) / math.hypot(*stretch[:, axis]))

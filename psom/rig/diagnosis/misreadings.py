@@ -32,7 +32,7 @@ from psom.rig.thresholds import (
 )
 
 _SUBSETS = 200
-_ADJUSTED = 4  # mistakes at most
+_MOST_ADJUSTED = 4  # of the likeliest mistakes, as each takes a bundle adjustment
 
 
 def refuse_misread(
@@ -56,14 +56,12 @@ def refuse_misread(
     suspect = suspect or score > start.suspect_from
     if confirmed and not suspect and start.sensor.target.is_placed:
         return
-    tried = list(mistakes(case, Scope.THROUGHOUT | (Scope.IF_SUSPECT if suspect else Scope(0))))
-    of_poses = [each for each in tried if each.undone.readings is case.frames.readings]
+    scope = Scope.THROUGHOUT | (Scope.IF_SUSPECT if suspect else Scope(0))
+    of_poses, of_readings = _of_poses_and_of_readings(case, scope)
     other_lenses = score > 2 * CLOSE_FIT and not lens_given
     scores = _scores(start, [each.undone.flange2base for each in of_poses], other_lenses)
     scored = list(zip(scores, of_poses, strict=True))
-    scored += [
-        (_own_score(case, m), m) for m in tried if m.undone.readings is not case.frames.readings
-    ]
+    scored += [(_own_score(case, each), each) for each in of_readings]
     limit = min(score / CLEARLY_BETTER, start.fits_within)
     scored = [(own, m) for own, m in scored if not (own < limit and _resizes_the_target(start, m))]
     # The usual mistakes come first, and on an arm that hardly turns several fit alike.
@@ -71,10 +69,11 @@ def refuse_misread(
     if least < limit:
         mistake = next(m for own, m in scored if own <= ALIKE * least)
         if mistake.code != Code.MIXED_UNITS or _mends_the_other_cameras(case, mistake):
-            raise refusal(case, _with_rivals(case, mistake, scored, score), "", setup)
+            rivals = _rival_causes(case, mistake, scored, score)
+            raise refusal(case, _with_rivals(mistake, rivals), "", setup)
 
 
-def refuse_absorbed(
+def refuse_absorbed_mistake(
     ledger: Ledger, frames: Frames, start: Start, setup: str, lens_given: bool
 ) -> None:
     """Raise if a misread axis explains what a fit took for noise, a poor robot or an odd lens.
@@ -85,26 +84,25 @@ def refuse_absorbed(
         return
     case = Case(ledger, frames, start.used, start.sensor)
 
-    def miss(of: Frames) -> float:
-        fit = plain_fit(start.sensor, of, lens_given)
+    def median_residual(as_read: Frames) -> float:
+        fit = plain_fit(start.sensor, as_read, lens_given)
         residuals = fit.terms[case.sensor.name].residuals(fit.shared_values)
         return float(np.nanmedian(lengths_of(residuals[..., case.sensor.parts[0][1]])))
 
-    tried = list(mistakes(case, Scope.IF_SUSPECT))
-    of_poses = [each for each in tried if each.undone.readings is case.frames.readings]
+    of_poses, of_readings = _of_poses_and_of_readings(case, Scope.IF_SUSPECT)
     flanges = [case.frames.flange2base, *(each.undone.flange2base for each in of_poses)]
     score, *scores = _scores(start, flanges, other_lenses=not lens_given)
     scored = sorted(zip(scores, of_poses, strict=True), key=itemgetter(0))
     likely = [m for own, m in scored if own < ALIKE * score and not _resizes_the_target(start, m)]
-    misses = [miss(each.undone) for each in likely[:_ADJUSTED]]
-    if misses and CLEARLY_BETTER * min(misses) < (as_given := miss(case.frames)):
+    judged = likely[:_MOST_ADJUSTED]
+    misses = [median_residual(each.undone) for each in judged]
+    if misses and CLEARLY_BETTER * min(misses) < (as_given := median_residual(case.frames)):
         # Starts cannot tell these apart, so the rivals are those that adjust about as well.
-        others = [each for each in tried if each.undone.readings is not case.frames.readings]
-        judged = likely[:_ADJUSTED] + others
-        misses += [miss(each.undone) for each in others]
+        judged += of_readings
+        misses += [median_residual(each.undone) for each in of_readings]
         limit = _rival_limit(min(misses), as_given)
         best, *rivals = (judged[index] for index in np.argsort(misses) if misses[index] <= limit)
-        raise refusal(case, _naming(best, [each.cause for each in rivals]), "", setup)
+        raise refusal(case, _with_rivals(best, [each.cause for each in rivals]), "", setup)
 
 
 def refuse_wrong_lens(ledger: Ledger, frames: Frames, start: Start, setup: str) -> None:
@@ -120,17 +118,25 @@ def refuse_wrong_lens(ledger: Ledger, frames: Frames, start: Start, setup: str) 
         )
 
 
+def _of_poses_and_of_readings(case: Case, scope: Scope) -> tuple[list[Mistake], list[Mistake]]:
+    """The mistakes that leave the sensor's readings as they are, and those that change them."""
+    of_poses, of_readings = list[Mistake](), list[Mistake]()
+    for each in mistakes(case, scope):
+        (of_poses if each.undone.readings is case.frames.readings else of_readings).append(each)
+    return of_poses, of_readings
+
+
 def _resizes_the_target(start: Start, mistake: Mistake) -> bool:
-    """With two axes far larger, a huge target fits whatever the third does."""
+    """Whether another unit fits only with a target of absurd size, which hides the other axes."""
     if mistake.code != Code.MIXED_UNITS or not start.sensor.target.shows_its_turn:
         return False
     return not 1 / OTHER_UNIT < start.guess(mistake.undone.flange2base).scale < OTHER_UNIT
 
 
-def _with_rivals(
+def _rival_causes(
     case: Case, mistake: Mistake, scored: list[tuple[float, Mistake]], score: float
-) -> Mistake:
-    """Its advice also names the other causes that fit about as well, each with its best lens."""
+) -> list[str]:
+    """The other causes that fit about as well as this mistake, each with its best lens."""
     limit = _rival_limit(_with_best_lens(case, mistake.undone), score)
     best_of_kind: dict[Code, float] = {}
     causes = [mistake.cause]
@@ -140,7 +146,7 @@ def _with_rivals(
         may_fit = own <= ALIKE * best_of_kind.setdefault(other.code, own)
         if may_fit and other.cause not in causes and _with_best_lens(case, other.undone) < limit:
             causes.append(other.cause)
-    return _naming(mistake, causes[1:])
+    return causes[1:]
 
 
 def _rival_limit(least: float, as_given: float) -> float:
@@ -148,7 +154,7 @@ def _rival_limit(least: float, as_given: float) -> float:
     return min(CLEARLY_BETTER * least, (least * as_given) ** 0.5)
 
 
-def _naming(mistake: Mistake, rivals: list[str]) -> Mistake:
+def _with_rivals(mistake: Mistake, rivals: list[str]) -> Mistake:
     if not rivals:
         return mistake
     return mistake._replace(

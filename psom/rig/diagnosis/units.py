@@ -11,19 +11,14 @@ from psom.rig.findings import Code, Finding
 from psom.rig.geometry.workspace import radius
 from psom.rig.model.sensors import CameraSensor, Sensor
 from psom.rig.solver.robust import median
-from psom.rig.thresholds import (
-    CLOSE_FIT,
-    FEWEST_POSITIONS,
-    LOOSE_MM,
-    OTHER_UNIT,
-)
+from psom.rig.thresholds import CLOSE_FIT, FEWEST_POSITIONS, LOOSE_MM, OTHER_UNIT
 from psom.wording import length_text, number_text
 
 SMALLER_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 _NEAR_A_UNIT = 0.25  # in the log; a first guess of the size is seldom further off
 _TINY_WORKSPACE_MM = 2.0
 _ARM_MOVES_DEG = 5.0
-_WIDEST = 2.5  # focal lengths from an image's centre: 136° across, and more than any fisheye
+_MOST_IMAGE_RADIUS = 2.5  # in focal lengths: a pinhole's view of 136°, and more than any fisheye's
 
 
 def refuse_mixed_setups(ledger: Ledger) -> None:
@@ -80,7 +75,7 @@ def impossible_lenses(fit: Adjustment) -> Iterator[Finding]:
     for name, sensor in fit.sensors.items():
         if (optics := sensor.optics(fit.posterior.values)) is None:
             continue
-        if (reach_px := fit.reach_px(name, optics.lens)) > _WIDEST * optics.lens.fx_px:
+        if (reach_px := fit.reach_px(name, optics.lens)) > _MOST_IMAGE_RADIUS * optics.lens.fx_px:
             yield Finding(
                 Code.MIXED_UNITS,
                 f"Camera {name!r} fits only with a focal length of {optics.lens.fx_px:.0f} px, "

@@ -24,7 +24,7 @@ from psom.rig.diagnosis.blanks import drop_blanks, is_placed, refuse_past_limits
 from psom.rig.diagnosis.ledger import Ledger, SetAside
 from psom.rig.diagnosis.misfits import set_aside_misfits, unrelated
 from psom.rig.diagnosis.misreadings import (
-    refuse_absorbed,
+    refuse_absorbed_mistake,
     refuse_misread,
     refuse_partly_misread,
     refuse_wrong_lens,
@@ -237,7 +237,8 @@ def _adjusted(
     frames = without_frozen_views(ledger, frames, setup)
     for name, sensor in sensors.items():
         largest = _largest(frames, setups, name)
-        start = first_start(sensor, frames, largest, given := name in options.lenses)
+        given = name in options.lenses
+        start = first_start(sensor, frames, largest, given)
         if frames.trajectory is not None:
             lags_s[name] = start.rough_lag_s(frames)
             frames = frames.only({name: frames.covered_around(lags_s[name])})
@@ -259,13 +260,16 @@ def _adjusted(
 
 
 def _check_units(ledger: Ledger, fit: Adjustment, problem: Problem, setup: str) -> None:
-    """Those of the robot's axes and of depths, which a fit can make up for."""
+    """Look for a wrong unit of a robot's axis or of a depth, which the fit may have absorbed."""
     if fit.is_oriented:
         ledger.notes += units.distorted_robot(fit)
-        ledger.doubts += (impossible := [*units.impossible_lenses(fit)])
+        lens_doubts = list(units.impossible_lenses(fit))
+        ledger.doubts += lens_doubts
         for name, own in problem.guesses.items():
-            if impossible or max(fit.robot_miss_mm, fit.noise_mm(name)) > LOOSE_MM:
-                refuse_absorbed(ledger, problem.frames, own[0].start, setup, name in problem.given)
+            if lens_doubts or max(fit.robot_miss_mm, fit.noise_mm(name)) > LOOSE_MM:
+                refuse_absorbed_mistake(
+                    ledger, problem.frames, own[0].start, setup, name in problem.given
+                )
     for name, term in fit.terms.items():
         if term.sensor.size == 3:
             values = fit.shared_values

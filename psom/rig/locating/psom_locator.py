@@ -262,13 +262,13 @@ class PsomLocator:
         if not len(shortcut.start) or to_joints is None:
             return None
         largest_px = min(largest_residual(self._noise_px, self._freedom), shortcut.safe_residual)
-        weights, seen = 1 / self._sigma(self._names), self._joined()
+        weights, at_nodes = 1 / self._sigma(self._names), self._joined()
         parts = [
             self._head(largest_px),
             weights,
             kernel.packed_affine(shortcut.start),
-            kernel.packed_polynomial(_refinement(lattice, seen, shortcut.start)),
-            kernel.packed_psom(lattice, seen * weights),
+            kernel.packed_polynomial(_refinement(lattice, at_nodes, shortcut.start)),
+            kernel.packed_psom(lattice, at_nodes * weights),
             kernel.packed_psom(lattice, calibration.weights[POSITION]),
             to_joints[kernel.HEAD :],
         ]
@@ -320,10 +320,10 @@ def _probes_and_nodes(lattice: Lattice) -> tuple[Floats, int]:
     return np.vstack([probes, lattice.grid().reshape(-1, lattice.ndim)]), len(probes)
 
 
-def _refinement(lattice: Lattice, seen: Floats, start: Floats) -> Floats:
+def _refinement(lattice: Lattice, at_nodes: Floats, start: Floats) -> Floats:
     """The affine start is off by tenths. This polynomial of it saves two of four steps."""
     (unit, from_nodes), (x, y, z) = _unit_samples(lattice), _start_exponents(lattice.ndim)
-    rough = start[:, :-1] @ seen.reshape(len(from_nodes), -1).T @ from_nodes + start[:, -1:]
+    rough = start[:, :-1] @ at_nodes.reshape(len(from_nodes), -1).T @ from_nodes + start[:, -1:]
     powers = np.ones((_START_DEGREE + 1, 3, len(unit)))
     for power in range(_START_DEGREE):
         powers[power + 1, : lattice.ndim] = powers[power, : lattice.ndim] * rough
